@@ -86,6 +86,6 @@ export function show(value: unknown, depth = 0): string {
 export function isPlainObject(value: unknown): value is Record<string, unknown> {
   if (typeof value !== "object" || value === null) return false;
   const prototype: unknown = Object.getPrototypeOf(value);
-  // Compared by depth, not identity, so that objects from another realm (a `vm` context) pass too.
-  return prototype === null || Object.getPrototypeOf(prototype) === null;
+  // The last test is slow. It lets objects from another realm (a `vm` context) pass too.
+  return prototype === Object.prototype || prototype === null || Object.getPrototypeOf(prototype) === null;
 }

@@ -5,14 +5,18 @@ import type { PlannedMap } from "./planned-map.js";
 import type { Choices } from "./tuning/choices.js";
 import type { Origin, View } from "./view.js";
 
+/** Which address goes where among a step's parameters. */
+export interface PlannedPointer extends Pick<Origin, "slot" | "byteOffset"> {
+  readonly at: number;
+}
+
 export interface Step {
   readonly kernel: Loaded;
   readonly algorithm: string;
   readonly shape: LaunchShape;
   readonly params: Uint8Array;
   readonly paramsView: DataView;
-  /** Where each address goes among the parameters, and which it is. */
-  readonly pointers: readonly (Origin & { readonly at: number })[];
+  readonly pointers: readonly PlannedPointer[];
   readonly maps: readonly PlannedMap[];
 }
 
@@ -51,6 +55,8 @@ export interface Plan {
   readonly derivations: readonly Derivation[];
   readonly outputs: readonly Output[];
   readonly workspace: { readonly slot: number; readonly bytes: number };
+  /** Each slot's, during a run. A plain array would be converted from integers to doubles in every call. */
+  readonly addresses: Float64Array;
   /** Absent if the plan is not open to tuning. */
   readonly call?: Call;
 }

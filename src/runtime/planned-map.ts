@@ -18,7 +18,7 @@ export class PlannedMap {
   ) {}
 
   /** Points it at its tensor, given the address of each slot. */
-  bind(backend: Backend, addresses: readonly number[]): void {
+  bind(backend: Backend, addresses: Float64Array): void {
     const { origin, encodings, bytes } = this;
     const address = addresses[origin.slot] + origin.byteOffset;
     if (address === this.address) return;

@@ -12,11 +12,11 @@ import type { HostKernel } from "../host/kernel.js";
 import { LIMITS } from "../ptx/targets.js";
 import { packArguments, splitMapArgument } from "./arguments.js";
 import type { Kernels, Loaded } from "./kernels.js";
-import type { Call, Derivation, Output, Plan, Step } from "./plan.js";
+import type { Call, Derivation, Output, Plan, PlannedPointer, Step } from "./plan.js";
 import { PlannedMap } from "./planned-map.js";
 import type { TensorSpec } from "./tensor-spec.js";
 import { Choices } from "./tuning/choices.js";
-import { checkView, checkWeight, MAX_ALIGNMENT, type Origin, View } from "./view.js";
+import { checkView, checkWeight, MAX_ALIGNMENT, View } from "./view.js";
 
 export type Allocate = (spec: TensorSpec) => View;
 
@@ -45,6 +45,7 @@ export class Planner implements Plan {
   workspaceLimit = Infinity;
   private slots: number;
   private scratchEnd = 0;
+  private slotAddresses: Float64Array | undefined;
 
   constructor(
     readonly hardware: Hardware,
@@ -56,6 +57,11 @@ export class Planner implements Plan {
   ) {
     this.workspace = { slot: argumentCount, bytes: 0 };
     this.slots = argumentCount + 1;
+  }
+
+  get addresses(): Float64Array {
+    this.slotAddresses ??= new Float64Array(this.slots);
+    return this.slotAddresses;
   }
 
   /** The tensor to write a result to: `out` if the caller gave one, else a new one. */
@@ -190,13 +196,14 @@ export class Planner implements Plan {
 
   private add(kernel: Loaded, layout: ParamLayout, blocks: number, args: unknown): void {
     if (blocks > LIMITS.grid[0]) fail("UNSUPPORTED", `the problem needs ${blocks} blocks, more than a grid holds`);
-    const pointers: (Origin & { at: number })[] = [];
+    const pointers: PlannedPointer[] = [];
     const maps: PlannedMap[] = [];
     const params = packArguments(
       layout,
       args,
       (_name, _param, view, at) => {
-        pointers.push({ ...(view as View).origin, at });
+        const { slot, byteOffset } = (view as View).origin;
+        pointers.push({ slot, byteOffset, at });
         return 0;
       },
       (name, param, value, bytes) => {

@@ -28,7 +28,7 @@ function checkWorkspace(given: Resource, bytes: number): void {
     fail("WORKSPACE_REQUIRED", `workspace has ${given.bytes} bytes, and this problem needs ${bytes}`, { bytes });
 }
 
-function runSteps(device: Device, steps: readonly Step[], addresses: readonly number[]): void {
+function runSteps(device: Device, steps: readonly Step[], addresses: Float64Array): void {
   for (const { kernel, algorithm, shape, params, paramsView, pointers, maps } of steps) {
     for (const { at, slot, byteOffset } of pointers) writeAddress(paramsView, at, addresses[slot] + byteOffset);
     for (const map of maps) map.bind(device.backend, addresses);
@@ -47,7 +47,7 @@ function derive(
   device: Device,
   derivations: readonly Derivation[],
   args: readonly Resource[],
-  addresses: number[],
+  addresses: Float64Array,
 ): void {
   const { capture } = device.kernels;
   const memories = derivations.map((it) => derivedStorage(it, args));
@@ -64,8 +64,6 @@ function derive(
   if (derivedAnew) for (const { source } of derivations) args[source].storage.trimDerived(derivations.length);
 }
 
-const addressOf = (resource: Resource): number => resource.address;
-
 function newResult(device: Device, allocator: Allocator, output: Output): Tensor {
   const { dtype, shape, strides, count } = output.view;
   const storage = new Storage(allocator, count * sizeOf(dtype));
@@ -80,14 +78,14 @@ function newResult(device: Device, allocator: Allocator, output: Output): Tensor
  * checked or allocated before the first launch.
  */
 export function runPlan(device: Device, plan: Plan, args: readonly Resource[], names: readonly string[]): Tensor[] {
-  const { workspace, outputs, derivations } = plan;
+  const { workspace, outputs, derivations, addresses } = plan;
   for (const output of outputs) if (output.view.origin.slot < args.length) checkOverlap(output, args, names);
   const hasWorkspace = workspace.slot < args.length;
   if (hasWorkspace) checkWorkspace(args[workspace.slot], workspace.bytes);
 
   const { capture } = device.kernels;
   const allocator = capture?.memory ?? device.backend;
-  const addresses = args.map(addressOf);
+  for (let slot = 0; slot < args.length; slot++) addresses[slot] = args[slot].address;
   const results: Tensor[] = [];
   let pooled: Allocation | undefined;
   try {

@@ -1,4 +1,5 @@
 import { checkAxis, checkInteger } from "../core/check.js";
+import { RecentMap, remember } from "../core/collections.js";
 import { type DType, decodeValues, encodeValues, isBlock, type NumericArray, sizeOf } from "../core/dtypes.js";
 import { fail, messageOf, show, within } from "../core/errors.js";
 import { commonAlignment, product } from "../core/integers.js";
@@ -24,6 +25,10 @@ export function encodeAll(values: Values, shape: Shape, dtype: DType): Uint8Arra
   }
   return encodeValues(values, dtype);
 }
+
+const signatures = new RecentMap<string, string>(1024);
+/** Every call compares its tensors' signatures, which takes no time when equal ones are the very same string. */
+const interned = (signature: string): string => remember(signatures, signature, () => signature);
 
 /** An array of up to 8 axes on a device. Views of one tensor share its memory, and keep it alive. */
 export class Tensor extends Resource {
@@ -65,7 +70,7 @@ export class Tensor extends Resource {
 
   /** @internal All that a plan may depend on. */
   get signature(): string {
-    this.#signature ??= `<${this.dtype} ${this.shape} ${this.strides} ${this.alignment}>`;
+    this.#signature ??= interned(`<${this.dtype} ${this.shape} ${this.strides} ${this.alignment}>`);
     return this.#signature;
   }
 

@@ -11,6 +11,12 @@ const [JIT_ERROR_LOG_BUFFER, JIT_ERROR_LOG_BUFFER_SIZE_BYTES] = [5, 6];
 const MAX_DYNAMIC_SHARED_SIZE_BYTES = 8;
 const LOG_BYTES = 16384;
 
+/** The address crosses to native code faster than the array does, and holds for as long as the array is kept. */
+interface PointerList {
+  readonly array: BigUint64Array;
+  readonly address: number;
+}
+
 /** Where a launch's parameters lie while the driver copies them. */
 export class ParamBuffer {
   readonly bytes = new Uint8Array(LIMITS.paramBytes);
@@ -19,9 +25,10 @@ export class ParamBuffer {
    * The `kernelParams` of `cuLaunchKernel`. Handing over the bytes as one block would go wrong: the compiler aligns a
    * tensor map within the constant bank, whose parameters do not start at a multiple of 64.
    */
-  pointersTo(params: readonly Variable[]): BigUint64Array {
+  pointersTo(params: readonly Variable[]): PointerList {
     const start = addressOf(this.bytes);
-    return BigUint64Array.from(packVariables(params).offsets, (offset) => BigInt(start + offset));
+    const array = BigUint64Array.from(packVariables(params).offsets, (offset) => BigInt(start + offset));
+    return { array, address: array.length > 0 ? addressOf(array) : 0 };
   }
 }
 
@@ -68,7 +75,7 @@ export class Module {
         block[2],
         sharedBytes,
         stream.handle,
-        pointers,
+        pointers.address,
         0,
       );
       driver.check("cuLaunchKernel", result);

@@ -33,7 +33,7 @@ const SIGNATURES = {
   cuModuleUnload: ["handle"],
   cuModuleGetFunction: ["out", "handle", "text"],
   cuFuncSetAttribute: ["handle", "int", "int"],
-  cuLaunchKernel: ["handle", "uint", "uint", "uint", "uint", "uint", "uint", "uint", "handle", "out", "handle"],
+  cuLaunchKernel: ["handle", "uint", "uint", "uint", "uint", "uint", "uint", "uint", "handle", "handle", "handle"],
   cuStreamCreate: ["out", "uint"],
   cuStreamSynchronize: ["handle"],
   cuStreamDestroy_v2: ["handle"],
