@@ -4,10 +4,10 @@ interface Store<K, V> {
 }
 
 /** The value under `key`, made and stored if there is none. */
-export function remember<K, V>(store: Store<K, V>, key: K, make: () => V): V {
+export function remember<K, V>(store: Store<K, V>, key: K, make: (key: K) => V): V {
   let value = store.get(key);
   if (value === undefined) {
-    value = make();
+    value = make(key);
     store.set(key, value);
   }
   return value;
@@ -21,7 +21,9 @@ export class RecentMap<K, V> implements Store<K, V> {
   constructor(private readonly capacity: number) {}
 
   get(key: K): V | undefined {
-    const value = this.young.get(key) ?? this.old.get(key);
+    const recent = this.young.get(key);
+    if (recent !== undefined) return recent;
+    const value = this.old.get(key);
     if (value !== undefined) this.set(key, value);
     return value;
   }

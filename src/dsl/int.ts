@@ -1,4 +1,5 @@
 import type { Integer } from "../core/arithmetic.js";
+import { MEMOIZED, RecentMap, remember } from "../core/collections.js";
 import { fail } from "../core/errors.js";
 import { integer } from "../ptx/model.js";
 import { convert } from "./convert.js";
@@ -204,17 +205,20 @@ export function extended<V extends Value>(value: V): V {
 
 function intType<T extends IntName>(name: T): Type<Int<T>> {
   const bits = Number(name.slice(1));
+  // Tracing asks for the same few constants thousands of times, and a constant belongs to no kernel.
+  const constants = new RecentMap<number | bigint, Int<T>>(MEMOIZED);
+  const constant = (value: number | bigint): Int<T> => {
+    const exact = typeof value === "bigint" || Number.isInteger(value) ? BigInt(value) : undefined;
+    if (exact === undefined || wrapped(type, exact) !== exact) fail("INVALID_ARGUMENT", `${value} is not a ${name}`);
+    return new Int(type, integer(exact));
+  };
   const type: Type<Int<T>> = {
     name,
     bits,
     kind: name.startsWith("i") ? "signed" : "unsigned",
     register: bits === 64 ? "b64" : "b32",
     wrap: (operand) => new Int(type, operand),
-    of(value) {
-      const exact = typeof value === "bigint" || Number.isInteger(value) ? BigInt(value) : undefined;
-      if (exact === undefined || wrapped(type, exact) !== exact) fail("INVALID_ARGUMENT", `${value} is not a ${name}`);
-      return new Int(type, integer(exact));
-    },
+    of: (value) => remember(constants, value, constant),
   };
   return type;
 }

@@ -124,20 +124,20 @@ export class Kernel<S extends Schema = Schema> {
       (most, { opcode }) => Math.max(most, requirementOf(opcode).isa),
       target.isa,
     );
-    const { text, lines } = printModule({
+    const { text, firstLines } = printModule({
       isa,
       target: target.name,
       variables: dynamicShared.bytes ? [pool] : [],
       entries: [entry],
     });
-    const sites = new Map([...callSites].map(([instruction, site]) => [lines.get(instruction), site]));
-    return { ptx: text, sharedBytes: dynamicShared.bytes, sourceOf: lookUpIn(sites) };
+    const sites = callSites.size > 0 ? body.map((statement) => callSites.get(statement)) : [];
+    return { ptx: text, sharedBytes: dynamicShared.bytes, sourceOf: lookUpIn(sites, firstLines.get(entry) ?? 0) };
   }
 }
 
 /** A closure made in `print` would keep every instruction of the kernel alive. */
-function lookUpIn(sites: ReadonlyMap<number | undefined, CallSite>): TracedKernel["sourceOf"] {
-  return (line) => describeCallSite(sites.get(line) ?? {});
+function lookUpIn(sites: readonly (CallSite | undefined)[], firstLine: number): TracedKernel["sourceOf"] {
+  return (line) => describeCallSite(sites[line - firstLine] ?? {});
 }
 
 /**

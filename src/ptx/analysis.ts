@@ -2,8 +2,10 @@
 import {
   type Entry,
   forEachLeaf,
+  forEachLeafOf,
   type Instruction,
   type Module,
+  type Name,
   packVariables,
   type Register,
   type Statement,
@@ -18,15 +20,12 @@ export function hasResult({ opcode, operands }: Instruction): boolean {
 }
 
 export function forEachWrite(instruction: Instruction, visit: (register: Register) => void): void {
-  if (hasResult(instruction)) forEachLeaf(instruction.operands[0], (leaf) => leaf.kind === "register" && visit(leaf));
+  if (hasResult(instruction)) forEachLeaf("register", instruction.operands[0], visit);
 }
 
 export function forEachRead(instruction: Instruction, visit: (register: Register) => void): void {
-  const { guard, operands } = instruction;
-  const sources = operands.slice(hasResult(instruction) ? 1 : 0);
-  for (const operand of guard ? [guard, ...sources] : sources) {
-    forEachLeaf(operand, (leaf) => leaf.kind === "register" && visit(leaf));
-  }
+  if (instruction.guard) forEachLeaf("register", instruction.guard, visit);
+  forEachLeafOf("register", instruction.operands, visit, hasResult(instruction) ? 1 : 0);
 }
 
 export function instructionsOf(body: readonly Statement[]): Instruction[] {
@@ -35,34 +34,29 @@ export function instructionsOf(body: readonly Statement[]): Instruction[] {
 
 /** Drops the instructions that are `pure` and whose results nothing else needs. */
 export function removeDeadCode(body: readonly Statement[], pure: ReadonlySet<Statement>): Statement[] {
-  const writers = new Map<Register, Instruction[]>();
-  const pending: Instruction[] = [];
-  for (const instruction of instructionsOf(body)) {
-    if (!pure.has(instruction)) pending.push(instruction);
-    else {
-      forEachWrite(instruction, (register) => {
-        if (!writers.get(register)?.push(instruction)) writers.set(register, [instruction]);
-      });
-    }
-  }
-  const live = new Set<Statement>();
-  for (let next = pending.pop(); next; next = pending.pop()) {
-    if (live.has(next)) continue;
-    live.add(next);
-    forEachRead(next, (register) => {
-      pending.push(...(writers.get(register) ?? []));
-      writers.delete(register);
-    });
-  }
-  return body.filter((statement) => live.has(statement) || !pure.has(statement));
+  const needed = new Set<Register>();
+  const need = (register: Register): unknown => needed.add(register);
+  let isLive = false;
+  const ask = (register: Register): unknown => (isLive ||= needed.has(register));
+  const looksDead = (statement: Statement): boolean => {
+    if (statement.kind !== "instruction") return false;
+    isLive = !pure.has(statement);
+    if (!isLive) forEachWrite(statement, ask);
+    if (isLive) forEachRead(statement, need);
+    return !isLive;
+  };
+  // One sweep backwards settles all but what goes round a loop.
+  let dead = body.toReversed();
+  for (let before = Infinity; dead.length < before; dead = dead.filter(looksDead)) before = dead.length;
+  const dropped = new Set(dead);
+  return body.filter((statement) => !dropped.has(statement));
 }
 
 /** The variables that an entry can see and names: its own, and the module's. */
 export function variablesOf(module: Module, entry: Entry): Variable[] {
   const names = new Set<string>();
-  for (const { operands } of instructionsOf(entry.body)) {
-    for (const operand of operands) forEachLeaf(operand, (leaf) => leaf.kind === "name" && names.add(leaf.name));
-  }
+  for (const { operands } of instructionsOf(entry.body))
+    forEachLeafOf("name", operands, ({ name }: Name) => names.add(name));
   return [...module.variables, ...entry.variables].filter(({ name }) => names.has(name));
 }
 

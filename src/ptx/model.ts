@@ -140,12 +140,27 @@ export function packVariables(variables: readonly Variable[]): { offsets: number
   return { offsets, bytes };
 }
 
-/** Calls `visit` on every register, name and literal inside an operand. */
-export function forEachLeaf(operand: Operand, visit: (leaf: Operand) => void): void {
-  if (operand.kind === "not") visit(operand.register);
-  else if (operand.kind === "address") {
-    visit(operand.base);
-    for (const item of operand.rest ?? []) forEachLeaf(item, visit);
-  } else if ("items" in operand) for (const item of operand.items) forEachLeaf(item, visit);
-  else visit(operand);
+/** Calls `visit` on every operand of one kind inside an operand. */
+export function forEachLeaf<Leaf extends Register | Name>(
+  kind: Leaf["kind"],
+  operand: Operand,
+  visit: (leaf: Leaf) => void,
+): void {
+  const own = operand.kind;
+  if (own === kind) visit(operand as Leaf);
+  else if (own === "not") forEachLeaf(kind, operand.register, visit);
+  else if (own === "address") {
+    forEachLeaf(kind, operand.base, visit);
+    if (operand.rest) forEachLeafOf(kind, operand.rest, visit);
+  } else if (own === "vector" || own === "pair" || own === "list") forEachLeafOf(kind, operand.items, visit);
+}
+
+/** The same for the operands of a list, from `first` on. */
+export function forEachLeafOf<Leaf extends Register | Name>(
+  kind: Leaf["kind"],
+  operands: readonly Operand[],
+  visit: (leaf: Leaf) => void,
+  first = 0,
+): void {
+  for (let i = first; i < operands.length; i++) forEachLeaf(kind, operands[i], visit);
 }

@@ -1,17 +1,25 @@
 import { remember } from "../core/collections.js";
-import { instructionsOf } from "./analysis.js";
 import {
   type Entry,
   forEachLeaf,
+  forEachLeafOf,
   type Instruction,
   type Module,
   type Operand,
+  type Register,
   type Statement,
   type Variable,
 } from "./model.js";
 
 function displacement(offset = 0): string {
   return offset === 0 ? "" : `+${offset}`;
+}
+
+// A kernel is mostly printed before V8 has optimised anything, and plain loops cost the least then.
+function printList(operands: readonly Operand[], separator = ", "): string {
+  let text = "";
+  for (let i = 0; i < operands.length; i++) text += (i > 0 ? separator : "") + printOperand(operands[i]);
+  return text;
 }
 
 export function printOperand(operand: Operand): string {
@@ -28,14 +36,14 @@ export function printOperand(operand: Operand): string {
     }
     case "address": {
       const base = printOperand(operand.base) + displacement(operand.offset);
-      return `[${[base, ...(operand.rest ?? []).map(printOperand)].join(", ")}]`;
+      return operand.rest?.length ? `[${base}, ${printList(operand.rest)}]` : `[${base}]`;
     }
     case "vector":
-      return `{${operand.items.map(printOperand).join(", ")}}`;
+      return `{${printList(operand.items)}}`;
     case "list":
-      return `(${operand.items.map(printOperand).join(", ")})`;
+      return `(${printList(operand.items)})`;
     case "pair":
-      return operand.items.map(printOperand).join("|");
+      return printList(operand.items, "|");
     case "not":
       return `!${operand.register.name}`;
   }
@@ -43,7 +51,7 @@ export function printOperand(operand: Operand): string {
 
 export function printInstruction({ guard, opcode, operands }: Instruction): string {
   const head = guard ? `@${printOperand(guard)} ${opcode}` : opcode;
-  return operands.length > 0 ? `${head.padEnd(15)} ${operands.map(printOperand).join(", ")};` : `${head};`;
+  return operands.length > 0 ? `${head.padEnd(15)} ${printList(operands)};` : `${head};`;
 }
 
 function printStatement(statement: Statement): string {
@@ -54,37 +62,60 @@ function printStatement(statement: Statement): string {
 }
 
 function printVariable({ name, space, type, align, count, initial }: Variable): string {
-  const values = initial?.map(printOperand).join(", ");
+  const values = initial && printList(initial);
   if (count === undefined) return `.${space} .${type} ${name}${values ? ` = ${values}` : ""}`;
   const array = `.${space} .align ${align} .${type} ${name}[${count || ""}]${values ? ` = {${values}}` : ""}`;
   return count === 0 ? `.extern ${array}` : array;
 }
 
-/** Declares numbered registers as ranges, `%r<12>`, where all that share a prefix share a type. */
-function declareRegisters({ body }: Entry): string[] {
-  const families = new Map<string, Map<string, string>>();
-  const seen = new Set<Operand>();
-  const collect = (leaf: Operand): void => {
-    if (leaf.kind !== "register" || seen.has(leaf)) return;
-    seen.add(leaf);
-    remember(families, leaf.name.replace(/(?:0|[1-9]\d*)$/, ""), () => new Map()).set(leaf.name, leaf.type);
-  };
-  for (const { guard, operands } of instructionsOf(body)) {
-    if (guard) forEachLeaf(guard, collect);
-    for (const operand of operands) forEachLeaf(operand, collect);
-  }
-  return [...families].flatMap(([prefix, members]) => {
-    const [type, ...others] = new Set(members.values());
-    if (others.length > 0 || members.has(prefix)) return [...members].map(([name, own]) => `  .reg .${own} ${name};`);
-    const highest = [...members.keys()].reduce((most, name) => Math.max(most, Number(name.slice(prefix.length))), 0);
-    return [`  .reg .${type} ${prefix}<${highest + 1}>;`];
-  });
+const isDigitAt = (text: string, index: number): boolean => text[index] >= "0" && text[index] <= "9";
+
+/** Where the number at the end of a name starts. A leading zero is not part of it. */
+function numberStart(name: string): number {
+  let start = name.length;
+  while (isDigitAt(name, start - 1)) start--;
+  while (name[start] === "0" && start < name.length - 1) start++;
+  return start;
 }
 
-/** The text of a module, and the line on which each instruction stands. */
-export function printModule(module: Module): { text: string; lines: Map<Statement, number> } {
+interface Family {
+  readonly members: Register[];
+  highest: number;
+  /** Whether all have a number, and the same type. */
+  isRange: boolean;
+}
+
+const newFamily = (): Family => ({ members: [], highest: 0, isRange: true });
+
+/** Declares numbered registers as ranges, `%r<12>`, where all that share a prefix share a type. */
+function declareRegisters({ body }: Entry): string[] {
+  const used = new Set<Register>();
+  const use = (register: Register): unknown => used.add(register);
+  body.forEach((statement) => {
+    if (statement.kind !== "instruction") return;
+    if (statement.guard) forEachLeaf("register", statement.guard, use);
+    forEachLeafOf("register", statement.operands, use);
+  });
+  const families = new Map<string, Family>();
+  used.forEach((register) => {
+    const { name, type } = register;
+    const start = numberStart(name);
+    const family = remember(families, name.slice(0, start), newFamily);
+    family.members.push(register);
+    family.highest = Math.max(family.highest, Number(name.slice(start)));
+    family.isRange &&= start < name.length && type === family.members[0].type;
+  });
+  return [...families].flatMap(([prefix, { members, highest, isRange }]) =>
+    isRange
+      ? [`  .reg .${members[0].type} ${prefix}<${highest + 1}>;`]
+      : [...new Set(members.map(({ name, type }) => `  .reg .${type} ${name};`))],
+  );
+}
+
+/** The text of a module, and the line on which each body starts. A statement takes one line. */
+export function printModule(module: Module): { text: string; firstLines: Map<Entry, number> } {
   const text = [`.version ${(module.isa / 10).toFixed(1)}`, `.target ${module.target}`, ".address_size 64", ""];
-  const lines = new Map<Statement, number>();
+  const firstLines = new Map<Entry, number>();
   for (const variable of module.variables) text.push(`${printVariable(variable)};`, "");
   const functions = (module.functions ?? []).map(
     (it) => [`.func${it.results.map((result) => ` (${printVariable(result)})`).join("")}`, it] as const,
@@ -95,8 +126,9 @@ export function printModule(module: Module): { text: string; lines: Map<Statemen
     const variables = entry.variables.map((variable) => `  ${printVariable(variable)};`);
     text.push(`${head} ${entry.name}(`, ...params, ")", ...directives, "{");
     text.push(...declareRegisters(entry), ...variables, "");
-    for (const statement of entry.body) lines.set(statement, text.push(printStatement(statement)));
+    firstLines.set(entry, text.length + 1);
+    entry.body.forEach((statement) => void text.push(printStatement(statement)));
     text.push("}", "");
   }
-  return { text: text.join("\n"), lines };
+  return { text: text.join("\n"), firstLines };
 }

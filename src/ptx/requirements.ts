@@ -28,13 +28,15 @@ const TABLE: readonly (readonly [pattern: RegExp, arch: number, isa: number])[] 
 
 const known = new Map<string, Requirement>();
 
+function lookUp(opcode: string): Requirement {
+  const rows = TABLE.filter(([pattern]) => pattern.test(opcode));
+  return {
+    arch: Math.max(0, ...rows.map((row) => row[1])),
+    isa: Math.max(0, ...rows.map((row) => row[2])),
+    onlyOn: /^(wgmma|setmaxnreg)/.test(opcode) ? "sm_90a" : undefined,
+  };
+}
+
 export function requirementOf(opcode: string): Requirement {
-  return remember(known, opcode, () => {
-    const rows = TABLE.filter(([pattern]) => pattern.test(opcode));
-    return {
-      arch: Math.max(0, ...rows.map((row) => row[1])),
-      isa: Math.max(0, ...rows.map((row) => row[2])),
-      onlyOn: /^(wgmma|setmaxnreg)/.test(opcode) ? "sm_90a" : undefined,
-    };
-  });
+  return remember(known, opcode, lookUp);
 }

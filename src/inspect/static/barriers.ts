@@ -1,6 +1,6 @@
 // Finds the block-wide barriers that depend on a condition which may differ from thread to thread.
 import { forEachRead, forEachWrite } from "../../ptx/analysis.js";
-import { forEachLeaf, type Instruction, type Register } from "../../ptx/model.js";
+import { forEachLeafOf, type Instruction, type Register } from "../../ptx/model.js";
 import { printOperand } from "../../ptx/printer.js";
 import { type Block, endsBlock, type Flow } from "../flow.js";
 
@@ -31,8 +31,7 @@ function hasTwin(barrier: Instruction, all: readonly Instruction[]): boolean {
 function varies(instruction: Instruction, varying: ReadonlySet<Register>): boolean {
   let found = VARYING.test(instruction.opcode);
   forEachRead(instruction, (register) => (found ||= varying.has(register)));
-  for (const operand of instruction.operands)
-    forEachLeaf(operand, (leaf) => (found ||= leaf.kind === "name" && PER_THREAD.test(leaf.name)));
+  forEachLeafOf("name", instruction.operands, ({ name }) => (found ||= PER_THREAD.test(name)));
   return found;
 }
 
