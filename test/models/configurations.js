@@ -25,6 +25,7 @@ const CALLS = [
   ["f16", `convBackwardData 1x8x5x5${LAST} 8x8x3x3 inputShape=1x8x10x10 stride=2 padding=1`],
   ["f32", `convBackwardFilter 2x8x12x12${LAST} 2x8x12x12${LAST} filterShape=8x8x3x3 padding=1`],
   ["f16", `separableConv 1x32x12x12${LAST} 32x1x3x3 136x32x1x1 padding=1`],
+  ["bf16", `separableConv 1x64x9x20${LAST} 64x1x3x3 40x64x1x1 padding=1 stride=2`],
   ["f16", "attention 1x2x70x32 1x1x150x32 1x1x150x32 causal=true"],
 ];
 /** Of each decision of the usual algorithm, and of the others. */

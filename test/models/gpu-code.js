@@ -11,6 +11,13 @@ import { TARGETS } from "#internal/ptx/targets.js";
 import { nvidiaTool } from "../support/tools.js";
 
 const KEYS = "1x8x32768x128";
+/** `[inputs, outputs, stride, side]` of the MobileNet blocks that move the most bytes. */
+const SEPARABLE = [
+  [32, 64, 1, 112],
+  [64, 128, 2, 112],
+  [128, 128, 1, 56],
+  [128, 256, 2, 56],
+];
 
 /** `[name, call, rules]`. A call without tensors is the operator's example. Where blocks differ, more are sampled. */
 const WORKLOADS = [
@@ -18,7 +25,13 @@ const WORKLOADS = [
   ["Convolution 3×3", "conv", ["matrix"]],
   ["Its data gradient", "convBackwardData", ["tensorCores"]],
   ["Its filter gradient", "convBackwardFilter", ["tensorCores"]],
-  ["Separable block", "separableConv fused=true", ["tensorCores", "wide", "halo"]],
+  ...SEPARABLE.map(([inputs, outputs, stride, side]) => [
+    `Separable ${inputs}→${outputs}${stride > 1 ? ", stride 2" : ""}`,
+    `separableConv 32x${inputs}x${side}x${side}:channels-last ${inputs}x1x3x3 ${outputs}x${inputs}x1x1 padding=1 stride=${stride}`,
+    ["tensorCores", "wide", "frugal"],
+    // The third is so close to the limit that a sample could pass by chance.
+    { sampling: inputs === outputs ? "all" : 16 },
+  ]),
   ["Attention, causal", "attention", ["matrix"]],
   ["Attention, decoding", `attention 1x32x1x128 ${KEYS} ${KEYS}`, ["wide", "frugal"], { sampling: 64 }],
   ["Matmul 16×4096×4096", "linear 16x4096 4096x4096", ["tensorCores", "wide", "frugal"]],
@@ -51,24 +64,18 @@ const RULES = {
     atMost(1 - totals.sectorUse, 0.05, "the unused share of the sectors");
   },
   frugal: ({ totals }) => atMost(totals.movedBytes / totals.fewestBytes, 1.05, "bytes moved over the fewest"),
-  // This misses 1.05: a block's 8×8 pixels need 10×10 of input, so half the bytes come 1.56 times, less the padding.
-  halo: ({ totals }) => atMost(totals.pastL1Bytes / totals.fewestBytes, 1.28, "bytes past L1 over the fewest"),
 };
 
 function rowOf(name, { main, target, totals, conflicts }, rules) {
   const { resources, machineCode } = main;
-  const ratio = (bytes) => `${(bytes / totals.fewestBytes).toFixed(2)}×`;
   const unit = Object.keys(machineCode.mainLoop?.mix ?? {}).find((it) => /MMA/.test(it));
-  const moved = rules.includes("halo")
-    ? `${ratio(totals.movedBytes)} (${ratio(totals.pastL1Bytes)} past L1)`
-    : ratio(totals.movedBytes);
   return [
     name,
     target.name,
     blocksOf(main),
     resources.registers,
     unit === "HMMA" ? `HMMA, ${percent(tensorShare(machineCode.mainLoop))}` : (unit ?? ""),
-    rules.includes("wide") ? moved : "",
+    rules.includes("wide") ? `${(totals.movedBytes / totals.fewestBytes).toFixed(2)}×` : "",
     percent(totals.sectorUse),
     conflicts,
   ];

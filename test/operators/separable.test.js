@@ -3,63 +3,12 @@ import { test } from "node:test";
 import fc from "fast-check";
 import { openDevice, separableConv } from "warpsmith";
 import { Dense } from "../support/arrays.js";
-import { geometryOptions, referenceConv, spatialAxes, squareAxes } from "../support/convolution.js";
+import { prefer } from "../support/choices.js";
+import { spatialAxes, squareAxes } from "../support/convolution.js";
 import { onEachDevice, smallGpu } from "../support/devices.js";
-import { maybe, sampleStage, stage } from "../support/epilogue.js";
-import {
-  assertClose,
-  assertThrows,
-  checkProperty,
-  placed,
-  placement,
-  realDType,
-  sampler,
-  seed,
-  size,
-  TOLERANCES,
-} from "../support/tensors.js";
-
-const LAST = "channels-last";
-const NORMED = { bias: false, norm: "affine", wide: true, activation: "relu6" };
-const PLAIN = { bias: false, norm: "none" };
-
-/** Each pixel's channels times the weights. */
-function referencePointwise(x, weight) {
-  const [[images, channels], filters] = [x.shape, weight.shape[0]];
-  const y = new Dense(x.shape.with(1, filters), new Float64Array((x.values.length / channels) * filters));
-  const pixels = x.values.length / channels / images;
-  return y.map((_, [image, filter, ...place]) => {
-    const pixel = place.reduce((flat, coordinate, axis) => flat * x.shape[axis + 2] + coordinate, 0);
-    let sum = 0;
-    for (let c = 0; c < channels; c++)
-      sum += x.values[(image * channels + c) * pixels + pixel] * weight.values[filter * channels + c];
-    return sum;
-  });
-}
-
-function checkSeparable(device, { dtype, axes, channels, filters, images = 1, multiplier = 1, fused = true, ...it }) {
-  const [sample, middle] = [sampler(device, it.seed ?? 1), channels * multiplier];
-  const x = sample([images, channels, ...axes.map(({ input }) => input)], dtype, it.x ?? LAST);
-  const first = sample([middle, 1, ...axes.map(({ taps }) => taps)], dtype, it.depthwiseWeight);
-  const second = sample([filters, middle, ...axes.map(() => 1)], dtype, it.pointwiseWeight);
-  const depthwise = sampleStage(sample, it.depthwise ?? NORMED, middle, dtype);
-  const pointwise = sampleStage(sample, it.pointwise ?? PLAIN, filters, dtype);
-  const between = referenceConv(x.dense, first.dense, axes, channels).map((sum, [, c]) => depthwise.apply(sum, c));
-  const want = referencePointwise(between, second.dense).map((sum, [, k]) => pointwise.apply(sum, k));
-  const { stride, padding, dilation } = geometryOptions(axes);
-  const y = separableConv(x.tensor, first.tensor, second.tensor, {
-    stride,
-    padding,
-    dilation,
-    depthwise: depthwise.options,
-    pointwise: pointwise.options,
-    fused,
-    precision: it.precision,
-    out: it.out && placed(device, want.shape, dtype, it.out),
-  });
-  // There are two roundings: the intermediate's and the result's.
-  assertClose(y, want, 2 * TOLERANCES[it.precision ? "f16" : dtype]);
-}
+import { maybe, stage } from "../support/epilogue.js";
+import { checkSeparable, LAST } from "../support/separable.js";
+import { assertClose, assertThrows, checkProperty, placement, realDType, seed, size } from "../support/tensors.js";
 
 onEachDevice("separableConv", (device) => {
   test("any geometry, multiplier, layout and fused options", () => {
@@ -140,6 +89,7 @@ onEachDevice("separableConv", (device) => {
 
 test("on a full GPU, blocks take large tiles and several tiles of filters each", async () => {
   const device = smallGpu("sm_80");
+  prefer(device, { algorithm: "fused 2" });
   const cases = [
     { dtype: "bf16", channels: 64, filters: 256, axes: squareAxes(11, 3) },
     { dtype: "f16", channels: 32, filters: 136, axes: squareAxes(22, 3, 2) },

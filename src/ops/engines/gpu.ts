@@ -27,7 +27,13 @@ export function commonWidth(tensors: readonly { view: View; stride: number; step
 }
 
 /** Rough figures of an A100, per multiprocessor. They rank algorithms; they predict no timing. */
-export const GPU = { launchSeconds: 3e-6, bytesPerSecond: 14e9, fmaFlops: 0.18e12, tensorFlops: 2.8e12 } as const;
+export const GPU = {
+  launchSeconds: 3e-6,
+  bytesPerSecond: 14e9,
+  cachedBytesPerSecond: 45e9,
+  fmaFlops: 0.18e12,
+  tensorFlops: 2.8e12,
+} as const;
 /** Bandwidth times latency: what each multiprocessor must have on its way to keep memory busy. */
 export const SATURATING_BYTES = 32 * 1024;
 /** On the CPU a PTX kernel runs as scalar Wasm, so any host kernel that fits is better. */

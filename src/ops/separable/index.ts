@@ -17,8 +17,9 @@ import {
 } from "../checks.js";
 import { checkGeometry, type GeometryOptions, outputShapeOf } from "../conv/geometry.js";
 import { checkStage, type Epilogue, type StageOptions } from "../epilogue.js";
-import { gpuFused } from "./gpu/algorithm.js";
 import { hostFused } from "./host/algorithm.js";
+import { gpuStrips } from "./strips/algorithm.js";
+import { gpuTiles } from "./tiles/algorithm.js";
 import { unfused } from "./unfused.js";
 
 /** `stride`, `padding` and `dilation` belong to the depthwise stage, and `precision` to the pointwise one. */
@@ -31,7 +32,7 @@ export interface SeparableConvOptions extends Omit<GeometryOptions, "groups">, P
   readonly workspace?: DeviceBuffer;
 }
 
-const ALGORITHMS = [hostFused, gpuFused, unfused];
+const ALGORITHMS = [hostFused, gpuTiles, gpuStrips, unfused];
 
 function checkWeights(x: View, depthwise: View, pointwise: View): void {
   const rank = spatialRankOf("x", checkReal("x", x));

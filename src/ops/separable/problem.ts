@@ -3,7 +3,9 @@ import type { TensorSpec } from "../../runtime/tensor-spec.js";
 import { MAX_ALIGNMENT, View } from "../../runtime/view.js";
 import type { Filtering } from "../conv/direct/problem.js";
 import { outputShapeOf } from "../conv/geometry.js";
+import { asProduct } from "../conv/implicit-gemm.js";
 import type { ConvProblem } from "../conv/problem.js";
+import { type MatrixProblem, toProblem } from "../engines/matrix/problem.js";
 
 export interface SeparableProblem {
   readonly depthwise: Filtering;
@@ -31,3 +33,6 @@ export function stagesOf(
     { ...pointwise, x: intermediate },
   ];
 }
+
+/** The pointwise stage, for the matrix engine. */
+export const productOf = (problem: SeparableProblem): MatrixProblem => toProblem(asProduct(stagesOf(problem)[1]));

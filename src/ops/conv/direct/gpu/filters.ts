@@ -18,7 +18,8 @@ import {
 import { dot } from "../../../engines/axes.js";
 import { offsetOf } from "../../../engines/gpu.js";
 import { type Affine, foldChannel, mapChannels } from "../../../epilogue.js";
-import type { WindowParams, WindowSpec } from "./spec.js";
+import type { filteringParams } from "../problem.js";
+import type { WindowSpec } from "./spec.js";
 
 /** A thread's filters. Those past the last repeat it. */
 export interface Filters {
@@ -58,7 +59,7 @@ export interface Staging {
 /** All the block's threads must call this: it ends in a barrier. */
 export function stageFilters(
   spec: WindowSpec,
-  p: ParamsOf<WindowParams>,
+  p: ParamsOf<ReturnType<typeof filteringParams>>,
   { memory, threads, first, lane }: Staging,
 ): Filters {
   const { lanes, width, stagedTaps } = spec;

@@ -46,10 +46,20 @@ interface Workbench {
   held(step: U32): SharedTile<Float>;
 }
 
+/**
+ * How many rows of the intermediate lie between neighbouring runs, and between a run's pixels. Runs that lie side by
+ * side are stored without bank conflicts, but wide stores along the output's pixels need each run in one piece.
+ */
+function rowPitches({ result, tiling, window: { run } }: FusedSpec): { ofRuns: number; ofPixels: number } {
+  return result.channelsAlong === "columns"
+    ? { ofRuns: 1, ofPixels: tiling.pixels / run }
+    : { ofRuns: run, ofPixels: 1 };
+}
+
 /** Computes `steps` steps of the intermediate. The common area is free again afterwards. */
 function computeIntermediate(bench: Workbench, p: ParamsOf<WindowParams>, firstStep: U32, steps: U32): void {
   const { window, tiling, isChannelsLast } = bench.spec;
-  const { lanes, width, run } = window;
+  const [{ lanes, width }, { ofRuns, ofPixels }] = [window, rowPitches(bench.spec)];
   const threads = threadsOf(tiling);
   const [inBlock, lane] = isChannelsLast ? unravel(thread.x, [lanes]) : unravel(thread.x, [threads / lanes]).reverse();
   const index = bench.firstRun.add(inBlock);
@@ -67,7 +77,7 @@ function computeIntermediate(bench: Workbench, p: ParamsOf<WindowParams>, firstS
           .lt(p.filters)
           .select(finish(sum, affines[i], window.activation), 0),
       );
-      tile.at([inBlock.mul(run), lane.mul(width)], [pixel, 0]).store(0, Vec.of(values).to(tile.type));
+      tile.at([inBlock.mul(ofRuns), lane.mul(width)], [pixel * ofPixels, 0]).store(0, Vec.of(values).to(tile.type));
     }
     block.sync();
   });
@@ -146,9 +156,11 @@ export const fusedKernel = memoize((spec: FusedSpec) => {
     /** Rows are padded to whole runs. A place in that padding maps to a pixel past the last, which is not stored. */
     const pixelAt = (place: U32): U32 => {
       const [{ axes }, last] = [p.depthwise, window.spatialRank - 1];
-      const [line, inLine] = placeOfRun(window, p.depthwise, bench.firstRun.add(place.div(window.run)));
-      const x = inLine.mul(window.run).add(place.rem(window.run));
-      const exists = x.lt(axes[last].output).and(bench.firstRun.add(place.div(window.run)).lt(p.depthwise.runs));
+      const { ofRuns, ofPixels } = rowPitches(spec);
+      const run = bench.firstRun.add(place.div(ofRuns).rem(tiling.pixels / window.run));
+      const [line, inLine] = placeOfRun(window, p.depthwise, run);
+      const x = inLine.mul(window.run).add(place.div(ofPixels).rem(window.run));
+      const exists = x.lt(axes[last].output).and(run.lt(p.depthwise.runs));
       return exists.select(line.mul(axes[last].output).add(x), p.pixels);
     };
     const [[m, n], [rowAt, columnAt]] = [orient(spec, p.pixels, p.filters), orient(spec, pixelAt, (it: U32) => it)];

@@ -1,3 +1,4 @@
+// Takes any problem on a GPU: each block does both stages for one tile of pixels.
 import type { Hardware } from "../../../backends/backend.js";
 import { type RealDType, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, commonAlignment, range } from "../../../core/integers.js";
@@ -6,13 +7,12 @@ import type { Algorithm } from "../../../runtime/algorithm.js";
 import { EFFICIENCY } from "../../conv/direct/gpu/algorithm.js";
 import { runCount, windowArguments, windowSpec } from "../../conv/direct/gpu/spec.js";
 import { byteCount, filterCount, lastAxisOf, pixelCount, sizeObstacle, tapCount } from "../../conv/direct/problem.js";
-import { asProduct } from "../../conv/implicit-gemm.js";
 import { GPU, peakFlops, ptxCost } from "../../engines/gpu.js";
 import { tensorCoreProduct } from "../../engines/matrix/gpu/algorithms.js";
 import { accessWidth, operandArguments, operandSpec } from "../../engines/matrix/operand.js";
-import { type MatrixProblem, toProblem } from "../../engines/matrix/problem.js";
+import type { MatrixProblem } from "../../engines/matrix/problem.js";
 import { resultArguments, resultSpec, resultWidth } from "../../engines/matrix/result.js";
-import { type SeparableProblem, stagesOf } from "../problem.js";
+import { productOf, type SeparableProblem } from "../problem.js";
 import { fusedKernel } from "./kernel.js";
 import { type FusedSpec, SMALL_TILING, sharedLayout, TILINGS, type Tiling, threadsOf } from "./tilings.js";
 
@@ -22,7 +22,6 @@ const SLAB_STEPS = 2;
 const RESIDENT_THREADS = 384;
 const MAX_SPANS = 16;
 
-const productOf = (problem: SeparableProblem): MatrixProblem => toProblem(asProduct(stagesOf(problem)[1]));
 const weightsOf = ({ a, b, result }: MatrixProblem): MatrixProblem["b"] => (result.channelsAlong === "columns" ? b : a);
 
 function specialise(
@@ -101,10 +100,13 @@ function schedule(
     Math.min(waves, target.sharedBytes / sharedLayout(spec).bytes, RESIDENT_THREADS / threadsOf(tiling)),
   );
   const stalls = Math.sqrt(RESIDENT_THREADS / (together * threadsOf(tiling)));
-  const streaming = byteCount(depthwise.x, pointwise.output) / (GPU.bytesPerSecond * target.multiprocessors);
-  // A block's two stages take turns, so even a bandwidth-bound kernel pays for some of its arithmetic.
+  // Every tile of pixels takes all the pointwise weights from the L2 cache again.
+  const rereading = ((blocks / spans) * byteCount(pointwise.weight)) / GPU.cachedBytesPerSecond;
+  const streaming =
+    (byteCount(depthwise.x, pointwise.output) / GPU.bytesPerSecond + rereading) / target.multiprocessors;
+  // A block's loads and arithmetic take turns. Only those of different blocks overlap, and never wholly.
   const arithmetic = waves * perBlock * stalls;
-  const seconds = Math.max(arithmetic, streaming) + 0.1 * Math.min(arithmetic, streaming);
+  const seconds = Math.max(arithmetic, streaming) + Math.max(0.1, 1 / (waves + 1)) * Math.min(arithmetic, streaming);
   return { spec, blocks, spans, spanFilters: tilesEach * tiling.filters, seconds };
 }
 
@@ -114,7 +116,7 @@ function schedulesFor(problem: SeparableProblem, hardware: Hardware): Schedule[]
   );
 }
 
-export const gpuFused: Algorithm<SeparableProblem> = {
+export const gpuTiles: Algorithm<SeparableProblem> = {
   name: "fused",
   obstacle: ({ pointwise }) => sizeObstacle(pointwise.geometry),
   cost: (problem, hardware) =>

@@ -1,0 +1,73 @@
+// The pointwise stage: one step's intermediate times all the weights, which stay in shared memory.
+import {
+  elementType,
+  type Float,
+  type Pointer,
+  range,
+  type SharedTile,
+  thread,
+  type U32,
+  u32,
+  unravel,
+} from "../../../kernel.js";
+import { tensorCore } from "../../engines/matrix/gpu/cores.js";
+import { gatherLoader } from "../../engines/matrix/gpu/loader.js";
+import { prepareStores } from "../../engines/matrix/gpu/store.js";
+import { columnWriter } from "../../engines/matrix/gpu/writer.js";
+import { CHUNK, type StripParams, type StripSpec, stripLayout } from "./spec.js";
+import type { Turn } from "./walk.js";
+
+/** Starts to copy the weights into `memory`. */
+export function fetchWeights(spec: StripSpec, p: StripParams, memory: Pointer<Float, "shared">): SharedTile<Float> {
+  const zero = u32.of(0);
+  const all = { batch: zero, first: zero, extent: spec.filters, outerSize: p.filters };
+  const depths = { stageDepth: stripLayout(spec).channels, depthSize: p.depthwise.filters };
+  const loader = gatherLoader(spec.weights, p.weights, { ...all, ...depths }, CHUNK);
+  const tile = loader.tile(memory);
+  loader.start(tile, zero)();
+  return tile;
+}
+
+/** The pixel of the output that a row of the intermediate holds. If there is none, one past the last. */
+function pixelAt(spec: StripSpec, p: StripParams, turn: Turn, place: U32): U32 {
+  const [height, width] = p.depthwise.axes.map(({ output }) => output);
+  const [row, inRun, run] = unravel(place, [spec.window.run, stripLayout(spec).runs]);
+  const column = run.mul(spec.window.run).add(inRun);
+  const [y, x] = [turn.firstRow.to(u32).add(row), turn.firstColumn.add(column)];
+  const exists = column.lt(p.stripColumns).and(x.lt(width)).and(y.lt(height));
+  return exists.select(turn.image.mul(height).add(y).mul(width).add(x), p.pixels);
+}
+
+/** Gives the function that does a step. Its sums pass through `patches`. */
+export function pointwiseStage(
+  spec: StripSpec,
+  p: StripParams,
+  intermediate: SharedTile<Float>,
+  weights: SharedTile<Float>,
+): (turn: Turn, patches: Pointer<Float, "shared">) => void {
+  const { warp, patch, channels } = stripLayout(spec);
+  const [warpDown, warpAcross] = unravel(thread.warp, [spec.filters / warp.filters]);
+  const [firstPixel, firstFilter] = [warpDown.mul(warp.pixels), warpAcross.mul(warp.filters)];
+  const core = tensorCore(
+    intermediate.type,
+    { major: "k", start: firstPixel, extent: warp.pixels },
+    { major: spec.weights.major, start: firstFilter, extent: warp.filters },
+  );
+  const real = elementType(spec.window.precision);
+  const writing = { spec: spec.result, real, width: CHUNK, batch: u32.of(0), m: p.pixels, n: p.filters };
+  const store = prepareStores({
+    core,
+    patch,
+    firstColumn: firstFilter,
+    width: CHUNK,
+    writerFor: (column) => columnWriter(p.result, writing, column),
+  });
+
+  return (turn, patches) => {
+    const sums = range(channels / core.sliceDepth).reduce<readonly Float[]>(
+      (partial, slice) => core.multiply(core.read(intermediate, weights, slice * core.sliceDepth), partial),
+      core.places.map(() => core.zero),
+    );
+    store(sums, patches.at(thread.warp.mul(patch.elements)), (row) => pixelAt(spec, p, turn, firstPixel.add(row)));
+  };
+}

@@ -1,0 +1,39 @@
+// A block's way down the strips. All their steps are counted in one line, and each block takes an equal stretch of it.
+import { block, type I32, i32, type Pred, type U32, unravel } from "../../../kernel.js";
+import type { StripParams } from "./spec.js";
+
+/**
+ * A step, or the lead-in before one. A lead-in stands in the place of the step above, stores nothing, and reads only
+ * the rows that the next step's windows reach up into. Each strip starts with one, and so does each block.
+ */
+export interface Turn {
+  readonly isLeadIn: Pred;
+  readonly image: U32;
+  /** Of the output. */
+  readonly firstRow: I32;
+  readonly firstColumn: U32;
+}
+
+export interface Walk {
+  readonly turns: U32;
+  turnAt(index: U32): Turn;
+}
+
+export function walkOfBlock(p: StripParams, rows: number): Walk {
+  const firstStepOf = (index: U32): U32 => index.mul(p.blockSteps).add(index.min(p.longBlocks));
+  const turnBefore = (step: U32): U32 => step.add(step.div(p.stripSteps));
+  const first = turnBefore(firstStepOf(block.x));
+  const last = turnBefore(firstStepOf(block.x.add(1)).sub(1)).add(1);
+  return {
+    turns: last.sub(first).add(1),
+    turnAt(index) {
+      const [image, strip, inStrip] = unravel(first.add(index), [p.strips, p.stripTurns]);
+      return {
+        isLeadIn: index.min(inStrip).eq(0),
+        image,
+        firstRow: inStrip.to(i32).sub(1).mul(rows),
+        firstColumn: strip.mul(p.stripColumns),
+      };
+    },
+  };
+}

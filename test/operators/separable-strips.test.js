@@ -1,0 +1,98 @@
+// The GPU kernel that walks down strips. Small problems take it only when a tuning record asks for it.
+import assert from "node:assert/strict";
+import { after, describe, test } from "node:test";
+import fc from "fast-check";
+import { separableConv } from "warpsmith";
+import { Dense } from "../support/arrays.js";
+import { prefer } from "../support/choices.js";
+import { outputSize, squareAxes } from "../support/convolution.js";
+import { onEachDevice, smallGpu } from "../support/devices.js";
+import { maybe, stage } from "../support/epilogue.js";
+import { checkSeparable, LAST } from "../support/separable.js";
+import { assertClose, checkProperty, seed, size } from "../support/tensors.js";
+
+const STRIPS = "fused 3";
+const PADDED = "padded-channels-last";
+const upTo = (min, max) => fc.integer({ min, max });
+const eights = (max) => upTo(1, max / 8).map((n) => 8 * n);
+const axis = (most) =>
+  fc
+    .record({
+      input: upTo(2, most),
+      taps: fc.constantFrom(3, 3, 3, 2, 1),
+      stride: upTo(1, 2),
+      dilation: fc.constant(1),
+      before: upTo(0, 2),
+      after: upTo(0, 2),
+    })
+    .filter((it) => it.stride <= it.taps && outputSize(it) >= 1);
+
+/** Runs `action` on the strip kernel, in the configuration given where that is legal, and gives the launch. */
+function onStrips(device, configuration, action) {
+  prefer(device, { algorithm: STRIPS, "separable strips": configuration });
+  const launches = [];
+  device.kernels.recordings.add(launches);
+  action();
+  device.kernels.recordings.delete(launches);
+  const launch = launches.find(({ algorithm }) => algorithm === "fused");
+  assert.match(launch.name, /^separable_strips/);
+  return launch;
+}
+
+function checkAnyStrips(device, runs, mostChannels) {
+  const problem = {
+    seed,
+    dtype: fc.constantFrom("f16", "f16", "bf16"),
+    axes: fc.tuple(axis(11), axis(21)),
+    images: size(2),
+    channels: eights(mostChannels),
+    filters: eights(64),
+    x: fc.constantFrom(LAST, PADDED),
+    pointwiseWeight: fc.constantFrom("contiguous", "reversed"),
+    out: maybe(fc.constant(PADDED)),
+    depthwise: stage,
+    pointwise: stage,
+  };
+  const configuration = fc.record({ run: fc.constantFrom(2, 4), rows: fc.constantFrom(1, 2, 4), stages: upTo(2, 4) });
+  checkProperty(device, runs, { ...problem, configuration }, (it) =>
+    onStrips(device, it.configuration, () => checkSeparable(device, { ...it, roundsIntermediate: true })),
+  );
+}
+
+onEachDevice("separable strips", (device) => {
+  const skip = (device.kind === "cpu" || device.info.target === "sm_75") && "they need sm_80";
+  test("any window, padding, view and fused options", { skip }, () => checkAnyStrips(device, 3, 64));
+
+  test("an infinity in the last channel does not turn into NaN", { skip }, () => {
+    const ones = (...shape) => device.tensor(new Array(shape[0] * shape[1]).fill(1), { shape, dtype: "f16" });
+    const x = device.zeros({ shape: [1, 8, 2, 2], dtype: "f16", layout: LAST });
+    const bias = device.tensor([0, 0, 0, 0, 0, 0, 0, Infinity], { shape: [8] });
+    const [first, second] = [ones(8, 1, 1, 1), ones(8, 8, 1, 1)];
+    onStrips(device, {}, () => {
+      const y = separableConv(x, first, second, { depthwise: { bias }, fused: true });
+      assertClose(y, new Dense(y.shape, new Array(32).fill(Infinity)));
+    });
+  });
+});
+
+describe("separable strips on three multiprocessors, where a block's steps cross strips and images", () => {
+  const device = smallGpu("sm_90a", 3);
+  after(() => device.dispose());
+
+  test("any window, padding, view and fused options", () => checkAnyStrips(device, 6, 128));
+
+  for (const [tile, configuration, it] of [
+    ["4x32x128x128", { run: 4, rows: 4, stages: 3 }, { channels: 128, filters: 72, axes: [9, 35] }],
+    ["2x8x256x256", { run: 2, rows: 2, stages: 2 }, { channels: 256, filters: 136, axes: [5, 17] }],
+    ["1x64x32x64", { run: 2, rows: 1, stages: 4 }, { channels: 24, filters: 16, axes: [9, 131], stride: 2, images: 2 }],
+    ["2x64x32x64", { run: 2, rows: 2, stages: 2 }, { channels: 8, filters: 8, axes: [3, 7], images: 4 }],
+  ]) {
+    test(`steps of ${tile}`, () => {
+      const axes = it.axes.map((input) => squareAxes(input, 3, it.stride)[0]);
+      const { name, grid } = onStrips(device, configuration, () =>
+        checkSeparable(device, { ...it, dtype: "f16", axes }),
+      );
+      assert.deepEqual([name, grid[0]], [`separable_strips_f16_${tile}`, 3]);
+    });
+  }
+});
