@@ -119,8 +119,13 @@ export class Mma {
   }
 
   /** Where this lane's accumulator 0 lies in the 16×8 result. 1 is beside it; 2 and 3 are eight rows down. */
-  get position(): Coordinates<U32> {
+  static get position(): Coordinates<U32> {
     return [thread.lane.div(4), thread.lane.rem(4).mul(2)];
+  }
+
+  /** `Mma.position`, which is the same for every type. */
+  get position(): Coordinates<U32> {
+    return Mma.position;
   }
 
   private issue<S extends Value>(shape: string, a: Fragment, b: Fragment, sums: readonly S[]): S[] {

@@ -72,8 +72,7 @@ export interface WarpTile extends WriterOptions {
 /** Finishes and stores a warp's sums, given in an accumulator's order. */
 export type Store = (sums: readonly F32[]) => void;
 
-/** Where a lane's first sum lies in its warp's part. */
-const lanePosition = (): [row: U32, column: U32] => [thread.lane.div(4), thread.lane.rem(4).mul(2)];
+/** Where a lane's sum lies, from `Mma.position`. */
 const placeOf = (sum: number): [down: number, across: number] => [(sum & 2) * 4, (sum >> 2) * 8 + (sum & 1)];
 
 /** Takes any result and any epilogue, through the row loop that the `mma.sync` engine uses. */
@@ -83,7 +82,7 @@ export function rowStore(p: WriterParams, tile: WarpTile): Store {
     chunked(sums, PATCH.columns / 2).forEach((piece, index) => {
       warp.sync();
       storeSums(piece, {
-        core: { position: lanePosition(), places: range(piece.length).map(placeOf), run: 2 },
+        core: { position: Mma.position, places: range(piece.length).map(placeOf), run: 2 },
         patch: PATCH,
         memory: tile.memory.as(real),
         firstRow,
@@ -102,13 +101,13 @@ function deposit(piece: SharedTile<Float>, values: Vec<Float>): void {
     return;
   }
   for (const [i, pair] of chunked(values.lanes, 2).entries())
-    piece.at(lanePosition(), placeOf(2 * i)).store(0, Vec.of(pair));
+    piece.at(Mma.position, placeOf(2 * i)).store(0, Vec.of(pair));
 }
 
 /** Reads the channels' parameters at once, so that they arrive while the tensor cores work. */
 export function tmaStore(p: WriterParams, map: TileMap<Value>, tile: WarpTile): Store {
   const { spec, m, n, batch, firstRow, firstColumn } = tile;
-  const [type, [laneRow, laneColumn]] = [elementType(spec.output.dtype as Float["type"]["name"]), lanePosition()];
+  const [type, [laneRow, laneColumn]] = [elementType(spec.output.dtype as Float["type"]["name"]), Mma.position];
   const pieceColumns = (8 * PANEL_BYTES) / type.bits;
   const buffers = Math.min(BUFFERS, tile.columns / pieceColumns);
   const { affineAt, crossScaleAt } = lineReader(p, tile);
