@@ -19,6 +19,8 @@ export type Coordinates<T> = readonly [row: T, column: T];
  * of longer rows than 128 bytes lies as panels of that width, one after another. TMA and `wgmma` use the same layout.
  */
 export class SharedTile<V extends Value> {
+  /** What shared memory's banks hold, and so the width of a full panel: 128. */
+  static readonly LINE_BYTES: number = LINE_BYTES;
   /** Elements in a chunk. They stay together and in order. */
   readonly chunk: number;
   readonly panelColumns: number;

@@ -12,14 +12,14 @@ import {
   type Pred,
   pred,
   range,
+  SharedTile,
   thread,
   type U32,
   u16,
   when,
 } from "../../../kernel.js";
 
-/** Shared memory's 32 banks. */
-const LINE_BYTES = 128;
+const { LINE_BYTES } = SharedTile;
 /** With more accesses than this for each thread, their addresses would take too many registers. */
 const MOST_UNROLLED = 14;
 /** Lanes that share a row. */

@@ -20,7 +20,7 @@ import {
 } from "../../../../kernel.js";
 import { sizeArguments, sizeParams } from "../../axes.js";
 import { sizeOfAxes } from "../operand.js";
-import { PANEL_BYTES, type Patches, type Tiles, type Walk } from "./operands.js";
+import type { Patches, Tiles, Walk } from "./operands.js";
 
 /** What a kernel is specialised on. */
 export interface LoaderSpec {
@@ -70,7 +70,7 @@ export function loaderParams(spec: LoaderSpec, strip: Strip) {
         ? im2colMap(pointer, {
             rank: tapAxes + 2,
             ...shape,
-            ...(isTurned && { columns: PANEL_BYTES / sizeOf(spec.dtype) }),
+            ...(isTurned && { columns: SharedTile.LINE_BYTES / sizeOf(spec.dtype) }),
           })
         : tensorMap(pointer, { rank: batchAxes + tapAxes + 2, ...shape, multicast: strip.multicast }),
     batch: walkParams(batchAxes),

@@ -3,7 +3,7 @@
 import { lastOf } from "../../../../core/collections.js";
 import { sizeOf } from "../../../../core/dtypes.js";
 import { IM2COL_BITS, type Im2col, TMA_ALIGNMENT } from "../../../../core/tensor-map.js";
-import type { Major } from "../../../../kernel.js";
+import { type Major, SharedTile } from "../../../../kernel.js";
 import type { View } from "../../../../runtime/view.js";
 import { type Axis, joinAxes, type Operand, sizeOfAxes } from "../operand.js";
 import type { MatrixProblem } from "../problem.js";
@@ -48,8 +48,6 @@ export interface MappedOperands {
   readonly run: number;
 }
 
-/** The widest box that TMA swizzles. */
-export const PANEL_BYTES = 128;
 const MAX_RANK = 5;
 const MAX_STRIDE_BYTES = 2 ** 40;
 const MAX_FILTER_STRIDE = 8;
@@ -122,7 +120,7 @@ function asPatches({ view, offset = 0, batch, outer, depth, windows = [] }: Oper
 /** Each panel of a tile is loaded from one tap, so the channels must fill whole panels. */
 function asTurnedPatches(operand: Operand): Patches | undefined {
   const patches = asPatches({ ...operand, outer: operand.depth, depth: operand.outer });
-  return patches && (patches.channels * sizeOf(patches.tensor.dtype)) % PANEL_BYTES === 0
+  return patches && (patches.channels * sizeOf(patches.tensor.dtype)) % SharedTile.LINE_BYTES === 0
     ? { ...patches, major: "mn" }
     : undefined;
 }

@@ -31,7 +31,7 @@ import { patchFor, storeSums } from "../gpu/store.js";
 import { columnWriter, lineReader, type WriterOptions, type WriterParams } from "../gpu/writer.js";
 import type { MatrixProblem } from "../problem.js";
 import type { ResultSpec } from "../result.js";
-import { isAddressable, PANEL_BYTES } from "./operands.js";
+import { isAddressable } from "./operands.js";
 
 /** One piece is filled while the other is on its way. */
 const BUFFERS = 2;
@@ -39,7 +39,7 @@ const PATCH = patchFor(Mma.ROWS, 64, 0);
 
 /** The shared memory that one warp needs. */
 export const stagingBytes = (usesTma: boolean): number =>
-  usesTma ? BUFFERS * Mma.ROWS * PANEL_BYTES : 4 * PATCH.elements;
+  usesTma ? BUFFERS * Mma.ROWS * SharedTile.LINE_BYTES : 4 * PATCH.elements;
 
 /** The result as TMA would store it, `[...batch, m, n]`, if it can and that is the better way. */
 export function mapResult({ result, n }: MatrixProblem): View | undefined {
@@ -59,7 +59,11 @@ export function mapResult({ result, n }: MatrixProblem): View | undefined {
 }
 
 export const resultMap = ({ output: { dtype }, axes }: ResultSpec) =>
-  tensorMap(output(elementType(dtype)), { rank: axes.batch + 2, rows: Mma.ROWS, columns: PANEL_BYTES / sizeOf(dtype) });
+  tensorMap(output(elementType(dtype)), {
+    rank: axes.batch + 2,
+    rows: Mma.ROWS,
+    columns: SharedTile.LINE_BYTES / sizeOf(dtype),
+  });
 
 /** One warp's part of a tile. */
 export interface WarpTile extends WriterOptions {
@@ -108,7 +112,7 @@ function deposit(piece: SharedTile<Float>, values: Vec<Float>): void {
 export function tmaStore(p: WriterParams, map: TileMap<Value>, tile: WarpTile): Store {
   const { spec, m, n, batch, firstRow, firstColumn } = tile;
   const [type, [laneRow, laneColumn]] = [elementType(spec.output.dtype as Float["type"]["name"]), Mma.position];
-  const pieceColumns = (8 * PANEL_BYTES) / type.bits;
+  const pieceColumns = (8 * SharedTile.LINE_BYTES) / type.bits;
   const buffers = Math.min(BUFFERS, tile.columns / pieceColumns);
   const { affineAt, crossScaleAt } = lineReader(p, tile);
   // Each lane folds a few columns, and hands them to the lanes that hold their sums.
