@@ -26,7 +26,6 @@ export interface ScaledMatmulOptions extends Omit<LinearOptions, "precision"> {
 }
 
 const FP8: readonly DType[] = ["e4m3", "e5m2"];
-const WIDENED: MapFormula = { name: "widened", hasCodes: true, apply: ([value]) => value };
 const SCALED: MapFormula = { name: "scaled", hasCodes: true, apply: ([value, scale]) => value.mul(scale) };
 
 /** A scale as a number and a tensor, which broadcasts to `operand` and does not change along `depthAxis`. */
@@ -70,9 +69,9 @@ function alongTheDepth(planner: Planner, factors: Factors): Factors {
 /** The CPU multiplies floats: A is scaled into f32, and B kept as f16, which holds every int8 and fp8 exactly. */
 function widened(planner: Planner, { a, b, rowScale, ...rest }: Factors): Factors {
   const wide = planner.scratch({ shape: a.shape, dtype: "f32" });
-  planMap(planner, rowScale ? SCALED : WIDENED, wide, rowScale ? [a, rowScale] : [a]);
+  planMap(planner, rowScale ? SCALED : COPY, wide, rowScale ? [a, rowScale] : [a]);
   const kept = planner.derived(b, "widened", { shape: b.shape, dtype: "f16" }, (into) =>
-    planMap(planner, WIDENED, into, [b]),
+    planMap(planner, COPY, into, [b]),
   );
   return { ...rest, a: wide, b: kept };
 }
