@@ -222,7 +222,7 @@ describe("convolutions", () => {
       const run = (more) =>
         device.record(() => assertClose(conv(x.tensor, weight.tensor, { ...options, ...more }), want));
       const [[split, total], whole] = [await run(), await run({ maxWorkspaceBytes: 0 })];
-      assert.ok(split.name.startsWith(kernel) && total.name.startsWith("skinny_total"));
+      assert.ok(split.name.startsWith(kernel) && total.name.startsWith("matrix_total"));
       assert.equal(whole.length, 1);
       assert.ok(split.grid[0] > whole[0].grid[0]);
       device.dispose();

@@ -7,9 +7,9 @@ import { type Allocate, unallocated } from "../../../runtime/planner.js";
 import type { View } from "../../../runtime/view.js";
 import { NO_EPILOGUE } from "../../epilogue.js";
 import { streamingCost } from "../gpu.js";
+import { planTotal } from "./gpu/total.js";
 import { type MatrixProblem, PART_MULTIPLE } from "./problem.js";
 import { describeResult } from "./result.js";
-import { planTotal } from "./skinny/gpu/total.js";
 import { skinnyObstacle, toSkinny } from "./skinny/problem.js";
 
 const PART_COUNTS = [2, 4, 8, 16, 32];

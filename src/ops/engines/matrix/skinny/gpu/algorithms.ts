@@ -8,6 +8,7 @@ import { type Target, WARP_SIZE } from "../../../../../ptx/targets.js";
 import type { Algorithm } from "../../../../../runtime/algorithm.js";
 import { GPU, ptxCost, SATURATING_BYTES } from "../../../gpu.js";
 import { tensorCoreProduct } from "../../gpu/algorithms.js";
+import { planTotal } from "../../gpu/total.js";
 import { accessWidth, type Operand, operandSpec } from "../../operand.js";
 import type { MatrixProblem } from "../../problem.js";
 import { matrixBytes, partialBytes, partition, planSlices, type SkinnyParams, type SkinnySpec } from "../problem.js";
@@ -15,7 +16,6 @@ import { columnKernel } from "./columns.js";
 import { rowKernel } from "./rows.js";
 import { THREADS } from "./share.js";
 import { CHUNK, LINES, tensorCoreKernel } from "./tensor-core.js";
-import { planTotal } from "./total.js";
 
 /** One block for each multiprocessor is enough only if they all finish together. */
 const MIN_BLOCKS_PER_MULTIPROCESSOR = 1.25;

@@ -1,7 +1,7 @@
 // Adds up the slices of a split product. The order is fixed, so every run gives the same bits, as atomics would not.
-import { memoize } from "../../../../../core/collections.js";
-import type { Precision } from "../../../../../core/dtypes.js";
-import { ceilDiv, ceilPowerOfTwo, clamp } from "../../../../../core/integers.js";
+import { memoize } from "../../../../core/collections.js";
+import type { Precision } from "../../../../core/dtypes.js";
+import { ceilDiv, ceilPowerOfTwo, clamp } from "../../../../core/integers.js";
 import {
   block,
   divisor,
@@ -17,15 +17,15 @@ import {
   Vec,
   variable,
   warp,
-} from "../../../../../kernel.js";
-import { WARP_SIZE } from "../../../../../ptx/targets.js";
-import type { Planner } from "../../../../../runtime/planner.js";
-import type { View } from "../../../../../runtime/view.js";
-import { columnWriter } from "../../gpu/writer.js";
-import type { MatrixProblem } from "../../problem.js";
-import { type ResultSpec, resultArguments, resultParams, resultSpec } from "../../result.js";
-import { THREADS } from "./share.js";
+} from "../../../../kernel.js";
+import { WARP_SIZE } from "../../../../ptx/targets.js";
+import type { Planner } from "../../../../runtime/planner.js";
+import type { View } from "../../../../runtime/view.js";
+import type { MatrixProblem } from "../problem.js";
+import { type ResultSpec, resultArguments, resultParams, resultSpec } from "../result.js";
+import { columnWriter } from "./writer.js";
 
+const THREADS = 128;
 /** Loads that a thread has in flight. */
 const UNROLL = 8;
 
@@ -40,7 +40,7 @@ const totalKernel = memoize((spec: ResultSpec, precision: Precision, lanes: numb
     tiles: divisor,
     slices: u32,
   };
-  return kernel({ name: `skinny_total_${precision}`, threads: THREADS, params }, (p) => {
+  return kernel({ name: `matrix_total_${precision}`, threads: THREADS, params }, (p) => {
     const [batch, row, tile] = unravel(block.x, [p.m, p.tiles]);
     const [m, n] = [p.m.value, p.n];
     const [line, lane] = [tile.mul(THREADS / lanes).add(thread.index.div(lanes)), thread.index.rem(lanes)];
