@@ -12,6 +12,7 @@ const filesUnder = (folder, ending) =>
   readdirSync(join(ROOT, folder), { recursive: true })
     .filter((name) => name.endsWith(ending))
     .map((name) => join(ROOT, folder, name));
+const importsOf = (file) => [...readFileSync(file, "utf8").matchAll(/from "(\.[^"]+)"/g)].map(([, it]) => it);
 const LAYERS = [
   "core",
   "ptx",
@@ -32,7 +33,7 @@ const LAYERS = [
 test("a folder imports only from those above it", () => {
   for (const file of filesUnder("src", ".ts")) {
     const from = relative(join(ROOT, "src"), file).replace(/\.ts$/, ".js").split(sep);
-    for (const [, specifier] of readFileSync(file, "utf8").matchAll(/from "(\.[^"]+)"/g)) {
+    for (const specifier of importsOf(file)) {
       const [to, ...within] = relative(join(ROOT, "src"), join(dirname(file), specifier)).split(sep);
       const complaint = `${from.join("/")} imports ${specifier}`;
       assert.ok(LAYERS.includes(to) && LAYERS.indexOf(to) <= LAYERS.indexOf(from[0]), complaint);
@@ -42,6 +43,26 @@ test("a folder imports only from those above it", () => {
       if (from[0] === "ops") assert.ok(to !== "dsl" && to !== "tile", complaint);
       // An engine serves the families of operators, and knows none of them.
       if (from[1] === "engines" && to === "ops" && within.length > 1) assert.equal(within[0], "engines", complaint);
+    }
+  }
+});
+
+test("no family of operators imports itself by way of others", () => {
+  const pathInOps = (file) => relative(join(ROOT, "src/ops"), file).split(sep);
+  const imports = filesUnder("src/ops", ".ts").flatMap((file) =>
+    importsOf(file).map((specifier) => [file, join(dirname(file), specifier)].map(pathInOps)),
+  );
+  const edges = imports
+    .filter(([from, to]) => from.length > 1 && to.length > 1 && to[0] !== ".." && from[0] !== to[0])
+    .map(([[from], [to]]) => ({ from, to }));
+  assert.ok(edges.length > 0);
+  for (const family of new Set(edges.map(({ from }) => from))) {
+    const reached = new Set([family]);
+    for (const each of reached) {
+      for (const { to } of edges.filter(({ from }) => from === each)) {
+        assert.notEqual(to, family, `${family} needs ${each}, which imports ${family}`);
+        reached.add(to);
+      }
     }
   }
 });

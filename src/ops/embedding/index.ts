@@ -1,35 +1,17 @@
-import { checkChoice, checkOptions, MAX_INT32 } from "../../core/check.js";
+import { checkChoice, checkOptions } from "../../core/check.js";
 import { BLOCK_DTYPES, isBlock, isFloat, isReal, REAL_DTYPES, type RealDType } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
-import { range } from "../../core/integers.js";
-import { coalesce, jointAxes, type Shape, showShape } from "../../core/shapes.js";
-import { solve } from "../../runtime/algorithm.js";
+import { type Shape, showShape } from "../../core/shapes.js";
 import { operator, type Planned } from "../../runtime/operator.js";
 import type { Planner } from "../../runtime/planner.js";
 import type { Tensor } from "../../runtime/tensor.js";
 import { checkWeight, type View } from "../../runtime/view.js";
 import { checkOptionalReal, checkTyped, type OutOption } from "../checks.js";
-import { atLeastOneAxis } from "../engines/axes.js";
-import { splitLarge } from "../engines/split.js";
-import { gpuLookup } from "./gpu.js";
-import { hostLookup } from "./host.js";
+import { planLookup } from "../quantized/lookup/index.js";
 
 export interface ConversionOptions extends OutOption {
   /** Default: that of the weights, or f32 if they are block-quantized or have 8 bits. */
   readonly dtype?: RealDType;
-}
-
-/** Fills `output` with the rows of `table` that `ids` name, or without them with all its rows. */
-export function planLookup(planner: Planner, table: View, ids: View | undefined, output: View): void {
-  if (output.count === 0) return;
-  const longest = Math.max(output.shape[output.rank - 1], ids ? table.shape[0] : 0);
-  if (longest > MAX_INT32) fail("UNSUPPORTED", `the table has a side of ${longest}, and the limit is ${MAX_INT32}`);
-  const whole = ids ? ids.restride(output.shape, [...ids.strides, 0]) : table;
-  for (const views of splitLarge([output, whole], range(output.rank - 1))) {
-    const [part, source] = views;
-    const axes = atLeastOneAxis(coalesce(jointAxes(part.shape, views).slice(0, -1)), views.length);
-    solve([gpuLookup, hostLookup], { table: ids ? table : source, ids: ids && source, output: part, axes }, planner);
-  }
 }
 
 export function resultFor(planner: Planner, table: View, shape: Shape, options: Planned<ConversionOptions>): View {

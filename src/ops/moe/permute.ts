@@ -5,7 +5,7 @@ import { operator, type Planned } from "../../runtime/operator.js";
 import type { Tensor } from "../../runtime/tensor.js";
 import type { View } from "../../runtime/view.js";
 import { checkOptionalReal, checkReal, checkSizes, type OutOption } from "../checks.js";
-import { planLookup } from "../embedding/index.js";
+import { planLookup } from "../quantized/lookup/index.js";
 import { checkIndices, checkOptionalCapacity, namedResult } from "./checks.js";
 import { planCombination } from "./combine.js";
 import { planPlacement } from "./placement.js";

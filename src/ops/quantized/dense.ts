@@ -5,13 +5,13 @@ import { formatBytes } from "../../core/integers.js";
 import type { Algorithm } from "../../runtime/algorithm.js";
 import { type Allocate, unallocated } from "../../runtime/planner.js";
 import type { View } from "../../runtime/view.js";
-import { planLookup } from "../embedding/index.js";
 import { streamingCost } from "../engines/gpu.js";
 import { hostStreamingCost } from "../engines/host.js";
 import { MUL } from "../engines/map/formulas.js";
 import { planMap } from "../engines/map/index.js";
 import { denseOperand, type Product, planDenseProduct, productCost } from "../engines/matrix/index.js";
 import { NO_EPILOGUE } from "../epilogue.js";
+import { planLookup } from "./lookup/index.js";
 import type { LayerProblem } from "./problem.js";
 
 const MAX_DEQUANTIZED_BYTES = 2 ** 28;

@@ -1,7 +1,7 @@
-import { memoize } from "../../core/collections.js";
-import { isBlock, precisionOf, sizeOf } from "../../core/dtypes.js";
-import { range } from "../../core/integers.js";
-import type { WeightFormat } from "../../core/weight-format.js";
+import { memoize } from "../../../core/collections.js";
+import { isBlock, precisionOf, sizeOf } from "../../../core/dtypes.js";
+import { range } from "../../../core/integers.js";
+import type { WeightFormat } from "../../../core/weight-format.js";
 import {
   type HostInt,
   type HostPointer,
@@ -15,13 +15,13 @@ import {
   transpose,
   unravel,
   when,
-} from "../../host/index.js";
-import { u32 } from "../../kernel.js";
-import type { Algorithm } from "../../runtime/algorithm.js";
-import { dot } from "../engines/axes.js";
-import { forEachItem, hostObstacle, hostOf, hostStreamingCost, type Line, lineAt, share } from "../engines/host.js";
-import { laneWeights } from "../quantized/host/reader.js";
-import { QUAD } from "../quantized/unpack.js";
+} from "../../../host/index.js";
+import { u32 } from "../../../kernel.js";
+import type { Algorithm } from "../../../runtime/algorithm.js";
+import { dot } from "../../engines/axes.js";
+import { forEachItem, hostObstacle, hostOf, hostStreamingCost, type Line, lineAt, share } from "../../engines/host.js";
+import { laneWeights } from "../host/reader.js";
+import { QUAD } from "../unpack.js";
 import { formatOf, lengthOf, type RowsProblem, type RowsSpec, rowsArguments, rowsParams, rowsSpec } from "./problem.js";
 
 /** The lanes take neighbouring blocks, whose values are then turned back into the order of the row. */

@@ -1,10 +1,17 @@
 // Looking rows up and dequantizing are one problem: each row of the result is one row of a table, converted.
-import { BLOCK_FORMATS } from "../../core/block-formats.js";
-import { type DType, isBlock, sizeOf } from "../../core/dtypes.js";
-import type { JointAxis } from "../../core/shapes.js";
-import { elementType, i32, i64, input, output, u8, u32 } from "../../kernel.js";
-import type { View } from "../../runtime/view.js";
-import { type Spacing, sizeArguments, sizeParams, spacingOf, strideArguments, strideParams } from "../engines/axes.js";
+import { BLOCK_FORMATS } from "../../../core/block-formats.js";
+import { type DType, isBlock, sizeOf } from "../../../core/dtypes.js";
+import type { JointAxis } from "../../../core/shapes.js";
+import { elementType, i32, i64, input, output, u8, u32 } from "../../../kernel.js";
+import type { View } from "../../../runtime/view.js";
+import {
+  type Spacing,
+  sizeArguments,
+  sizeParams,
+  spacingOf,
+  strideArguments,
+  strideParams,
+} from "../../engines/axes.js";
 
 export interface RowsProblem {
   readonly table: View;

@@ -1,6 +1,6 @@
-import { memoize } from "../../core/collections.js";
-import { sizeOf } from "../../core/dtypes.js";
-import { ceilDiv } from "../../core/integers.js";
+import { memoize } from "../../../core/collections.js";
+import { sizeOf } from "../../../core/dtypes.js";
+import { ceilDiv } from "../../../core/integers.js";
 import {
   block,
   divisor,
@@ -16,12 +16,12 @@ import {
   type Value,
   Vec,
   when,
-} from "../../kernel.js";
-import type { Algorithm } from "../../runtime/algorithm.js";
-import { offsetOf, streamingCost } from "../engines/gpu.js";
-import { threadWeights } from "../quantized/gpu/reader.js";
-import { QUAD } from "../quantized/unpack.js";
-import { rowAlignments, type Weights, weightsOf } from "../quantized/weights.js";
+} from "../../../kernel.js";
+import type { Algorithm } from "../../../runtime/algorithm.js";
+import { offsetOf, streamingCost } from "../../engines/gpu.js";
+import { threadWeights } from "../gpu/reader.js";
+import { QUAD } from "../unpack.js";
+import { rowAlignments, type Weights, weightsOf } from "../weights.js";
 import { formatOf, lengthOf, type RowsProblem, type RowsSpec, rowsArguments, rowsParams, rowsSpec } from "./problem.js";
 
 const THREADS = 256;
