@@ -69,7 +69,7 @@ export interface Backend {
   /** Takes in the launches and fills of `enqueue` without running them. Absent where that would save nothing. */
   bundle?(enqueue: () => void): Bundle;
 
-  /** How many milliseconds the device spends on what `work` launches. */
+  /** How many milliseconds the device spends on what `work` launches. What `work` throws is thrown at once. */
   time(work: () => void): Promise<number>;
   synchronize(): Promise<void>;
   dispose(): void;
@@ -83,10 +83,10 @@ export abstract class SynchronousBackend {
     return this.readSync(from, offset, length);
   }
 
-  async time(work: () => void): Promise<number> {
+  time(work: () => void): Promise<number> {
     const start = performance.now();
     work();
-    return performance.now() - start;
+    return Promise.resolve(performance.now() - start);
   }
 
   async synchronize(): Promise<void> {}

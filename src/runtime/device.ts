@@ -214,7 +214,9 @@ export class Device implements Disposable {
 
   /** The milliseconds that the device takes over what `fn` launches: by events on a GPU, by the clock elsewhere. */
   time(fn: () => void): Promise<number> {
-    return this.wait("time", () => this.backend.time(checkFunction("fn", fn)));
+    // An error in `fn` names its own call, so it must pass `wait` as a rejection, which gets no second name.
+    const measure = async (work: () => void): Promise<number> => this.backend.time(work);
+    return this.wait("time", () => measure(checkFunction("fn", fn)));
   }
 
   /** Resolves when everything launched so far is done. */

@@ -51,16 +51,8 @@ export class Profile {
   }
 
   private measureByEvents(tally: Tally, run: () => void): void {
-    // `time` would turn a refused launch into a rejection, where the operator's caller expects a throw.
-    const errors: unknown[] = [];
-    const timed = this.backend.time(() => {
-      try {
-        run();
-      } catch (error) {
-        errors.push(error);
-      }
-    });
-    const done: Promise<void> = timed
+    const done: Promise<void> = this.backend
+      .time(run)
       .then((milliseconds) => {
         tally.milliseconds += milliseconds;
       })
@@ -68,7 +60,6 @@ export class Profile {
       .catch(() => {})
       .finally(() => this.pending.delete(done));
     this.pending.add(done);
-    if (errors.length > 0) throw errors[0];
   }
 }
 

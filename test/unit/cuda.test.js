@@ -7,7 +7,7 @@ import { libraryNames } from "#internal/backends/cuda/symbols.js";
 import { installTestDriver } from "../driver/index.js";
 import { runModule } from "../support/process.js";
 import { entry } from "../support/ptx.js";
-import { assertThrows } from "../support/tensors.js";
+import { assertRejects, assertThrows } from "../support/tensors.js";
 
 const MIB = 2 ** 20;
 
@@ -128,6 +128,21 @@ describe("the CUDA device", { skip: driver.skip }, () => {
     driver.failNext("cuLaunchKernel", 1);
     assertThrows(() => add(x, x), "DRIVER", /^add: cuLaunchKernel failed with CUDA_ERROR_INVALID_VALUE \(1\)/);
     assert.equal(add(x, x).readSync()[0], 4);
+  });
+
+  withDevice("a refused launch throws in a profile, rejects a timing, and keeps no event", async (device) => {
+    const x = device.tensor([2], { shape: [1] });
+    const double = () => void add(x, x, { out: x });
+    const refused = () => {
+      driver.failNext("cuLaunchKernel", 1);
+      double();
+    };
+    await device.time(double);
+    const handles = driver.liveObjects();
+    await device.profile(() => assertThrows(refused, "DRIVER", /^add: cuLaunchKernel failed/));
+    await assertRejects(device.time(refused), "DRIVER", /^add: cuLaunchKernel failed/);
+    await device.time(double);
+    assert.deepEqual([driver.liveObjects(), x.readSync()[0]], [handles, 8]);
   });
 
   withDevice(

@@ -61,19 +61,28 @@ export class Stream {
     this.context.enter().call.cuStreamSynchronize(this.handle);
   }
 
-  async time(work: () => void): Promise<number> {
-    const marks = [this.mark()];
+  /** Not `async`, so that a launch that is refused throws. Only a failure on the GPU is a rejection. */
+  time(work: () => void): Promise<number> {
+    const start = this.mark();
     try {
       work();
-      marks.push(this.mark());
-      await this.reach(marks[1]);
-      if (this.ending) fail("DISPOSED", "the device was disposed while it was being timed");
-      const elapsed = new Float32Array(1);
-      this.context.enter().call.cuEventElapsedTime(elapsed, marks[0], marks[1]);
-      return elapsed[0];
-    } finally {
-      for (const event of marks) this.release(event);
+      const end = this.mark();
+      return this.millisecondsBetween(start, end).finally(() => {
+        this.release(start);
+        this.release(end);
+      });
+    } catch (error) {
+      this.release(start);
+      throw error;
     }
+  }
+
+  private async millisecondsBetween(start: number, end: number): Promise<number> {
+    await this.reach(end);
+    if (this.ending) fail("DISPOSED", "the device was disposed while it was being timed");
+    const elapsed = new Float32Array(1);
+    this.context.enter().call.cuEventElapsedTime(elapsed, start, end);
+    return elapsed[0];
   }
 
   /** Waits for all work, ahead of disposal. */
