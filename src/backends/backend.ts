@@ -62,8 +62,11 @@ export interface Backend {
   /** Writes the 128 bytes that a kernel takes as a parameter. The layout has been checked, and the address is aligned. */
   encodeTensorMap(layout: TensorMapLayout, address: number, into: Uint8Array): void;
 
-  /** Compiles a module, and gives a way to look up its entries. */
-  load(ptx: string, sourceOf?: SourceLookup): (entry: string) => Launcher;
+  /**
+   * Compiles a module, and gives a way to look up its entries. `inputs` are the offsets, among an entry's parameters,
+   * of the pointers that it is known only to read through.
+   */
+  load(ptx: string, sourceOf?: SourceLookup): (entry: string, inputs?: readonly number[]) => Launcher;
   /** The launcher runs `grid[0]` chunks. */
   loadHost?(kernel: HostKernel): Launcher;
   /** Takes in the launches and fills of `enqueue` without running them. Absent where that would save nothing. */

@@ -1,6 +1,7 @@
 import type { Backend, Launcher, LaunchShape } from "../backends/backend.js";
 import { lazy, RecentMap, remember } from "../core/collections.js";
 import type { Kernel } from "../dsl/kernel.js";
+import { type ParamLayout, PointerParam } from "../dsl/params.js";
 import type { HostKernel } from "../host/kernel.js";
 import type { Dim3 } from "../ptx/model.js";
 import type { Capture } from "./capture.js";
@@ -34,6 +35,10 @@ function describe({ name, ptx }: Launchable, algorithm: string, { grid, block, s
   return { name, algorithm, ...(ptx && { ptx }), grid: [...grid], block: [...block], sharedBytes };
 }
 
+function inputsOf({ fields }: ParamLayout): number[] {
+  return fields.filter(({ leaf }) => leaf instanceof PointerParam && !leaf.writable).map(({ offset }) => offset);
+}
+
 function frozen(launcher: Launcher, shape: LaunchShape, params: Uint8Array): () => void {
   const copy = params.slice();
   return () => launcher(shape, copy);
@@ -55,10 +60,12 @@ export class Kernels {
   load(kernel: Kernel): Loaded {
     return remember(this.loaded, kernel, () => {
       const { backend } = this;
-      const { name, threads: block } = kernel;
+      const { name, threads: block, layout } = kernel;
       const { ptx, sharedBytes, sourceOf } = kernel.trace(backend.hardware.target, backend.details.checked === true);
       // A kernel that is defined anew on every call must not load a module every time.
-      const launcher = lazy(() => remember(this.byText, ptx, () => backend.load(ptx, sourceOf)(name)));
+      const launcher = lazy(() =>
+        remember(this.byText, ptx, () => backend.load(ptx, sourceOf)(name, inputsOf(layout))),
+      );
       return { name, ptx, block, sharedBytes, launcher };
     });
   }

@@ -205,6 +205,26 @@ test(
   },
 );
 
+test("what lies outside Wasm's memory is copied back only if a PTX kernel may have written it", needsNative, (t) => {
+  native.scope(() => {
+    native.empty({ shape: [2 ** 29] });
+    const [x, y, z] = [0, 1, 2].map(() => native.empty({ shape: [2 ** 20] }).slice(0, 0, 4));
+    x.write([1, 2, 3, 4]);
+    const { memory } = native.backend;
+    assert.ok([x, y, z].every(({ storage }) => memory.outsideHeap.has(storage.allocation)));
+    const view = t.mock.method(memory, "view");
+    const transfersOf = ({ storage }) => view.mock.calls.filter((it) => it.arguments[0] === storage.allocation).length;
+    const shift = kernel({ name: "shift", threads: 4, params: { x: input(f32), y: output(f32) } }, (p) =>
+      p.y.store(thread.x, p.x.load(thread.x).add(10)),
+    );
+    native.launch(shift, { grid: 1 }, { x, y });
+    assert.deepEqual([x, y].map(transfersOf), [1, 2]);
+    // Bare PTX does not say which of its pointers it writes through.
+    native.loadPtx(shift.ptx("sm_80")).kernel("shift").launch({ grid: 1, block: 4 }, [y, z]);
+    assert.deepEqual([...z.readSync()], [21, 22, 23, 24]);
+  });
+});
+
 /** Like `FAR_CASES`, for `n` rows or images. */
 // biome-ignore format: a table
 const manyRows = (n) => ({

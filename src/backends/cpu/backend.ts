@@ -6,6 +6,8 @@ import type { HostKernel } from "../../host/kernel.js";
 import { type HostTarget, WASM_TARGET } from "../../host/targets.js";
 import { emitX64 } from "../../host/x64/emitter.js";
 import { ADDRESS_BIAS_OFFSET } from "../../host/x64/integers.js";
+import type { Entry } from "../../ptx/model.js";
+import { parsePtx } from "../../ptx/parser.js";
 import { LIMITS, TARGETS } from "../../ptx/targets.js";
 import { type Allocation, type Backend, type Hardware, type Launcher, SynchronousBackend } from "../backend.js";
 import type { Environment } from "../emulator/machine.js";
@@ -106,15 +108,19 @@ export class CpuBackend extends SynchronousBackend implements Backend {
     return fail("UNSUPPORTED", 'the cpu device has no tensor maps; the emulator has, with target "sm_90a"');
   }
 
-  load(ptx: string): (entry: string) => Launcher {
+  load(ptx: string): (entry: string, inputs?: readonly number[]) => Launcher {
     const { memory } = this;
     const inHeap = {
       allocate: (bytes: number) => memory.allocateInHeap(bytes),
       zero: this.zero.bind(this),
       write: this.write.bind(this),
     };
-    const launcherOf = emulator().loadModule(ptx, inHeap, this.environment);
-    return (entry) => withStaging(memory, launcherOf(entry), ptx, entry);
+    const module = parsePtx(ptx);
+    const launcherOf = emulator().loadModule(module, inHeap, this.environment);
+    return (name, inputs = []) => {
+      const launcher = launcherOf(name);
+      return withStaging(memory, launcher, module.entries.find((entry) => entry.name === name) as Entry, inputs);
+    };
   }
 
   loadHost(source: HostKernel): Launcher {

@@ -1,4 +1,5 @@
 import type { TensorMapLayout } from "../../core/tensor-map.js";
+import { parsePtx } from "../../ptx/parser.js";
 import type { Target } from "../../ptx/targets.js";
 import { PAGE_BYTES } from "../../wasm/module.js";
 import {
@@ -67,7 +68,7 @@ export class EmulatorBackend extends SynchronousBackend implements Backend {
   }
 
   load(ptx: string, sourceOf?: SourceLookup): (entry: string) => Launcher {
-    return loadModule(ptx, this, this.environment, sourceOf);
+    return loadModule(parsePtx(ptx), this, this.environment, sourceOf);
   }
 
   dispose(): void {

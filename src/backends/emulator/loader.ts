@@ -1,8 +1,7 @@
 import { remember } from "../../core/collections.js";
 import { fail } from "../../core/errors.js";
 import { bitsToF32, bitsToF64, f32ToBits, f64ToBits } from "../../core/floats.js";
-import { byteSize, type Operand, type Variable } from "../../ptx/model.js";
-import { parsePtx } from "../../ptx/parser.js";
+import { byteSize, type Module, type Operand, type Variable } from "../../ptx/model.js";
 import type { Backend, Launcher, SourceLookup } from "../backend.js";
 import { compileEntry } from "./compiler.js";
 import { bits } from "./decoder.js";
@@ -36,12 +35,11 @@ function initialBytes(variable: Variable): Uint8Array {
 
 /** Compiles every entry of a module. Its global variables are allocated on `backend`, and live as long as that. */
 export function loadModule(
-  ptx: string,
+  module: Module,
   backend: Pick<Backend, "allocate" | "zero" | "write">,
   environment: Environment,
   sourceOf?: SourceLookup,
 ): (entry: string) => Launcher {
-  const module = parsePtx(ptx);
   const globals = new Map<Variable, number>();
   const addressOf = (variable: Variable): number =>
     remember(globals, variable, () => {
