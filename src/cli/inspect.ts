@@ -3,7 +3,7 @@ import { type Command, InvalidArgumentError } from "commander";
 import { fail, messageOf } from "../core/errors.js";
 import type { Sampling } from "../inspect/counters/sampling.js";
 import { inspect, type Subject } from "../inspect/index.js";
-import { checkTarget, TARGETS, type Target } from "../ptx/targets.js";
+import { TARGETS, type Target } from "../ptx/targets.js";
 import { PROBLEM_HELP, parseProblem } from "./problems/index.js";
 import { reportPage } from "./report/page.js";
 import { reportText } from "./report/text.js";
@@ -11,6 +11,7 @@ import { callSubject } from "./subjects/call.js";
 import type { LaunchFlags } from "./subjects/guesses.js";
 import { moduleSubject } from "./subjects/module.js";
 import { ptxSubject } from "./subjects/ptx-file.js";
+import { parseTarget } from "./target.js";
 
 interface Flags extends LaunchFlags {
   readonly target?: string;
@@ -58,7 +59,7 @@ async function run(words: readonly string[], flags: Flags): Promise<void> {
   if (flags.html !== undefined && !/\.html?$/i.test(flags.html))
     fail("INVALID_ARGUMENT", `--html takes the name of a file that ends in .html, got ${flags.html}`);
   const subject = await subjectOf(words, flags);
-  const target = flags.target ? checkTarget(flags.target) : (subject.target ?? TARGETS.sm_80);
+  const target = flags.target ? parseTarget(flags.target) : (subject.target ?? TARGETS.sm_80);
   const report = await inspect(subject, { target, sampling: flags.blocks });
   console.log(flags.json ? JSON.stringify(report, null, 2) : reportText(report));
   if (flags.html) writeOutput(flags.html, reportPage(report));

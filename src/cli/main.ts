@@ -1,16 +1,17 @@
 import { createRequire } from "node:module";
 import { Command } from "commander";
 import { printable } from "../core/errors.js";
-import { type Device, type DeviceName, openDevice, type TargetName, WarpsmithError } from "../index.js";
+import { type Device, type DeviceName, openDevice, WarpsmithError } from "../index.js";
 import { runDemo } from "./demo.js";
 import { addDoctorCommand } from "./doctor/index.js";
 import { addInspectCommand } from "./inspect.js";
 import { addPtxCommand } from "./ptx.js";
+import { parseTarget } from "./target.js";
 import { addTuneCommand } from "./tune/command.js";
 
 function open(name: string): Device {
   const [, target] = /^emulator:(.*)$/.exec(name) ?? [];
-  return target ? openDevice("emulator", { target: target as TargetName }) : openDevice(name as DeviceName);
+  return target ? openDevice("emulator", { target: parseTarget(target).name }) : openDevice(name as DeviceName);
 }
 
 const { version, description } = createRequire(import.meta.url)("../../package.json");

@@ -2,13 +2,14 @@ import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import type { Command } from "commander";
 import { fail, messageOf, printable } from "../core/errors.js";
-import { type Launch, openDevice, type TargetName } from "../index.js";
+import { type Launch, openDevice } from "../index.js";
 import { TARGETS } from "../ptx/targets.js";
 import { writeOutput } from "./inspect.js";
 import { PROBLEM_HELP, parseProblem } from "./problems/index.js";
+import { parseTarget } from "./target.js";
 
 interface Flags {
-  readonly target: TargetName;
+  readonly target: string;
   readonly dtype: string;
   readonly out?: string;
 }
@@ -28,7 +29,7 @@ function modulesOf(launches: readonly Launch[]): { name: string; text: string }[
 
 async function run(words: readonly string[], { target, dtype, out }: Flags): Promise<void> {
   const problem = parseProblem(words, dtype);
-  const device = openDevice("emulator", { target, execute: false });
+  const device = openDevice("emulator", { target: parseTarget(target).name, execute: false });
   const modules = modulesOf(await device.record(problem.prepare(device).run).finally(() => device.dispose()));
   if (modules.length === 0) console.error("This call launches nothing.");
   if (out === undefined) {
