@@ -253,7 +253,7 @@ test("the option names the file, else the environment, else the cache folder", (
   ]);
 });
 
-test("warpsmith tune saves its records, and fails where it cannot", () => {
+test("warpsmith tune saves its records, and fails at once where it cannot", () => {
   const tuning = newFile();
   const tune = (...args) =>
     spawnSync(
@@ -267,8 +267,20 @@ test("warpsmith tune saves its records, and fails where it cannot", () => {
   assert.match(stderr, /░.* 0\/1 done.*\nSaved 1 record/);
   assert.equal(readJson(tuning).records.length, 1);
   write(tuning, "{");
-  const failed = tune("--json", "matmul", "32x64", "64x48");
-  assert.deepEqual([failed.status, JSON.parse(failed.stdout).tuned.length, readFileSync(tuning, "utf8")], [1, 1, "{"]);
+  for (const [file, cause] of [
+    [tuning, /it is damaged/],
+    [dirname(tuning), /it is not a regular file/],
+    [join(tuning, "below.json"), /ENOTDIR|EEXIST/],
+  ]) {
+    // The second call has nothing to tune, and so would never have tried to save.
+    for (const call of ["matmul 32x64 64x48", "add 8 8"]) {
+      const failed = tune("--file", file, ...call.split(" "));
+      assert.deepEqual([failed.status, failed.stdout], [1, ""]);
+      assert.match(failed.stderr, /^warpsmith: no record can be saved in .*\n$/);
+      assert.match(failed.stderr, cause);
+    }
+  }
+  assert.equal(readFileSync(tuning, "utf8"), "{");
 });
 
 test("the built-in suites are valid calls", () => {

@@ -3,6 +3,7 @@ import { checkChoice } from "../../core/check.js";
 import { fail, isPlainObject } from "../../core/errors.js";
 import { formatTable, formatTime } from "../../core/table.js";
 import { type Device, type DeviceName, openDevice, type TuneReport } from "../../index.js";
+import { obstacleToSaving } from "../../runtime/tuning/file.js";
 import { PROBLEM_HELP, parseProblem } from "../problems/index.js";
 import { ProgressBar } from "./progress.js";
 import { DEFAULT_SUITES, SUITES } from "./suites.js";
@@ -16,6 +17,8 @@ interface Flags {
   readonly file?: string;
   readonly json: boolean;
 }
+
+const REMEDY = "mend it, or name another with --file";
 
 function positive(text: string): number {
   if (!(Number(text) > 0 && Number.isFinite(Number(text))))
@@ -44,6 +47,11 @@ function formatReport({ tuned, skipped }: TuneReport): string {
   ].join("\n");
 }
 
+async function checkSavable(file: string | undefined): Promise<void> {
+  const obstacle = file && (await obstacleToSaving(file));
+  if (obstacle) fail("INVALID_FILE", `no record can be saved in ${file}: ${obstacle}; ${REMEDY}`);
+}
+
 async function tuneCalls(device: Device, words: readonly string[], flags: Flags): Promise<TuneReport> {
   const isGpu = device.kind !== "cpu";
   const dtype = flags.dtype ?? (!isGpu ? "f32" : device.info.target === "sm_75" ? "f16" : "bf16");
@@ -52,6 +60,7 @@ async function tuneCalls(device: Device, words: readonly string[], flags: Flags)
     .flatMap((name) => SUITES[checkChoice("--suite", name, Object.keys(SUITES))](isGpu))
     .map((line) => line.split(" "));
   const problems = [...(words.length > 0 ? [words] : []), ...calls].map((call) => parseProblem(call, dtype));
+  await checkSavable(device.tuning.file);
   const bar = new ProgressBar(process.stderr, flags.seconds);
   const prepared = problems.map((problem) => problem.prepare(device));
   const runAll = (): void => {
@@ -75,8 +84,7 @@ async function run(words: string[], flags: Flags): Promise<void> {
   else console.log(formatReport(report));
   if (count === 0) return;
   if (report.file) console.error(`Saved ${count} ${count === 1 ? "record" : "records"} in ${file}`);
-  else if (file)
-    fail("INVALID_FILE", `the records could not be saved in ${file}; mend or remove it, or name another with --file`);
+  else if (file) fail("INVALID_FILE", `the records could not be saved in ${file}; ${REMEDY}`);
   else console.error("Nothing was saved, since the tuning file is switched off.");
 }
 

@@ -139,22 +139,34 @@ function replace(path: string, text: string): void {
   }
 }
 
+/** Calls `action` with the real path of the file, while no other writer can change it. */
+async function whileLocked(path: string, action: (target: string) => void): Promise<void> {
+  // Not even a lock goes beside a file that cannot be used.
+  read(path);
+  const target = followLinks(path);
+  mkdirSync(dirname(target), { recursive: true });
+  await acquire(`${target}.lock`);
+  try {
+    action(target);
+  } finally {
+    rmSync(`${target}.lock`, { force: true });
+  }
+}
+
+/** Why no record could be saved, if so. It goes through a writer's steps, but leaves the file as it is. */
+export function obstacleToSaving(path: string): Promise<string | undefined> {
+  return whileLocked(path, () => {}).then(() => undefined, messageOf);
+}
+
 /** Adds a record to what the file holds by now, in place of any for the same problem. Gives whether it could. */
 export async function saveRecord(path: string, record: TuningRecord): Promise<boolean> {
   try {
-    // Not even a lock goes beside a file that cannot be used.
-    read(path);
-    const target = followLinks(path);
-    mkdirSync(dirname(target), { recursive: true });
-    await acquire(`${target}.lock`);
-    try {
+    await whileLocked(path, (target) => {
       const contents = read(target);
       const isOther = (it: TuningRecord): boolean =>
         it.device !== record.device || it.driver !== record.driver || it.problem !== record.problem;
       replace(target, print({ ...contents, records: [...contents.records.filter(isOther), record] }));
-    } finally {
-      rmSync(`${target}.lock`, { force: true });
-    }
+    });
     return true;
   } catch (error) {
     warn(path, error);
