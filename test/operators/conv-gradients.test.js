@@ -185,6 +185,7 @@ onEachDevice("convolution gradients", (device) => {
       [data({ out: y }), "INVALID_SHAPE", /out must be/],
       [filter({ algorithm: "direct" }), "UNSUPPORTED", /"direct" cannot/],
       [data({ algorithm: "winograd", dilation: 2, padding: 1 }), "UNSUPPORTED", /"winograd" cannot/],
+      ...[data, filter, transpose].map((call) => [call({ algorithm: null }), "INVALID_ARGUMENT", /algorithm must be/]),
       [filter({ maxWorkspaceBytes: -1 }), "INVALID_ARGUMENT", /maxWorkspaceBytes/],
       [() => convBackwardFilter(x, half, { filterShape: weight.shape }), "INVALID_ARGUMENT", /gradOutput is f16/],
       [() => convTranspose(x, weight), "INVALID_SHAPE", /weight must be \[C, K/],

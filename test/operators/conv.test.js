@@ -113,6 +113,11 @@ onEachDevice("conv", (device) => {
       "UNSUPPORTED",
       /"winograd" cannot/,
     );
+    assertThrows(
+      () => conv(x, weight, { algorithm: null }),
+      "INVALID_ARGUMENT",
+      /algorithm must be one of .* got null/,
+    );
     assertThrows(() => conv(x, weight, { workspace: x }), "INVALID_ARGUMENT", /workspace must be a buffer/);
   });
 });

@@ -316,6 +316,7 @@ onEachDevice("mixture of experts", (device) => {
     assertThrows(() => moe(x, logits.slice(0, 1), options), "INVALID_SHAPE", /^moe: logits must be \[3, experts\]/);
     assertThrows(() => moe(x, logits, { ...options, down: gate }), "INVALID_SHAPE", /down must be \[2, 4, 6\]/);
     assertThrows(() => moe(x, logits, { gate, down }), "INVALID_ARGUMENT", /up must be a tensor/);
+    assertThrows(() => moe(x, logits, { ...options, algorithm: null }), "INVALID_ARGUMENT", /algorithm must be/);
     assertThrows(() => moe(x, logits, { ...options, out: x }), "INVALID_ARGUMENT", /out overlaps x/);
     assertThrows(() => moe(x, logits, { ...options, workspace: device.alloc(8) }), "WORKSPACE_REQUIRED", /needs/);
     assertThrows(() => groupedMatmul(x, down, integers([3])), "INVALID_SHAPE", /ends must be \[2\]/);

@@ -87,7 +87,8 @@ function checkGradient({ shape }: View, geometry: Geometry): void {
 
 /** Takes the options that all three operators have. The result has the dtype and layout of `like`. */
 function prepare(planner: Planner, options: Planned<SharedOptions>, shape: Shape, like: View) {
-  const algorithm = checkChoice("algorithm", options.algorithm ?? "auto", ALGORITHM_NAMES);
+  const { algorithm = "auto" } = options;
+  checkChoice("algorithm", algorithm, ALGORITHM_NAMES);
   planner.useWorkspace(options.workspace);
   planner.limitWorkspace(options.maxWorkspaceBytes);
   const out = checkOptionalReal("out", options.out);

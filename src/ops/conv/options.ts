@@ -62,7 +62,8 @@ export function checkConv(
   const shape = outputShapeOf(geometry);
   const residual = checkOptionalReal("residual", options.residual);
   const epilogue = { ...checkStage(options, shape[1], x.dtype), addend: residual?.broadcast("residual", shape) };
-  const algorithm = checkChoice("algorithm", options.algorithm ?? "auto", ALGORITHM_NAMES);
+  const { algorithm = "auto" } = options;
+  checkChoice("algorithm", algorithm, ALGORITHM_NAMES);
   planner.useWorkspace(options.workspace);
   planner.limitWorkspace(options.maxWorkspaceBytes);
   const output = planner.result({ shape, dtype: x.dtype, layout: layoutOf(x) }, checkOptionalReal("out", options.out), {

@@ -72,7 +72,8 @@ const run = operator("moe", ["x", "logits"], (planner, x: View, logits: View, op
   if (product(leading) * topK > MAX_INT32)
     fail("UNSUPPORTED", `there may be up to 2^31 − 1 assignments, got ${product(leading) * topK}`);
   const [capacity, allowTf32] = [checkOptionalCapacity(options.capacity, experts), checkAllowsTf32(options)];
-  const algorithm = checkChoice("algorithm", options.algorithm ?? "auto", ["auto", "per-token", "grouped"]);
+  const { algorithm = "auto" } = options;
+  checkChoice("algorithm", algorithm, ["auto", "per-token", "grouped"]);
   const result = planner.result({ shape, dtype }, checkOptionalReal("out", options.out));
   if (result.count === 0) return result;
 
