@@ -1,7 +1,6 @@
-import { checkChoice, checkOptions } from "../../core/check.js";
+import { checkOptions } from "../../core/check.js";
 import { fail, show } from "../../core/errors.js";
 import { checkShape, layoutOf, type Shape, sameShape, showShape } from "../../core/shapes.js";
-import type { DeviceBuffer } from "../../runtime/buffer.js";
 import { operator, type Planned } from "../../runtime/operator.js";
 import type { Planner } from "../../runtime/planner.js";
 import type { Tensor } from "../../runtime/tensor.js";
@@ -17,7 +16,7 @@ import {
   type PrecisionOption,
   spatialRankOf,
 } from "../checks.js";
-import { ALGORITHM_NAMES, type ConvAlgorithm } from "../conv/algorithms.js";
+import { ALGORITHM_OPTIONS, type AlgorithmOptions, checkAlgorithmOptions } from "../conv/algorithm-options.js";
 import {
   checkGeometry,
   GEOMETRY_OPTIONS,
@@ -29,14 +28,7 @@ import { planDataGradient } from "./data/index.js";
 import { planFilterGradient } from "./filter/index.js";
 import { checkTransposedGeometry } from "./transposed-geometry.js";
 
-interface SharedOptions extends GeometryOptions, PrecisionOption, OutOption {
-  /** Default `"auto"`. One that cannot do the problem is `UNSUPPORTED`. */
-  readonly algorithm?: ConvAlgorithm;
-  /** Scratch memory, from `device.alloc`. Left out, it comes from the device's pool. */
-  readonly workspace?: DeviceBuffer;
-  /** The most scratch memory that the algorithm may use. Default: no limit. */
-  readonly maxWorkspaceBytes?: number;
-}
+interface SharedOptions extends GeometryOptions, PrecisionOption, AlgorithmOptions, OutOption {}
 
 export interface ConvBackwardDataOptions extends SharedOptions {
   /** Of the forward convolution's input, and so of the result. */
@@ -55,14 +47,7 @@ export interface ConvTransposeOptions extends SharedOptions {
   readonly outputPadding?: PerAxis;
 }
 
-const SHARED_OPTIONS = [
-  ...GEOMETRY_OPTIONS,
-  "precision",
-  "algorithm",
-  "workspace",
-  "maxWorkspaceBytes",
-  "out",
-] as const;
+const SHARED_OPTIONS = [...GEOMETRY_OPTIONS, "precision", ...ALGORITHM_OPTIONS, "out"] as const;
 
 function checkOperands([firstName, secondName]: readonly string[], first: View, second: View): void {
   spatialRankOf(firstName, checkReal(firstName, first));
@@ -87,10 +72,7 @@ function checkGradient({ shape }: View, geometry: Geometry): void {
 
 /** Takes the options that all three operators have. The result has the dtype and layout of `like`. */
 function prepare(planner: Planner, options: Planned<SharedOptions>, shape: Shape, like: View) {
-  const { algorithm = "auto" } = options;
-  checkChoice("algorithm", algorithm, ALGORITHM_NAMES);
-  planner.useWorkspace(options.workspace);
-  planner.limitWorkspace(options.maxWorkspaceBytes);
+  const algorithm = checkAlgorithmOptions(planner, options);
   const out = checkOptionalReal("out", options.out);
   const output = planner.result({ shape, dtype: like.dtype, layout: layoutOf(like) }, out);
   return { algorithm, output, allowTf32: checkAllowsTf32(options) };

@@ -1,6 +1,5 @@
-import { checkChoice, checkOptions } from "../../core/check.js";
+import { checkOptions } from "../../core/check.js";
 import { layoutOf } from "../../core/shapes.js";
-import type { DeviceBuffer } from "../../runtime/buffer.js";
 import type { Planned } from "../../runtime/operator.js";
 import type { Planner } from "../../runtime/planner.js";
 import type { Tensor } from "../../runtime/tensor.js";
@@ -15,19 +14,14 @@ import {
   spatialRankOf,
 } from "../checks.js";
 import { checkStage, type StageOptions } from "../epilogue.js";
-import { ALGORITHM_NAMES, type ConvAlgorithm } from "./algorithms.js";
+import { ALGORITHM_OPTIONS, type AlgorithmOptions, checkAlgorithmOptions } from "./algorithm-options.js";
+import type { ConvAlgorithm } from "./algorithms.js";
 import { checkGeometry, GEOMETRY_OPTIONS, type GeometryOptions, outputShapeOf } from "./geometry.js";
 import type { ConvProblem } from "./problem.js";
 
-export interface ConvOptions extends GeometryOptions, StageOptions, PrecisionOption, OutOption {
+export interface ConvOptions extends GeometryOptions, StageOptions, PrecisionOption, AlgorithmOptions, OutOption {
   /** Added after the batch norm and before the activation. It may be `out` itself. */
   readonly residual?: Tensor;
-  /** Default `"auto"`. One that cannot do the problem is `UNSUPPORTED`. */
-  readonly algorithm?: ConvAlgorithm;
-  /** Scratch memory, from `device.alloc`. One too small is an error: see `maxWorkspaceBytes`. Default: the pool. */
-  readonly workspace?: DeviceBuffer;
-  /** The most scratch memory that the algorithm may use. Default: no limit. */
-  readonly maxWorkspaceBytes?: number;
 }
 
 const OPTIONS = [
@@ -37,9 +31,7 @@ const OPTIONS = [
   "residual",
   "activation",
   "precision",
-  "algorithm",
-  "workspace",
-  "maxWorkspaceBytes",
+  ...ALGORITHM_OPTIONS,
   "out",
 ] as const;
 
@@ -62,10 +54,7 @@ export function checkConv(
   const shape = outputShapeOf(geometry);
   const residual = checkOptionalReal("residual", options.residual);
   const epilogue = { ...checkStage(options, shape[1], x.dtype), addend: residual?.broadcast("residual", shape) };
-  const { algorithm = "auto" } = options;
-  checkChoice("algorithm", algorithm, ALGORITHM_NAMES);
-  planner.useWorkspace(options.workspace);
-  planner.limitWorkspace(options.maxWorkspaceBytes);
+  const algorithm = checkAlgorithmOptions(planner, options);
   const output = planner.result({ shape, dtype: x.dtype, layout: layoutOf(x) }, checkOptionalReal("out", options.out), {
     inPlace: [residual],
   });
