@@ -3,7 +3,9 @@ import type { Hardware } from "../../backends/backend.js";
 import type { DType, Precision } from "../../core/dtypes.js";
 import { ceilDiv, clamp } from "../../core/integers.js";
 import { canAccess, type HostInt, type HostPointer, type HostTarget, type HostVector, loop } from "../../host/index.js";
+import type { View } from "../../runtime/view.js";
 import type { Spacing } from "./axes.js";
+import { precisionOfAll } from "./views.js";
 
 /** Rough figures of one core. They rank algorithms; they predict no timing. */
 export const CPU = { bytesPerSecond: 15e9, cyclesPerSecond: 3e9 } as const;
@@ -24,6 +26,12 @@ export function hostObstacle(
   if (!host) return "host kernels run only on the CPU";
   const foreign = dtypes.find((dtype) => !canAccess(precision, dtype, hasCodes));
   return foreign && `host kernels in ${precision} do not take ${foreign}`;
+}
+
+/** For a kernel that accesses all of `views`, in f64 if any of them is. */
+export function hostObstacleFor(hardware: Hardware, views: readonly View[], hasCodes = false): string | undefined {
+  const dtypes = views.map(({ dtype }) => dtype);
+  return hostObstacle(hardware, precisionOfAll(views), dtypes, hasCodes);
 }
 
 /** The host target, without the thread count, which no kernel may depend on. */

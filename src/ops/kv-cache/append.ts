@@ -13,8 +13,8 @@ import type { View } from "../../runtime/view.js";
 import { checkReal } from "../checks.js";
 import { dot, type Spacing, spacingOf, strideParams } from "../engines/axes.js";
 import { offsetOf, streamingCost } from "../engines/gpu.js";
-import { forEachItem, hostObstacle, hostOf, hostStreamingCost, lineAt, share } from "../engines/host.js";
-import { bytesOf, precisionOfAll, withStrides } from "../engines/views.js";
+import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, lineAt, share } from "../engines/host.js";
+import { bytesOf, withStrides } from "../engines/views.js";
 
 const THREADS = 128;
 const MAX_ELEMENTS = 2 ** 31;
@@ -129,14 +129,7 @@ const hostAppendKernel = memoize((spec: AppendSpec, target: HostTarget) => {
 
 const hostAppend: Algorithm<AppendProblem> = {
   name: "host-kv-cache",
-  obstacle({ sources, keys }, hardware) {
-    const views = [...sources, keys];
-    return hostObstacle(
-      hardware,
-      precisionOfAll(views),
-      views.map(({ dtype }) => dtype),
-    );
-  },
+  obstacle: ({ sources, keys }, hardware) => hostObstacleFor(hardware, [...sources, keys]),
   cost: ({ sources }, hardware) => hostStreamingCost(hardware, 2 * bytesOf(sources)),
   plan(problem, planner) {
     const { spec, args, rows, dim } = describe(problem);

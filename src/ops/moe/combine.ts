@@ -33,7 +33,7 @@ import type { Planner } from "../../runtime/planner.js";
 import type { View } from "../../runtime/view.js";
 import { dot, type Spacing, spacingOf, strideParams } from "../engines/axes.js";
 import { offsetOf, streamingCost } from "../engines/gpu.js";
-import { forEachItem, hostObstacle, hostOf, hostStreamingCost, lineAt, share } from "../engines/host.js";
+import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, lineAt, share } from "../engines/host.js";
 import { bytesOf, precisionOfAll, withStrides } from "../engines/views.js";
 
 const THREADS = 128;
@@ -159,11 +159,8 @@ const hostCombineKernel = memoize((spec: CombineSpec, target: HostTarget) => {
 const hostCombine: Algorithm<Combination> = {
   name: "host-combine",
   obstacle: (problem, hardware) =>
-    hostObstacle(
-      hardware,
-      precisionOfAll(floatsOf(problem)),
-      floatsOf(problem).map(({ dtype }) => dtype),
-    ) ?? (problem.rows.shape[0] === 0 ? "there is no row to clamp a slot to" : undefined),
+    hostObstacleFor(hardware, floatsOf(problem)) ??
+    (problem.rows.shape[0] === 0 ? "there is no row to clamp a slot to" : undefined),
   cost: (problem, hardware) => hostStreamingCost(hardware, bytesOf(floatsOf(problem))),
   plan(problem, planner) {
     const { spec, args } = describe(problem, SEGMENT);

@@ -15,7 +15,7 @@ import {
 import { elementType, input, output, u32 } from "../../kernel.js";
 import type { Algorithm } from "../../runtime/algorithm.js";
 import { dot, type Spacing, spacingOf, strideParams } from "../engines/axes.js";
-import { forEachItem, hostObstacle, hostOf, hostStreamingCost, lineAt, share } from "../engines/host.js";
+import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, lineAt, share } from "../engines/host.js";
 import { bytesOf, precisionOfAll } from "../engines/views.js";
 import {
   angleArguments,
@@ -128,7 +128,7 @@ const turnKernel = memoize((target: HostTarget, { precision, style, tensors: [fr
 export const hostRope: Algorithm<RopeProblem> = {
   name: "host-rope",
   obstacle: ({ x, output: y }, hardware) =>
-    hostObstacle(hardware, precisionOfAll([x, y]), [x.dtype, y.dtype]) ??
+    hostObstacleFor(hardware, [x, y]) ??
     (x.shape[3] > MAX_DIM ? `host kernels turn up to ${MAX_DIM} elements of a head` : undefined),
   cost: ({ x, output: y }, hardware) => hostStreamingCost(hardware, bytesOf([x, y])),
   plan(problem, planner) {

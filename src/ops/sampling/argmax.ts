@@ -19,11 +19,11 @@ import { type Algorithm, solve } from "../../runtime/algorithm.js";
 import type { Planner } from "../../runtime/planner.js";
 import { dot } from "../engines/axes.js";
 import { offsetOf, seatIn, streamingCost } from "../engines/gpu.js";
-import { forEachItem, hostObstacle, hostOf, hostStreamingCost, lineAt, share } from "../engines/host.js";
+import { forEachItem, hostOf, hostStreamingCost, lineAt, share } from "../engines/host.js";
 import { type Across, firstOfBest } from "../engines/ranking.js";
 import { describeRows, RowReader, type Rows, type RowsSpec, rowsParams, threadsFor } from "../engines/row-reader.js";
 import { bytesOf } from "../engines/views.js";
-import { MAX_HOST_INDEX, toInteger } from "./host-lanes.js";
+import { hostIndexObstacle, toInteger } from "./host-lanes.js";
 
 const MIN_THREADS = 128;
 const MAX_THREADS = 1024;
@@ -82,9 +82,7 @@ const hostArgmaxKernel = memoize((spec: RowsSpec, target: HostTarget) => {
 
 const hostArgmax: Algorithm<Rows> = {
   name: "host-argmax",
-  obstacle: ({ x }, hardware) =>
-    hostObstacle(hardware, "f32", [x.dtype]) ??
-    (x.shape[x.rank - 1] > MAX_HOST_INDEX ? "the rows are too long for host kernels" : undefined),
+  obstacle: ({ x }, hardware) => hostIndexObstacle(hardware, x),
   cost: ({ x }, hardware) => hostStreamingCost(hardware, bytesOf([x])),
   plan(rows, planner) {
     const { spec, args } = describeRows(rows);

@@ -18,10 +18,10 @@ import {
 import { block, f32, input, kernel, output, u32, unravel } from "../../kernel.js";
 import type { Algorithm } from "../../runtime/algorithm.js";
 import { dot } from "../engines/axes.js";
-import { forEachItem, hostObstacle, hostOf, hostStreamingCost, lineAt, share } from "../engines/host.js";
+import { forEachItem, hostOf, hostStreamingCost, lineAt, share } from "../engines/host.js";
 import type { RowsSpec } from "../engines/row-reader.js";
 import { bytesOf } from "../engines/views.js";
-import { MAX_HOST_INDEX, toInteger } from "./host-lanes.js";
+import { hostIndexObstacle, toInteger } from "./host-lanes.js";
 import { describeSampling, drawBits, type SampleProblem, type SampleSpec, sampleParams, TOKENS } from "./problem.js";
 
 /** A staged row is padded to whole groups of this many elements. Their vectors add into separate sums, side by side. */
@@ -167,9 +167,7 @@ const sampleKernel = memoize((spec: SampleSpec, target: HostTarget) => {
 
 export const hostSample: Algorithm<SampleProblem> = {
   name: "host-bisection",
-  obstacle: ({ logits }, hardware) =>
-    hostObstacle(hardware, "f32", [logits.dtype]) ??
-    (logits.shape[logits.rank - 1] > MAX_HOST_INDEX ? "the rows are too long for host kernels" : undefined),
+  obstacle: ({ logits }, hardware) => hostIndexObstacle(hardware, logits),
   cost: ({ logits }, hardware) => hostStreamingCost(hardware, bytesOf([logits])),
   plan(problem, planner) {
     const { spec, args } = describeSampling(problem);

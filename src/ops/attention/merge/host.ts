@@ -14,8 +14,8 @@ import {
 } from "../../../host/index.js";
 import { u32 } from "../../../kernel.js";
 import type { Algorithm } from "../../../runtime/algorithm.js";
-import { forEachItem, hostObstacle, hostOf, hostStreamingCost, share } from "../../engines/host.js";
-import { bytesOf, precisionOfAll } from "../../engines/views.js";
+import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, share } from "../../engines/host.js";
+import { bytesOf } from "../../engines/views.js";
 import { logSumExpOf } from "../host/math.js";
 import { elementAt, piecesOf, rowOf } from "../host/rows.js";
 import { hostRows } from "../problem.js";
@@ -68,14 +68,7 @@ const mergeKernel = memoize((spec: MergeSpec, target: HostTarget) => {
 
 export const hostMerge: Algorithm<MergeProblem> = {
   name: "host-merge",
-  obstacle(problem, hardware) {
-    const views = viewsOf(problem);
-    return hostObstacle(
-      hardware,
-      precisionOfAll(views),
-      views.map(({ dtype }) => dtype),
-    );
-  },
+  obstacle: (problem, hardware) => hostObstacleFor(hardware, viewsOf(problem)),
   cost: (problem, hardware) => hostStreamingCost(hardware, problem.depth * bytesOf(viewsOf(problem))),
   plan(problem, planner) {
     const { output, parts, depth } = problem;

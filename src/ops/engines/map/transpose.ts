@@ -27,7 +27,7 @@ import type { Algorithm } from "../../../runtime/algorithm.js";
 import { dot, sizeArguments, sizeParams, strideArguments, strideParams } from "../axes.js";
 import { cast } from "../cast.js";
 import { offsetOf, streamingCost } from "../gpu.js";
-import { forEachItem, hostObstacle, hostOf, hostStreamingCost, share } from "../host.js";
+import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, share } from "../host.js";
 import { bytesOf, precisionOfAll } from "../views.js";
 import { asHostDTypes, isCopy, type MapProblem } from "./problem.js";
 
@@ -165,9 +165,8 @@ const hostKernel = memoize((spec: Spec, precision: Precision, target: host.HostT
 
 function hostTransposeObstacle(problem: MapProblem, hardware: Hardware): string | undefined {
   const precision = precisionOfAll(problem.views);
-  const dtypes = problem.views.map(({ dtype }) => dtype);
   return (
-    hostObstacle(hardware, precision, dtypes) ?? obstacleOf(problem, host.lanesOf(hostOf(hardware).target, precision))
+    hostObstacleFor(hardware, problem.views) ?? obstacleOf(problem, host.lanesOf(hostOf(hardware).target, precision))
   );
 }
 

@@ -14,7 +14,7 @@ import {
 import { u32 } from "../../../kernel.js";
 import type { Algorithm } from "../../../runtime/algorithm.js";
 import { dot } from "../axes.js";
-import { forEachItem, hostObstacle, hostOf, hostStreamingCost, share } from "../host.js";
+import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, share } from "../host.js";
 import { bytesOf, precisionOfAll } from "../views.js";
 import { walkRow } from "./formula.js";
 import { HostWalker, KEPT_ELEMENTS, type Track } from "./host-walker.js";
@@ -90,13 +90,7 @@ const rowKernel = memoize((spec: RowSpec, { across, canKeep }: Mapping, target: 
 
 export const hostRows: Algorithm<RowProblem> = {
   name: "host-row",
-  obstacle: (problem, hardware) =>
-    hostObstacle(
-      hardware,
-      precisionOfAll(viewsOf(problem)),
-      viewsOf(problem).map(({ dtype }) => dtype),
-      problem.formula.hasCodes,
-    ),
+  obstacle: (problem, hardware) => hostObstacleFor(hardware, viewsOf(problem), problem.formula.hasCodes),
   cost: (problem, hardware) => hostStreamingCost(hardware, bytesOf(viewsOf(problem))),
   plan(problem, planner) {
     const [{ target }, args] = [hostOf(planner.hardware), rowArguments(problem)];
