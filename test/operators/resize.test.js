@@ -30,16 +30,27 @@ const way = fc.oneof(
 );
 
 onEachDevice("resize", (device) => {
-  test("of any view, and its gradient", () => {
-    checkProperty(device, 4, { ...windowProblem, way }, (it) => {
-      const { axes, ...options } = it.way;
-      const geometry = {
-        shape: [it.images, it.channels, ...axes.map(({ input }) => input)],
-        windows: axes.map((each) => windowsOf(each, options)),
-        options: { ...options, size: axes.map(({ output }) => output) },
-      };
-      checkLinear(device, it, geometry, [resize, resizeBackward]);
-    });
+  function checkBothDirections(it) {
+    const { axes, ...options } = it.way;
+    const geometry = {
+      shape: [it.images, it.channels, ...axes.map(({ input }) => input)],
+      windows: axes.map((each) => windowsOf(each, options)),
+      options: { ...options, size: axes.map(({ output }) => output) },
+    };
+    checkLinear(device, it, geometry, [resize, resizeBackward]);
+  }
+
+  test("of any view, and its gradient", () => checkProperty(device, 4, { ...windowProblem, way }, checkBothDirections));
+
+  test("a gradient gathers from 64 cells, which fill the CPU's table of weights, and from more", () => {
+    for (const output of [96, 99]) {
+      const axes = [
+        { input: 3, output },
+        { input: 2, output: 3 },
+      ];
+      const enlarging = fc.constant({ mode: "bilinear", axes, alignCorners: false });
+      checkProperty(device, 1, { ...windowProblem, way: enlarging }, checkBothDirections);
+    }
   });
 
   test("a NaN reaches only the cells that it is copied to or from", () => {

@@ -1,5 +1,5 @@
 import { lastOf, memoize } from "../../../core/collections.js";
-import type { DType } from "../../../core/dtypes.js";
+import type { DType, Precision } from "../../../core/dtypes.js";
 import { product, range } from "../../../core/integers.js";
 import {
   type HostInt,
@@ -31,11 +31,13 @@ import {
   windowArguments,
   windowParams,
 } from "./problem.js";
-import type { LiveRule, Rule } from "./rule.js";
+import { type LiveRule, type Rule, reachOf } from "./rule.js";
 import { withStaging } from "./staging.js";
 
 /** So many vectors of channels share one walk over a window. */
 const VECTORS = 4;
+/** The longest span whose weights are kept in a table. */
+const MAX_TABULATED = 64;
 
 /** Indices move as the bits of an f32. */
 const movedAs = (dtype: DType): DType => (dtype === "i32" ? "f32" : dtype);
@@ -71,8 +73,18 @@ function walker(covers: readonly Cover<HostInt, HostVector>[]): Pixel<HostInt, H
   };
 }
 
+/** Works out the weights of a span once. Its cells come round again for every other axis's cell and group of channels. */
+function tabulate(cover: Cover<HostInt, HostVector>, precision: Precision, lanes: number): Cover<HostInt, HostVector> {
+  const { from, weigh } = cover;
+  if (!weigh) return cover;
+  const table = scratch(precision, MAX_TABULATED * lanes);
+  const placeOf = (cell: HostInt): HostPointer => table.at(cell.sub(from).mul(lanes));
+  loop(cover, (cell) => placeOf(cell).store(weigh(cell)));
+  return { ...cover, weigh: (cell) => placeOf(cell).load() };
+}
+
 /** An item is a line of pixels along the last axis, and vectors run along their channels. */
-const windowKernel = memoize((spec: WindowSpec, target: HostTarget) => {
+const windowKernel = memoize((spec: WindowSpec, hasShortSpans: boolean, target: HostTarget) => {
   const { formula, precision, rank } = spec;
   const lanes = lanesOf(target, precision);
   const params = { ...windowParams(spec), sizes: sizeParams(rank - 2), channels: u32, width: u32, perChunk: u32 };
@@ -82,7 +94,10 @@ const windowKernel = memoize((spec: WindowSpec, target: HostTarget) => {
       window: liveRule(axis.window, spec.divisors[i]),
       forward: liveRule(axis.forward),
     }));
-    const coverAt = (position: HostInt, axis: number) => coverOf(formula, axes[axis], position, CONVERSIONS);
+    const coverAt = (position: HostInt, axis: number): Cover<HostInt, HostVector> => {
+      const cover = coverOf(formula, axes[axis], position, CONVERSIONS);
+      return hasShortSpans ? tabulate(cover, precision, lanes) : cover;
+    };
     const tensors = [...p.inputs, ...p.outputs];
     const strideOf = (tensor: number): HostInt | undefined =>
       [...spec.inputs, ...spec.outputs][tensor].spacing === "contiguous" ? undefined : tensors[tensor].strides[1];
@@ -142,7 +157,8 @@ function launch(planner: Planner, problem: WindowProblem): void {
   const items = images * product(sizes);
   const { chunks, perChunk } = share(planner.hardware, items, (source.count + result.count) / items);
   const args = { ...windowArguments(problem), sizes, channels, width, items, perChunk };
-  planner.launchHost(windowKernel(specOf(problem), hostOf(planner.hardware).target), chunks, args);
+  const hasShortSpans = problem.axes.every(({ window }) => reachOf(window) <= MAX_TABULATED);
+  planner.launchHost(windowKernel(specOf(problem), hasShortSpans, hostOf(planner.hardware).target), chunks, args);
 }
 
 export const hostWindows: Algorithm<WindowProblem> = {
