@@ -107,6 +107,18 @@ onEachDevice("elementwise", (device) => {
     assert.deepEqual(cast([2 ** 32 - 1, 2 ** 24 + 1], "u32", "u32"), [2 ** 32 - 1, 2 ** 24 + 1]);
   });
 
+  test("many short rows are each written once, and nothing past them", () => {
+    const sample = sampler(device, 1);
+    const [x, bias] = [sample([2, 500, 19], "f32"), sample([2, 1, 19], "f16")];
+    const rows = x.tensor.slice(1, 0, 450);
+    add(rows, bias.tensor, { out: rows });
+    const want = x.dense.values.map((value, i) => {
+      const [image, row] = [Math.floor(i / (500 * 19)), Math.floor(i / 19) % 500];
+      return row < 450 ? value + bias.dense.values[19 * image + (i % 19)] : value;
+    });
+    assertClose(x.tensor, new Dense(x.dense.shape, want));
+  });
+
   test("results keep the layout, and copy changes it", () => {
     const x = sampler(device, 6)([2, 3, 4, 5], "f32", "channels-last");
     assert.deepEqual(add(device.zeros({ shape: [3, 1, 1] }), x.tensor).strides, x.tensor.strides);

@@ -236,6 +236,11 @@ onEachDevice("training", (device) => {
       list(long),
       list(long).map((_, i) => 2 * (philox([1020 + (i >> 2), 0, 0, 1], [3, 0])[i & 3] >>> 31)),
     );
+    // Rows with gaps between them, more than the CPU takes at a time.
+    const spaced = t(new Array(250 * 20).fill(1))
+      .reshape([250, 20])
+      .slice(1, 0, 17);
+    assert.deepEqual(list(dropout(spaced, { seed: 3 })), list(dropout(t(new Array(250 * 17).fill(1)), { seed: 3 })));
     const ones = t(new Array(4000).fill(1));
     const total = (options) => list(dropout(ones, { seed: 1, ...options })).reduce((a, b) => a + b);
     assert.deepEqual([total({ probability: 0 }), total({ probability: 1 })], [4000, 0]);

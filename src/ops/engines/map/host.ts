@@ -1,8 +1,9 @@
 import { lastOf, memoize } from "../../../core/collections.js";
-import { ceilDiv, product } from "../../../core/integers.js";
+import { ceilDiv, clamp, product } from "../../../core/integers.js";
 import { spanOf } from "../../../core/shapes.js";
 import {
   deinterleave,
+  type HostInt,
   type HostPointer,
   type HostTarget,
   type HostVector,
@@ -16,8 +17,9 @@ import { u32 } from "../../../kernel.js";
 import type { Algorithm } from "../../../runtime/algorithm.js";
 import type { View } from "../../../runtime/view.js";
 import { dot, sizeArguments, sizeParams } from "../axes.js";
-import { forEachItem, hostObstacle, hostOf, hostStreamingCost, lineAt, share } from "../host.js";
+import { forEachItem, hostObstacle, hostOf, hostStreamingCost, share } from "../host.js";
 import { bytesOf, precisionOfAll } from "../views.js";
+import { forEachRow, vectorsAlong } from "./host-addresses.js";
 import { hostNoise, MAX_HOST_NOISE } from "./host-noise.js";
 import { noiseArguments, noiseParams } from "./noise.js";
 import {
@@ -31,34 +33,45 @@ import {
   specOf,
 } from "./problem.js";
 
-/** A long last axis is cut into segments of this many elements, which threads can share. */
+/** The most elements in an item of work: a segment of a long last axis, or several rows of a short one. */
 const SEGMENT = 4096;
+
+/** How far an item reaches along an axis. */
+function extentOf<T>(axis: number, axes: number, rowsPerItem: T): T | number {
+  return axis === axes - 1 ? SEGMENT : axis === axes - 2 ? rowsPerItem : 1;
+}
 
 const mapKernel = memoize((spec: MapSpec, counterIsTensor: boolean, target: HostTarget) => {
   const { formula, precision, tensors, outputs, kinds, axes } = spec;
+  const lanes = lanesOf(target, precision);
   const noise = kinds.includes("noise") ? noiseParams(counterIsTensor) : undefined;
-  const params = { ...mapParams(spec), noise, sizes: sizeParams(axes), items: u32, perChunk: u32 };
+  const params = {
+    ...mapParams(spec),
+    noise,
+    sizes: sizeParams(axes),
+    rows: u32,
+    rowsPerItem: u32,
+    items: u32,
+    perChunk: u32,
+  };
   return hostKernel({ name: formula.name, target, precision, params }, (p, chunk) => {
-    const draw = p.noise && hostNoise(p.noise, lanesOf(target, precision));
-    forEachItem(chunk, p, (item) => {
-      const coordinates = unravel(item, p.sizes);
-      const first = coordinates[axes - 1].mul(SEGMENT);
-      const length = p.length.sub(first).min(SEGMENT);
-      const runs = p.strides.map((strides, i) => ({
-        start: dot(coordinates.with(-1, first), strides),
-        step: strides[axes - 1],
-        ...tensors[i],
-      }));
-      const starts = [...p.outputs, ...p.inputs].map((pointer, i) => pointer.as(runs[i].dtype).at(runs[i].start));
-      const lines = starts.map((start, i) => lineAt(start, runs[i].spacing, runs[i].step));
-      const drawn = draw ? [draw({ ...lastOf(runs), length, maxLength: SEGMENT })] : [];
+    const draw = p.noise && hostNoise(p.noise, lanes);
+    const steps = p.strides.map(lastOf);
+    /** `numbered` is the number of the run's first element, for noise. */
+    const mapRun = (starts: readonly HostPointer[], numbered: HostInt, length: HostInt): void => {
+      const vectorsAt = vectorsAlong(
+        starts.map((start, i) => ({ start, spacing: tensors[i].spacing, step: steps[i] })),
+      );
+      const drawn = draw
+        ? [draw({ ...lastOf(tensors), start: numbered, step: lastOf(steps), length, maxLength: SEGMENT })]
+        : [];
       sweep(length, (index, count) => {
         const pairs = count || precision === "f64" ? [] : spec.pairs;
-        const halves = (i: number): HostPointer[] =>
-          [0, lanesOf(target, precision)].map((lane) => starts[i].at(index.mul(2)).at(lane));
-        const tensor = lines.flatMap((line, i) => {
+        const halves = (i: number): HostPointer[] => [0, lanes].map((lane) => starts[i].at(index.mul(2)).at(lane));
+        const vectors = vectorsAt(index, count);
+        const tensor = starts.flatMap((_, i) => {
           if (i < outputs || pairs.includes(i - 1)) return [];
-          return pairs.includes(i) ? deinterleave(halves(i).map((at) => at.load())) : [line.load(index, count)];
+          return pairs.includes(i) ? deinterleave(halves(i).map((at) => at.load())) : [vectors.load(i)];
         });
         const values = interleave(kinds, {
           tensor,
@@ -70,9 +83,21 @@ const mapKernel = memoize((spec: MapSpec, counterIsTensor: boolean, target: Host
           if (pairs.includes(i)) {
             const both = interleaveLanes([value, results[i + 1]]);
             for (const [half, at] of halves(i).entries()) at.store(both[half]);
-          } else if (!pairs.includes(i - 1)) lines[i].store(index, value, count);
+          } else if (!pairs.includes(i - 1)) vectors.store(i, value);
         }
       });
+    };
+    forEachItem(chunk, p, (item) => {
+      const corner = unravel(item, p.sizes).map((at, axis) => at.mul(extentOf(axis, axes, p.rowsPerItem)));
+      const length = p.length.sub(lastOf(corner)).min(SEGMENT);
+      const offsets = p.strides.map((strides) => dot(corner, strides));
+      const starts = [...p.outputs, ...p.inputs].map((pointer, i) => pointer.as(tensors[i].dtype).at(offsets[i]));
+      if (axes === 1) return mapRun(starts, lastOf(offsets), length);
+      const pitches = p.strides.map((strides) => strides[axes - 2]);
+      const rows = p.rows.sub(corner[axes - 2]).min(p.rowsPerItem);
+      forEachRow(starts, pitches, rows, (own, row) =>
+        mapRun(own, lastOf(offsets).add(row.mul(lastOf(pitches))), length),
+      );
     });
   });
 });
@@ -105,14 +130,20 @@ export const hostMap: Algorithm<MapProblem> = {
     const problem = asHostDTypes(given);
     const { noise, views } = problem;
     const args = mapArguments(problem);
-    const itemAxes = problem.axes.map(({ size }) => ({ size })).with(-1, { size: ceilDiv(args.length, SEGMENT) });
+    const rows = problem.axes.at(-2)?.size ?? 1;
+    const rowsPerItem = clamp(Math.floor(SEGMENT / args.length), 1, rows);
+    const itemAxes = problem.axes.map(({ size }, axis, all) => ({
+      size: ceilDiv(size, extentOf(axis, all.length, rowsPerItem)),
+    }));
     const items = product(itemAxes.map(({ size }) => size));
-    const { chunks, perChunk } = share(planner.hardware, items, Math.min(args.length, SEGMENT));
+    const { chunks, perChunk } = share(planner.hardware, items, rowsPerItem * Math.min(args.length, SEGMENT));
     const chosen = mapKernel(specOf(problem), typeof noise?.counter === "object", hostOf(planner.hardware).target);
     planner.launchHost(chosen, chunks, {
       ...args,
       noise: noise && noiseArguments(noise, lastOf(views)),
       sizes: sizeArguments(itemAxes),
+      rows,
+      rowsPerItem,
       items,
       perChunk,
     });
