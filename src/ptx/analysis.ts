@@ -1,4 +1,5 @@
 // What instructions read and write, and what follows from that.
+import { remember } from "../core/collections.js";
 import {
   type Entry,
   forEachLeaf,
@@ -34,22 +35,31 @@ export function instructionsOf(body: readonly Statement[]): Instruction[] {
 
 /** Drops the instructions that are `pure` and whose results nothing else needs. */
 export function removeDeadCode(body: readonly Statement[], pure: ReadonlySet<Statement>): Statement[] {
-  const needed = new Set<Register>();
-  const need = (register: Register): unknown => needed.add(register);
-  let isLive = false;
-  const ask = (register: Register): unknown => (isLive ||= needed.has(register));
-  const looksDead = (statement: Statement): boolean => {
-    if (statement.kind !== "instruction") return false;
-    isLive = !pure.has(statement);
-    if (!isLive) forEachWrite(statement, ask);
-    if (isLive) forEachRead(statement, need);
-    return !isLive;
+  const [needed, dead] = [new Set<Register>(), new Set<Statement>()];
+  /** The dead writers of each register. Going backwards, only a loop can bring them back. */
+  const writers = new Map<Register, Instruction[]>();
+  const revived: Instruction[] = [];
+  const need = (register: Register): void => {
+    if (needed.has(register)) return;
+    needed.add(register);
+    const own = writers.get(register);
+    if (own) revived.push(...own);
   };
-  // One sweep backwards settles all but what goes round a loop.
-  let dead = body.toReversed();
-  for (let before = Infinity; dead.length < before; dead = dead.filter(looksDead)) before = dead.length;
-  const dropped = new Set(dead);
-  return body.filter((statement) => !dropped.has(statement));
+  let isLive = false;
+  const noteWrite = (register: Register): unknown => (isLive ||= needed.has(register));
+  for (let i = body.length - 1; i >= 0; i--) {
+    const statement = body[i];
+    if (statement.kind !== "instruction") continue;
+    isLive = !pure.has(statement);
+    if (!isLive) forEachWrite(statement, noteWrite);
+    if (isLive) forEachRead(statement, need);
+    else {
+      dead.add(statement);
+      forEachWrite(statement, (register) => remember(writers, register, () => []).push(statement));
+    }
+  }
+  for (const instruction of revived) if (dead.delete(instruction)) forEachRead(instruction, need);
+  return body.filter((statement) => !dead.has(statement));
 }
 
 /** The variables that an entry can see and names: its own, and the module's. */

@@ -55,7 +55,7 @@ export interface Plan {
   readonly derivations: readonly Derivation[];
   readonly outputs: readonly Output[];
   readonly workspace: { readonly slot: number; readonly bytes: number };
-  /** Each slot's, during a run. A plain array would be converted from integers to doubles in every call. */
+  /** Each slot's, during a run; no run starts inside another. A plain array would be converted to doubles every time. */
   readonly addresses: Float64Array;
   /** Absent if the plan is not open to tuning. */
   readonly call?: Call;

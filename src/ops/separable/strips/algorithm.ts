@@ -5,6 +5,7 @@ import { ceilPowerOfTwo } from "../../../core/integers.js";
 import { Mma } from "../../../kernel.js";
 import type { Target } from "../../../ptx/targets.js";
 import type { Algorithm } from "../../../runtime/algorithm.js";
+import type { View } from "../../../runtime/view.js";
 import { windowSpec } from "../../conv/direct/gpu/spec.js";
 import { filterCount, filteringArguments, pixelCount, sizeObstacle } from "../../conv/direct/problem.js";
 import { ptxCost } from "../../engines/gpu.js";
@@ -70,6 +71,14 @@ const schedulesFor = (problem: SeparableProblem, { target }: Hardware): Schedule
     schedule(problem.depthwise.geometry, filterCount(problem.pointwise.geometry), spec, target),
   );
 
+/** A copy of padding reads nothing, but still has an address. The stride of an axis of one could misalign that. */
+function alignedInPadding(x: View): View {
+  return x.restride(
+    x.shape,
+    x.strides.map((stride, axis) => (x.shape[axis] > 1 ? stride : 0)),
+  );
+}
+
 export const gpuStrips: Algorithm<SeparableProblem> = {
   name: "fused",
   obstacle: (problem, hardware) =>
@@ -86,7 +95,7 @@ export const gpuStrips: Algorithm<SeparableProblem> = {
     );
     const [{ b: weights, result }, { geometry }] = [productOf(problem), problem.pointwise];
     planner.launch(stripKernel(spec), blocks, {
-      depthwise: filteringArguments(problem.depthwise),
+      depthwise: filteringArguments({ ...problem.depthwise, x: alignedInPadding(problem.depthwise.x) }),
       weights: operandArguments(weights),
       result: resultArguments(result),
       pixels: pixelCount(geometry),

@@ -24,8 +24,8 @@ import type { Turn } from "./walk.js";
 type Sums = readonly Float[];
 
 /**
- * Loads the thread's filters through `staging`, and gives the function that does a turn. Each row of the
- * intermediate has the first pixel of every run, then the second of each.
+ * Loads the thread's filters through `staging`, and gives the function that does a turn. The intermediate takes
+ * the pixels of one row of the image after another: the first of every run, then the second of each.
  */
 export function depthwiseStage(
   spec: StripSpec,

@@ -3,8 +3,8 @@ import { block, type I32, i32, type Pred, type U32, unravel } from "../../../ker
 import type { StripParams } from "./spec.js";
 
 /**
- * A step, or the lead-in before one. A lead-in stands in the place of the step above, stores nothing, and reads only
- * the rows that the next step's windows reach up into. Each strip starts with one, and so does each block.
+ * A step, or the lead-in before one. A lead-in stands in the place of the step above, has no pointwise stage, and reads
+ * only the rows that the next step's windows reach up into. Each strip starts with one, and so does each block.
  */
 export interface Turn {
   readonly isLeadIn: Pred;
