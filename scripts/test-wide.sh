@@ -6,9 +6,9 @@ export WARPSMITH_TUNING=off
 export WARPSMITH_TEST_PTX="${WARPSMITH_TEST_PTX:-build/ptx}"
 
 WARPSMITH_TEST_SEED=2 \
-  WARPSMITH_TEST_DEVICES=cpu:avx2,cpu:wasm,emulator:sm_75,emulator:sm_80,emulator:sm_86,emulator:sm_89,emulator:sm_90a,emulator:sm_100,emulator:sm_120 \
+  WARPSMITH_TEST_DEVICES=cpu:avx512,cpu:avx2,cpu:wasm,emulator:sm_75,emulator:sm_80,emulator:sm_86,emulator:sm_89,emulator:sm_90a,emulator:sm_100,emulator:sm_120 \
   node --test --test-concurrency=2 --test-reporter=dot test/operators/*.test.js
-WARPSMITH_TEST_SEED=3 WARPSMITH_TEST_DEVICES=guarded:avx2,guarded:wasm \
+WARPSMITH_TEST_SEED=3 WARPSMITH_TEST_DEVICES=guarded:avx512,guarded:avx2,guarded:wasm \
   node --test --test-concurrency=2 --test-reporter=dot test/operators/*.test.js
 WARPSMITH_TEST_SEED=2 WARPSMITH_TEST_SCALE=8 node --test --test-reporter=dot test/unit/fuzz-*.test.js
 node --test --test-reporter=spec test/models/*.js

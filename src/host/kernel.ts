@@ -59,7 +59,7 @@ export function hostKernel<const S extends Schema>(
       const chunk = new HostInt(current.define("int", (to) => ({ op: "chunk", to })));
       body(layout.map(loadParam) as HostParamsOf<S>, chunk);
     });
-    return { precision, instructions: simplify(current.instructions), scratchBytes: current.scratchBytes };
+    return { target, precision, instructions: simplify(current.instructions), scratchBytes: current.scratchBytes };
   };
   return { name, params, layout, trace };
 }

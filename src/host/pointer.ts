@@ -4,7 +4,7 @@ import { BYTES } from "./bytes.js";
 import { loop } from "./control.js";
 import { HALVES } from "./halves.js";
 import { HostInt, type IntLike } from "./int.js";
-import type { Location, Packing } from "./program.js";
+import type { IntOperand, Location, Packing } from "./program.js";
 import { HostVector } from "./vector.js";
 
 /** Which elements a vector access takes. */
@@ -22,6 +22,14 @@ export function canAccess(precision: Precision, dtype: DType, hasCodes = false):
     ? dtype === "f64" || dtype === "f32"
     : dtype === "bool" || (isReal(dtype) && dtype !== "f64");
 }
+
+/** AVX-512 masks the lanes past a count, and touches no memory for them. */
+function isOneAccess(count: IntLike | undefined, stride: IntLike | undefined): boolean {
+  return stride === undefined && (count === undefined || builder().target.emitter === "avx512");
+}
+
+const operandOf = (count?: IntLike): IntOperand | undefined =>
+  count === undefined ? undefined : HostInt.of(count).operand;
 
 /** The address of elements of one dtype. Loads convert them to the kernel's precision, and stores back. */
 export class HostPointer {
@@ -55,8 +63,8 @@ export class HostPointer {
   }
 
   load({ count, stride }: Lanes = {}): HostVector {
-    if (count === undefined && stride === undefined) {
-      const raw = this.read(this.packing);
+    if (isOneAccess(count, stride)) {
+      const raw = this.read(this.packing, count);
       return this.conversion?.widen(raw) ?? raw;
     }
     // Going through scratch memory touches only the elements asked for, so no access strays past a tensor.
@@ -76,10 +84,10 @@ export class HostPointer {
   }
 
   store(value: HostVector, { count, stride }: Lanes = {}): void {
-    if (count === undefined && stride === undefined) {
+    if (isOneAccess(count, stride)) {
       const { packing } = this;
       const { operand } = this.conversion?.narrow(value) ?? value;
-      builder().emit({ op: "store", packing, at: this.location, sources: [operand] });
+      builder().emit({ op: "store", packing, at: this.location, sources: [operand], lanes: operandOf(count) });
       return;
     }
     const staging = scratch(this.dtype, builder().lanes);
@@ -125,11 +133,12 @@ export class HostPointer {
     if (this.dtype === precision) return "lanes";
     if (this.dtype === "f32") return "f32";
     if (this.dtype in BYTES) return "u8";
-    return this.dtype === "f16" && target.emitter === "avx2" ? "f16" : "u16";
+    return this.dtype === "f16" && target.emitter !== "wasm" ? "f16" : "u16";
   }
 
-  private read(packing: Packing | "splat"): HostVector {
-    return new HostVector(builder().define("vector", (to) => ({ op: "load", packing, to, at: this.location })));
+  private read(packing: Packing | "splat", count?: IntLike): HostVector {
+    const [at, lanes] = [this.location, operandOf(count)];
+    return new HostVector(builder().define("vector", (to) => ({ op: "load", packing, to, at, lanes })));
   }
 }
 

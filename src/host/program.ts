@@ -1,5 +1,6 @@
-// A host kernel as a list of simple instructions on unlimited registers. Both emitters read this.
+// A host kernel as a list of simple instructions on unlimited registers. Every emitter reads this.
 import type { Precision } from "../core/dtypes.js";
+import type { HostTarget } from "./targets.js";
 
 export interface Register {
   readonly bank: "int" | "vector";
@@ -70,10 +71,10 @@ export type PackedOperation =
   | "widenHalf";
 
 /**
- * `evens` and `odds` take alternate lanes of the first operand, then of the second, within each 128 bits. `lows` and
- * `highs` take one half of each operand, and exist only where a vector has 256.
+ * `evens` and `odds` take alternate lanes of the first operand, then of the second, within each block of 128 bits.
+ * `evenBlocks` and `oddBlocks` do the same with whole blocks, where a vector has several.
  */
-export type Unzip = "evens" | "odds" | "lows" | "highs";
+export type Unzip = "evens" | "odds" | "evenBlocks" | "oddBlocks";
 
 /**
  * How lanes lie in memory. `u8` and `u16` move the low bits of each 32-bit lane. `f32` is for f64 lanes, and `f16`
@@ -109,14 +110,22 @@ export type Instruction =
   /** Stores the low 32 bits. */
   | { readonly op: "storeInt"; readonly at: Location; readonly sources: readonly [IntOperand] }
   | { readonly op: "addressOf"; readonly to: Register; readonly at: Location }
-  | { readonly op: "load"; readonly packing: Packing | "splat"; readonly to: Register; readonly at: Location }
-  /** Sixteen bytes from each place, where a vector has 32. */
-  | { readonly op: "loadPair"; readonly to: Register; readonly at: Location; readonly from: Location }
+  /** `lanes` limits a load or a store to so many, on the targets that have masks. */
+  | {
+      readonly op: "load";
+      readonly packing: Packing | "splat";
+      readonly to: Register;
+      readonly at: Location;
+      readonly lanes?: IntOperand;
+    }
+  /** Sixteen bytes from each place, where a vector has several such blocks. */
+  | { readonly op: "loadBlocks"; readonly to: Register; readonly places: readonly Location[] }
   | {
       readonly op: "store";
       readonly packing: Packing;
       readonly at: Location;
       readonly sources: readonly [VectorOperand];
+      readonly lanes?: IntOperand;
     }
   /** Copies one element of 1, 2, 4 or 8 bytes. */
   | { readonly op: "copy"; readonly bytes: number; readonly at: Location; readonly from: Location }
@@ -126,6 +135,7 @@ export type Instruction =
   | { readonly op: "else" | "end" | "do" };
 
 export interface Program {
+  readonly target: HostTarget;
   readonly precision: Precision;
   readonly instructions: readonly Instruction[];
   readonly scratchBytes: number;
@@ -139,6 +149,8 @@ export function readsOf(instruction: Instruction): Register[] {
   const operands: unknown[] = "sources" in instruction ? [...instruction.sources] : [];
   if ("at" in instruction) operands.push(instruction.at.base);
   if ("from" in instruction) operands.push(instruction.from.base);
+  if ("places" in instruction) operands.push(...instruction.places.map(({ base }) => base));
+  if ("lanes" in instruction) operands.push(instruction.lanes);
   return operands.filter(isRegister);
 }
 

@@ -2,7 +2,7 @@ import { type Precision, sizeOf } from "../core/dtypes.js";
 
 /** An instruction set that host kernels can be emitted for. */
 export interface HostTarget {
-  readonly emitter: "avx2" | "wasm";
+  readonly emitter: "avx512" | "avx2" | "wasm";
   readonly vectorBytes: number;
   /** The block of a matrix product that the vector registers can hold beside the operands. */
   readonly tile: { readonly rows: number; readonly vectors: number };
@@ -23,6 +23,16 @@ export function avx2Target(cacheBytes: number): HostTarget {
     unroll: 4,
     cacheBytes: Math.max(cacheBytes, SMALLEST_COMMON_CACHE),
   };
+}
+
+export function avx512Target(cacheBytes: number): HostTarget {
+  // Six rows of four vectors are as fast on large products, and waste half their work on 32 columns.
+  return { ...avx2Target(cacheBytes), emitter: "avx512", vectorBytes: 64, tile: { rows: 12, vectors: 2 } };
+}
+
+/** For the kernels that sixteen lanes do not suit. */
+export function atMostEightLanes(target: HostTarget): HostTarget {
+  return target.emitter === "avx512" ? avx2Target(target.cacheBytes) : target;
 }
 
 // V8 keeps two of x86's sixteen vector registers for itself.

@@ -5,11 +5,16 @@ import { builder } from "./builder.js";
 import type { Unzip } from "./program.js";
 import type { HostVector } from "./vector.js";
 
+const LANES = ["evens", "odds"] as const;
+const BLOCKS = ["evenBlocks", "oddBlocks"] as const;
+
+/** How many bits number the 128-bit blocks of a vector. */
+const blockBits = (): number => Math.log2(builder().target.vectorBytes / 16);
+
 /** Each round trades one bit of the lane's number for one of the vector's. */
 function rounds(): (readonly Unzip[])[] {
-  const { lanes, target } = builder();
-  const count = Math.log2(lanes);
-  return range(count).map((i) => (target.vectorBytes > 16 && i === count - 1 ? ["lows", "highs"] : ["evens", "odds"]));
+  const count = Math.log2(builder().lanes);
+  return range(count).map((i) => (i < count - blockBits() ? LANES : BLOCKS));
 }
 
 /** Lane j of result i is lane i of vector j. */
@@ -28,12 +33,14 @@ export function sumEach(vectors: readonly HostVector[]): HostVector {
   )[0];
 }
 
-const unzipBoth = ([a, b]: readonly HostVector[]): HostVector[] => [a.unzip("evens", b), a.unzip("odds", b)];
-const crossHalves = ([a, b]: readonly HostVector[]): HostVector[] =>
-  builder().target.vectorBytes > 16 ? [a.unzip("lows", b), a.unzip("highs", b)] : [a, b];
+function unzipBoth(pair: readonly HostVector[], parts: readonly Unzip[], times: number): readonly HostVector[] {
+  return range(times).reduce(([a, b]) => parts.map((part) => a.unzip(part, b)), pair);
+}
 
 /** The even lanes and the odd lanes of two f32 vectors laid end to end. */
-export const deinterleave = (pair: readonly HostVector[]): HostVector[] => unzipBoth(crossHalves(pair));
+export const deinterleave = (pair: readonly HostVector[]): readonly HostVector[] =>
+  unzipBoth(unzipBoth(pair, BLOCKS, Math.min(blockBits(), 1)), LANES, 1);
 
-/** The reverse. Unzipping eight lanes three times restores them, so twice undoes once. */
-export const interleaveLanes = (pair: readonly HostVector[]): HostVector[] => crossHalves(unzipBoth(unzipBoth(pair)));
+/** The reverse. Unzipping 2ⁿ things n times restores them, so once less undoes once. */
+export const interleaveLanes = (pair: readonly HostVector[]): readonly HostVector[] =>
+  unzipBoth(unzipBoth(pair, LANES, 2), BLOCKS, blockBits());

@@ -96,7 +96,7 @@ class WasmEmitter {
       case "end":
         code.op(instruction.op);
         break;
-      case "loadPair":
+      case "loadBlocks":
         throw new RangeError("a Wasm vector holds only sixteen bytes");
       case "prefetch":
     }

@@ -15,15 +15,15 @@ export class HostWords {
   ) {}
 
   /**
-   * Sixteen bytes from one address for each lane. Lane i of result j is word j at address i. Loading two addresses
-   * into one register saves the shuffles that would cross its halves.
+   * Sixteen bytes from one address for each lane. Lane i of result j is word j at address i. Loading several
+   * addresses into one register saves the shuffles that would cross its blocks.
    */
   static loadAcross(pointers: readonly HostPointer[]): HostWords[] {
     const rows = range(4).map((i) => {
-      const [{ location: at }, upper] = [pointers[i], pointers[i + 4]];
+      const places = pointers.filter((_, lane) => lane % 4 === i).map(({ location }) => location);
       return new HostVector(
         builder().define("vector", (to) =>
-          upper ? { op: "loadPair", to, at, from: upper.location } : { op: "load", packing: "lanes", to, at },
+          places.length > 1 ? { op: "loadBlocks", to, places } : { op: "load", packing: "lanes", to, at: places[0] },
         ),
       );
     });
@@ -100,7 +100,7 @@ export class HostWords {
 
   /** The value of the f16 that is all that each lane holds. */
   widenHalf(): HostVector {
-    return builder().target.emitter === "avx2" ? this.apply("widenHalf").vector : HALVES.f16.widen(this.vector);
+    return builder().target.emitter === "wasm" ? HALVES.f16.widen(this.vector) : this.apply("widenHalf").vector;
   }
 
   private apply(operation: VectorOperation, ...others: readonly Other[]): HostWords {

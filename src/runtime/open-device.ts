@@ -18,8 +18,8 @@ export interface TuningOptions {
 export interface CpuOptions extends TuningOptions {
   /** Default: every core. */
   readonly threads?: number;
-  /** What host kernels are emitted as. Default `"auto"`: AVX2 where it can run, else Wasm SIMD. */
-  readonly emitter?: "auto" | "avx2" | "wasm";
+  /** What host kernels are emitted as. Default `"auto"`: the first of the three that can run. */
+  readonly emitter?: "auto" | "avx512" | "avx2" | "wasm";
 }
 
 export interface EmulatorOptions {
@@ -40,7 +40,7 @@ const MAX_THREADS = 1024;
 function cpuOpener(options: CpuOptions): () => Backend {
   const { threads = availableParallelism(), emitter = "auto" } = checkOptions("the options", options, CPU_OPTIONS);
   checkInteger("threads", threads, 1, MAX_THREADS);
-  checkChoice("emitter", emitter, ["auto", "avx2", "wasm"]);
+  checkChoice("emitter", emitter, ["auto", "avx512", "avx2", "wasm"]);
   return () => new CpuBackend(threads, emitter);
 }
 

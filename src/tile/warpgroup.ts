@@ -13,7 +13,7 @@ import { coerce, compute, type Type, type Value } from "../dsl/value.js";
 import { Vec } from "../dsl/vec.js";
 import { warp } from "../dsl/warp.js";
 import { integer, type Operand, type Register, vector } from "../ptx/model.js";
-import { checkOperandTypes, type Fragment, type Major, tensorCoreName } from "./mma.js";
+import { checkOperandTypes, type Fragment, type Major, Mma, tensorCoreName } from "./mma.js";
 import { type Coordinates, type SharedTile, SWIZZLE_ROWS } from "./shared-tile.js";
 
 /** How far one instruction reaches along k. */
@@ -46,7 +46,8 @@ export class Accumulator<V extends Float | I32> {
 
   /** Where this thread's value 0 lies. 1 is beside it, 2 and 3 are eight rows down, and each next four 8 columns on. */
   get position(): Coordinates<U32> {
-    return [thread.warp.rem(4).mul(16).add(thread.lane.div(4)), thread.lane.rem(4).mul(2)];
+    const [row, column] = Mma.position;
+    return [thread.warp.rem(4).mul(Mma.ROWS).add(row), column];
   }
 
   /** This thread's values. Like `set`, it needs a `warpgroup.wait` since the last product. */

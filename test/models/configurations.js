@@ -8,7 +8,7 @@ import { candidateFor } from "#internal/runtime/tuning/search.js";
 import { assertValuesClose, TOLERANCES } from "../support/tensors.js";
 
 // Between them, these have every family of kernels.
-process.env.WARPSMITH_TEST_DEVICES ||= "cpu:avx2,emulator:sm_90a";
+process.env.WARPSMITH_TEST_DEVICES ||= "cpu:auto,emulator:sm_90a";
 const { onEachDevice } = await import("../support/devices.js");
 
 const LAST = ":channels-last";

@@ -8,7 +8,7 @@ import { assertValuesClose, randomSource } from "../support/tensors.js";
 const [ROWS, COLUMNS, LAYERS] = [14336, 4096, 104];
 const ROW_BYTES = (COLUMNS / 32) * 34;
 const device = openDevice("cpu");
-const skip = (device.info.emitter !== "avx2" || freemem() < 8e9) && "it needs AVX2 and 8 GB of free memory";
+const skip = (device.info.emitter === "wasm" || freemem() < 8e9) && "it needs AVX2 and 8 GB of free memory";
 
 test("linear runs over 6 GB of q8_0 weights", { skip }, () => {
   assert.ok(LAYERS * ROWS * ROW_BYTES > 6 * 2 ** 30);

@@ -5,16 +5,16 @@ import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, describe } from "node:test";
 import { openDevice } from "warpsmith";
-import { detectAvx2 } from "#internal/backends/cpu/detect.js";
 import { EmulatorBackend } from "#internal/backends/emulator/backend.js";
 import { Kernel } from "#internal/dsl/kernel.js";
 import { TARGETS } from "#internal/ptx/targets.js";
 import { Device } from "#internal/runtime/device.js";
 import { installTestDriver } from "../driver/index.js";
+import { whyNotEmitter } from "./emitters.js";
 import { guardedDevice, whyNotGuarded } from "./guarded.js";
 import "./no-tuning.js";
 
-const DEFAULT = "cpu:avx2,cpu:wasm,emulator:sm_80,test-driver";
+const DEFAULT = "cpu:auto,cpu:wasm,emulator:sm_80,test-driver";
 export const DEVICE_NAMES = (process.env.WARPSMITH_TEST_DEVICES || DEFAULT).split(",");
 
 // CI assembles every kernel that the tests trace.
@@ -45,7 +45,7 @@ function open(name) {
     const driver = installTestDriver();
     return driver.skip ? driver : { device: openDevice("cuda"), driver };
   }
-  if (variant === "avx2" && typeof detectAvx2() === "string") return { skip: detectAvx2() };
+  if (whyNotEmitter(variant)) return { skip: whyNotEmitter(variant) };
   // Three threads, so that chunks never divide evenly.
   const options = { emitter: variant, threads: 3 };
   if (kind === "guarded") return whyNotGuarded ? { skip: whyNotGuarded } : { device: guardedDevice(options) };

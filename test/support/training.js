@@ -46,12 +46,12 @@ const turns = new Map();
 const SHARES = 6;
 
 /**
- * Each item costs a kernel, and the devices share most of the code behind it. So AVX2 takes every item, as does a GPU
+ * Each item costs a kernel, and the devices share most of the code behind it. So native code takes every item, as does a GPU
  * that is the only one, and other devices take a share each. Without host kernels the CPU only runs the GPU's again.
  * WARPSMITH_TEST_SCALE gives every device every item.
  */
 export function shareOf(device, items, { hasHostKernels = true } = {}) {
-  const takesAll = device.kind === "cpu" ? device.info.emitter === "avx2" && hasHostKernels : GPUS === 1;
+  const takesAll = device.kind === "cpu" ? device.info.emitter !== "wasm" && hasHostKernels : GPUS === 1;
   if (takesAll || process.env.WARPSMITH_TEST_SCALE) return items;
   if (device.kind !== "cpu" && !turns.has(device)) turns.set(device, turns.size % SHARES);
   const turn = turns.get(device) ?? Math.min(SHARES, items.length) - 1;

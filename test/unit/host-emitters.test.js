@@ -5,7 +5,6 @@ import fc from "fast-check";
 import koffi from "koffi";
 import { openDevice } from "warpsmith";
 import { elementType, input, output, range, u32 } from "warpsmith/kernel";
-import { detectAvx2 } from "#internal/backends/cpu/detect.js";
 import { install } from "#internal/backends/cpu/executable.js";
 import { addressOf } from "#internal/backends/ffi.js";
 import {
@@ -22,10 +21,11 @@ import {
 import { queryStub, withWindowsEntry } from "#internal/host/x64/stubs.js";
 import { hostOf } from "#internal/ops/engines/host.js";
 import { operator } from "#internal/runtime/operator.js";
+import { EMITTERS, whyNotEmitter } from "../support/emitters.js";
 import "../support/no-tuning.js";
 
-const LIVE = 24;
-const LENGTH = 11;
+const LIVE = 40;
+const LENGTH = 19;
 const index = fc.nat(LIVE - 1);
 let programs = 0;
 
@@ -61,8 +61,8 @@ function runOnHost(device, dtype, values, body) {
   return [...run(x).readSync()].map((value) => value + 0);
 }
 
-for (const emitter of ["avx2", "wasm"]) {
-  const skip = emitter === "avx2" && typeof detectAvx2() === "string" && detectAvx2();
+for (const emitter of EMITTERS) {
+  const skip = whyNotEmitter(emitter);
   const stepsOf = (table) =>
     fc.array(fc.tuple(fc.constantFrom(...table), index, index, index, index), { minLength: 30, maxLength: 60 });
 
@@ -109,7 +109,7 @@ for (const emitter of ["avx2", "wasm"]) {
   test(`${emitter}: transposing, and summing the lanes of several vectors`, { skip }, () => {
     const device = openDevice("cpu", { emitter });
     for (const dtype of ["f32", "f64"]) {
-      const lanes = (emitter === "avx2" ? 8 : 4) / (dtype === "f32" ? 1 : 2);
+      const lanes = { avx512: 16, avx2: 8, wasm: 4 }[emitter] / (dtype === "f32" ? 1 : 2);
       const got = runOnHost(device, dtype, range(lanes * (lanes + 1)), (p) => {
         const rows = range(lanes).map((row) => p.x.at(row * lanes).load());
         for (const [i, vector] of [...transpose(rows), sumEach(rows)].entries()) p.y.at(i * lanes).store(vector);
@@ -146,7 +146,7 @@ for (const emitter of ["avx2", "wasm"]) {
 }
 
 test("the Windows entry takes its arguments from rcx, rdx and r8", {
-  skip: process.platform !== "linux" || typeof detectAvx2() === "string",
+  skip: process.platform !== "linux" || whyNotEmitter("avx2"),
 }, () => {
   // System V passes its fourth, third and fifth arguments in those registers.
   const call = (code, count) =>

@@ -6,15 +6,15 @@ import { totalmem } from "node:os";
 import { after, before, describe, test } from "node:test";
 import * as ws from "warpsmith";
 import { f32, input, kernel, output, thread } from "warpsmith/kernel";
-import { detectAvx2 } from "#internal/backends/cpu/detect.js";
 import { countOf } from "../support/arrays.js";
+import { whyNotEmitter } from "../support/emitters.js";
 import { assertThrows, assertValuesClose, randomSource } from "../support/tensors.js";
 
 const dtype = "f16";
 const TOLERANCE = 0.01;
 const reference = ws.openDevice("cpu", { threads: 1, emitter: "wasm" });
 const emulator = ws.openDevice("emulator");
-const cpus = ["wasm", ...(typeof detectAvx2() === "string" ? [] : ["avx2"])].map((emitter) => [
+const cpus = ["wasm", ...(whyNotEmitter("avx2") ? [] : ["auto"])].map((emitter) => [
   `cpu:${emitter}`,
   ws.openDevice("cpu", { threads: 2, emitter }),
 ]);
@@ -173,7 +173,7 @@ test("a transfer and a kernel both cross a 4 GiB boundary, and memory has limits
   );
 });
 
-const [, native] = cpus.find(([name]) => name === "cpu:avx2") ?? [];
+const [, native] = cpus.find(([name]) => name === "cpu:auto") ?? [];
 const needsNative = {
   skip: (!native || totalmem() < 7 * 2 ** 30) && "it needs AVX2 and 7 GiB",
 };

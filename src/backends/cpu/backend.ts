@@ -3,7 +3,7 @@ import { remember } from "../../core/collections.js";
 import { fail } from "../../core/errors.js";
 import { roundUp } from "../../core/integers.js";
 import type { HostKernel } from "../../host/kernel.js";
-import { type HostTarget, WASM_TARGET } from "../../host/targets.js";
+import type { HostTarget } from "../../host/targets.js";
 import { emitX64 } from "../../host/x64/emitter.js";
 import { ADDRESS_BIAS_OFFSET } from "../../host/x64/integers.js";
 import type { Entry } from "../../ptx/model.js";
@@ -12,7 +12,7 @@ import { LIMITS, TARGETS } from "../../ptx/targets.js";
 import { type Allocation, type Backend, type Hardware, type Launcher, SynchronousBackend } from "../backend.js";
 import type { Environment } from "../emulator/machine.js";
 import { emulator, wasmEmitter } from "../on-demand.js";
-import { detectAvx2 } from "./detect.js";
+import { chooseTarget } from "./detect.js";
 import { install } from "./executable.js";
 import type { PortableKernel } from "./job.js";
 import { CpuMemory, heapOffsetOf } from "./memory.js";
@@ -47,12 +47,10 @@ export class CpuBackend extends SynchronousBackend implements Backend {
     emitter: "auto" | HostTarget["emitter"],
   ) {
     super();
-    const avx2 = emitter === "wasm" ? "the Wasm emitter was asked for" : detectAvx2();
-    if (typeof avx2 === "string" && emitter === "avx2") fail("UNSUPPORTED", `the avx2 emitter cannot be used: ${avx2}`);
-    [this.host, this.whyNotAvx2] = typeof avx2 === "string" ? [WASM_TARGET, avx2] : [avx2, undefined];
+    ({ target: this.host, whyNotAvx2: this.whyNotAvx2 } = chooseTarget(emitter));
     // Users' kernels are traced for sm_80, so that all of the tile layer works here too.
     this.hardware = { target: { ...TARGETS.sm_80, multiprocessors: 1 }, host: { ...this.host, threads } };
-    this.memory = new CpuMemory(this.host.emitter === "avx2");
+    this.memory = new CpuMemory(this.host.emitter !== "wasm");
     const { memory } = this.memory.heap;
     this.pool = new Pool(memory, threads);
     this.environment = {

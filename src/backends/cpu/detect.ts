@@ -1,6 +1,6 @@
 import { lazy } from "../../core/collections.js";
-import { messageOf } from "../../core/errors.js";
-import { avx2Target, type HostTarget } from "../../host/targets.js";
+import { fail, messageOf } from "../../core/errors.js";
+import { avx2Target, avx512Target, type HostTarget, WASM_TARGET } from "../../host/targets.js";
 import { queryStub } from "../../host/x64/stubs.js";
 import { addressOf } from "../ffi.js";
 import { functionAt, install } from "./executable.js";
@@ -14,23 +14,46 @@ function querier(instruction: "cpuid" | "xgetbv"): (leaf: number) => Record<"eax
   };
 }
 
-function inspectProcessor(): HostTarget | string {
-  if (process.arch !== "x64") return `the processor is ${process.arch}, not x86-64`;
+/** For each native emitter, its target on this machine, or the reason why there is none. */
+export type NativeTargets = Readonly<Record<"avx512" | "avx2", HostTarget | string>>;
+
+const neither = (reason: string): NativeTargets => ({ avx512: reason, avx2: reason });
+const has = (word: number, bits: Readonly<Record<string, number>>): boolean =>
+  Object.values(bits).every((bit) => (word >>> bit) & 1);
+
+function inspectProcessor(): NativeTargets {
+  if (process.arch !== "x64") return neither(`the processor is ${process.arch}, not x86-64`);
   const cpuid = querier("cpuid");
-  const has = (word: number, ...bits: number[]): boolean => bits.every((bit) => (word >>> bit) & 1);
-  const [FMA, OSXSAVE, AVX, F16C, AVX2] = [12, 27, 28, 29, 5];
-  if (!has(cpuid(1).ecx, FMA, OSXSAVE, AVX, F16C) || cpuid(0).eax < 7 || !has(cpuid(7).ebx, AVX2)) {
-    return "the processor lacks AVX2, FMA or F16C";
-  }
-  if (!has(querier("xgetbv")(0).eax, 1, 2)) return "the operating system does not save AVX registers";
-  return avx2Target((cpuid(0x80000006).ecx >>> 16) * 1024);
+  const extended = cpuid(0).eax < 7 ? 0 : cpuid(7).ebx;
+  if (!has(cpuid(1).ecx, { fma: 12, osxsave: 27, avx: 28, f16c: 29 }) || !has(extended, { avx2: 5 }))
+    return neither("the processor lacks AVX2, FMA or F16C");
+  const saved = querier("xgetbv")(0).eax;
+  if (!has(saved, { xmm: 1, ymm: 2 })) return neither("the operating system does not save AVX registers");
+
+  const cacheBytes = (cpuid(0x80000006).ecx >>> 16) * 1024;
+  const avx2 = avx2Target(cacheBytes);
+  if (!has(extended, { bmi2: 8, f: 16, dq: 17, bw: 30, vl: 31 }))
+    return { avx2, avx512: "the processor lacks AVX-512 F, DQ, BW or VL" };
+  if (!has(saved, { masks: 5, upperHalves: 6, upperRegisters: 7 }))
+    return { avx2, avx512: "the operating system does not save AVX-512 registers" };
+  return { avx2, avx512: avx512Target(cacheBytes) };
 }
 
-/** The AVX2 target for this machine, or the reason why there is none. */
-export const detectAvx2: () => HostTarget | string = lazy(() => {
+export const nativeTargets: () => NativeTargets = lazy(() => {
   try {
     return inspectProcessor();
   } catch (error) {
-    return `native code cannot run here: ${messageOf(error).split("\n")[0]}`;
+    return neither(`native code cannot run here: ${messageOf(error).split("\n")[0]}`);
   }
 });
+
+/** The target of the emitter that is asked for, or of the best that can run. Only Wasm comes with a reason. */
+export function chooseTarget(emitter: "auto" | HostTarget["emitter"]): { target: HostTarget; whyNotAvx2?: string } {
+  if (emitter === "wasm") return { target: WASM_TARGET, whyNotAvx2: "the Wasm emitter was asked for" };
+  const native = nativeTargets();
+  const best = typeof native.avx512 === "string" ? "avx2" : "avx512";
+  const found = native[emitter === "auto" ? best : emitter];
+  if (typeof found !== "string") return { target: found };
+  if (emitter !== "auto") fail("UNSUPPORTED", `the ${emitter} emitter cannot be used: ${found}`);
+  return { target: WASM_TARGET, whyNotAvx2: found };
+}

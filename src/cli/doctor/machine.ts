@@ -1,4 +1,6 @@
 // What this machine has, and what Warpsmith makes of it.
+
+import { nativeTargets } from "../../backends/cpu/detect.js";
 import { intFrom, loadDriver } from "../../backends/cuda/driver.js";
 import { messageOf } from "../../core/errors.js";
 import { formatBytes, range } from "../../core/integers.js";
@@ -33,7 +35,8 @@ function describeGpu({ info }: Device): string {
 }
 
 function describeCpu({ info: { name, threads, emitter, whyNotAvx2 } }: Device): string {
-  const code = emitter === "avx2" ? "AVX2, since it has AVX2, FMA and F16C" : `Wasm SIMD, since ${whyNotAvx2}`;
+  const native = (): string => (emitter === "avx512" ? "AVX-512" : `AVX2, since ${nativeTargets().avx512}`);
+  const code = emitter === "wasm" ? `Wasm SIMD, since ${whyNotAvx2}` : native();
   return `${name}, ${threads} thread${threads === 1 ? "" : "s"}; its kernels are ${code}`;
 }
 

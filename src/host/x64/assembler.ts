@@ -1,4 +1,4 @@
-// Encodes x86-64 instructions. General and vector registers are both numbers from 0 to 15.
+// Encodes x86-64 instructions. Registers are numbers from 0 to 15, or to 31 for the vectors of AVX-512.
 
 export const GENERAL = { rax: 0, rcx: 1, rdx: 2, rbx: 3, rsp: 4, rbp: 5, rsi: 6, rdi: 7, r8: 8, r9: 9 } as const;
 
@@ -6,15 +6,26 @@ export const GENERAL = { rax: 0, rcx: 1, rdx: 2, rbx: 3, rsp: 4, rbp: 5, rsi: 6,
 export type Memory = { readonly base: number; readonly offset: number } | { readonly bytes: Uint8Array };
 export type RegisterOrMemory = number | Memory;
 
-/** A VEX opcode: its implied prefix, its opcode map, and the byte itself. */
+/** A vector instruction: its implied prefix, its opcode map, and the byte itself. */
 export interface Vex {
   readonly prefix: 0 | 0x66 | 0xf3 | 0xf2;
   readonly map: 0x0f | 0x38 | 0x3a;
   readonly opcode: number;
+  /** Its elements have 64 bits. EVEX always says so, and VEX only `w`, where that is all that tells two apart. */
+  readonly double?: boolean;
   readonly w?: boolean;
-  /** Works on 128 bits, not 256. */
-  readonly half?: boolean;
+  /** Works on 128 bits, not on a whole vector. */
+  readonly short?: boolean;
+  /** The size of its memory operand, where that is less than what it works on. EVEX counts displacements in these. */
+  readonly memoryBytes?: number;
+  /** EVEX only: it touches just the lanes of `MASK`, and either keeps the others or clears them. */
+  readonly masking?: "keep" | "clear";
 }
+
+/** The one mask register in use. */
+export const MASK = 1;
+const PREFIXES = [0, 0x66, 0xf3, 0xf2];
+const MAPS = [0, 0x0f, 0x38, 0x3a];
 
 export class Label {
   position = -1;
@@ -48,29 +59,38 @@ export class Assembler {
     const rex = (wide ? 8 : 0) | ((register >> 3) << 2) | this.extension(operand);
     if (rex !== 0) this.bytes(0x40 | rex);
     this.bytes(...opcode);
-    this.modRm(register, operand, 0);
+    this.modRm(register, operand);
   }
 
   /** `second` is the extra register that VEX adds; zero where the instruction has none. */
   vex(
-    { prefix, map, opcode, w, half }: Vex,
+    { prefix, map, opcode, w, short }: Vex,
     register: number,
     second: number,
     operand: RegisterOrMemory,
     immediate?: number,
   ): void {
-    const tail = ((~second & 15) << 3) | (half ? 0 : 4) | [0, 0x66, 0xf3, 0xf2].indexOf(prefix);
+    const tail = ((~second & 15) << 3) | (short ? 0 : 4) | PREFIXES.indexOf(prefix);
     const [r, b] = [register >> 3, this.extension(operand)];
     if (map === 0x0f && !w && b === 0) this.bytes(0xc5, ((r ^ 1) << 7) | tail);
-    else
-      this.bytes(
-        0xc4,
-        ((r ^ 1) << 7) | 0x40 | ((b ^ 1) << 5) | ([0x0f, 0x38, 0x3a].indexOf(map) + 1),
-        (w ? 0x80 : 0) | tail,
-      );
+    else this.bytes(0xc4, ((r ^ 1) << 7) | 0x40 | ((b ^ 1) << 5) | MAPS.indexOf(map), (w ? 0x80 : 0) | tail);
     this.bytes(opcode);
-    this.modRm(register, operand, immediate === undefined ? 0 : 1);
-    if (immediate !== undefined) this.bytes(immediate);
+    this.modRm(register, operand, immediate);
+  }
+
+  /** The same in AVX-512's encoding, whose register bits are all stored inverted. */
+  evex(form: Vex, register: number, second: number, operand: RegisterOrMemory, immediate?: number): void {
+    const { prefix, map, opcode, double, w, short, masking, memoryBytes = short ? 16 : 64 } = form;
+    const extension = this.extension(operand);
+    const upper = ((register & 8) << 4) | (extension << 5) | (register & 16);
+    this.bytes(
+      0x62,
+      (upper ^ 0xf0) | MAPS.indexOf(map),
+      (double || w ? 0x80 : 0) | ((~second & 15) << 3) | 4 | PREFIXES.indexOf(prefix),
+      (masking === "clear" ? 0x80 : 0) | (short ? 0 : 0x40) | ((~second & 16) >> 1) | (masking ? MASK : 0),
+      opcode,
+    );
+    this.modRm(register, operand, immediate, memoryBytes);
   }
 
   push(register: number): void {
@@ -98,7 +118,7 @@ export class Assembler {
 
   finish(): Uint8Array {
     for (const { label, bytes } of this.constants.values()) {
-      this.align(32);
+      this.align(Math.max(bytes.length, 8));
       this.place(label);
       this.bytes(...bytes);
     }
@@ -117,23 +137,26 @@ export class Assembler {
     this.int32(0);
   }
 
-  private modRm(register: number, operand: RegisterOrMemory, bytesAfter: number): void {
+  /** A displacement of one byte counts in `unit`s. */
+  private modRm(register: number, operand: RegisterOrMemory, immediate?: number, unit = 1): void {
     const field = (register & 7) << 3;
+    const trailing = immediate === undefined ? [] : [immediate];
     if (typeof operand === "number") this.bytes(0xc0 | field | (operand & 7));
     else if ("bytes" in operand) {
       const key = operand.bytes.join();
       const constant = this.constants.get(key) ?? { label: new Label(), bytes: operand.bytes };
       this.constants.set(key, constant);
       this.bytes(field | 5);
-      this.reference(constant.label, bytesAfter);
+      this.reference(constant.label, trailing.length);
     } else {
       const { base, offset } = operand;
-      const short = offset >= -128 && offset < 128;
+      const short = offset % unit === 0 && offset >= -128 * unit && offset < 128 * unit;
       this.bytes((short ? 0x40 : 0x80) | field | (base & 7));
       // The number of rsp and r12 means "an index byte follows".
       if ((base & 7) === GENERAL.rsp) this.bytes(0x24);
-      if (short) this.bytes(offset & 0xff);
+      if (short) this.bytes((offset / unit) & 0xff);
       else this.int32(offset);
     }
+    this.bytes(...trailing);
   }
 }

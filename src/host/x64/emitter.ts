@@ -1,8 +1,9 @@
 import type { Program } from "../program.js";
 import { Assembler, Label } from "./assembler.js";
+import { Avx2Emitter } from "./avx2.js";
+import { Avx512Emitter } from "./avx512.js";
 import { IntegerEmitter } from "./integers.js";
 import { CALLEE_SAVED, CHUNK, MOV_STORE, Places } from "./places.js";
-import { VectorEmitter } from "./vectors.js";
 
 const VZEROUPPER = [0xc5, 0xf8, 0x77];
 export const RET = 0xc3;
@@ -13,7 +14,11 @@ export function emitX64(program: Program): { code: Uint8Array; scratchBytes: num
   const asm = new Assembler();
   const places = new Places(asm, program);
   const integers = new IntegerEmitter(asm, places);
-  const vectors = new VectorEmitter(asm, places, program.precision);
+  const vectors = new (program.target.emitter === "avx512" ? Avx512Emitter : Avx2Emitter)(
+    asm,
+    places,
+    program.precision,
+  );
   /** For each open `if`, where to go when it is over; for each open loop, its top. */
   const labels: Label[] = [];
   const open = (): Label => labels[labels.push(new Label()) - 1];
@@ -50,12 +55,14 @@ export function emitX64(program: Program): { code: Uint8Array; scratchBytes: num
         vectors.operation(instruction);
         break;
       case "load":
+        if (instruction.lanes !== undefined) integers.maskLanes(instruction.lanes);
         vectors.load(instruction);
         break;
-      case "loadPair":
-        vectors.loadPair(instruction);
+      case "loadBlocks":
+        vectors.loadBlocks(instruction);
         break;
       case "store":
+        if (instruction.lanes !== undefined) integers.maskLanes(instruction.lanes);
         vectors.store(instruction);
         break;
       case "prefetch":

@@ -1,7 +1,7 @@
 // Integer instructions and comparisons.
 import { isPowerOfTwo } from "../../core/integers.js";
 import type { Instruction, IntOperand, Register, Test } from "../program.js";
-import type { Assembler, RegisterOrMemory } from "./assembler.js";
+import { type Assembler, MASK, type RegisterOrMemory, type Vex } from "./assembler.js";
 import { MOV_LOAD, MOV_STORE, PARAMS, type Places, SPARE, SPARE_ADDRESS } from "./places.js";
 
 /** x86 condition codes. Flipping the lowest bit negates one. */
@@ -11,6 +11,8 @@ const ARITHMETIC = { add: 0, and: 4, sub: 5, cmp: 7 } as const;
 const [LEA, IMUL, IMUL_IMMEDIATE, MOVSXD, SHIFT, DIVIDE] = [[0x8d], [0x0f, 0xaf], [0x69], [0x63], [0xc1], [0xf7]];
 const MOVZX_BYTE = [0x0f, 0xb6];
 const [SHL, SHR] = [4, 5];
+const BZHI: Vex = { prefix: 0, map: 0x38, opcode: 0xf5, short: true };
+const KMOVW: Vex = { prefix: 0, map: 0x0f, opcode: 0x92, short: true };
 
 /** Just before its parameters, a kernel finds what to add to a device address to make it a native one. */
 export const ADDRESS_BIAS_OFFSET = -8;
@@ -81,6 +83,16 @@ export class IntegerEmitter {
     const destination = places.memory(at);
     if (bytes === 2) asm.bytes(0x66);
     asm.op(bytes === 1 ? [0x88] : MOV_STORE, SPARE, destination, bytes === 8);
+  }
+
+  /** Sets AVX-512's mask to the first `count` lanes. A count below zero gives none. */
+  maskLanes(count: IntOperand): void {
+    this.load(SPARE_ADDRESS, count);
+    this.arithmetic("cmp", SPARE_ADDRESS, 0);
+    this.asm.op([0x0f, 0x40 | CONDITIONS.lt], SPARE_ADDRESS, this.operand(0));
+    this.load(SPARE, -1);
+    this.asm.vex(BZHI, SPARE, SPARE_ADDRESS, SPARE);
+    this.asm.vex(KMOVW, MASK, 0, SPARE);
   }
 
   /** Sets the flags, and gives the condition code that means the test holds. */

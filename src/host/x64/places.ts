@@ -16,15 +16,18 @@ export const CALLEE_SAVED = [rbx, rbp, 12, 13, 14, 15];
 /** Where each value lives: in a register, or in scratch memory after what the kernel itself reserved. */
 export class Places {
   scratchBytes: number;
+  private readonly slotBytes: number;
   private readonly registers: Map<Register, number>;
   private readonly spills = new Map<unknown, Memory>();
 
   constructor(
     private readonly asm: Assembler,
-    { instructions, scratchBytes }: Program,
+    { instructions, scratchBytes, target }: Program,
   ) {
     this.scratchBytes = scratchBytes;
-    this.registers = allocate(instructions, { int: [rcx, 8, 9, 10, 11, ...CALLEE_SAVED], vector: range(SPARE_VECTOR) });
+    this.slotBytes = target.vectorBytes;
+    const vector = range(target.emitter === "avx512" ? 32 : 16).filter((it) => it !== SPARE_VECTOR);
+    this.registers = allocate(instructions, { int: [rcx, 8, 9, 10, 11, ...CALLEE_SAVED], vector });
   }
 
   of(register: Register): RegisterOrMemory {
@@ -34,8 +37,8 @@ export class Places {
   /** A vector's worth of scratch memory that belongs to `owner`. */
   slot(owner: unknown): Memory {
     return remember(this.spills, owner, () => {
-      this.scratchBytes += 32;
-      return { base: SCRATCH, offset: this.scratchBytes - 32 };
+      this.scratchBytes += this.slotBytes;
+      return { base: SCRATCH, offset: this.scratchBytes - this.slotBytes };
     });
   }
 

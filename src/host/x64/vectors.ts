@@ -1,26 +1,28 @@
-// AVX2, FMA and F16C instructions.
+// The vector instructions that AVX2 and AVX-512 both have.
 import type { Precision } from "../../core/dtypes.js";
 import { range } from "../../core/integers.js";
 import { type Instruction, isRegister, type Register, type VectorOperand, type VectorOperation } from "../program.js";
-import type { Assembler, RegisterOrMemory, Vex } from "./assembler.js";
+import type { Assembler, Memory, RegisterOrMemory, Vex } from "./assembler.js";
 import { type Places, SPARE_VECTOR } from "./places.js";
 
-const plain = (opcode: number): Vex => ({ prefix: 0, map: 0x0f, opcode });
-const with66 = (map: Vex["map"], opcode: number, extra?: Partial<Vex>): Vex => ({
+const plain = (opcode: number, extra?: Partial<Vex>): Vex => ({ prefix: 0, map: 0x0f, opcode, ...extra });
+export const with66 = (map: Vex["map"], opcode: number, extra?: Partial<Vex>): Vex => ({
   prefix: 0x66,
   map,
   opcode,
   ...extra,
 });
 
-export const [VMOVUPS_LOAD, VMOVUPS_STORE] = [plain(0x10), plain(0x11)];
-const [VCVTPS2PD, VCVTPD2PS] = [plain(0x5a), with66(0x0f, 0x5a)];
-const [VCVTPH2PS, VCVTPS2PH] = [with66(0x38, 0x13), with66(0x3a, 0x1d)];
-const [VPMOVZXWD, VPACKUSDW, VPERMQ] = [with66(0x38, 0x33), with66(0x38, 0x2b), with66(0x3a, 0x00, { w: true })];
-const [VPMOVZXBD, VPACKUSWB, VMOVQ_STORE] = [with66(0x38, 0x31), with66(0x0f, 0x67), with66(0x0f, 0xd6)];
-const [VSHUF, VPERM2F128] = [0xc6, with66(0x3a, 0x06)];
-const [VINSERTF128, VCVTDQ2PS, VPSLLW] = [with66(0x3a, 0x18), plain(0x5b), with66(0x0f, 0x71)];
-const [VPSHUFD, VPMULUDQ] = [with66(0x0f, 0x70), with66(0x0f, 0xf4)];
+/** In AVX-512, an operand in memory that is half a vector or a quarter. */
+export const [HALF, QUARTER] = [{ memoryBytes: 32 }, { memoryBytes: 16 }] as const;
+const DOUBLE = { double: true } as const;
+const [MOVE_LOAD, MOVE_STORE] = [0x10, 0x11];
+export const [VMOVUPS_LOAD, VMOVUPS_STORE] = [plain(MOVE_LOAD), plain(MOVE_STORE)];
+export const VCVTPD2PS = with66(0x0f, 0x5a, DOUBLE);
+const [VCVTPS2PD, VCVTPH2PS, VCVTPS2PH] = [plain(0x5a, HALF), with66(0x38, 0x13, HALF), with66(0x3a, 0x1d, HALF)];
+const [VPMOVZXWD, VPMOVZXBD] = [with66(0x38, 0x33, HALF), with66(0x38, 0x31, QUARTER)];
+const [VINSERTF128, VCVTDQ2PS, VPSLLW] = [with66(0x3a, 0x18, QUARTER), plain(0x5b), with66(0x0f, 0x71)];
+const [VSHUF, VPSHUFD, VPMULUDQ] = [0xc6, with66(0x0f, 0x70), with66(0x0f, 0xf4, DOUBLE)];
 const PACKED = {
   lookUpBytes: with66(0x38, 0x00),
   mulWords: with66(0x38, 0x40),
@@ -29,7 +31,6 @@ const PACKED = {
   dotShorts: with66(0x0f, 0xf5),
 };
 const [VCVTSI2S, VCVTTS2SI] = [0x2a, 0x2c];
-/** Opcodes that the prefix 66 turns from f32 into f64. */
 const ARITHMETIC: Partial<Record<VectorOperation, number>> = {
   sqrt: 0x51,
   and: 0x54,
@@ -41,149 +42,163 @@ const ARITHMETIC: Partial<Record<VectorOperation, number>> = {
   atMost: 0x5d,
   div: 0x5e,
   atLeast: 0x5f,
-  lt: 0xc2,
-  eq: 0xc2,
 };
-const COMPARISONS: Partial<Record<VectorOperation, number>> = { eq: 0x00, lt: 0x11 };
+const VCMP = 0xc2;
+const COMPARISONS = { eq: 0x00, lt: 0x11 } as const;
 const TO_NEAREST = 8;
 
+export type Narrowing = "u8" | "u16" | "f32";
 type Of<Op extends Instruction["op"]> = Extract<Instruction, { op: Op }>;
 
-export class VectorEmitter {
-  private readonly double: 0 | 1;
+export abstract class VectorEmitter {
+  protected readonly double: boolean;
   /** While one instruction is emitted: the registers it may not borrow, and those it has. */
   private busy: RegisterOrMemory[] = [];
   private borrowed: number[] = [];
 
   constructor(
-    private readonly asm: Assembler,
+    protected readonly asm: Assembler,
     private readonly places: Places,
     precision: Precision,
   ) {
-    this.double = precision === "f64" ? 1 : 0;
+    this.double = precision === "f64";
   }
 
+  protected abstract emit(form: Vex, register: number, second: number, operand: RegisterOrMemory, byte?: number): void;
+  /** Gives all ones in the lanes where the `test` of `form` holds. */
+  protected abstract compare(form: Vex, result: number, a: number, b: RegisterOrMemory, test: number): void;
+  protected abstract select(result: number, mask: number, ifTrue: RegisterOrMemory, ifFalse: number): void;
+  protected abstract unzipBlocks(result: number, a: number, b: RegisterOrMemory, isOdd: boolean): void;
+  /** Brings the low 16 bits of each lane together. */
+  protected abstract packShorts(result: number, value: number): void;
+  protected abstract storeNarrowed(packing: Narrowing, value: number, to: Memory, masking: Vex["masking"]): void;
+
   operation({ operation, to, sources, count }: Of<"vector">): void {
-    const { asm, double } = this;
+    const { double } = this;
     const [a, b, c] = sources.map((source) => this.place(source));
     this.into(to, [a, b, c], (result) => {
-      const arithmetic: Vex = { prefix: double ? 0x66 : 0, map: 0x0f, opcode: ARITHMETIC[operation] ?? 0 };
+      const arithmetic = this.ofLanes(ARITHMETIC[operation] ?? 0);
       switch (operation) {
         case "move":
           return this.move(result, a);
         case "fma":
           return this.multiplyAdd(result, a, b, c);
         case "sqrt":
-          return asm.vex(arithmetic, result, 0, a);
+          return this.emit(arithmetic, result, 0, a);
         case "round":
-          return asm.vex(with66(0x3a, 0x08 + double), result, 0, a, TO_NEAREST);
+          return this.emit(with66(0x3a, double ? 0x09 : 0x08, { double }), result, 0, a, TO_NEAREST);
+        case "lt":
+        case "eq":
+          return this.compare(this.ofLanes(VCMP), result, this.inRegister(a), b, COMPARISONS[operation]);
         case "select": {
-          const [ifFalse, mask] = [this.inRegister(c), this.inRegister(a)];
-          return asm.vex(with66(0x3a, 0x4a + double), result, ifFalse, b, mask << 4);
+          const ifFalse = this.inRegister(c);
+          return this.select(result, this.inRegister(a), b, ifFalse);
         }
         case "shl":
-        case "shr":
-          return asm.vex(with66(0x0f, 0x72 + double), operation === "shl" ? 6 : 2, result, this.inRegister(a), count);
+        case "shr": {
+          const form = with66(0x0f, double ? 0x73 : 0x72, { double });
+          return this.emit(form, operation === "shl" ? 6 : 2, result, this.inRegister(a), count);
+        }
         case "evens":
         case "odds": {
-          const [ofFloats, ofDoubles] = operation === "evens" ? [0x88, 0x0] : [0xdd, 0xf];
-          return asm.vex(
-            { ...arithmetic, opcode: VSHUF },
-            result,
-            this.inRegister(a),
-            b,
-            double ? ofDoubles : ofFloats,
-          );
+          const [ofFloats, ofDoubles] = operation === "evens" ? [0x88, 0x00] : [0xdd, 0xff];
+          return this.emit(this.ofLanes(VSHUF), result, this.inRegister(a), b, double ? ofDoubles : ofFloats);
         }
-        case "lows":
-        case "highs":
-          return asm.vex(VPERM2F128, result, this.inRegister(a), b, operation === "lows" ? 0x20 : 0x31);
+        case "evenBlocks":
+        case "oddBlocks":
+          return this.unzipBlocks(result, this.inRegister(a), b, operation === "oddBlocks");
         case "mulWords":
         case "addShorts":
         case "lookUpBytes":
         case "dotBytes":
         case "dotShorts":
-          return asm.vex(PACKED[operation], result, this.inRegister(a), b);
+          return this.emit(PACKED[operation], result, this.inRegister(a), b);
         case "mulFirstPair":
         case "mulSecondPair":
           // The multiplication reads the even lanes.
-          asm.vex(VPSHUFD, result, 0, a, operation === "mulFirstPair" ? 0x50 : 0xfa);
-          return asm.vex(VPMULUDQ, result, result, b);
+          this.emit(VPSHUFD, result, 0, a, operation === "mulFirstPair" ? 0x50 : 0xfa);
+          return this.emit(VPMULUDQ, result, result, b);
         case "shlShorts":
-          return asm.vex(VPSLLW, 6, result, this.inRegister(a), count);
+          return this.emit(VPSLLW, 6, result, this.inRegister(a), count);
         case "toFloat":
-          return asm.vex(VCVTDQ2PS, result, 0, a);
+          return this.emit(VCVTDQ2PS, result, 0, a);
         case "widenHalf":
           this.packShorts(result, this.inRegister(a));
-          return asm.vex(VCVTPH2PS, result, 0, result);
+          return this.emit(VCVTPH2PS, result, 0, result);
         case "addBits":
-          return asm.vex(with66(0x0f, double ? 0xd4 : 0xfe), result, this.inRegister(a), b);
+          return this.emit(with66(0x0f, double ? 0xd4 : 0xfe, { double }), result, this.inRegister(a), b);
         // With a NaN on either side, these instructions give their second operand.
         case "atLeast":
         case "atMost":
-          return asm.vex(arithmetic, result, this.inRegister(b), a);
+          return this.emit(arithmetic, result, this.inRegister(b), a);
         default:
-          return asm.vex(arithmetic, result, this.inRegister(a), b, COMPARISONS[operation]);
+          return this.emit(arithmetic, result, this.inRegister(a), b);
       }
     });
   }
 
-  load({ packing, to, at }: Of<"load">): void {
+  load({ packing, to, at, lanes }: Of<"load">): void {
     const forms = {
-      lanes: VMOVUPS_LOAD,
-      splat: with66(0x38, 0x18 + this.double),
+      lanes: this.ofLanes(MOVE_LOAD),
+      splat: this.broadcast,
       u8: VPMOVZXBD,
       u16: VPMOVZXWD,
       f16: VCVTPH2PS,
       f32: VCVTPS2PD,
     };
-    this.into(to, [], (result) => this.asm.vex(forms[packing], result, 0, this.places.memory(at)));
+    const form: Vex = { ...forms[packing], masking: lanes === undefined ? undefined : "clear" };
+    this.into(to, [], (result) => this.emit(form, result, 0, this.places.memory(at)));
   }
 
-  loadPair({ to, at, from }: Of<"loadPair">): void {
+  loadBlocks({ to, places }: Of<"loadBlocks">): void {
     this.into(to, [], (result) => {
-      this.asm.vex({ ...VMOVUPS_LOAD, half: true }, result, 0, this.places.memory(at));
-      this.asm.vex(VINSERTF128, result, result, this.places.memory(from), 1);
+      for (const [block, place] of places.entries()) {
+        const memory = this.places.memory(place);
+        if (block === 0) this.emit({ ...VMOVUPS_LOAD, short: true }, result, 0, memory);
+        else this.emit(VINSERTF128, result, result, memory, block);
+      }
     });
   }
 
-  store({ packing, at, sources }: Of<"store">): void {
-    const { asm } = this;
+  store({ packing, at, sources, lanes }: Of<"store">): void {
     this.busy = [];
     const value = this.inRegister(this.place(sources[0]));
     const memory = this.places.memory(at);
-    if (packing === "lanes") asm.vex(VMOVUPS_STORE, value, 0, memory);
-    else if (packing === "f16") asm.vex(VCVTPS2PH, value, 0, memory, 0);
-    else {
-      if (packing === "f32") asm.vex(VCVTPD2PS, SPARE_VECTOR, 0, value);
-      else this.packShorts(SPARE_VECTOR, value);
-      if (packing === "u8") asm.vex(VPACKUSWB, SPARE_VECTOR, SPARE_VECTOR, SPARE_VECTOR);
-      asm.vex({ ...(packing === "u8" ? VMOVQ_STORE : VMOVUPS_STORE), half: true }, SPARE_VECTOR, 0, memory);
-    }
-  }
-
-  private packShorts(result: number, value: number): void {
-    // The pack works within each 128-bit half, so the two results must be brought together.
-    this.asm.vex(VPACKUSDW, result, value, value);
-    this.asm.vex(VPERMQ, result, 0, result, 0b1000);
+    const masking = lanes === undefined ? undefined : "keep";
+    if (packing === "lanes") this.emit({ ...this.ofLanes(MOVE_STORE), masking }, value, 0, memory);
+    else if (packing === "f16") this.emit({ ...VCVTPS2PH, masking }, value, 0, memory, 0);
+    else this.storeNarrowed(packing, value, memory, masking);
   }
 
   fromInt(to: Register, source: RegisterOrMemory): void {
     this.into(to, [], (result) => {
       // The conversion keeps the register's other lanes, so clearing it spares a wait for whatever wrote them.
-      this.asm.vex(plain(ARITHMETIC.xor as number), result, result, result);
-      this.asm.vex(this.scalar(VCVTSI2S), result, result, source);
-      this.asm.vex(with66(0x38, 0x18 + this.double), result, 0, result);
+      this.emit(plain(ARITHMETIC.xor as number), result, result, result);
+      this.emit(this.scalar(VCVTSI2S, 8), result, result, source);
+      this.emit(this.broadcast, result, 0, result);
     });
   }
 
   toInt(result: number, source: VectorOperand): void {
-    this.asm.vex(this.scalar(VCVTTS2SI), result, 0, this.place(source));
+    this.emit(this.scalar(VCVTTS2SI, this.laneBytes), result, 0, this.place(source));
+  }
+
+  private get laneBytes(): number {
+    return this.double ? 8 : 4;
+  }
+
+  private get broadcast(): Vex {
+    return with66(0x38, this.double ? 0x19 : 0x18, { double: this.double, memoryBytes: this.laneBytes });
+  }
+
+  /** An opcode that the prefix 66 turns from f32 into f64. */
+  private ofLanes(opcode: number): Vex {
+    return { prefix: this.double ? 0x66 : 0, map: 0x0f, opcode, double: this.double };
   }
 
   /** A conversion between the first lane and 64 bits. */
-  private scalar(opcode: number): Vex {
-    return { prefix: this.double ? 0xf2 : 0xf3, map: 0x0f, opcode, w: true, half: true };
+  private scalar(opcode: number, memoryBytes: number): Vex {
+    return { prefix: this.double ? 0xf2 : 0xf3, map: 0x0f, opcode, w: true, short: true, memoryBytes };
   }
 
   private place(operand: VectorOperand): RegisterOrMemory {
@@ -194,7 +209,7 @@ export class VectorEmitter {
     const place = this.places.of(to);
     [this.busy, this.borrowed] = [[...sources, place], []];
     write(typeof place === "number" ? place : SPARE_VECTOR);
-    if (typeof place !== "number") this.asm.vex(VMOVUPS_STORE, SPARE_VECTOR, 0, place);
+    if (typeof place !== "number") this.emit(VMOVUPS_STORE, SPARE_VECTOR, 0, place);
     for (const register of this.borrowed) this.move(register, this.places.slot(register));
   }
 
@@ -204,7 +219,7 @@ export class VectorEmitter {
     const register = range(SPARE_VECTOR + 1).findLast((candidate) => !this.busy.includes(candidate)) as number;
     this.busy.push(register);
     if (register !== SPARE_VECTOR) {
-      this.asm.vex(VMOVUPS_STORE, register, 0, this.places.slot(register));
+      this.emit(VMOVUPS_STORE, register, 0, this.places.slot(register));
       this.borrowed.push(register);
     }
     this.move(register, operand);
@@ -212,23 +227,23 @@ export class VectorEmitter {
   }
 
   private move(to: number, from: RegisterOrMemory): void {
-    if (to !== from) this.asm.vex(VMOVUPS_LOAD, to, 0, from);
+    if (to !== from) this.emit(VMOVUPS_LOAD, to, 0, from);
   }
 
   /** FMA overwrites one of its three operands, and its opcode says which. */
   private multiplyAdd(result: number, a: RegisterOrMemory, b: RegisterOrMemory, c: RegisterOrMemory): void {
-    const form = (opcode: number): Vex => with66(0x38, opcode, { w: this.double === 1 });
+    const form = (opcode: number): Vex => with66(0x38, opcode, { w: this.double });
     const [vfmadd132, vfmadd213, vfmadd231] = [form(0x98), form(0xa8), form(0xb8)];
     this.busy.push(result);
     if (result !== c && (result === a || result === b)) {
       const factor = result === a ? b : a;
-      if (typeof c === "number") this.asm.vex(vfmadd132, result, c, factor);
-      else this.asm.vex(vfmadd213, result, this.inRegister(factor), c);
+      if (typeof c === "number") this.emit(vfmadd132, result, c, factor);
+      else this.emit(vfmadd213, result, this.inRegister(factor), c);
       return;
     }
     const [first, second] = typeof a === "number" ? [a, b] : [b, a];
     const factor = this.inRegister(first);
     this.move(result, c);
-    this.asm.vex(vfmadd231, result, factor, second);
+    this.emit(vfmadd231, result, factor, second);
   }
 }

@@ -3,6 +3,7 @@ import { lastOf, memoize } from "../../core/collections.js";
 import type { Precision } from "../../core/dtypes.js";
 import { ceilDiv } from "../../core/integers.js";
 import {
+  atMostEightLanes,
   type HostInt,
   type HostPointer,
   type HostTarget,
@@ -74,7 +75,8 @@ export const hostScan: Algorithm<ScanProblem> = {
       : "host kernels have no integer arithmetic",
   cost: ({ views }, hardware) => hostStreamingCost(hardware, bytesOf(views)),
   plan(problem, planner) {
-    const [{ rows, along }, { target }] = [problem, hostOf(planner.hardware)];
+    // Each lane walks a row of its own, and sixteen rows that are a power of two apart overflow a set of the cache.
+    const [{ rows, along }, target] = [problem, atMostEightLanes(hostOf(planner.hardware).target)];
     const [{ size: width, strides }, lanes] = [lastOf(rows), lanesOf(target, problem.accumulator as Precision)];
     const args = argumentsOf(problem, [...rows.slice(0, -1), { size: ceilDiv(width, lanes) }]);
     const { chunks, perChunk } = share(planner.hardware, args.items, along.size * lanes);

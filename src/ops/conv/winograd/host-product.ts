@@ -32,6 +32,9 @@ import { type Gather, TILE } from "./stages.js";
 /** A sum starts again from zero after this many channels, and the runs are then added up. F(4×4) needs short ones. */
 const runFor = (points: number): number => (points === F4.points ? 32 : 256);
 
+/** Each row's address takes a general register, and more than six of them would spill. */
+const stripRows = ({ tile }: HostTarget): number => Math.min(tile.rows, 6);
+
 /** One panel of filters times a few tiles. */
 interface Strip {
   readonly target: HostTarget;
@@ -123,7 +126,7 @@ const productKernel = memoize((target: HostTarget, precision: Precision) => {
     perChunk: u32,
   };
   return hostKernel({ name: "winograd_product", target, precision, params }, (p, chunk) => {
-    const [width, strips] = [panelWidth(target, precision), p.tiles.ceilDiv(target.tile.rows)];
+    const [width, strips] = [panelWidth(target, precision), p.tiles.ceilDiv(stripRows(target))];
     // Each strip prefetches its share of the next panel, which keeps the memory evenly busy.
     const aheadStep = HostInt.of(width * target.vectorBytes).ceilDiv(strips.max(2));
     forEachItem(chunk, p, (item) => {
@@ -151,7 +154,7 @@ const productKernel = memoize((target: HostTarget, precision: Precision) => {
           inputs: inputs.at(first.mul(p.inputs.tile)),
           sums: sums.at(first.mul(p.sums.tile).add(across.mul(width))),
         };
-        for (let height = 1; height <= target.tile.rows; height++)
+        for (let height = 1; height <= stripRows(target); height++)
           when(rows.eq(height), () => multiplyStrip(strip, height));
         first.set(first.add(rows));
       });
@@ -187,7 +190,7 @@ export function hostProductCost(hardware: Hardware, inputs: View, sums: View): n
   const perItem =
     Math.max(arithmetic, fetching) +
     CYCLES.item +
-    ceilDiv(tiles, target.tile.rows) * ceilDiv(depth, runFor(points)) * CYCLES.run;
+    ceilDiv(tiles, stripRows(target)) * ceilDiv(depth, runFor(points)) * CYCLES.run;
   const cycles = points * groups * panels * perItem;
   return hostComputeCost(hardware, cycles);
 }

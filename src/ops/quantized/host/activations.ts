@@ -43,7 +43,7 @@ export class ActivationRecord {
 /** Each round of shuffles folds neighbouring lanes together. */
 function foldLanes(value: HostVector, count: number, fold: (a: HostVector, b: HostVector) => HostVector): HostVector {
   if (count === 1) return value;
-  const [first, second] = count > 4 ? (["lows", "highs"] as const) : (["evens", "odds"] as const);
+  const [first, second] = count > 4 ? (["evenBlocks", "oddBlocks"] as const) : (["evens", "odds"] as const);
   return foldLanes(fold(value.unzip(first, value), value.unzip(second, value)), count / 2, fold);
 }
 
@@ -74,7 +74,9 @@ function fillRecord(multiplier: Multiplier, from: HostPointer, record: Activatio
   store(rounded.map((four) => four.map((vector) => new HostWords(vector))));
 
   const sums = rounded.map((four) => foldLanes(four.map((it) => it.sub(ROUNDER)).reduce(add), 4, add));
-  const total = (lanes > 4 ? [sums[0].unzip("lows", sums[0]), sums[0].unzip("highs", sums[0])] : sums).reduce(add);
+  const total = (lanes > 4 ? [sums[0].unzip("evenBlocks", sums[0]), sums[0].unzip("oddBlocks", sums[0])] : sums).reduce(
+    add,
+  );
   // The integers cannot hold a NaN or an infinity. Either makes the total NaN, and the scale carries that on.
   storeFirst(record.scale, total.fma(0, scale.mul(1 / multiplier.gain)), lanes);
   if (multiplier.span === BLOCK) storeFirst(record.sum(0), total.mul(scale), lanes);

@@ -1,6 +1,6 @@
 import type { Hardware } from "../../../backends/backend.js";
 import { ceilDiv, clamp, roundUp } from "../../../core/integers.js";
-import { lanesOf } from "../../../host/index.js";
+import { atMostEightLanes, lanesOf } from "../../../host/index.js";
 import type { Algorithm } from "../../../runtime/algorithm.js";
 import { CPU, hostObstacle, hostOf, hostStreamingCost, share } from "../../engines/host.js";
 import { denseOperand, operandArguments, operandSpec, simplifyOperand } from "../../engines/matrix/operand.js";
@@ -43,6 +43,8 @@ function describe(problem: LayerProblem, hardware: Hardware) {
     spec,
     args,
     target,
+    // Preparing activations gives each lane four of a block's 32.
+    narrowTarget: atMostEightLanes(target),
     threads,
     lanes: lanesOf(target, "f32"),
   };
@@ -70,12 +72,12 @@ const hostVector: Algorithm<LayerProblem> = {
     (problem.m > 1 || problem.k > MAX_VECTOR_DEPTH ? `it takes one row of up to ${MAX_VECTOR_DEPTH}` : undefined),
   cost: (problem, hardware) => cost(problem, hardware, 1),
   plan(problem, planner) {
-    const { format, spec, args, target, threads, lanes } = describe(problem, planner.hardware);
+    const { format, spec, args, narrowTarget: target, threads } = describe(problem, planner.hardware);
     const { n, k, matrices } = problem;
     const { chunks } = share(planner.hardware, n, (matrices.length * k) / 4);
     // Each thread gets as many chunks as the others, since there are too few to even out by chance.
     const rounds = clamp(Math.floor(Math.min(chunks, n / MIN_VECTOR_LINES) / threads), 1, Infinity);
-    const tileLines = roundUp(ceilDiv(n, Math.min(rounds * threads, chunks)), lanes);
+    const tileLines = roundUp(ceilDiv(n, Math.min(rounds * threads, chunks)), lanesOf(target, "f32"));
     planner.launchHost(vectorKernel(format, spec, target), ceilDiv(n, tileLines), { ...args, tileLines });
   },
 };
@@ -90,12 +92,17 @@ const hostPanels: Algorithm<LayerProblem> = {
   cost: (problem, hardware) => cost(problem, hardware, roundUp(problem.m, TILE.rows)),
   plan(problem, planner) {
     const { hardware } = planner;
-    const { format, multiplier, spec, args, target, lanes } = describe(problem, hardware);
+    const { format, multiplier, spec, args, target, narrowTarget, lanes } = describe(problem, hardware);
     const { m, n, k, isExact } = problem;
     const items = roundUp(m, TILE.rows);
     const records = planner.scratch({ shape: [items, k / BLOCK, recordSize(multiplier)] });
     const { chunks, perChunk } = share(hardware, items, 2 * k);
-    planner.launchHost(prepareKernel(format, spec.x, isExact, target), chunks, { ...args, records, items, perChunk });
+    planner.launchHost(prepareKernel(format, spec.x, isExact, narrowTarget), chunks, {
+      ...args,
+      records,
+      items,
+      perChunk,
+    });
 
     const [blockRows, panelLines] = [evenPart(m, CHUNK.rows, TILE.rows), TILE.vectors * lanes];
     const bands = ceilDiv(m, blockRows);

@@ -3,6 +3,7 @@
 import { memoize } from "../../../../core/collections.js";
 import { roundUp } from "../../../../core/integers.js";
 import {
+  atMostEightLanes,
   type HostParamsOf,
   type HostTarget,
   hostKernel,
@@ -62,7 +63,7 @@ export function withRows<P extends Filtering>(problem: P): P {
 export function hostSpec(problem: Filtering, target: HostTarget): HostSpec {
   const { geometry, x, epilogue } = problem;
   const spec = filteringSpec(problem);
-  const fillsVectors = geometry.groups >= lanesOf(target, spec.precision);
+  const fillsVectors = geometry.groups >= lanesOf(atMostEightLanes(target), spec.precision);
   const along = geometry.inputChannels === 1 && x.strides[1] === 1 && fillsVectors ? "channels" : "pixels";
   return {
     ...spec,

@@ -1,0 +1,38 @@
+// What AVX2 does in its own way.
+import type { Memory, RegisterOrMemory, Vex } from "./assembler.js";
+import { SPARE_VECTOR } from "./places.js";
+import { type Narrowing, VCVTPD2PS, VectorEmitter, VMOVUPS_STORE, with66 } from "./vectors.js";
+
+const [VPACKUSDW, VPACKUSWB, VMOVQ_STORE] = [with66(0x38, 0x2b), with66(0x0f, 0x67), with66(0x0f, 0xd6)];
+const [VPERMQ, VPERM2F128] = [with66(0x3a, 0x00, { w: true }), with66(0x3a, 0x06)];
+
+export class Avx2Emitter extends VectorEmitter {
+  protected emit(form: Vex, register: number, second: number, operand: RegisterOrMemory, byte?: number): void {
+    this.asm.vex(form, register, second, operand, byte);
+  }
+
+  protected compare(form: Vex, result: number, a: number, b: RegisterOrMemory, test: number): void {
+    this.emit(form, result, a, b, test);
+  }
+
+  protected select(result: number, mask: number, ifTrue: RegisterOrMemory, ifFalse: number): void {
+    this.emit(with66(0x3a, this.double ? 0x4b : 0x4a), result, ifFalse, ifTrue, mask << 4);
+  }
+
+  protected unzipBlocks(result: number, a: number, b: RegisterOrMemory, isOdd: boolean): void {
+    this.emit(VPERM2F128, result, a, b, isOdd ? 0x31 : 0x20);
+  }
+
+  protected packShorts(result: number, value: number): void {
+    // The pack works within each 128-bit half, so the two results must be brought together.
+    this.emit(VPACKUSDW, result, value, value);
+    this.emit(VPERMQ, result, 0, result, 0b1000);
+  }
+
+  protected storeNarrowed(packing: Narrowing, value: number, to: Memory): void {
+    if (packing === "f32") this.emit(VCVTPD2PS, SPARE_VECTOR, 0, value);
+    else this.packShorts(SPARE_VECTOR, value);
+    if (packing === "u8") this.emit(VPACKUSWB, SPARE_VECTOR, SPARE_VECTOR, SPARE_VECTOR);
+    this.emit({ ...(packing === "u8" ? VMOVQ_STORE : VMOVUPS_STORE), short: true }, SPARE_VECTOR, 0, to);
+  }
+}

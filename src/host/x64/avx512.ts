@@ -1,0 +1,44 @@
+// What AVX-512 does in its own way. Its comparisons and blends go through a mask register.
+import { MASK, type Memory, type RegisterOrMemory, type Vex } from "./assembler.js";
+import { SPARE_VECTOR } from "./places.js";
+import { HALF, type Narrowing, QUARTER, VCVTPD2PS, VectorEmitter, VMOVUPS_STORE, with66 } from "./vectors.js";
+
+const withF3 = (opcode: number, extra?: Partial<Vex>): Vex => ({ prefix: 0xf3, map: 0x38, opcode, ...extra });
+
+const [MASK_TO_LANES, LANES_TO_MASK, VBLENDM] = [0x38, 0x39, 0x65];
+const [VPMOVDW, VPMOVDB] = [withF3(0x33, HALF), withF3(0x31, QUARTER)];
+const [VSHUFF32X4, VEXTRACTF32X8] = [with66(0x3a, 0x23), with66(0x3a, 0x1b, HALF)];
+
+export class Avx512Emitter extends VectorEmitter {
+  protected emit(form: Vex, register: number, second: number, operand: RegisterOrMemory, byte?: number): void {
+    this.asm.evex(form, register, second, operand, byte);
+  }
+
+  protected compare(form: Vex, result: number, a: number, b: RegisterOrMemory, test: number): void {
+    this.emit(form, MASK, a, b, test);
+    this.emit(withF3(MASK_TO_LANES, { double: this.double }), result, 0, MASK);
+  }
+
+  protected select(result: number, mask: number, ifTrue: RegisterOrMemory, ifFalse: number): void {
+    const { double } = this;
+    this.emit(withF3(LANES_TO_MASK, { double }), MASK, 0, mask);
+    this.emit(with66(0x38, VBLENDM, { double, masking: "keep" }), result, ifFalse, ifTrue);
+  }
+
+  protected unzipBlocks(result: number, a: number, b: RegisterOrMemory, isOdd: boolean): void {
+    this.emit(VSHUFF32X4, result, a, b, isOdd ? 0xdd : 0x88);
+  }
+
+  protected packShorts(result: number, value: number): void {
+    this.emit(VPMOVDW, value, 0, result);
+  }
+
+  protected storeNarrowed(packing: Narrowing, value: number, to: Memory, masking: Vex["masking"]): void {
+    if (packing === "f32") {
+      this.emit(VCVTPD2PS, SPARE_VECTOR, 0, value);
+      // A masked extraction would still fault on the lanes that it leaves out.
+      if (masking) this.emit({ ...VMOVUPS_STORE, masking }, SPARE_VECTOR, 0, to);
+      else this.emit(VEXTRACTF32X8, SPARE_VECTOR, 0, to, 0);
+    } else this.emit({ ...(packing === "u8" ? VPMOVDB : VPMOVDW), masking }, value, 0, to);
+  }
+}
