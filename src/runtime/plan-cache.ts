@@ -36,7 +36,8 @@ class Tree<Value> {
   private descend(from: Branch<Value>, value: unknown, found: Resource[], depth: number): Branch<Value> {
     if (typeof value !== "object" || value === null) return this.step(from, Object.is(value, -0) ? MINUS_ZERO : value);
     if (value instanceof Tensor) {
-      found.push(value);
+      // V8 calls `push` out of line here.
+      found[found.length] = value;
       return this.step(this.step(from, TENSOR), value.signature);
     }
     if (depth > MAX_DEPTH) fail("INVALID_ARGUMENT", "the options are nested too deeply, or refer to themselves");
