@@ -166,13 +166,3 @@ export function firstLanes(count: HostInt): HostVector {
   window.at(lanes).store(HostVector.of(0));
   return window.at(HostInt.of(lanes).sub(count)).load();
 }
-
-/** The combination of all lanes, in every lane. */
-export function reduceLanes(value: HostVector, combine: (a: HostVector, b: HostVector) => HostVector): HostVector {
-  const { precision, lanes } = builder();
-  const staging = scratch(precision, lanes);
-  staging.store(value);
-  const fold = (first: number, count: number): HostVector =>
-    count === 1 ? staging.at(first).splat() : combine(fold(first, count / 2), fold(first + count / 2, count / 2));
-  return fold(0, lanes);
-}

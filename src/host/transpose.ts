@@ -1,4 +1,4 @@
-// Moves between vectors and lanes, in registers. Both functions take as many vectors as there are lanes.
+// Moves between vectors and lanes, in registers.
 import { chunked } from "../core/collections.js";
 import { range } from "../core/integers.js";
 import { builder } from "./builder.js";
@@ -17,7 +17,7 @@ function rounds(): (readonly Unzip[])[] {
   return range(count).map((i) => (i < count - blockBits() ? LANES : BLOCKS));
 }
 
-/** Lane j of result i is lane i of vector j. */
+/** Lane j of result i is lane i of vector j. There are as many vectors as lanes. */
 export function transpose(vectors: readonly HostVector[]): readonly HostVector[] {
   return rounds().reduce((held, parts) => {
     const pairs = chunked(held, 2).map(([a, b]) => parts.map((part) => a.unzip(part, b)));
@@ -31,6 +31,17 @@ export function sumEach(vectors: readonly HostVector[]): HostVector {
     (held, [first, second]) => chunked(held, 2).map(([a, b]) => a.unzip(first, b).add(a.unzip(second, b))),
     vectors,
   )[0];
+}
+
+/** The combination of all lanes, in every lane; or with a `count`, of each group of so many neighbours. */
+export function reduceLanes(
+  value: HostVector,
+  combine: (a: HostVector, b: HostVector) => HostVector,
+  count?: 4,
+): HostVector {
+  return rounds()
+    .slice(0, count && Math.log2(count))
+    .reduce((held, [first, second]) => combine(held.unzip(first, held), held.unzip(second, held)), value);
 }
 
 function unzipBoth(pair: readonly HostVector[], parts: readonly Unzip[], times: number): readonly HostVector[] {

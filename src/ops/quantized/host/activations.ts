@@ -1,6 +1,14 @@
 // Activations, laid out for the product: for each block of 32 a record of words, then a scale, then a sum for each span.
 import { range } from "../../../core/integers.js";
-import { type HostInt, type HostPointer, type HostVector, HostWords, loop, scratch } from "../../../host/index.js";
+import {
+  type HostInt,
+  type HostPointer,
+  type HostVector,
+  HostWords,
+  loop,
+  reduceLanes,
+  scratch,
+} from "../../../host/index.js";
 import type { LineReader } from "../../engines/matrix/host/reader.js";
 import { QUAD } from "../unpack.js";
 import { BLOCK, LARGEST, type Multiplier } from "./multipliers.js";
@@ -40,13 +48,6 @@ export class ActivationRecord {
   }
 }
 
-/** Each round of shuffles folds neighbouring lanes together. */
-function foldLanes(value: HostVector, count: number, fold: (a: HostVector, b: HostVector) => HostVector): HostVector {
-  if (count === 1) return value;
-  const [first, second] = count > 4 ? (["evenBlocks", "oddBlocks"] as const) : (["evens", "odds"] as const);
-  return foldLanes(fold(value.unzip(first, value), value.unzip(second, value)), count / 2, fold);
-}
-
 function storeFirst(to: HostPointer, value: HostVector, lanes: number, step = lanes): void {
   const staging = scratch("f32", lanes);
   staging.store(value);
@@ -68,12 +69,12 @@ function fillRecord(multiplier: Multiplier, from: HostPointer, record: Activatio
   }
   const [add, larger] = [(a: HostVector, b: HostVector) => a.add(b), (a: HostVector, b: HostVector) => a.atLeast(b)];
   const sizes = parts.flat().map(({ vector }) => vector.abs());
-  const peak = foldLanes(sizes.reduce(larger), lanes, larger).atLeast(SMALLEST);
+  const peak = reduceLanes(sizes.reduce(larger), larger).atLeast(SMALLEST);
   const [scale, inverse] = [peak.mul(1 / LARGEST), peak.constant(LARGEST).div(peak)];
   const rounded = parts.map((four) => four.map(({ vector }) => vector.fma(inverse, ROUNDER)));
   store(rounded.map((four) => four.map((vector) => new HostWords(vector))));
 
-  const sums = rounded.map((four) => foldLanes(four.map((it) => it.sub(ROUNDER)).reduce(add), 4, add));
+  const sums = rounded.map((four) => reduceLanes(four.map((it) => it.sub(ROUNDER)).reduce(add), add, 4));
   const total = (lanes > 4 ? [sums[0].unzip("evenBlocks", sums[0]), sums[0].unzip("oddBlocks", sums[0])] : sums).reduce(
     add,
   );
