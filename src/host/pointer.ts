@@ -9,7 +9,7 @@ import { HostVector } from "./vector.js";
 
 /** Which elements a vector access takes. */
 export interface Lanes {
-  /** Only this many. The other lanes of a load hold anything. */
+  /** Only this many, up to a whole vector. The other lanes of a load hold anything. */
   readonly count?: IntLike;
   /** The distance between them, where it is not one. */
   readonly stride?: IntLike;

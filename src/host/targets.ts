@@ -27,10 +27,10 @@ export function avx2Target(cacheBytes: number): HostTarget {
 
 export function avx512Target(cacheBytes: number): HostTarget {
   // Six rows of four vectors are as fast on large products, and waste half their work on 32 columns.
-  return { ...avx2Target(cacheBytes), emitter: "avx512", vectorBytes: 64, tile: { rows: 12, vectors: 2 } };
+  return { ...avx2Target(cacheBytes), emitter: "avx512", vectorBytes: 64, tile: { rows: 12, vectors: 2 }, unroll: 2 };
 }
 
-/** For the kernels that sixteen lanes do not suit. */
+/** A processor with AVX-512 runs AVX2 kernels too. */
 export function atMostEightLanes(target: HostTarget): HostTarget {
   return target.emitter === "avx512" ? avx2Target(target.cacheBytes) : target;
 }

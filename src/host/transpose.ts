@@ -33,7 +33,7 @@ export function sumEach(vectors: readonly HostVector[]): HostVector {
   )[0];
 }
 
-/** The combination of all lanes, in every lane; or with a `count`, of each group of so many neighbours. */
+/** The combination of all lanes, in every lane; or with a `count`, of each four neighbours in f32. */
 export function reduceLanes(
   value: HostVector,
   combine: (a: HostVector, b: HostVector) => HostVector,

@@ -48,7 +48,7 @@ export class Planner implements Plan {
   private slotAddresses: Float64Array | undefined;
 
   constructor(
-    readonly hardware: Hardware,
+    public hardware: Hardware,
     /** Absent in a dry run, which only counts workspace. */
     private readonly kernels: Kernels | undefined,
     argumentCount: number,
@@ -127,6 +127,14 @@ export class Planner implements Plan {
     return this.pick(what, all, (it) => 1 + all.indexOf(it) / all.length);
   }
 
+  /** Plans some launches as for other hardware, whose kernels this one can run too. */
+  on(hardware: Hardware, plan: () => void): void {
+    const outer = this.hardware;
+    this.hardware = hardware;
+    plan();
+    this.hardware = outer;
+  }
+
   /** The size that the workspace would have after `plan`. Nothing is recorded, and no kernel is traced. */
   workspaceAfter(plan: (planner: Planner) => void): number {
     const dry = new Planner(this.hardware, undefined, this.slots, this.choices.unlogged());
@@ -177,7 +185,7 @@ export class Planner implements Plan {
     this.derivations.push({
       slot: view.origin.slot,
       source: parent?.source ?? source.origin.slot,
-      key: `${key} ${view} ${source} ${source.strides} ${source.origin.byteOffset}${parent ? ` of ${parent.key}` : ""}`,
+      key: `${key} ${this.hardware.host?.emitter} ${view} ${source} ${source.strides} ${source.origin.byteOffset}${parent ? ` of ${parent.key}` : ""}`,
       bytes: view.count * sizeOf(view.dtype),
       steps: this.steps,
     });

@@ -5,6 +5,7 @@ import { openDevice, WarpsmithError } from "warpsmith";
 import { heapOffsetOf } from "#internal/backends/cpu/memory.js";
 import { addressOf, koffi } from "#internal/backends/ffi.js";
 import { roundUp } from "#internal/core/integers.js";
+import { addRedZones } from "./red-zones.js";
 
 const [NO_ACCESS, READ_WRITE] = [0, 3];
 /** All ones: a NaN in every float dtype, so reading what nothing wrote shows in the result. */
@@ -59,5 +60,6 @@ export function guardedDevice(options, maxBytes = Infinity) {
     for (const allocation of [...places.keys()]) memory.free(allocation);
     dispose();
   };
+  addRedZones(device);
   return device;
 }

@@ -12,6 +12,7 @@ import {
   hostKernel,
   IntVariable,
   loop,
+  scratch,
   sumEach,
   sweep,
   transpose,
@@ -22,6 +23,7 @@ import { queryStub, withWindowsEntry } from "#internal/host/x64/stubs.js";
 import { hostOf } from "#internal/ops/engines/host.js";
 import { operator } from "#internal/runtime/operator.js";
 import { EMITTERS, whyNotEmitter } from "../support/emitters.js";
+import { addRedZones } from "../support/red-zones.js";
 import "../support/no-tuning.js";
 
 const LIVE = 40;
@@ -144,6 +146,15 @@ for (const emitter of EMITTERS) {
     fc.assert(property, { seed: 1, numRuns: 30 });
   });
 }
+
+test("red zones catch a store that runs past a piece of scratch memory", () => {
+  const device = openDevice("cpu");
+  addRedZones(device);
+  const storeInto = (count) => runOnHost(device, "f32", range(16), (p) => scratch("f32", count).store(p.x.load()));
+  storeInto(16);
+  assert.throws(() => storeInto(3), /wrote past a piece of its scratch memory/);
+  device.dispose();
+});
 
 test("the Windows entry takes its arguments from rcx, rdx and r8", {
   skip: process.platform !== "linux" || whyNotEmitter("avx2"),

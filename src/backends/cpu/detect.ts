@@ -33,7 +33,7 @@ function inspectProcessor(): NativeTargets {
   const cacheBytes = (cpuid(0x80000006).ecx >>> 16) * 1024;
   const avx2 = avx2Target(cacheBytes);
   if (!has(extended, { bmi2: 8, f: 16, dq: 17, bw: 30, vl: 31 }))
-    return { avx2, avx512: "the processor lacks AVX-512 F, DQ, BW or VL" };
+    return { avx2, avx512: "the processor lacks AVX-512 F, DQ, BW or VL, or BMI2" };
   if (!has(saved, { masks: 5, upperHalves: 6, upperRegisters: 7 }))
     return { avx2, avx512: "the operating system does not save AVX-512 registers" };
   return { avx2, avx512: avx512Target(cacheBytes) };

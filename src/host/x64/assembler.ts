@@ -11,8 +11,9 @@ export interface Vex {
   readonly prefix: 0 | 0x66 | 0xf3 | 0xf2;
   readonly map: 0x0f | 0x38 | 0x3a;
   readonly opcode: number;
-  /** Its elements have 64 bits. EVEX always says so, and VEX only `w`, where that is all that tells two apart. */
+  /** Its elements have 64 bits, for which EVEX sets the W bit and VEX does not. */
   readonly double?: boolean;
+  /** Sets the W bit in both encodings. */
   readonly w?: boolean;
   /** Works on 128 bits, not on a whole vector. */
   readonly short?: boolean;
@@ -82,6 +83,7 @@ export class Assembler {
   evex(form: Vex, register: number, second: number, operand: RegisterOrMemory, immediate?: number): void {
     const { prefix, map, opcode, double, w, short, masking, memoryBytes = short ? 16 : 64 } = form;
     const extension = this.extension(operand);
+    // The bits R, X, B and R2. The outer two extend the register to five bits, and the inner two the operand.
     const upper = ((register & 8) << 4) | (extension << 5) | (register & 16);
     this.bytes(
       0x62,

@@ -2,7 +2,16 @@
 import type { Hardware } from "../../backends/backend.js";
 import type { DType, Precision } from "../../core/dtypes.js";
 import { ceilDiv, clamp } from "../../core/integers.js";
-import { canAccess, type HostInt, type HostPointer, type HostTarget, type HostVector, loop } from "../../host/index.js";
+import {
+  atMostEightLanes,
+  canAccess,
+  type HostInt,
+  type HostPointer,
+  type HostTarget,
+  type HostVector,
+  loop,
+} from "../../host/index.js";
+import type { Algorithm } from "../../runtime/algorithm.js";
 import type { View } from "../../runtime/view.js";
 import type { Spacing } from "./axes.js";
 import { precisionOfAll } from "./views.js";
@@ -39,6 +48,29 @@ export function hostOf({ host }: Hardware): { target: HostTarget; threads: numbe
   if (!host) throw new RangeError("a host kernel was planned for a device that has none");
   const { threads, ...target } = host;
   return { target, threads };
+}
+
+/** The target of the kernels that gain nothing from AVX-512's sixteen lanes, and would lose on short rows. */
+export const narrowTarget = (hardware: Hardware): HostTarget => atMostEightLanes(hostOf(hardware).target);
+
+/** The hardware to plan for where vectors run along `extent` elements. Too few leave AVX-512's lanes half empty. */
+export function suitedTo(extent: number, hardware: Hardware): Hardware {
+  const { host } = hardware;
+  if (!host || extent === 16 || extent >= 32) return hardware;
+  return { ...hardware, host: { ...narrowTarget(hardware), threads: host.threads } };
+}
+
+/** The same for all the kernels of an algorithm, whose buffers are laid out by the width of a vector. */
+export function withSuitedVectors<Problem>(
+  extentOf: (problem: Problem) => number,
+  { name, obstacle, cost, plan }: Algorithm<Problem>,
+): Algorithm<Problem> {
+  return {
+    name,
+    obstacle: (problem, hardware) => obstacle(problem, suitedTo(extentOf(problem), hardware)),
+    cost: (problem, hardware) => cost(problem, suitedTo(extentOf(problem), hardware)),
+    plan: (problem, planner) => planner.on(suitedTo(extentOf(problem), planner.hardware), () => plan(problem, planner)),
+  };
 }
 
 export function hostStreamingCost(hardware: Hardware, bytes: number): number {

@@ -19,7 +19,7 @@ import { type Algorithm, solve } from "../../runtime/algorithm.js";
 import type { Planner } from "../../runtime/planner.js";
 import { dot } from "../engines/axes.js";
 import { offsetOf, seatIn, streamingCost } from "../engines/gpu.js";
-import { forEachItem, hostOf, hostStreamingCost, lineAt, share } from "../engines/host.js";
+import { forEachItem, hostStreamingCost, lineAt, narrowTarget, share } from "../engines/host.js";
 import { type Across, firstOfBest } from "../engines/ranking.js";
 import { describeRows, RowReader, type Rows, type RowsSpec, rowsParams, threadsFor } from "../engines/row-reader.js";
 import { bytesOf } from "../engines/views.js";
@@ -87,7 +87,7 @@ const hostArgmax: Algorithm<Rows> = {
   plan(rows, planner) {
     const { spec, args } = describeRows(rows);
     const { chunks, perChunk } = share(planner.hardware, args.items, args.length);
-    const chosen = hostArgmaxKernel(spec, hostOf(planner.hardware).target);
+    const chosen = hostArgmaxKernel(spec, narrowTarget(planner.hardware));
     planner.launchHost(chosen, chunks, { ...args, result: rows.others[0], perChunk });
   },
 };

@@ -3,7 +3,6 @@ import { lastOf, memoize } from "../../core/collections.js";
 import type { Precision } from "../../core/dtypes.js";
 import { ceilDiv } from "../../core/integers.js";
 import {
-  atMostEightLanes,
   type HostInt,
   type HostPointer,
   type HostTarget,
@@ -20,7 +19,7 @@ import {
 import { range, u32 } from "../../kernel.js";
 import type { Algorithm } from "../../runtime/algorithm.js";
 import { dot } from "../engines/axes.js";
-import { forEachItem, hostObstacle, hostOf, hostStreamingCost, share } from "../engines/host.js";
+import { forEachItem, hostObstacle, hostStreamingCost, narrowTarget, share } from "../engines/host.js";
 import { bytesOf } from "../engines/views.js";
 import { argumentsOf, paramsOf, type ScanProblem, type ScanSpec, specOf } from "./problem.js";
 
@@ -76,7 +75,7 @@ export const hostScan: Algorithm<ScanProblem> = {
   cost: ({ views }, hardware) => hostStreamingCost(hardware, bytesOf(views)),
   plan(problem, planner) {
     // Each lane walks a row of its own, and sixteen rows that are a power of two apart overflow a set of the cache.
-    const [{ rows, along }, target] = [problem, atMostEightLanes(hostOf(planner.hardware).target)];
+    const [{ rows, along }, target] = [problem, narrowTarget(planner.hardware)];
     const [{ size: width, strides }, lanes] = [lastOf(rows), lanesOf(target, problem.accumulator as Precision)];
     const args = argumentsOf(problem, [...rows.slice(0, -1), { size: ceilDiv(width, lanes) }]);
     const { chunks, perChunk } = share(planner.hardware, args.items, along.size * lanes);

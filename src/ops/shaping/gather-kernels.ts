@@ -8,7 +8,7 @@ import type { Algorithm } from "../../runtime/algorithm.js";
 import type { View } from "../../runtime/view.js";
 import { dot, sizeArguments, sizeParams, strideArguments, strideParams } from "../engines/axes.js";
 import { offsetOf, streamingCost } from "../engines/gpu.js";
-import { forEachItem, hostObstacle, hostOf, hostStreamingCost, share } from "../engines/host.js";
+import { forEachItem, hostObstacle, hostStreamingCost, narrowTarget, share } from "../engines/host.js";
 import { bytesOf } from "../engines/views.js";
 
 export interface GatherProblem {
@@ -148,7 +148,7 @@ export const hostGather: Algorithm<GatherProblem> = {
     const length = lastOf(axes).size;
     const args = argumentsOf(problem, [...axes.slice(0, -1), { size: ceilDiv(length, HOST_SEGMENT) }]);
     const { chunks, perChunk } = share(planner.hardware, args.items, 4 * Math.min(length, HOST_SEGMENT));
-    const chosen = hostKernel(args.output.dtype, axes.length, copiesRuns(problem), hostOf(planner.hardware).target);
+    const chosen = hostKernel(args.output.dtype, axes.length, copiesRuns(problem), narrowTarget(planner.hardware));
     planner.launchHost(chosen, chunks, { ...args, length, perChunk });
   },
 };

@@ -1,10 +1,10 @@
 import type { Hardware } from "../../../backends/backend.js";
 import { precisionOf } from "../../../core/dtypes.js";
 import { ceilDiv, clamp, range, roundUp } from "../../../core/integers.js";
-import { atMostEightLanes, type HostTarget, lanesOf } from "../../../host/index.js";
+import { lanesOf } from "../../../host/index.js";
 import type { Algorithm } from "../../../runtime/algorithm.js";
 import type { View } from "../../../runtime/view.js";
-import { CPU, hostObstacle, hostOf, share } from "../../engines/host.js";
+import { CPU, hostObstacle, hostOf, narrowTarget, share } from "../../engines/host.js";
 import { planInSplits } from "../merge/plan.js";
 import {
   type Attention,
@@ -77,15 +77,13 @@ export const hostPrefill: Algorithm<ForwardProblem> = {
   },
 };
 
-/** Decoding waits for memory, and with sixteen lanes it could not take heads of 40 or 72. */
-const decodeTarget = (hardware: Hardware): HostTarget => atMostEightLanes(hostOf(hardware).target);
-
+/** It waits for memory, and with sixteen lanes it could not take heads of 40 or 72. */
 export const hostDecode: Algorithm<ForwardProblem> = {
   name: "host-decode",
   obstacle(problem, hardware) {
     const general = obstacle(problem, hardware);
     if (general) return general;
-    const lanes = lanesOf(decodeTarget(hardware), precisionOf(problem.q.dtype));
+    const lanes = lanesOf(narrowTarget(hardware), precisionOf(problem.q.dtype));
     const fits = ({ shape, strides }: View): boolean =>
       strides[3] === 1 && shape[3] % lanes === 0 && shape[3] <= MAX_DECODE_DIM;
     return fits(problem.k) && fits(problem.v) ? undefined : "its keys and values must be contiguous whole vectors";
@@ -93,7 +91,7 @@ export const hostDecode: Algorithm<ForwardProblem> = {
   cost: (problem, hardware) =>
     hostAttentionCost(problem, hardware) * (sharersOf(problem) * problem.band.queries <= MAX_DECODE_ROWS ? 0.5 : 2),
   plan(problem, planner) {
-    const [target, { threads }] = [decodeTarget(planner.hardware), hostOf(planner.hardware)];
+    const [target, { threads }] = [narrowTarget(planner.hardware), hostOf(planner.hardware)];
     const pack = 1 + range(MAX_DECODE_HEADS).findLastIndex((i) => sharersOf(problem) % (i + 1) === 0);
     const args = attentionArguments(problem, pack);
     const whole = problem.q.shape[0] * args.groups * problem.band.queries;

@@ -129,8 +129,8 @@ export class Panels {
   /** sums = matrix × panel. */
   multiply(product: PanelProduct): void {
     const { rows } = this.target.tile;
-    // A tile of up to three short ones then overshoots no further than a short one does.
-    const to = HostInt.of(product.lines).sub(2 * SHORT_TILE);
+    // The last whole tile must not overshoot further than a short one does.
+    const to = HostInt.of(product.lines).sub(Math.max(2 * SHORT_TILE, rows - SHORT_TILE));
     const from = loop({ to, step: rows }, (line) => this.multiplyTile(product, line, rows));
     loop({ from, to: product.lines, step: SHORT_TILE }, (line) => this.multiplyTile(product, line, SHORT_TILE));
   }

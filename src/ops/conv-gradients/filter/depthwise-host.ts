@@ -20,7 +20,7 @@ import {
 import { u32 } from "../../../kernel.js";
 import type { FilterGradientProblem } from "../../conv/problem.js";
 import { dot } from "../../engines/axes.js";
-import { CPU, hostObstacle, hostOf } from "../../engines/host.js";
+import { CPU, hostObstacle, hostOf, suitedTo } from "../../engines/host.js";
 import { clip } from "../../engines/matrix/host/reader.js";
 import { forEachRun } from "../../engines/matrix/host/runs.js";
 import {
@@ -35,7 +35,7 @@ import {
 import { addAlongFilters, addAlongPixels } from "./depthwise-rows.js";
 import type { PartialSums } from "./partials.js";
 
-/** With three taps, the sums of this many vectors of filters fill the registers. */
+/** With three taps, the sums of this many vectors of filters fill AVX2's registers. */
 const MAX_VECTORS = 4;
 const MAX_TEAM = 3;
 /** A larger filter takes several chunks. */
@@ -147,7 +147,7 @@ function mappingFor(problem: FilterGradientProblem, lanes: number): Mapping {
 }
 
 function workOf(problem: FilterGradientProblem, hardware: Hardware, parts: number) {
-  const { target } = hostOf(hardware);
+  const { target } = hostOf(suitedTo(problem.output.shape[0], hardware));
   const mapping = mappingFor(problem, lanesOf(target, precisionOf(problem.x.dtype)));
   const [filters, , ...taps] = problem.output.shape;
   const rowTaps = lastOf(taps);

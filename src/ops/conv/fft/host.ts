@@ -1,8 +1,9 @@
 import type { Hardware } from "../../../backends/backend.js";
 import { lastOf, memoize } from "../../../core/collections.js";
-import type { Precision } from "../../../core/dtypes.js";
+import { type Precision, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, range } from "../../../core/integers.js";
 import {
+  CACHE_LINE_BYTES,
   type HostInt,
   type HostParamsOf,
   type HostPointer,
@@ -85,7 +86,8 @@ function moveSpectrum(
       eachRow((far, near) => {
         for (const vector of range(WIDTH / lanes)) move(far.at(vector * lanes), near.at(vector * lanes));
         // The rows are too many streams for the hardware's prefetcher.
-        for (let ahead = 0; ahead < WIDTH; ahead += 2 * lanes) far.at(WIDTH + ahead).prefetch();
+        const line = CACHE_LINE_BYTES / sizeOf(far.dtype);
+        for (let ahead = 0; ahead < WIDTH; ahead += line) far.at(WIDTH + ahead).prefetch();
       }),
     () => eachRow((far, near) => sweep(width, (index, count) => move(far.at(index), near.at(index), count))),
   );

@@ -8,6 +8,7 @@ import { type Algorithm, leastCost, solve } from "../../../runtime/algorithm.js"
 import { type Planner, unallocated } from "../../../runtime/planner.js";
 import { MAX_ALIGNMENT, type View } from "../../../runtime/view.js";
 import { streamingCost } from "../../engines/gpu.js";
+import { withSuitedVectors } from "../../engines/host.js";
 import { type MapFormula, planMap } from "../../engines/map/index.js";
 import { panelWidth } from "../../engines/matrix/host/blocking.js";
 import { type Product, planProduct, productCost } from "../../engines/matrix/index.js";
@@ -104,7 +105,8 @@ export function winograd<Problem extends { readonly geometry: Geometry; readonly
 ): Algorithm<Problem> {
   const secondsOf = (problem: Problem, hardware: Hardware, scheme: Scheme): number =>
     costOf(hardware, (it) => describe(it, problem, scheme));
-  return {
+  const fewerChannels = ({ geometry }: Problem): number => Math.min(geometry.inputChannels, geometry.outputChannels);
+  return withSuitedVectors(fewerChannels, {
     name: "winograd",
     obstacle: ({ geometry }) => geometryObstacle(geometry),
     cost: (problem, hardware) =>
@@ -121,7 +123,7 @@ export function winograd<Problem extends { readonly geometry: Geometry; readonly
         planner.pick("winograd tile", schemes, cost, ({ tile }) => tile),
       );
     },
-  };
+  });
 }
 
 /** Whether the arithmetic is f32, and the result is wide enough to keep its last bits. */
@@ -174,7 +176,8 @@ export function tilesPerBatch(
   precision: Precision,
 ): number {
   const { groups, inputChannels, outputChannels } = geometry;
-  const bytes = points * groups * (roundUp(inputChannels, 8) + roundUp(outputChannels, 8)) * sizeOf(precision);
+  const step = host ? panelWidth(host, precision) : 8;
+  const bytes = points * groups * (roundUp(inputChannels, step) + roundUp(outputChannels, step)) * sizeOf(precision);
   return Math.max(Math.floor(BATCH_BYTES[host ? "host" : "gpu"] / bytes), 1);
 }
 

@@ -20,7 +20,7 @@ import {
 import { u32 } from "../../../kernel.js";
 import type { Algorithm } from "../../../runtime/algorithm.js";
 import { dot } from "../axes.js";
-import { forEachItem, hostObstacle, hostOf, hostStreamingCost, lineAt, share } from "../host.js";
+import { forEachItem, hostObstacle, hostStreamingCost, lineAt, narrowTarget, share } from "../host.js";
 import { bytesOf } from "../views.js";
 import {
   lastRowAxis,
@@ -167,7 +167,7 @@ export const hostFold: Algorithm<Stage> = {
     const [width, run] = [lastRowAxis(stage).size, stage.across ? SEGMENT : 1];
     const args = stageArguments(stage, run);
     const { chunks, perChunk } = share(planner.hardware, args.items, args.length * Math.min(width, run));
-    planner.launchHost(foldKernel(specOf(stage), hostOf(planner.hardware).target), chunks, {
+    planner.launchHost(foldKernel(specOf(stage), narrowTarget(planner.hardware)), chunks, {
       ...args,
       perChunk,
       width,

@@ -17,7 +17,7 @@ import { u32 } from "../../../kernel.js";
 import type { Algorithm } from "../../../runtime/algorithm.js";
 import type { View } from "../../../runtime/view.js";
 import { dot, sizeArguments, sizeParams } from "../axes.js";
-import { forEachItem, hostObstacle, hostOf, hostStreamingCost, share } from "../host.js";
+import { forEachItem, hostObstacle, hostOf, hostStreamingCost, share, suitedTo } from "../host.js";
 import { bytesOf, precisionOfAll } from "../views.js";
 import { forEachRow, vectorsAlong } from "./host-addresses.js";
 import { hostNoise, MAX_HOST_NOISE } from "./host-noise.js";
@@ -137,7 +137,8 @@ export const hostMap: Algorithm<MapProblem> = {
     }));
     const items = product(itemAxes.map(({ size }) => size));
     const { chunks, perChunk } = share(planner.hardware, items, rowsPerItem * Math.min(args.length, SEGMENT));
-    const chosen = mapKernel(specOf(problem), typeof noise?.counter === "object", hostOf(planner.hardware).target);
+    const { target } = hostOf(suitedTo(args.length, planner.hardware));
+    const chosen = mapKernel(specOf(problem), typeof noise?.counter === "object", target);
     planner.launchHost(chosen, chunks, {
       ...args,
       noise: noise && noiseArguments(noise, lastOf(views)),

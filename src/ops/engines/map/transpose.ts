@@ -27,7 +27,7 @@ import type { Algorithm } from "../../../runtime/algorithm.js";
 import { dot, sizeArguments, sizeParams, strideArguments, strideParams } from "../axes.js";
 import { cast } from "../cast.js";
 import { offsetOf, streamingCost } from "../gpu.js";
-import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, share } from "../host.js";
+import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, share, withSuitedVectors } from "../host.js";
 import { bytesOf, precisionOfAll } from "../views.js";
 import { asHostDTypes, isCopy, type MapProblem } from "./problem.js";
 
@@ -46,12 +46,14 @@ interface Spec {
 }
 
 const inputAxis = ({ axes }: MapProblem): number => axes.findIndex(({ strides }) => strides[1] === 1);
+const shorterSide = (problem: MapProblem): number =>
+  Math.min(...[-1, inputAxis(problem)].map((axis) => problem.axes.at(axis)?.size ?? 0));
 
 function obstacleOf(problem: MapProblem, minSide: number): string | undefined {
   const [along, across] = [lastOf(problem.axes), problem.axes[inputAxis(problem)]];
   if (!isCopy(problem.formula) || !across || across === along || along.strides[0] !== 1)
     return "it is no transposition";
-  return Math.min(along.size, across.size) < minSide ? `a side is shorter than ${minSide}` : undefined;
+  return shorterSide(problem) < minSide ? `a side is shorter than ${minSide}` : undefined;
 }
 
 function paramsOf({ to, from, axes }: Spec) {
@@ -170,7 +172,7 @@ function hostTransposeObstacle(problem: MapProblem, hardware: Hardware): string 
   );
 }
 
-export const hostTranspose: Algorithm<MapProblem> = {
+export const hostTranspose: Algorithm<MapProblem> = withSuitedVectors(shorterSide, {
   name: "host-transpose",
   obstacle: (problem, hardware) => hostTransposeObstacle(asHostDTypes(problem), hardware),
   cost: ({ views }, hardware) => hostStreamingCost(hardware, ADVANTAGE * bytesOf(views)),
@@ -180,4 +182,4 @@ export const hostTranspose: Algorithm<MapProblem> = {
     const chosen = hostKernel(spec, precisionOfAll(problem.views), hostOf(planner.hardware).target);
     planner.launchHost(chosen, chunks, { ...args, items, perChunk });
   },
-};
+});

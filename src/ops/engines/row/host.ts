@@ -14,7 +14,7 @@ import {
 import { u32 } from "../../../kernel.js";
 import type { Algorithm } from "../../../runtime/algorithm.js";
 import { dot } from "../axes.js";
-import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, share } from "../host.js";
+import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, share, suitedTo } from "../host.js";
 import { bytesOf, precisionOfAll } from "../views.js";
 import { walkRow } from "./formula.js";
 import { HostWalker, KEPT_ELEMENTS, type Track } from "./host-walker.js";
@@ -93,10 +93,10 @@ export const hostRows: Algorithm<RowProblem> = {
   obstacle: (problem, hardware) => hostObstacleFor(hardware, viewsOf(problem), problem.formula.hasCodes),
   cost: (problem, hardware) => hostStreamingCost(hardware, bytesOf(viewsOf(problem))),
   plan(problem, planner) {
-    const [{ target }, args] = [hostOf(planner.hardware), rowArguments(problem)];
+    const [args, width] = [rowArguments(problem), acrossOf(problem).size];
+    const { target } = hostOf(suitedTo(rowsAreAdjacent(problem, 2) ? width : args.length, planner.hardware));
     const lanes = lanesOf(target, precisionOfAll(viewsOf(problem)));
     const across = args.length < lanes || rowsAreAdjacent(problem, lanes);
-    const width = acrossOf(problem).size;
     const items = across ? (args.items / width) * ceilDiv(width, lanes) : args.items;
     const elements = args.length * (across ? lanes : 1);
     const { chunks, perChunk } = share(planner.hardware, items, 2 * elements);

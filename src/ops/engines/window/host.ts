@@ -19,7 +19,7 @@ import { u32 } from "../../../kernel.js";
 import type { Algorithm } from "../../../runtime/algorithm.js";
 import type { Planner } from "../../../runtime/planner.js";
 import { dot, sizeParams } from "../axes.js";
-import { forEachItem, hostObstacle, hostOf, hostStreamingCost, share } from "../host.js";
+import { forEachItem, hostObstacle, hostOf, hostStreamingCost, share, withSuitedVectors } from "../host.js";
 import { bytesOf, precisionOfAll } from "../views.js";
 import type { Conversions, Cover, Pixel } from "./formula.js";
 import {
@@ -39,6 +39,9 @@ const VECTORS = 4;
 /** The longest span whose weights are kept in a table. */
 const MAX_TABULATED = 64;
 
+/** In a vector of any target. */
+const MOST_DOUBLES = 8;
+
 /** Indices move as the bits of an f32. */
 const movedAs = (dtype: DType): DType => (dtype === "i32" ? "f32" : dtype);
 
@@ -47,7 +50,7 @@ const CONVERSIONS: Conversions<HostInt, HostVector> = {
   floor: (value) => value.toInt(),
   single(value) {
     if (value.precision === "f32") return value;
-    const narrow = scratch("f32", 4);
+    const narrow = scratch("f32", MOST_DOUBLES);
     narrow.store(value);
     return narrow.load();
   },
@@ -161,7 +164,7 @@ function launch(planner: Planner, problem: WindowProblem): void {
   planner.launchHost(windowKernel(specOf(problem), hasShortSpans, hostOf(planner.hardware).target), chunks, args);
 }
 
-export const hostWindows: Algorithm<WindowProblem> = {
+export const hostWindows: Algorithm<WindowProblem> = withSuitedVectors(({ outputs }) => outputs[0].shape[1], {
   name: "host-window",
   obstacle(problem, hardware) {
     const precision = precisionOfAll(viewsOf(problem));
@@ -173,4 +176,4 @@ export const hostWindows: Algorithm<WindowProblem> = {
     const lanes = lanesOf(hostOf(planner.hardware).target, precisionOfAll(viewsOf(problem)));
     withStaging(planner, problem, lanes, (staged) => launch(planner, staged));
   },
-};
+});

@@ -1,8 +1,8 @@
 import type { Hardware } from "../../../backends/backend.js";
 import { ceilDiv, clamp, roundUp } from "../../../core/integers.js";
-import { atMostEightLanes, lanesOf } from "../../../host/index.js";
+import { lanesOf } from "../../../host/index.js";
 import type { Algorithm } from "../../../runtime/algorithm.js";
-import { CPU, hostObstacle, hostOf, hostStreamingCost, share } from "../../engines/host.js";
+import { CPU, hostObstacle, hostOf, hostStreamingCost, narrowTarget, share } from "../../engines/host.js";
 import { denseOperand, operandArguments, operandSpec, simplifyOperand } from "../../engines/matrix/operand.js";
 import { resultArguments, resultSpec, viewsOf } from "../../engines/matrix/result.js";
 import { type LayerProblem, weightBytes } from "../problem.js";
@@ -44,7 +44,7 @@ function describe(problem: LayerProblem, hardware: Hardware) {
     args,
     target,
     // Preparing activations gives each lane four of a block's 32.
-    narrowTarget: atMostEightLanes(target),
+    narrow: narrowTarget(hardware),
     threads,
     lanes: lanesOf(target, "f32"),
   };
@@ -72,7 +72,7 @@ const hostVector: Algorithm<LayerProblem> = {
     (problem.m > 1 || problem.k > MAX_VECTOR_DEPTH ? `it takes one row of up to ${MAX_VECTOR_DEPTH}` : undefined),
   cost: (problem, hardware) => cost(problem, hardware, 1),
   plan(problem, planner) {
-    const { format, spec, args, narrowTarget: target, threads } = describe(problem, planner.hardware);
+    const { format, spec, args, narrow: target, threads } = describe(problem, planner.hardware);
     const { n, k, matrices } = problem;
     const { chunks } = share(planner.hardware, n, (matrices.length * k) / 4);
     // Each thread gets as many chunks as the others, since there are too few to even out by chance.
@@ -92,12 +92,12 @@ const hostPanels: Algorithm<LayerProblem> = {
   cost: (problem, hardware) => cost(problem, hardware, roundUp(problem.m, TILE.rows)),
   plan(problem, planner) {
     const { hardware } = planner;
-    const { format, multiplier, spec, args, target, narrowTarget, lanes } = describe(problem, hardware);
+    const { format, multiplier, spec, args, target, narrow, lanes } = describe(problem, hardware);
     const { m, n, k, isExact } = problem;
     const items = roundUp(m, TILE.rows);
     const records = planner.scratch({ shape: [items, k / BLOCK, recordSize(multiplier)] });
     const { chunks, perChunk } = share(hardware, items, 2 * k);
-    planner.launchHost(prepareKernel(format, spec.x, isExact, narrowTarget), chunks, {
+    planner.launchHost(prepareKernel(format, spec.x, isExact, narrow), chunks, {
       ...args,
       records,
       items,

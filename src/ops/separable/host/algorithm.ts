@@ -5,7 +5,7 @@ import type { Algorithm } from "../../../runtime/algorithm.js";
 import { filteringCycles, hostArguments, hostSpec, scatterCycles, withRows } from "../../conv/direct/host/spec.js";
 import { filterCount, pixelCount, sizeObstacle } from "../../conv/direct/problem.js";
 import { asProduct } from "../../conv/implicit-gemm.js";
-import { CPU, hostObstacle, hostOf, WAKE_CYCLES } from "../../engines/host.js";
+import { CPU, hostObstacle, hostOf, WAKE_CYCLES, withSuitedVectors } from "../../engines/host.js";
 import { blockingFor, MAX_BLOCK, panelWidth } from "../../engines/matrix/host/blocking.js";
 import { packKernel } from "../../engines/matrix/host/pack.js";
 import { operandArguments, operandSpec, simplifyOperand } from "../../engines/matrix/operand.js";
@@ -90,7 +90,7 @@ function schedulesFor(problem: SeparableProblem, hardware: Hardware) {
   return schedules.map((schedule) => ({ ...schedule, ...shared }));
 }
 
-export const hostFused: Algorithm<SeparableProblem> = {
+export const hostFused: Algorithm<SeparableProblem> = withSuitedVectors(({ depthwise }) => depthwise.geometry.groups, {
   name: "fused",
   obstacle: ({ depthwise, pointwise }, hardware) =>
     hostObstacle(
@@ -126,4 +126,4 @@ export const hostFused: Algorithm<SeparableProblem> = {
       paddedColumns,
     });
   },
-};
+});

@@ -7,7 +7,7 @@ import { u32 } from "../../../../kernel.js";
 import type { Algorithm } from "../../../../runtime/algorithm.js";
 import type { View } from "../../../../runtime/view.js";
 import { dot } from "../../../engines/axes.js";
-import { CPU, hostObstacle, hostOf, share } from "../../../engines/host.js";
+import { CPU, hostObstacle, hostOf, share, withSuitedVectors } from "../../../engines/host.js";
 import { viewsOf } from "../../../engines/matrix/result.js";
 import type { ConvProblem } from "../../problem.js";
 import {
@@ -28,6 +28,7 @@ import {
   hostParams,
   hostSpec,
   scatterCycles,
+  vectorExtent,
   withRows,
 } from "./spec.js";
 
@@ -85,7 +86,7 @@ function blockingFor({ geometry }: ConvProblem, { along }: HostSpec, hardware: H
   return { pixels, blockPixels, blockFilters, chunks: blocks * ceilDiv(pixels, blockPixels) };
 }
 
-export const hostDirect: Algorithm<ConvProblem> = {
+export const hostDirect: Algorithm<ConvProblem> = withSuitedVectors<ConvProblem>(vectorExtent, {
   name: "direct",
   obstacle(problem, hardware) {
     const dtypes = viewsOf(problem).map(({ dtype }) => dtype);
@@ -111,4 +112,4 @@ export const hostDirect: Algorithm<ConvProblem> = {
       { ...hostArguments(problem, planner), ...destinationArguments(problem), ...blocking },
     );
   },
-};
+});

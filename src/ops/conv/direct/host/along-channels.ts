@@ -27,7 +27,7 @@ import {
 } from "./band.js";
 import type { HostParams, HostSpec } from "./spec.js";
 
-/** As many sums as the vector registers hold, beside an input and the weights in use: one, or a whole row of taps. */
+/** As many sums as AVX2's registers hold, beside an input and the weights in use: one, or a whole row of taps. */
 interface Tile {
   readonly pixels: number;
   readonly vectors: number;

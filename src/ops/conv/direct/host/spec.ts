@@ -3,7 +3,6 @@
 import { memoize } from "../../../../core/collections.js";
 import { roundUp } from "../../../../core/integers.js";
 import {
-  atMostEightLanes,
   type HostParamsOf,
   type HostTarget,
   hostKernel,
@@ -60,10 +59,15 @@ export function withRows<P extends Filtering>(problem: P): P {
   };
 }
 
+/** How many elements vectors will run along. */
+export function vectorExtent({ geometry, x }: Filtering): number {
+  return geometry.inputChannels === 1 && x.strides[1] === 1 ? geometry.groups : lastAxisOf(geometry).output;
+}
+
 export function hostSpec(problem: Filtering, target: HostTarget): HostSpec {
   const { geometry, x, epilogue } = problem;
   const spec = filteringSpec(problem);
-  const fillsVectors = geometry.groups >= lanesOf(atMostEightLanes(target), spec.precision);
+  const fillsVectors = geometry.groups >= lanesOf(target, spec.precision);
   const along = geometry.inputChannels === 1 && x.strides[1] === 1 && fillsVectors ? "channels" : "pixels";
   return {
     ...spec,

@@ -3,7 +3,7 @@ import { ceilDiv, roundUp } from "../../../../core/integers.js";
 import type { Algorithm } from "../../../../runtime/algorithm.js";
 import type { Planner } from "../../../../runtime/planner.js";
 import type { View } from "../../../../runtime/view.js";
-import { hostObstacle, hostOf } from "../../host.js";
+import { hostObstacle, hostOf, withSuitedVectors } from "../../host.js";
 import { planRowTiles, rowTileCount } from "../groups.js";
 import { operandArguments, operandSpec } from "../operand.js";
 import type { MatrixProblem } from "../problem.js";
@@ -32,7 +32,10 @@ function packedWeights(
   });
 }
 
-export const hostProduct: Algorithm<MatrixProblem> = {
+/** Columns are padded to whole panels, so only those that fit one of AVX2's are too few for AVX-512's. */
+const paddedWidth = ({ n }: MatrixProblem): number => (n > 16 ? roundUp(n, 32) : 0);
+
+export const hostProduct: Algorithm<MatrixProblem> = withSuitedVectors(paddedWidth, {
   name: "host-product",
   obstacle: ({ a, b, result, precision }, hardware) =>
     hostObstacle(
@@ -77,4 +80,4 @@ export const hostProduct: Algorithm<MatrixProblem> = {
       keepsSums: partDepth > blockDepth ? 1 : 0,
     });
   },
-};
+});

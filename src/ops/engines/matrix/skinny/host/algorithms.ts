@@ -4,7 +4,7 @@ import { ceilDiv, clamp, roundUp } from "../../../../../core/integers.js";
 import { lanesOf } from "../../../../../host/index.js";
 import type { Major } from "../../../../../kernel.js";
 import type { Algorithm } from "../../../../../runtime/algorithm.js";
-import { CPU, hostOf, hostStreamingCost, share } from "../../../host.js";
+import { CPU, hostOf, hostStreamingCost, share, withSuitedVectors } from "../../../host.js";
 import { planRowTiles, rowTileCount } from "../../groups.js";
 import { hostProduct } from "../../host/algorithm.js";
 import { operandSpec } from "../../operand.js";
@@ -72,7 +72,7 @@ function costOf(problem: MatrixProblem, major: Major, hardware: Hardware): numbe
 }
 
 function hostAlgorithm(name: string, major: Major): Algorithm<MatrixProblem> {
-  return {
+  return withSuitedVectors(({ n, k }) => (major === "k" ? k : n), {
     name,
     obstacle(problem, hardware) {
       const spec = operandSpec(problem.b);
@@ -91,7 +91,7 @@ function hostAlgorithm(name: string, major: Major): Algorithm<MatrixProblem> {
       const totals = { partials, result: resultArguments(result), m, n, slices: cut.slices };
       planner.launchHost(totalHostKernel(resultSpec(result), target, precision), batches, totals);
     },
-  };
+  });
 }
 
 export const HOST_ALGORITHMS: readonly Algorithm<MatrixProblem>[] = [
