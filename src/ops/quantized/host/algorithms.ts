@@ -43,8 +43,6 @@ function describe(problem: LayerProblem, hardware: Hardware) {
     spec,
     args,
     target,
-    // Preparing activations gives each lane four of a block's 32.
-    narrow: narrowTarget(hardware),
     threads,
     lanes: lanesOf(target, "f32"),
   };
@@ -72,7 +70,9 @@ const hostVector: Algorithm<LayerProblem> = {
     (problem.m > 1 || problem.k > MAX_VECTOR_DEPTH ? `it takes one row of up to ${MAX_VECTOR_DEPTH}` : undefined),
   cost: (problem, hardware) => cost(problem, hardware, 1),
   plan(problem, planner) {
-    const { format, spec, args, narrow: target, threads } = describe(problem, planner.hardware);
+    const { format, spec, args, threads } = describe(problem, planner.hardware);
+    // It prepares its own activations, which takes at most eight lanes.
+    const target = narrowTarget(planner.hardware);
     const { n, k, matrices } = problem;
     const { chunks } = share(planner.hardware, n, (matrices.length * k) / 4);
     // Each thread gets as many chunks as the others, since there are too few to even out by chance.
@@ -92,17 +92,14 @@ const hostPanels: Algorithm<LayerProblem> = {
   cost: (problem, hardware) => cost(problem, hardware, roundUp(problem.m, TILE.rows)),
   plan(problem, planner) {
     const { hardware } = planner;
-    const { format, multiplier, spec, args, target, narrow, lanes } = describe(problem, hardware);
+    const { format, multiplier, spec, args, target, lanes } = describe(problem, hardware);
     const { m, n, k, isExact } = problem;
     const items = roundUp(m, TILE.rows);
     const records = planner.scratch({ shape: [items, k / BLOCK, recordSize(multiplier)] });
     const { chunks, perChunk } = share(hardware, items, 2 * k);
-    planner.launchHost(prepareKernel(format, spec.x, isExact, narrow), chunks, {
-      ...args,
-      records,
-      items,
-      perChunk,
-    });
+    // Each lane takes four of a block's 32 activations.
+    const prepare = prepareKernel(format, spec.x, isExact, narrowTarget(hardware));
+    planner.launchHost(prepare, chunks, { ...args, records, items, perChunk });
 
     const [blockRows, panelLines] = [evenPart(m, CHUNK.rows, TILE.rows), TILE.vectors * lanes];
     const bands = ceilDiv(m, blockRows);

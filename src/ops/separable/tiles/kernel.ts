@@ -27,7 +27,7 @@ import { type WindowParams, windowParams } from "../../conv/direct/gpu/spec.js";
 import { placeOfRun, startOfRun, windowSums } from "../../conv/direct/gpu/window.js";
 import { type Core, fmaCore, tensorCore, type WarpStrip } from "../../engines/matrix/gpu/cores.js";
 import { gatherLoader, type Loader } from "../../engines/matrix/gpu/loader.js";
-import { storeSums } from "../../engines/matrix/gpu/store.js";
+import { prepareStores } from "../../engines/matrix/gpu/store.js";
 import { columnWriter } from "../../engines/matrix/gpu/writer.js";
 import { operandParams } from "../../engines/matrix/operand.js";
 import { resultParams } from "../../engines/matrix/result.js";
@@ -181,19 +181,15 @@ export const fusedKernel = memoize((spec: FusedSpec) => {
 
       comment("Epilogue.");
       const [firstRow, firstColumn] = orient(spec, warpPixel, first.add(warpFilter));
-      storeSums(current(), {
+      const writing = { spec: spec.result, real, width: spec.width, batch: zero, m, n };
+      const store = prepareStores({
         core,
         patch,
-        memory: bench.common.as(real).at(thread.warp.mul(patch.elements)),
-        firstRow,
         firstColumn,
         width: spec.width,
-        writerFor(column) {
-          const options = { spec: spec.result, real, width: spec.width, batch: zero, m, n };
-          const write = columnWriter(p.result, options, columnAt(column));
-          return (row, sums) => write(rowAt(row), sums);
-        },
+        writerFor: (column) => columnWriter(p.result, writing, columnAt(column)),
       });
+      store(current(), bench.common.as(real).at(thread.warp.mul(patch.elements)), (row) => rowAt(firstRow.add(row)));
       block.sync();
     });
   });
