@@ -1,7 +1,7 @@
 // 100,000 mixed calls, with ever new shapes, options and formulas, and some that fail, leave nothing growing.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { setTimeout } from "node:timers/promises";
+import { setImmediate } from "node:timers/promises";
 import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 import { add, formula, map, matmul, openDevice, rmsNorm, softmax } from "warpsmith";
@@ -12,6 +12,21 @@ setFlagsFromString("--expose-gc");
 const collect = runInNewContext("gc");
 const driver = installTestDriver();
 const CALLS_PER_STEP = 10;
+const markers = new FinalizationRegistry((marker) => {
+  marker.isReached = true;
+});
+
+/**
+ * Returns once the garbage has been collected and its finalizers have run, however long that takes. V8 serves the
+ * registries in the order in which they got work, so a marker that dies in a later collection comes last.
+ */
+async function finalizeGarbage() {
+  collect();
+  const marker = { isReached: false };
+  markers.register({}, marker);
+  collect();
+  while (!marker.isReached) await setImmediate();
+}
 
 function step(device, i) {
   const x = device.zeros({ shape: [1 + (i % 3), 1 + (i % 61)] });
@@ -35,7 +50,8 @@ async function soak(device, calls, measures) {
   for (let i = 0; i < steps; i++) {
     device.scope(() => step(device, i));
     if (i % 250 !== 249) continue;
-    for (let pass = 0; pass < 2; pass++) await setTimeout(5, collect());
+    // What a finalizer lets go of is garbage for the next pass.
+    for (let pass = 0; pass < 2; pass++) await finalizeGarbage();
     const half = halves[Math.floor((2 * i) / steps)];
     for (const [name, value] of Object.entries(measures())) half[name] = Math.max(half[name] ?? 0, value);
   }
