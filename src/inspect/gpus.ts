@@ -1,7 +1,7 @@
 // For each target, its best-known GPU: what a multiprocessor holds, and the peaks that NVIDIA publishes.
 import { minBy } from "../core/collections.js";
 import { ceilDiv, roundUp } from "../core/integers.js";
-import { type Target, type TargetName, WARP_SIZE } from "../ptx/targets.js";
+import { blocksBySharedMemory, type Target, type TargetName, WARP_SIZE } from "../ptx/targets.js";
 import type { Occupancy, Pipe } from "./report.js";
 
 export interface Gpu {
@@ -45,13 +45,11 @@ export function occupancyOf(target: Target, threads: number, registers: number, 
   const { maxWarps, maxBlocks } = GPUS[target.name];
   const warps = ceilDiv(threads, WARP_SIZE);
   const perWarp = roundUp(Math.max(registers, 1) * WARP_SIZE, REGISTERS.unit);
-  // Since Ampere the driver keeps a kibibyte of each block's shared memory for itself.
-  const [reserved, unit] = target.arch >= 80 ? [1024, 128] : [0, 256];
   const limits: [Occupancy["limitedBy"], number][] = [
     ["warps", maxWarps / warps],
     ["blocks", maxBlocks],
     ["registers", (REGISTERS.quarters * Math.floor(REGISTERS.perQuarter / perWarp)) / warps],
-    ["shared memory", (target.sharedBytes + reserved) / roundUp(sharedBytes + reserved, unit)],
+    ["shared memory", blocksBySharedMemory(target, sharedBytes)],
   ];
   const [limitedBy, limit] = minBy(limits, ([, blocks]) => Math.floor(blocks));
   const blocks = Math.floor(limit);

@@ -1,5 +1,6 @@
 import { checkChoice, checkInteger } from "../core/check.js";
 import { fail, show } from "../core/errors.js";
+import { roundUp } from "../core/integers.js";
 import type { Dim3 } from "./model.js";
 
 export type TargetName = "sm_75" | "sm_80" | "sm_86" | "sm_89" | "sm_90a" | "sm_100" | "sm_120";
@@ -41,6 +42,13 @@ export const LIMITS = {
   staticSharedBytes: 48 * 1024,
   paramBytes: 4096,
 } as const;
+
+/** How many blocks with this much shared memory a multiprocessor has room for. */
+export function blocksBySharedMemory({ arch, sharedBytes }: Target, bytes: number): number {
+  // Since Ampere the driver keeps a kibibyte of each block's shared memory for itself.
+  const [reserved, unit] = arch >= 80 ? [1024, 128] : [0, 256];
+  return Math.floor((sharedBytes + reserved) / roundUp(bytes + reserved, unit));
+}
 
 export function archOf(targetName: string): number {
   return Number.parseInt(targetName.slice("sm_".length), 10);

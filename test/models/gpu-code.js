@@ -19,6 +19,14 @@ const SEPARABLE = [
   [128, 256, 2, 56],
 ];
 
+/** `[channels, stride, side]` of MobileNet's depthwise layers, but for the two that give 7×7. */
+const DEPTHWISE = [
+  ...SEPARABLE.map(([inputs, , stride, side]) => [inputs, stride, side]),
+  [256, 1, 28],
+  [256, 2, 28],
+  [512, 1, 14],
+];
+
 /** `[name, call, rules]`. A call without tensors is the operator's example. Where blocks differ, more are sampled. */
 const WORKLOADS = [
   ["Matmul 4096³", "linear", ["matrix", "denseLoop"]],
@@ -31,6 +39,12 @@ const WORKLOADS = [
     ["tensorCores", "wide", "frugal"],
     // The third is so close to the limit that a sample could pass by chance.
     { sampling: inputs === outputs ? "all" : 16 },
+  ]),
+  ...DEPTHWISE.map(([channels, stride, side]) => [
+    `Depthwise ${channels}${stride > 1 ? ", stride 2" : ""}`,
+    `conv 32x${channels}x${side}x${side}:channels-last ${channels}x1x3x3 groups=${channels} padding=1 stride=${stride}`,
+    ["wide", "frugal"],
+    { sampling: "all" },
   ]),
   ["Attention, causal", "attention", ["matrix"]],
   ["Attention, decoding", `attention 1x32x1x128 ${KEYS} ${KEYS}`, ["wide", "frugal"], { sampling: 64 }],

@@ -3,32 +3,11 @@ import { test } from "node:test";
 import fc from "fast-check";
 import { conv, convBackwardData } from "warpsmith";
 import { Dense } from "../support/arrays.js";
-import { geometryOptions, referenceConv, spatialAxes, squareAxes } from "../support/convolution.js";
+import { referenceConv, spatialAxes, squareAxes } from "../support/convolution.js";
 import { onEachDevice } from "../support/devices.js";
-import { maybe, sampleStage, stage } from "../support/epilogue.js";
-import { assertClose, checkProperty, placed, placement, realDType, sampler, seed, size } from "../support/tensors.js";
-
-const PLAIN = { bias: false, norm: "none" };
-
-function checkDirect(device, { dtype, axes, groups, images = 1, inputs = 1, outputs = 1, ...it }) {
-  const sample = sampler(device, it.seed ?? 1);
-  const x = sample([images, groups * inputs, ...axes.map(({ input }) => input)], dtype, it.x);
-  const weight = sample([groups * outputs, inputs, ...axes.map(({ taps }) => taps)], dtype, it.weight);
-  const sums = referenceConv(x.dense, weight.dense, axes, groups);
-  const { options, apply } = sampleStage(sample, it.stage ?? PLAIN, groups * outputs, dtype);
-  const residual = it.residual && sample(sums.shape, dtype, it.residual);
-  const y = conv(x.tensor, weight.tensor, {
-    ...geometryOptions(axes, groups),
-    ...options,
-    residual: residual?.tensor,
-    out: it.inPlace ? residual?.tensor : it.out && placed(device, sums.shape, dtype, it.out),
-    algorithm: "direct",
-  });
-  assertClose(
-    y,
-    sums.map((sum, index) => apply(sum, index[1], residual?.dense.at(index))),
-  );
-}
+import { checkDirect, PLAIN } from "../support/direct.js";
+import { maybe, stage } from "../support/epilogue.js";
+import { assertClose, checkProperty, placement, realDType, sampler, seed, size } from "../support/tensors.js";
 
 onEachDevice("direct convolution", (device) => {
   const common = {

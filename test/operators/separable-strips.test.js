@@ -1,39 +1,21 @@
-// The GPU kernel that walks down strips. Small problems take it only when a tuning record asks for it.
+// The fused GPU kernel that walks down strips.
 import assert from "node:assert/strict";
 import { after, describe, test } from "node:test";
 import fc from "fast-check";
 import { separableConv } from "warpsmith";
 import { Dense } from "../support/arrays.js";
-import { prefer } from "../support/choices.js";
-import { outputSize, squareAxes } from "../support/convolution.js";
+import { squareAxes } from "../support/convolution.js";
 import { onEachDevice, smallGpu } from "../support/devices.js";
 import { maybe, stage } from "../support/epilogue.js";
 import { checkSeparable, LAST } from "../support/separable.js";
+import { axis, eights, launchesWith, PADDED, skipOn, upTo } from "../support/strips.js";
 import { assertClose, checkProperty, seed, size } from "../support/tensors.js";
 
 const STRIPS = "fused 3";
-const PADDED = "padded-channels-last";
-const upTo = (min, max) => fc.integer({ min, max });
-const eights = (max) => upTo(1, max / 8).map((n) => 8 * n);
-const axis = (most) =>
-  fc
-    .record({
-      input: upTo(2, most),
-      taps: fc.constantFrom(3, 3, 3, 2, 1),
-      stride: upTo(1, 2),
-      dilation: fc.constant(1),
-      before: upTo(0, 2),
-      after: upTo(0, 2),
-    })
-    .filter((it) => it.stride <= it.taps && outputSize(it) >= 1);
 
 /** Runs `action` on the strip kernel, in the configuration given where that is legal, and gives the launch. */
 function onStrips(device, configuration, action) {
-  prefer(device, { algorithm: STRIPS, "separable strips": configuration });
-  const launches = [];
-  device.kernels.recordings.add(launches);
-  action();
-  device.kernels.recordings.delete(launches);
+  const launches = launchesWith(device, { algorithm: STRIPS, "separable strips": configuration }, action);
   const launch = launches.find(({ algorithm }) => algorithm === "fused");
   assert.match(launch.name, /^separable_strips/);
   return launch;
@@ -60,7 +42,7 @@ function checkAnyStrips(device, runs, mostChannels) {
 }
 
 onEachDevice("separable strips", (device) => {
-  const skip = (device.kind === "cpu" || device.info.target === "sm_75") && "they need sm_80";
+  const skip = skipOn(device);
   test("any window, padding, view and fused options", { skip }, () => checkAnyStrips(device, 3, 64));
 
   test("an infinity in the last channel does not turn into NaN", { skip }, () => {

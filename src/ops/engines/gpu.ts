@@ -44,6 +44,11 @@ export function peakFlops(core: "mma" | "fma", size: number): number {
   return core === "mma" ? (GPU.tensorFlops * 2) / size : (GPU.fmaFlops * 4) / size;
 }
 
+/** The time for loads and arithmetic that come in `rounds`. Only those of different rounds overlap, and never wholly. */
+export function overlapped(streaming: number, arithmetic: number, rounds: number): number {
+  return Math.max(streaming, arithmetic) + Math.max(0.1, 1 / (rounds + 1)) * Math.min(streaming, arithmetic);
+}
+
 /** The cost of a PTX kernel that would take `seconds` on a GPU. */
 export function ptxCost({ host }: Hardware, seconds: number): number {
   return (GPU.launchSeconds + seconds) * (host ? EMULATION_PENALTY : 1);

@@ -4,6 +4,7 @@ import { implicitGemm } from "../implicit-gemm.js";
 import type { ConvProblem } from "../problem.js";
 import { gpuDirect } from "./gpu/algorithm.js";
 import { hostDirect } from "./host/algorithm.js";
+import { depthwiseStrips } from "./strips/algorithm.js";
 
 /** With one tap and no padding the input is its own matrix of patches, which the matrix engine reads as it lies. */
 export const pointwise: Algorithm<ConvProblem> = {
@@ -15,4 +16,4 @@ export const pointwise: Algorithm<ConvProblem> = {
       : "its pointwise form needs one tap and no padding",
 };
 
-export const DIRECT: readonly Algorithm<ConvProblem>[] = [pointwise, hostDirect, gpuDirect];
+export const DIRECT: readonly Algorithm<ConvProblem>[] = [pointwise, hostDirect, gpuDirect, depthwiseStrips];

@@ -10,18 +10,18 @@ import {
   u32,
   unravel,
 } from "../../../kernel.js";
+import type { Turn } from "../../conv/direct/strips/walk.js";
 import { tensorCore } from "../../engines/matrix/gpu/cores.js";
 import { gatherLoader } from "../../engines/matrix/gpu/loader.js";
 import { prepareStores } from "../../engines/matrix/gpu/store.js";
 import { columnWriter } from "../../engines/matrix/gpu/writer.js";
-import { CHUNK, type StripParams, type StripSpec, stripLayout } from "./spec.js";
-import type { Turn } from "./walk.js";
+import { CHUNK, type FusedParams, type FusedSpec, fusedLayout } from "./spec.js";
 
 /** Starts to copy the weights into `memory`. */
-export function fetchWeights(spec: StripSpec, p: StripParams, memory: Pointer<Float, "shared">): SharedTile<Float> {
+export function fetchWeights(spec: FusedSpec, p: FusedParams, memory: Pointer<Float, "shared">): SharedTile<Float> {
   const zero = u32.of(0);
   const all = { batch: zero, first: zero, extent: spec.filters, outerSize: p.filters };
-  const depths = { stageDepth: stripLayout(spec).channels, depthSize: p.depthwise.filters };
+  const depths = { stageDepth: fusedLayout(spec).channels, depthSize: p.depthwise.filters };
   const loader = gatherLoader(spec.weights, p.weights, { ...all, ...depths }, CHUNK);
   const tile = loader.tile(memory);
   loader.start(tile, zero)();
@@ -29,9 +29,9 @@ export function fetchWeights(spec: StripSpec, p: StripParams, memory: Pointer<Fl
 }
 
 /** The pixel of the output that a row of the intermediate holds. If there is none, one past the last. */
-function pixelAt(spec: StripSpec, p: StripParams, turn: Turn, place: U32): U32 {
+function pixelAt(spec: FusedSpec, p: FusedParams, turn: Turn, place: U32): U32 {
   const [height, width] = p.depthwise.axes.map(({ output }) => output);
-  const [row, inRun, run] = unravel(place, [spec.window.run, stripLayout(spec).runs]);
+  const [row, inRun, run] = unravel(place, [spec.window.run, fusedLayout(spec).runs]);
   const column = run.mul(spec.window.run).add(inRun);
   const [y, x] = [turn.firstRow.to(u32).add(row), turn.firstColumn.add(column)];
   const exists = column.lt(p.stripColumns).and(x.lt(width)).and(y.lt(height));
@@ -40,12 +40,12 @@ function pixelAt(spec: StripSpec, p: StripParams, turn: Turn, place: U32): U32 {
 
 /** Gives the function that does a step. Its sums pass through `patches`. */
 export function pointwiseStage(
-  spec: StripSpec,
-  p: StripParams,
+  spec: FusedSpec,
+  p: FusedParams,
   intermediate: SharedTile<Float>,
   weights: SharedTile<Float>,
 ): (turn: Turn, patches: Pointer<Float, "shared">) => void {
-  const { warp, patch, channels } = stripLayout(spec);
+  const { warp, patch, channels } = fusedLayout(spec);
   const [warpDown, warpAcross] = unravel(thread.warp, [spec.filters / warp.filters]);
   const [firstPixel, firstFilter] = [warpDown.mul(warp.pixels), warpAcross.mul(warp.filters)];
   const core = tensorCore(

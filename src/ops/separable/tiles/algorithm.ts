@@ -7,7 +7,7 @@ import type { Algorithm } from "../../../runtime/algorithm.js";
 import { EFFICIENCY } from "../../conv/direct/gpu/algorithm.js";
 import { runCount, windowArguments, windowSpec } from "../../conv/direct/gpu/spec.js";
 import { byteCount, filterCount, lastAxisOf, pixelCount, sizeObstacle, tapCount } from "../../conv/direct/problem.js";
-import { GPU, peakFlops, ptxCost } from "../../engines/gpu.js";
+import { GPU, overlapped, peakFlops, ptxCost } from "../../engines/gpu.js";
 import { tensorCoreProduct } from "../../engines/matrix/gpu/algorithms.js";
 import { accessWidth, operandArguments, operandSpec } from "../../engines/matrix/operand.js";
 import type { MatrixProblem } from "../../engines/matrix/problem.js";
@@ -104,9 +104,7 @@ function schedule(
   const rereading = ((blocks / spans) * byteCount(pointwise.weight)) / GPU.cachedBytesPerSecond;
   const streaming =
     (byteCount(depthwise.x, pointwise.output) / GPU.bytesPerSecond + rereading) / target.multiprocessors;
-  // A block's loads and arithmetic take turns. Only those of different blocks overlap, and never wholly.
-  const arithmetic = waves * perBlock * stalls;
-  const seconds = Math.max(arithmetic, streaming) + Math.max(0.1, 1 / (waves + 1)) * Math.min(arithmetic, streaming);
+  const seconds = overlapped(streaming, waves * perBlock * stalls, waves);
   return { spec, blocks, spans, spanFilters: tilesEach * tiling.filters, seconds };
 }
 

@@ -1,6 +1,6 @@
 import { memoize } from "../../../../core/collections.js";
 import { type DType, sizeOf } from "../../../../core/dtypes.js";
-import { ceilDiv, ceilPowerOfTwo, commonAlignment } from "../../../../core/integers.js";
+import { ceilDiv, ceilPowerOfTwo, commonAlignment, product } from "../../../../core/integers.js";
 import {
   block,
   divisor,
@@ -16,8 +16,9 @@ import {
 } from "../../../../kernel.js";
 import { WARP_SIZE } from "../../../../ptx/targets.js";
 import type { Algorithm } from "../../../../runtime/algorithm.js";
-import { GPU, offsetOf, ptxCost } from "../../../engines/gpu.js";
+import { GPU, offsetOf, overlapped, ptxCost } from "../../../engines/gpu.js";
 import { finish } from "../../../epilogue.js";
+import type { Geometry } from "../../geometry.js";
 import type { ConvProblem } from "../../problem.js";
 import {
   byteCount,
@@ -97,6 +98,11 @@ function assignments({ geometry, x }: ConvProblem): Assignment[] {
   return [4, 2, 1].map((most) => ({ width: commonAlignment(most, [geometry.outputChannels]), run, lanes: 1 }));
 }
 
+function gridOf(geometry: Geometry, { width, run, lanes }: Assignment): { filterBlocks: number; blocks: number } {
+  const filterBlocks = ceilDiv(filterCount(geometry), lanes * width);
+  return { filterBlocks, blocks: filterBlocks * ceilDiv(runCount(geometry, run), THREADS / lanes) };
+}
+
 function storesOf({ output, epilogue: { addend } }: ConvProblem, { width, run }: Assignment): Stores {
   const widthAlong = (axis: number, most: number): number =>
     Math.min(most, output.widthAlong(axis), addend?.widthAlong(axis) ?? most);
@@ -109,29 +115,41 @@ function storesOf({ output, epilogue: { addend } }: ConvProblem, { width, run }:
 export const EFFICIENCY = { depthwise: 0.4, dense: 0.1 } as const;
 /** A thread waits about this long for each weight that is not staged. */
 const WEIGHT_SECONDS = 1e-7;
+/** The side of the square of pixels that a depthwise block takes. Its neighbours bring its border to the L2 cache. */
+const BLOCK_SIDE = 8;
+/** As many as a multiprocessor has registers for. They load at the same time, and then compute at the same time. */
+const RESIDENT_BLOCKS = 4;
+
+function depthwiseSeconds(problem: ConvProblem, multiprocessors: number): number {
+  const { geometry, x, output } = problem;
+  const withBorder = product(geometry.axes.map(({ taps, stride }) => 1 + Math.max(taps / stride - 1, 0) / BLOCK_SIDE));
+  const rereading = (byteCount(x) * (withBorder - 1)) / GPU.cachedBytesPerSecond;
+  const arithmetic = (2 * multiplyAddCount(geometry)) / (GPU.fmaFlops * EFFICIENCY.depthwise);
+  const waves = ceilDiv(gridOf(geometry, assignments(problem)[0]).blocks, RESIDENT_BLOCKS * multiprocessors);
+  return overlapped(byteCount(x, output) / GPU.bytesPerSecond + rereading, arithmetic, waves) / multiprocessors;
+}
 
 export const gpuDirect: Algorithm<ConvProblem> = {
   name: "direct",
   obstacle: ({ geometry }) => sizeObstacle(geometry),
-  cost({ geometry, x, output }, hardware) {
-    const isDepthwise = geometry.inputChannels === 1;
+  cost(problem, hardware) {
+    const [{ geometry, x, output }, { multiprocessors }] = [problem, hardware.target];
+    if (geometry.inputChannels === 1) return ptxCost(hardware, depthwiseSeconds(problem, multiprocessors));
     const streaming = byteCount(x, output) / GPU.bytesPerSecond;
-    const arithmetic =
-      (2 * multiplyAddCount(geometry)) / (GPU.fmaFlops * EFFICIENCY[isDepthwise ? "depthwise" : "dense"]);
-    const latency = isDepthwise ? 0 : geometry.inputChannels * tapCount(geometry) * WEIGHT_SECONDS;
-    return ptxCost(hardware, Math.max(streaming, arithmetic) / hardware.target.multiprocessors + latency);
+    const arithmetic = (2 * multiplyAddCount(geometry)) / (GPU.fmaFlops * EFFICIENCY.dense);
+    const latency = geometry.inputChannels * tapCount(geometry) * WEIGHT_SECONDS;
+    return ptxCost(hardware, Math.max(streaming, arithmetic) / multiprocessors + latency);
   },
   plan(problem, planner) {
     const { geometry, output } = problem;
     if (output.count === 0) return;
     const [usual, ...others] = assignments(problem);
     const assignment = planner.prefer("direct assignment", usual, () => others);
-    const { width, run, lanes } = assignment;
-    const filterBlocks = ceilDiv(filterCount(geometry), lanes * width);
-    planner.launch(
-      directKernel(windowSpec(problem, assignment), storesOf(problem, assignment)),
-      filterBlocks * ceilDiv(runCount(geometry, run), THREADS / lanes),
-      { ...windowArguments(problem, assignment), ...destinationArguments(problem), filterBlocks },
-    );
+    const { filterBlocks, blocks } = gridOf(geometry, assignment);
+    planner.launch(directKernel(windowSpec(problem, assignment), storesOf(problem, assignment)), blocks, {
+      ...windowArguments(problem, assignment),
+      ...destinationArguments(problem),
+      filterBlocks,
+    });
   },
 };

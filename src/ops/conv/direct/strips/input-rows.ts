@@ -1,4 +1,5 @@
 // The rows of the input that one turn takes, on their way through shared memory.
+import { sizeOf } from "../../../../core/dtypes.js";
 import {
   asyncCopy,
   type Float,
@@ -11,9 +12,9 @@ import {
   u32,
   unravel,
   when,
-} from "../../../kernel.js";
-import { CHUNK, type StripParams, type StripSpec, stripLayout, THREADS } from "./spec.js";
-import type { Turn } from "./walk.js";
+} from "../../../../kernel.js";
+import { CHUNK_BYTES, type StripParams, type StripSpec, stripShape } from "./spec.js";
+import type { Share, Turn } from "./walk.js";
 
 export type Stage = Pointer<Float, "shared">;
 
@@ -22,27 +23,30 @@ export type Stage = Pointer<Float, "shared">;
  * 128 bytes then miss each other's banks, both where neighbouring runs are read and where neighbours are written.
  */
 export function pixelIn(stage: Stage, spec: StripSpec, run: U32, inRun: U32): Stage {
-  const { runs, channels } = stripLayout(spec);
-  return stage.at(run.mul(channels)).at(inRun.mul((runs + 1) * channels));
+  const { channels, span, slots } = stripShape(spec);
+  return stage.at(run.mul(channels)).at(inRun.mul((slots / span) * channels));
 }
 
 /** Starts to copy a turn's rows. The padding and the spare channels become zeros. */
 export function fetchRows(
   spec: StripSpec,
   { depthwise: p, stripColumns }: StripParams,
+  { firstChannel }: Share,
   turn: Turn,
   stage: Stage,
 ): void {
-  const { down, across } = spec;
-  const { channels, runs, span, slots } = stripLayout(spec);
+  const { window, down, across, threads } = spec;
+  const copied = CHUNK_BYTES / sizeOf(window.dtype);
+  const { channels, runs, span, slots } = stripShape(spec);
   const [[vertical, horizontal], [imageStride, , rowStride, columnStride]] = [p.axes, p.x.strides];
   const [overlapDown, overlapAcross] = [down, across].map(({ taps, stride }) => taps - stride);
   const [height, width] = [spec.rows * down.stride, runs * span + overlapAcross];
 
   const top = turn.firstRow.mul(down.stride).add(overlapDown).sub(vertical.before);
   const left = turn.firstColumn.to(i32).mul(across.stride).sub(horizontal.before);
-  const [ownColumn, chunk] = unravel(thread.x, [channels / CHUNK]);
-  const channel = chunk.mul(CHUNK);
+  const [ownColumn, chunk] = unravel(thread.x, [channels / copied]);
+  const inBlock = chunk.mul(copied);
+  const channel = firstChannel.add(inBlock);
   const corner = p.x.data.at(turn.image.to(i64).mul(imageStride).add(top.to(i64).mul(rowStride))).at(channel);
   // As a u32 a negative position is huge, so one comparison covers both edges.
   const rowsWanted = range(height).map((row) => {
@@ -55,13 +59,13 @@ export function fetchRows(
     const isInStrip = column.lt(stripColumns.mul(across.stride).add(overlapAcross));
     const isWanted = isInStrip.and(x.to(u32).lt(horizontal.input)).and(channel.lt(p.filters));
     const [run, inRun] = unravel(column, [span]);
-    const [to, from] = [pixelIn(stage, spec, run, inRun).at(channel), corner.at(x.to(i64).mul(columnStride))];
+    const [to, from] = [pixelIn(stage, spec, run, inRun).at(inBlock), corner.at(x.to(i64).mul(columnStride))];
     rowsWanted.forEach((isRowWanted, row) => {
       const source = from.as(stage.type).at(rowStride.mul(row));
-      asyncCopy.start(to.at(row * slots * channels), source, { width: CHUNK, mask: isWanted.and(isRowWanted) });
+      asyncCopy.start(to.at(row * slots * channels), source, { width: copied, mask: isWanted.and(isRowWanted) });
     });
   };
-  const together = (THREADS * CHUNK) / channels;
+  const together = (threads * copied) / channels;
   for (let first = 0; first < width; first += together) {
     const column = ownColumn.add(first);
     if (first + together <= width) copyColumn(column);

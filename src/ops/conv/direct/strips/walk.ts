@@ -1,9 +1,9 @@
 // A block's way down the strips. All their steps are counted in one line, and each block takes an equal stretch of it.
-import { block, type I32, i32, type Pred, type U32, unravel } from "../../../kernel.js";
+import { type I32, i32, type Pred, type U32, unravel } from "../../../../kernel.js";
 import type { StripParams } from "./spec.js";
 
 /**
- * A step, or the lead-in before one. A lead-in stands in the place of the step above, has no pointwise stage, and reads
+ * A step, or the lead-in before one. A lead-in stands in the place of the step above, gives no results, and reads
  * only the rows that the next step's windows reach up into. Each strip starts with one, and so does each block.
  */
 export interface Turn {
@@ -14,16 +14,22 @@ export interface Turn {
   readonly firstColumn: U32;
 }
 
+/** What one block takes. */
+export interface Share {
+  readonly stretch: U32;
+  readonly firstChannel: U32;
+}
+
 export interface Walk {
   readonly turns: U32;
   turnAt(index: U32): Turn;
 }
 
-export function walkOfBlock(p: StripParams, rows: number): Walk {
-  const firstStepOf = (index: U32): U32 => index.mul(p.blockSteps).add(index.min(p.longBlocks));
+export function walkOf(p: StripParams, { stretch }: Share, rows: number): Walk {
+  const firstStepOf = (index: U32): U32 => index.mul(p.stretchSteps).add(index.min(p.longStretches));
   const turnBefore = (step: U32): U32 => step.add(step.div(p.stripSteps));
-  const first = turnBefore(firstStepOf(block.x));
-  const last = turnBefore(firstStepOf(block.x.add(1)).sub(1)).add(1);
+  const first = turnBefore(firstStepOf(stretch));
+  const last = turnBefore(firstStepOf(stretch.add(1)).sub(1)).add(1);
   return {
     turns: last.sub(first).add(1),
     turnAt(index) {

@@ -1,0 +1,55 @@
+// The host's side of the walk: how an image falls into strips and steps, and what those cost.
+import { ceilDiv } from "../../../../core/integers.js";
+import type { View } from "../../../../runtime/view.js";
+import { GPU } from "../../../engines/gpu.js";
+import type { Geometry } from "../../geometry.js";
+import { type Filtering, filteringArguments } from "../problem.js";
+import { carriedRows, type StripSpec, stripShape } from "./spec.js";
+
+export interface Cut {
+  /** Side by side in one image. */
+  readonly strips: number;
+  readonly stripColumns: number;
+  readonly stripSteps: number;
+  /** Of all the strips of all the images. */
+  readonly steps: number;
+}
+
+export function cutIntoStrips({ images, axes: [vertical, horizontal] }: Geometry, spec: StripSpec): Cut {
+  const stripSteps = ceilDiv(vertical.output, spec.rows);
+  const strips = ceilDiv(horizontal.output, stripShape(spec).columns);
+  return { strips, stripColumns: ceilDiv(horizontal.output, strips), stripSteps, steps: images * strips * stripSteps };
+}
+
+/** A copy of padding reads nothing, but still has an address. The stride of an axis of one could misalign that. */
+function alignedInPadding(x: View): View {
+  return x.restride(
+    x.shape,
+    x.strides.map((stride, axis) => (x.shape[axis] > 1 ? stride : 0)),
+  );
+}
+
+/** The steps are shared out in `stretches` parts, which must be no more than they are. */
+export function stripArguments(problem: Filtering, { steps, ...cut }: Cut, stretches: number) {
+  return {
+    depthwise: filteringArguments({ ...problem, x: alignedInPadding(problem.x) }),
+    ...cut,
+    stripTurns: cut.stripSteps + 1,
+    stretchSteps: Math.floor(steps / stretches),
+    longStretches: steps % stretches,
+  };
+}
+
+/** What a thread issues beside its multiply-adds, by the machine code: for each value, and for a whole row or turn. */
+const INSTRUCTIONS = { read: 1.25, finished: 2.75, row: 15, turn: 200 } as const;
+
+/** How long a multiprocessor takes to issue the depthwise work of so many steps and lead-ins. */
+export function issuingSeconds(spec: StripSpec, steps: number, leadIns: number): number {
+  const { window, down, across, threads, rows } = spec;
+  const read = down.stride * (stripShape(spec).span + across.taps - across.stride) * INSTRUCTIONS.read;
+  const row = INSTRUCTIONS.row + window.width * (read + window.run * (down.taps * across.taps + INSTRUCTIONS.finished));
+  const step = INSTRUCTIONS.turn + rows * row;
+  const leadIn = INSTRUCTIONS.turn + carriedRows(down) * row;
+  // An A100 issues two instructions in the time of a multiply-add. Eight warps fill some three quarters of those slots.
+  return (2 * threads * (steps * step + leadIns * leadIn)) / (1.5 * GPU.fmaFlops);
+}
