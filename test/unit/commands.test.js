@@ -161,6 +161,25 @@ test("doctor tells a sound GPU from none, an old one and an old driver", { skip:
   }
 });
 
+test("doctor also checks the kernels that only large calls would pick, and names one that is wrong", async () => {
+  const [device, reference] = [openDevice("emulator", { target: "sm_80" }), openDevice("cpu", { threads: 1 })];
+  const { kernels } = device;
+  const launch = kernels.launch.bind(kernels);
+  for (const [text, label] of [
+    [/^conv .* groups=16/, "direct 4"],
+    [/^separableConv/, "fused 3"],
+  ]) {
+    const call = CALLS.find((it) => text.test(it));
+    kernels.launch = launch;
+    assert.deepEqual((await check(device, reference, call, "f16")).wrong, []);
+    kernels.launch = (kernel, ...rest) => {
+      if (!kernel.name.includes("_strips_")) launch(kernel, ...rest);
+    };
+    assert.deepEqual((await check(device, reference, call, "f16")).wrong, [label]);
+  }
+  reference.dispose();
+});
+
 test("doctor's check fails on a device that gets one element wrong", async () => {
   const [device, reference] = [openDevice("emulator"), openDevice("cpu", { threads: 1 })];
   assert.equal((await check(device, reference, "softmax 4x8", "f32")).passed, true);

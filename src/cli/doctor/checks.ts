@@ -1,9 +1,10 @@
 // Runs a call on a device and on the CPU, and compares the results.
 import { isFloat } from "../../core/dtypes.js";
 import { type ErrorCode, messageOf, WarpsmithError } from "../../core/errors.js";
-import type { Device } from "../../index.js";
+import type { Device, Tensor } from "../../index.js";
 import { parseProblem } from "../problems/index.js";
 import { resultsOf } from "../subjects/call.js";
+import { byOtherAlgorithms } from "./alternatives.js";
 
 /** Of an element's error, relative to its size plus the typical size. Winograd's transforms lose the most. */
 const TOLERANCES: Readonly<Record<string, number>> = { f32: 1e-4, f16: 1e-2, bf16: 8e-2 };
@@ -12,20 +13,32 @@ export interface Outcome {
   readonly algorithms: readonly string[];
   readonly passed: boolean;
   readonly error?: number;
+  /** The algorithms whose results were wrong. */
+  readonly wrong?: readonly string[];
   /** What was thrown, if anything was. */
   readonly failure?: { readonly code?: ErrorCode; readonly message: string };
 }
 
+interface Result {
+  readonly values: ArrayLike<number>;
+  readonly isExact: boolean;
+}
+
+const read = (tensor: Tensor): Result => ({ values: tensor.readSync(), isExact: !isFloat(tensor.dtype) });
+const readAll = (returned: unknown): Result[] => resultsOf(returned).map(([, tensor]) => read(tensor));
+
+/** The results of each way to do the call. */
 async function evaluate(device: Device, words: readonly string[], dtype: string) {
   const problem = parseProblem(words, dtype);
-  let results: { values: ArrayLike<number>; isExact: boolean }[] = [];
+  const ways = new Map<string, Result[]>();
   const launches = await device.record(() =>
     device.scope(() => {
-      const tensors = resultsOf(problem.prepare(device).run());
-      results = tensors.map(([, it]) => ({ values: it.readSync(), isExact: !isFloat(it.dtype) }));
+      const { run } = problem.prepare(device);
+      ways.set("the usual algorithm", readAll(run()));
+      for (const [label, tensor] of byOtherAlgorithms(device, run)) ways.set(label, [read(tensor)]);
     }),
   );
-  return { results, algorithms: [...new Set(launches.map(({ algorithm }) => algorithm))] };
+  return { ways, algorithms: [...new Set(launches.map(({ algorithm }) => algorithm))] };
 }
 
 /** NaN if either has a NaN. */
@@ -42,12 +55,18 @@ function worstError(got: ArrayLike<number>, wanted: ArrayLike<number>): number {
 export async function check(device: Device, reference: Device, call: string, dtype: string): Promise<Outcome> {
   const words = call.split(" ");
   try {
-    const { results, algorithms } = await evaluate(device, words, dtype);
+    const { ways, algorithms } = await evaluate(device, words, dtype);
     const unforced = words.filter((word) => !/^(algorithm|fused)=/.test(word));
-    const wanted = await evaluate(reference, unforced, device.kind === "cpu" ? "f64" : dtype);
-    const errors = results.map(({ values }, i) => worstError(values, wanted.results[i].values));
-    const passed = results.every(({ isExact }, i) => errors[i] <= (isExact ? 0 : TOLERANCES[dtype]));
-    return { algorithms, passed, error: Math.max(...errors) };
+    const problem = parseProblem(unforced, device.kind === "cpu" ? "f64" : dtype);
+    const wanted = reference.scope(() => readAll(problem.prepare(reference).run()));
+    const verdicts = [...ways].flatMap(([label, results]) =>
+      results.map(({ values, isExact }, i) => {
+        const error = worstError(values, wanted[i].values);
+        return { label, error, isRight: error <= (isExact ? 0 : TOLERANCES[dtype]) };
+      }),
+    );
+    const wrong = [...new Set(verdicts.filter(({ isRight }) => !isRight).map(({ label }) => label))];
+    return { algorithms, passed: wrong.length === 0, error: Math.max(...verdicts.map(({ error }) => error)), wrong };
   } catch (error) {
     const code = error instanceof WarpsmithError ? error.code : undefined;
     return { algorithms: [], passed: false, failure: { code, message: messageOf(error) } };

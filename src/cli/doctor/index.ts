@@ -34,8 +34,11 @@ async function checkDevice(device: Device, reference: Device, calls: readonly st
       algorithms,
       ...dtypes.map((_, i) => (outcomes[i] ? verdictOf(outcomes[i]) : "not run")),
     ]);
-    for (const [i, { passed, failure }] of outcomes.entries()) {
-      if (!passed) messages.add(failure?.message.replace(/^\w+: /, "") ?? `Wrong in ${dtypes[i]}: ${call}`);
+    for (const [i, { passed, failure, wrong }] of outcomes.entries()) {
+      if (!passed)
+        messages.add(
+          failure?.message.replace(/^\w+: /, "") ?? `Wrong in ${dtypes[i]}, with ${wrong?.join(", ")}: ${call}`,
+        );
     }
   }
   console.log(formatTable(["Operator", "Algorithm", ...dtypes.map((dtype) => `${dtype} (error)`)], rows));
