@@ -117,6 +117,14 @@ function fuzzOn(device, rounds) {
           announce(text);
           assert.doesNotThrow(() => FUNCTIONS.get(name)(...args), text);
           const options = optionsOf(name, args);
+          for (const key of options) {
+            const withNull = args.with(-1, { ...args.at(-1), [key]: null });
+            assert.throws(
+              () => FUNCTIONS.get(name)(...withNull),
+              { code: "INVALID_ARGUMENT", message: /got null/ },
+              key,
+            );
+          }
           for (let i = 0; i < MUTATIONS; i++) {
             const wrong = mutate(args, options, dice);
             const call = () => `${name}(${wrong.map((it) => spell(it))})`;
