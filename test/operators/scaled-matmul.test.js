@@ -104,6 +104,13 @@ onEachDevice("scaledMatmul", (device) => {
     assert.deepEqual([...scaledMatmul(a, b).readSync()], new Array(6).fill(-127 * 2 ** 16));
   });
 
+  test("terms that cancel do so exactly, whatever the scale of their row", () => {
+    const a = device.tensor([127, 126, 1, 90, 45, 45], { shape: [2, 3], dtype: "i8" });
+    const b = device.tensor([127, -127, -127], { shape: [3, 1], dtype: "i8" });
+    const scaleA = device.tensor([0.1, 0.7], { shape: [2] });
+    assert.deepEqual([...scaledMatmul(a, b, { scaleA }).readSync()], [0, 0]);
+  });
+
   test("empty sides, and bad input", () => {
     const t = (shape, dtype = "i8") => device.zeros({ shape, dtype });
     assert.deepEqual([...scaledMatmul(t([2, 0]), t([0, 2])).readSync()], [0, 0, 0, 0]);

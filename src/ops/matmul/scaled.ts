@@ -11,7 +11,7 @@ import type { Tensor } from "../../runtime/tensor.js";
 import type { TensorSpec } from "../../runtime/tensor-spec.js";
 import { MAX_ALIGNMENT, type View } from "../../runtime/view.js";
 import { checkBroadcast, checkDTypeAmong, checkOptionalReal, checkTyped } from "../checks.js";
-import { COPY, type MapFormula, planMap } from "../engines/map/index.js";
+import { COPY, planMap } from "../engines/map/index.js";
 import { checkStage } from "../epilogue.js";
 import { type Factors, planFactors } from "./factors.js";
 import type { LinearOptions } from "./index.js";
@@ -26,7 +26,6 @@ export interface ScaledMatmulOptions extends Omit<LinearOptions, "precision"> {
 }
 
 const FP8: readonly DType[] = ["e4m3", "e5m2"];
-const SCALED: MapFormula = { name: "scaled", hasCodes: true, apply: ([value, scale]) => value.mul(scale) };
 
 /** A scale as a number and a tensor, which broadcasts to `operand` and does not change along `depthAxis`. */
 function checkScale(name: string, scale: unknown, operand: View, depthAxis: -1 | -2): [number, View | undefined] {
@@ -66,10 +65,10 @@ function alongTheDepth(planner: Planner, factors: Factors): Factors {
   };
 }
 
-/** The CPU multiplies floats: A is scaled into f32, and B kept as f16, which holds every int8 and fp8 exactly. */
-function widened(planner: Planner, { a, b, rowScale, ...rest }: Factors): Factors {
+/** The CPU multiplies floats: A is widened to f32, and B kept as f16, which holds every int8 and fp8 exactly. */
+function widened(planner: Planner, { a, b, ...rest }: Factors): Factors {
   const wide = planner.scratch({ shape: a.shape, dtype: "f32" });
-  planMap(planner, rowScale ? SCALED : COPY, wide, rowScale ? [a, rowScale] : [a]);
+  planMap(planner, COPY, wide, [a]);
   const kept = planner.derived(b, "widened", { shape: b.shape, dtype: "f16" }, (into) =>
     planMap(planner, COPY, into, [b]),
   );

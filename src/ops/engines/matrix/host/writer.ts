@@ -67,14 +67,15 @@ export function rowWriter(p: Params, { spec, precision, batch, firstColumn, colu
         p.addend &&
         spec.addend &&
         lineOf(inRow(addendOrigin, p.addend), p.addend, spec.addend, coordinates);
+      const scales =
+        p.crossScale &&
+        spec.crossScale &&
+        lineOf(inRow(originOf(p.crossScale), p.crossScale), p.crossScale, spec.crossScale, coordinates);
       sweep(length, (index, count) => {
         const column = done.add(index);
-        const affine = ofRow ?? folded.load(column);
-        output.store(
-          index,
-          finish(sums.at(column).load(), affine, spec.activation, addend?.load(index, count), p.beta),
-          count,
-        );
+        const [affine, sum] = [ofRow ?? folded.load(column), sums.at(column).load()];
+        const scaled = scales?.load(index, count).mul(sum) ?? sum;
+        output.store(index, finish(scaled, affine, spec.activation, addend?.load(index, count), p.beta), count);
       });
     });
   };
