@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { describe, test } from "node:test";
 import fc from "fast-check";
 import { conv, linear, matmul, openDevice, scaledMatmul } from "warpsmith";
+import { prefer } from "../support/choices.js";
 import { sampleLayer } from "../support/conv-gradients.js";
 import { geometryOptions, referenceConv, spatialAxes, squareAxes } from "../support/convolution.js";
 import { DEVICE_NAMES, smallGpu } from "../support/devices.js";
@@ -141,6 +142,8 @@ describe("products", () => {
 describe("convolutions", () => {
   test("any geometry of a channels-last input, with the fused options", async () => {
     const device = hopper(2);
+    // For a handful of pixels the cost model would rather not pad each tap to a whole stage.
+    prefer(device, { "algorithm within implicit-gemm": "wgmma" });
     const drawn = {
       seed,
       axes: spatialAxes,
