@@ -1,4 +1,5 @@
 import { memoize, remember } from "../../../core/collections.js";
+import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, ceilPowerOfTwo, clamp } from "../../../core/integers.js";
 import {
   block,
@@ -21,6 +22,7 @@ import {
 } from "../../../kernel.js";
 import { WARP_SIZE } from "../../../ptx/targets.js";
 import type { Algorithm } from "../../../runtime/algorithm.js";
+import { MAX_ALIGNMENT } from "../../../runtime/view.js";
 import { commonWidth, offsetOf, streamingCost } from "../gpu.js";
 import { bytesOf } from "../views.js";
 import { IDENTITIES, type Reduction, type Save, type Term, walkRow } from "./formula.js";
@@ -148,15 +150,16 @@ const rowKernel = memoize((spec: RowSpec, mapping: Mapping) => {
   });
 });
 
+/** A tensor that differs from row to row comes from memory, where a load that is split would use half of each sector. */
 function accessWidth(problem: RowProblem): number {
   const { rows, along } = problem;
-  return commonWidth(
-    viewsOf(problem).map((view, i) => ({
-      view,
-      stride: along.strides[i],
-      steps: [along.size, ...rows.map(({ strides }) => strides[i])],
-    })),
-  );
+  const tensors = viewsOf(problem).map((view, i) => ({
+    view,
+    stride: along.strides[i],
+    steps: [along.size, ...rows.map(({ strides }) => strides[i])],
+  }));
+  const streamed = tensors.filter(({ stride, steps }) => stride !== 0 && steps.slice(1).some((step) => step !== 0));
+  return Math.min(commonWidth(tensors), ...streamed.map(({ view }) => MAX_ALIGNMENT / sizeOf(view.dtype)));
 }
 
 /** `more` scales the number of threads that share a row. */
