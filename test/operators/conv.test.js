@@ -116,7 +116,7 @@ onEachDevice("conv", (device) => {
     assertThrows(
       () => conv(x, weight, { algorithm: null }),
       "INVALID_ARGUMENT",
-      /algorithm must be one of .* got null/,
+      /algorithm must be given a value or left out of the options, got null/,
     );
     assertThrows(() => conv(x, weight, { workspace: x }), "INVALID_ARGUMENT", /workspace must be a buffer/);
   });
