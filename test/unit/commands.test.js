@@ -155,7 +155,7 @@ test("doctor tells a sound GPU from none, an old one and an old driver", { skip:
   ]) {
     const setUp = `import { installTestDriver } from "${urlOf("test/driver/index.js")}"; installTestDriver(${JSON.stringify(gpu)});`;
     const flags = ["--import", pathToFileURL(join(folder, save("driver.mjs", setUp))).href];
-    const { status, stdout, stderr } = warpsmith(["doctor", "--match", "softmax"], {}, flags);
+    const { status, stdout, stderr } = warpsmith(["doctor", "--match", "softmax 37"], {}, flags);
     assert.equal(status, expected, stdout + stderr);
     assert.match(stdout, pattern);
   }

@@ -8,6 +8,7 @@ export const CALLS: readonly string[] = [
   "copy 2x24x9x9 layout=channels-last",
   "swiglu 37x200 37x200",
   "softmax 37x200",
+  "softmax 1x70000",
   "addRmsNorm 37x200 37x200 weight=@200",
   "layerNorm 37x200 weight=@200 bias=@200",
   "linear 136x128 136x128 bias=@136 activation=relu",

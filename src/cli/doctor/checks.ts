@@ -55,7 +55,13 @@ function worstError(got: ArrayLike<number>, wanted: ArrayLike<number>): number {
 export async function check(device: Device, reference: Device, call: string, dtype: string): Promise<Outcome> {
   const words = call.split(" ");
   try {
-    const { ways, algorithms } = await evaluate(device, words, dtype);
+    // `precision` keeps the CPU from rounding to int8. On a GPU it would keep 16-bit calls off the tensor cores.
+    const isNarrow = device.kind !== "cpu" && dtype !== "f32";
+    const { ways, algorithms } = await evaluate(
+      device,
+      isNarrow ? words.filter((it) => it !== "precision=f32") : words,
+      dtype,
+    );
     const unforced = words.filter((word) => !/^(algorithm|fused)=/.test(word));
     const problem = parseProblem(unforced, device.kind === "cpu" ? "f64" : dtype);
     const wanted = reference.scope(() => readAll(problem.prepare(reference).run()));
