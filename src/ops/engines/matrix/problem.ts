@@ -18,7 +18,7 @@ export interface Product {
   readonly output: View;
   /** Its channels run along n, and its tensors broadcast to the output. */
   readonly epilogue?: Epilogue;
-  /** Multiplies each sum before the epilogue. It broadcasts to the output, and changes only along m. Not on the CPU. */
+  /** Multiplies each sum before the epilogue. It broadcasts to the output, and changes only along m. */
   readonly rowScale?: View;
   /** Lets f32 operands be rounded to tf32. */
   readonly allowTf32?: boolean;

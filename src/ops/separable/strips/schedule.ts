@@ -18,7 +18,7 @@ export interface Schedule {
 const TENSOR_EFFICIENCY = 0.6;
 
 export function schedule(geometry: Geometry, filters: number, spec: FusedSpec, target: Target): Schedule {
-  const { window, down, across, rows, stages } = spec;
+  const { down, across, rows, stages } = spec;
   const { channels, pixels, weightBytes, stageBytes } = fusedLayout(spec);
   const cut = cutIntoStrips(geometry, spec);
   const { stripColumns, stripSteps, steps } = cut;
@@ -30,12 +30,12 @@ export function schedule(geometry: Geometry, filters: number, spec: FusedSpec, t
   const read = rowsRead * ((stripColumns - 1) * across.stride + across.taps) * geometry.groups;
   const written = stepsEach * rows * stripColumns * filters;
   const busyShare = Math.min(1, ((stages - 1) * stageBytes) / SATURATING_BYTES);
-  const streaming = ((read + written) * sizeOf(window.dtype)) / (GPU.bytesPerSecond * busyShare);
-  const firstBytes = (read / stepsEach) * sizeOf(window.dtype);
+  const streaming = ((read + written) * sizeOf(spec.element)) / (GPU.bytesPerSecond * busyShare);
+  const firstBytes = (read / stepsEach) * sizeOf(spec.element);
   const products = (2 * stepsEach * pixels * channels * spec.filters) / (peakFlops("mma", 2) * TENSOR_EFFICIENCY);
   const arithmetic = issuingSeconds(spec, stepsEach, leadIns) + products;
   // Copies and arithmetic run side by side, but for the first rows' copy and the last rows' arithmetic.
-  const overlapped = Math.max(firstBytes / GPU.bytesPerSecond + arithmetic, streaming + arithmetic / stepsEach);
-  const seconds = weightBytes / GPU.cachedBytesPerSecond + overlapped;
+  const walking = Math.max(firstBytes / GPU.bytesPerSecond + arithmetic, streaming + arithmetic / stepsEach);
+  const seconds = weightBytes / GPU.cachedBytesPerSecond + walking;
   return { spec, cut, blocks, seconds };
 }

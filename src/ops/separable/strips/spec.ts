@@ -44,7 +44,7 @@ export interface FusedLayout extends StripShape {
 export function fusedLayout(spec: FusedSpec): FusedLayout {
   const { window, threads, filters, rows, stages } = spec;
   const shape = stripShape(spec);
-  const [size, warps, pixels] = [sizeOf(window.dtype), threads / WARP_SIZE, rows * shape.columns];
+  const [size, warps, pixels] = [sizeOf(spec.element), threads / WARP_SIZE, rows * shape.columns];
   const area = (pixels * filters) / warps;
   const warpPixels = Math.min(pixels, area / Math.min(filters, ceilPowerOfTwo(Math.sqrt(area))));
   const warp = { pixels: warpPixels, filters: area / warpPixels };

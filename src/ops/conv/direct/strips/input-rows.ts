@@ -35,8 +35,8 @@ export function fetchRows(
   turn: Turn,
   stage: Stage,
 ): void {
-  const { window, down, across, threads } = spec;
-  const copied = CHUNK_BYTES / sizeOf(window.dtype);
+  const { element, down, across, threads } = spec;
+  const copied = CHUNK_BYTES / sizeOf(element);
   const { channels, runs, span, slots } = stripShape(spec);
   const [[vertical, horizontal], [imageStride, , rowStride, columnStride]] = [p.axes, p.x.strides];
   const [overlapDown, overlapAcross] = [down, across].map(({ taps, stride }) => taps - stride);

@@ -8,10 +8,10 @@ import { type StripSpec, stageBytesOf, stripParams, stripShape } from "./spec.js
 
 /** A block takes a slab of the channels along one stretch. Each thread stores its own 16 bytes of a pixel. */
 export const depthwiseStripKernel = memoize((spec: StripSpec, resident: number) => {
-  const { window, threads, rows, stages } = spec;
+  const { element, window, threads, rows, stages } = spec;
   const [{ channels, columns }, stageBytes] = [stripShape(spec), stageBytesOf(spec)];
-  const name = `depthwise_strips_${window.dtype}_${rows}x${columns}x${channels}`;
-  const params = { ...stripParams(spec), ...destinationParams(2, window.dtype, undefined), slabs: divisor };
+  const name = `depthwise_strips_${element}_${rows}x${columns}x${channels}`;
+  const params = { ...stripParams(spec), ...destinationParams(2, element, undefined), slabs: divisor };
 
   return kernel({ name, threads, params, minBlocks: resident }, (p) => {
     // Blocks that share pixels are neighbours, so that they want the parts of a line at about the same time.

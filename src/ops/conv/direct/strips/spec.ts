@@ -63,11 +63,11 @@ export interface StripShape {
   readonly inputBytes: number;
 }
 
-export function stripShape({ window, down, across, threads, rows }: StripSpec): StripShape {
+export function stripShape({ element, window, down, across, threads, rows }: StripSpec): StripShape {
   const [channels, runs] = [window.lanes * window.width, threads / window.lanes];
   const span = window.run * across.stride;
   const slots = span * (runs + Math.max(1, ceilDiv(across.taps - across.stride, span)));
-  const inputBytes = rows * down.stride * slots * channels * sizeOf(window.dtype);
+  const inputBytes = rows * down.stride * slots * channels * sizeOf(element);
   return { channels, runs, columns: runs * window.run, span, slots, inputBytes };
 }
 
