@@ -10,7 +10,7 @@ import {
   u32,
   unravel,
 } from "../../../kernel.js";
-import type { Turn } from "../../conv/direct/strips/walk.js";
+import { pixelOf, type Turn } from "../../conv/direct/strips/walk.js";
 import { tensorCore } from "../../engines/matrix/gpu/cores.js";
 import { gatherLoader } from "../../engines/matrix/gpu/loader.js";
 import { prepareStores } from "../../engines/matrix/gpu/store.js";
@@ -32,9 +32,7 @@ export function fetchWeights(spec: FusedSpec, p: FusedParams, memory: Pointer<Fl
 function pixelAt(spec: FusedSpec, p: FusedParams, turn: Turn, place: U32): U32 {
   const [height, width] = p.depthwise.axes.map(({ output }) => output);
   const [row, inRun, run] = unravel(place, [spec.window.run, fusedLayout(spec).runs]);
-  const column = run.mul(spec.window.run).add(inRun);
-  const [y, x] = [turn.firstRow.to(u32).add(row), turn.firstColumn.add(column)];
-  const exists = column.lt(p.stripColumns).and(x.lt(width)).and(y.lt(height));
+  const { y, x, exists } = pixelOf(p, turn, row, run.mul(spec.window.run).add(inRun));
   return exists.select(turn.image.mul(height).add(y).mul(width).add(x), p.pixels);
 }
 

@@ -1,10 +1,11 @@
 import { memoize } from "../../../../core/collections.js";
-import { block, comment, divisor, kernel, shared, u8, u32, unravel, Vec } from "../../../../kernel.js";
+import { block, comment, divisor, kernel, shared, u8, unravel, Vec } from "../../../../kernel.js";
 import { offsetOf } from "../../../engines/gpu.js";
 import { destinationParams } from "../problem.js";
 import { depthwiseStage } from "./depthwise.js";
 import { startRing } from "./ring.js";
 import { type StripSpec, stageBytesOf, stripParams, stripShape } from "./spec.js";
+import { pixelOf } from "./walk.js";
 
 /** A block takes a slab of the channels along one stretch. Each thread stores its own 16 bytes of a pixel. */
 export const depthwiseStripKernel = memoize((spec: StripSpec, resident: number) => {
@@ -17,7 +18,6 @@ export const depthwiseStripKernel = memoize((spec: StripSpec, resident: number) 
     // Blocks that share pixels are neighbours, so that they want the parts of a line at about the same time.
     const [stretch, slab] = unravel(block.x, [p.slabs]);
     const share = { stretch, firstChannel: slab.mul(channels) };
-    const [height, width] = p.depthwise.axes.map(({ output }) => output);
 
     comment("Fill all stages but one, and load the filters through that.");
     const ring = startRing(spec, p, share, shared(u8, stages * stageBytes, { align: 128 }), stageBytes);
@@ -25,10 +25,8 @@ export const depthwiseStripKernel = memoize((spec: StripSpec, resident: number) 
 
     ring.forEachTurn((turn, stage) =>
       depthwise(turn, stage, ({ row, run, inRun, channel }, values) => {
-        const column = run.mul(window.run).add(inRun);
-        const [y, x] = [turn.firstRow.to(u32).add(row), turn.firstColumn.add(column)];
-        const isInStrip = column.lt(p.stripColumns).and(channel.lt(p.depthwise.filters));
-        const mask = isInStrip.and(x.lt(width)).and(turn.isLeadIn.not()).and(y.lt(height));
+        const { y, x, exists } = pixelOf(p, turn, row, run.mul(window.run).add(inRun));
+        const mask = exists.and(channel.lt(p.depthwise.filters)).and(turn.isLeadIn.not());
         const { data, strides } = p.output;
         const offset = offsetOf([turn.image, channel, y, x], [strides[0], 1, strides[2], strides[3]]);
         data.store(offset, Vec.of(values).to(data.type), { mask });

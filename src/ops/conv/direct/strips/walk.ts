@@ -1,5 +1,5 @@
 // A block's way down the strips. All their steps are counted in one line, and each block takes an equal stretch of it.
-import { type I32, i32, type Pred, type U32, unravel } from "../../../../kernel.js";
+import { type I32, i32, type Pred, type U32, u32, unravel } from "../../../../kernel.js";
 import type { StripParams } from "./spec.js";
 
 /**
@@ -12,6 +12,13 @@ export interface Turn {
   /** Of the output. */
   readonly firstRow: I32;
   readonly firstColumn: U32;
+}
+
+/** Where a step's row and column lie in the image. They exist if both the strip and the output reach that far. */
+export function pixelOf(p: StripParams, turn: Turn, row: U32, column: U32): { y: U32; x: U32; exists: Pred } {
+  const [height, width] = p.depthwise.axes.map(({ output }) => output);
+  const [y, x] = [turn.firstRow.to(u32).add(row), turn.firstColumn.add(column)];
+  return { y, x, exists: column.lt(p.stripColumns).and(x.lt(width)).and(y.lt(height)) };
 }
 
 /** What one block takes. */
