@@ -16,9 +16,9 @@ import {
   seed,
   size,
   TOLERANCES,
+  upTo,
 } from "../support/tensors.js";
 
-const upTo = (min, max) => fc.integer({ min, max });
 const few = (...choices) => fc.constantFrom(...choices);
 const axis = (limits) =>
   fc

@@ -17,10 +17,10 @@ import {
   realDType,
   seed,
   size,
+  upTo,
 } from "../support/tensors.js";
 
 const LAST = "channels-last";
-const upTo = (min, max) => fc.integer({ min, max });
 
 const anyLayer = {
   seed,

@@ -2,15 +2,16 @@
 import assert from "node:assert/strict";
 import { after, describe, test } from "node:test";
 import fc from "fast-check";
-import { conv, convBackwardData } from "warpsmith";
-import { Dense, sumOver } from "../support/arrays.js";
-import { geometryOptions, outputSize, squareAxes } from "../support/convolution.js";
+import { conv } from "warpsmith";
+import { Dense } from "../support/arrays.js";
+import { sampleLayer } from "../support/conv-gradients.js";
+import { squareAxes } from "../support/convolution.js";
 import { onEachDevice, smallGpu } from "../support/devices.js";
 import { checkDirect } from "../support/direct.js";
 import { maybe, stage } from "../support/epilogue.js";
 import { LAST } from "../support/separable.js";
-import { axis, eights, launchesWith, PADDED, skipOn, upTo } from "../support/strips.js";
-import { assertClose, checkProperty, placement, sampler, seed, size } from "../support/tensors.js";
+import { axis, eights, launchesWith, PADDED, skipOn } from "../support/strips.js";
+import { assertClose, checkProperty, placement, seed, size, upTo } from "../support/tensors.js";
 
 const STRIPS = { algorithm: "direct 4", "algorithm within direct": "direct 4" };
 const isStrips = ({ name }) => name.startsWith("depthwise_strips");
@@ -46,16 +47,6 @@ function checkAnyStrips(device, runs) {
   checkProperty(device, runs, problem, (it) => checkStrips(device, it));
 }
 
-function referenceGradient(gradient, weight, shape, axes) {
-  return Dense.from(shape, ([image, channel, ...pixel]) =>
-    sumOver(weight.shape.slice(2), (tap) => {
-      const from = axes.map(({ stride, before }, i) => (pixel[i] + before - tap[i]) / stride);
-      const exists = from.every((it, i) => Number.isInteger(it) && it >= 0 && it < outputSize(axes[i]));
-      return exists ? gradient.at([image, channel, ...from]) * weight.at([channel, 0, ...tap]) : 0;
-    }),
-  );
-}
-
 onEachDevice("depthwise strips", (device) => {
   const skip = skipOn(device);
   test("any window, padding, view and fused options", { skip }, () => checkAnyStrips(device, 4));
@@ -66,15 +57,9 @@ onEachDevice("depthwise strips", (device) => {
     ", where the padding outgrows the filter": squareAxes(5, 3).map((it) => ({ ...it, before: 4 })),
   })) {
     test(`a data gradient${name}`, { skip }, () => {
-      const [sample, inputShape] = [sampler(device, 5), [2, 16, ...axes.map(({ input }) => input)]];
-      const [gradient, weight] = [sample([2, 16, ...axes.map(outputSize)], "f32", LAST), sample([16, 1, 3, 3], "f32")];
-      const options = { ...geometryOptions(axes, 16), inputShape, algorithm: "direct" };
-      const launches = launchesWith(device, STRIPS, () =>
-        assertClose(
-          convBackwardData(gradient.tensor, weight.tensor, options),
-          referenceGradient(gradient.dense, weight.dense, inputShape, axes),
-        ),
-      );
+      const layer = { seed: 5, dtype: "f32", axes, images: 2, groups: 16, inputs: 1, outputs: 1 };
+      const { data, gradX } = sampleLayer(device, { ...layer, places: [LAST, "contiguous", LAST] });
+      const launches = launchesWith(device, STRIPS, () => assertClose(data({ algorithm: "direct" }), gradX));
       assert.ok(launches.some(isStrips));
     });
   }

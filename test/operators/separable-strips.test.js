@@ -8,8 +8,8 @@ import { squareAxes } from "../support/convolution.js";
 import { onEachDevice, smallGpu } from "../support/devices.js";
 import { maybe, stage } from "../support/epilogue.js";
 import { checkSeparable, LAST } from "../support/separable.js";
-import { axis, eights, launchesWith, PADDED, skipOn, upTo } from "../support/strips.js";
-import { assertClose, checkProperty, seed, size } from "../support/tensors.js";
+import { axis, eights, launchesWith, PADDED, skipOn } from "../support/strips.js";
+import { assertClose, checkProperty, seed, size, upTo } from "../support/tensors.js";
 
 const STRIPS = "fused 3";
 

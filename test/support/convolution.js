@@ -1,7 +1,7 @@
 // Convolution by its definition, and random geometries.
 import fc from "fast-check";
 import { Dense, sumOver } from "./arrays.js";
-import { size } from "./tensors.js";
+import { size, upTo } from "./tensors.js";
 
 /** `axes` are `{ input, taps, stride, dilation, before, after }`. */
 export const outputSize = ({ input, taps, stride, dilation, before, after }) =>
@@ -22,8 +22,6 @@ export function referenceConv(x, weight, axes, groups = 1) {
     }),
   );
 }
-
-const upTo = (min, max) => fc.integer({ min, max });
 
 export const spatialAxes = fc.constantFrom(1, 2, 2, 2, 3).chain((rank) => {
   const axis = fc.record({

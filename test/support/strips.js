@@ -2,9 +2,9 @@
 import fc from "fast-check";
 import { prefer } from "./choices.js";
 import { outputSize } from "./convolution.js";
+import { upTo } from "./tensors.js";
 
 export const PADDED = "padded-channels-last";
-export const upTo = (min, max) => fc.integer({ min, max });
 export const eights = (max) => upTo(1, max / 8).map((n) => 8 * n);
 export const skipOn = (device) => (device.kind === "cpu" || device.info.target === "sm_75") && "they need sm_80";
 

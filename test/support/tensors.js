@@ -28,6 +28,8 @@ export const PLACEMENTS = ["contiguous", "channels-last", "reversed", "offset", 
 export const placement = fc.constantFrom(...PLACEMENTS);
 export const realDType = fc.constantFrom(...REAL_DTYPES);
 export const seed = fc.integer();
+export const upTo = (min, max) => fc.integer({ min, max });
+
 /** Often a multiple of 8, which is what takes the vectorised paths. */
 export const size = (max, min = 1) =>
   max < 8
