@@ -56,6 +56,7 @@ const WORKLOADS = [
   ["Softmax", "softmax", ["wide", "frugal"]],
   ["Add + RMSNorm", "addRmsNorm", ["wide", "frugal"]],
   ["Layer norm", "layerNorm", ["wide", "frugal"]],
+  ["Cross-entropy", "crossEntropy", ["wide", "frugal"]],
 ];
 
 const has = ({ machineCode }, pattern) => Object.keys(machineCode.mix).some((name) => pattern.test(name));

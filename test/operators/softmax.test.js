@@ -111,3 +111,14 @@ test("a few long rows are spread over many blocks, and many take one each", asyn
   assertClose(tensor, reference(dense, 1));
   device.dispose();
 });
+
+test("a row that rises slowly still sums to one", async () => {
+  const [device, length] = [smallGpu("sm_80", 4), 50000];
+  // Eight rows side by side leave each thread a long share of its row.
+  const { values, shape } = Dense.from([length, 8], ([i, row]) => i * (7 + row) * 1.4e-6);
+  const shares = await softmax(device.tensor(values, { shape }), { axis: 0 }).read();
+  const totals = new Array(8).fill(0);
+  for (const [i, share] of shares.entries()) totals[i % 8] += share;
+  assertClose(device.tensor(totals, { shape: [8], dtype: "f64" }), new Dense([8], new Array(8).fill(1)), 2e-6);
+  device.dispose();
+});

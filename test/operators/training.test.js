@@ -17,6 +17,7 @@ import {
   sgd,
   softmaxBackward,
 } from "warpsmith";
+import { range } from "#internal/core/integers.js";
 import { Dense } from "../support/arrays.js";
 import { onEachDevice } from "../support/devices.js";
 import { ACTIVATIONS } from "../support/epilogue.js";
@@ -194,6 +195,49 @@ onEachDevice("training", (device) => {
         dense.map((x, [row, column]) => Math.exp(x - 100) / totals[row] - Number(column === targets[row])),
       );
     });
+  });
+
+  test("cross-entropy of rows that registers cannot hold, wherever their peak lies", () => {
+    const shapes = [
+      (u) => 30 * u,
+      (u) => -30 * u,
+      (u) => u / 2,
+      (u) => (u < 0.7 ? -Infinity : 100 + 9 * Math.sin(99 * u)),
+    ];
+    const kinds = [
+      ["f32", 1, 8195, 0],
+      ["bf16", 1, 16392, 0],
+      ["f64", 0, 600, 0.1],
+      ["f16", 0, 1100, 0.1],
+    ];
+    for (const [dtype, axis, classes, labelSmoothing] of shareOf(device, kinds)) {
+      // Along the outer axis eight rows lie side by side. Smoothing would give a masked row an infinite loss.
+      const [rows, rowShapes] = axis === 0 ? [8, shapes.slice(0, 3)] : [4, shapes];
+      const logitAt = (index) => rowShapes[index[1 - axis] % rowShapes.length](index[axis] / classes);
+      const shape = [rows].toSpliced(axis, 0, classes);
+      const logits = device.tensor(Dense.from(shape, logitAt).values, { shape, dtype });
+      const x = new Dense(shape, list(logits));
+      const lines = range(rows).map((row) => range(classes).map((column) => x.at([row].toSpliced(axis, 0, column))));
+      const logSums = lines.map((line) => Math.log(line.reduce((sum, value) => sum + Math.exp(value), 0)));
+      const targets = range(rows).map((row) => classes - 1 - 5 * row);
+      const wanted = (row, column) => labelSmoothing / classes + (column === targets[row] ? 1 - labelSmoothing : 0);
+      const loss = Dense.from([rows], ([row]) =>
+        lines[row].reduce(
+          (sum, value, column) => sum - (wanted(row, column) && wanted(row, column) * value),
+          logSums[row],
+        ),
+      );
+      const call = [logits, t(targets, "i32"), { axis, reduction: "none", labelSmoothing }];
+      assertClose(crossEntropy(...call), loss);
+      assertClose(
+        crossEntropyBackward(...call).gradInput,
+        x.map((value, index) => Math.exp(value - logSums[index[1 - axis]]) - wanted(index[1 - axis], index[axis])),
+      );
+    }
+    const ends = [-Infinity, Number.NaN, Infinity, -3e38];
+    const masked = t(ends.map((end) => [...new Array(8192).fill(-Infinity), end]));
+    const losses = crossEntropy(masked, t([8192, 8192, 8192, 8192], "i32"), { reduction: "none" });
+    assert.deepEqual(list(losses), [Number.NaN, Number.NaN, Number.NaN, 0]);
   });
 
   test("cross-entropy of masked classes, stray targets and no targets", () => {

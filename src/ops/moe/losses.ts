@@ -1,5 +1,4 @@
 // The router's two auxiliary losses.
-import type { Real } from "../../core/arithmetic.js";
 import { checkNumber, checkOptions } from "../../core/check.js";
 import { precisionOf } from "../../core/dtypes.js";
 import { log } from "../../core/logarithms.js";
@@ -10,23 +9,16 @@ import type { View } from "../../runtime/view.js";
 import { checkOptionalReal, checkSizes, type OutOption } from "../checks.js";
 import { asFloats, COPY, planMap } from "../engines/map/index.js";
 import { planRanks } from "../engines/ranks/index.js";
-import { planRows, type Row, type RowFormula, type Term } from "../engines/row/index.js";
+import { planRows, type RowFormula } from "../engines/row/index.js";
 import { checkIndices, checkLogits } from "./checks.js";
-
-/** The logits' exponentials, divided by e^shift so that they cannot overflow. */
-function shiftedPowers<V extends Real<V>, Place>(row: Row<V, Place>): { shift: V; power: Term<V, Place> } {
-  const [logit] = row.inputs;
-  const peak = row.reduce("max", logit);
-  const shift = peak.eq(-Infinity).select(peak.constant(0), peak);
-  return { shift, power: (at) => logit(at).sub(shift).exp() };
-}
 
 /** Σ count × probability, for one token. */
 const EXPECTED_COUNT: RowFormula = {
   name: "expectedLoad",
   apply(row) {
-    const { power } = shiftedPowers(row);
-    const [total, weighted] = row.sums([power, (at) => power(at).mul(row.inputs[1](at))]);
+    const [logit, count] = row.inputs;
+    const { power, total } = row.exponentials(logit, { isReused: true });
+    const weighted = row.reduce("sum", (at) => power(at).mul(count(at)));
     row.report(0, weighted.div(total.atLeast(1)));
   },
 };
@@ -34,8 +26,8 @@ const EXPECTED_COUNT: RowFormula = {
 const SQUARED_LOG_SUM: RowFormula = {
   name: "squaredLogSumExp",
   apply(row) {
-    const { shift, power } = shiftedPowers(row);
-    const logSum = log(row.reduce("sum", power)).add(shift);
+    const { shift, total } = row.exponentials(row.inputs[0]);
+    const logSum = log(total).add(shift);
     row.report(0, logSum.mul(logSum));
   },
 };

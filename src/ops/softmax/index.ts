@@ -11,14 +11,9 @@ import { areLong, planLongRows } from "./long-rows.js";
 const SOFTMAX: RowFormula = {
   name: "softmax",
   apply(row) {
-    const [x] = row.inputs;
-    const peak = row.reduce("max", x);
-    // A row of nothing but −∞ would give −∞ − −∞, and then 0 / 0.
-    const zero = peak.constant(0);
-    const shift = peak.eq(-Infinity).select(zero, peak);
-    const power = row.keep((at) => x(at).sub(shift).exp());
-    const total = row.reduce("sum", power);
-    const scale = total.eq(0).select(zero, total.constant(1).div(total));
+    const { power, total } = row.exponentials(row.inputs[0], { isReused: true });
+    // A row of nothing but −∞ would give 0 / 0.
+    const scale = total.eq(0).select(total, total.constant(1).div(total));
     row.store(0, (at) => power(at).mul(scale));
   },
 };

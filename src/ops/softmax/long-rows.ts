@@ -4,7 +4,6 @@ import type { Hardware } from "../../backends/backend.js";
 import { MAX_INT32 } from "../../core/check.js";
 import { memoize } from "../../core/collections.js";
 import type { DType, Precision } from "../../core/dtypes.js";
-import { LOWEST } from "../../core/floats.js";
 import { ceilDiv, clamp } from "../../core/integers.js";
 import {
   block,
@@ -22,11 +21,11 @@ import {
   u32,
   unravel,
   Vec,
-  variable,
 } from "../../kernel.js";
 import type { Planner } from "../../runtime/planner.js";
 import type { View } from "../../runtime/view.js";
 import { offsetOf } from "../engines/gpu.js";
+import { joinPowers, type Powers, RunningPowers } from "../engines/row/running-powers.js";
 import { describeRows, type RowsSpec, rowsParams } from "../engines/row-reader.js";
 import { precisionOfAll } from "../engines/views.js";
 
@@ -50,14 +49,6 @@ interface Access {
   readonly column: U32;
   readonly mask: Pred;
   readonly width: number;
-}
-
-/** The peak of some elements, and the sum of e^(element − peak). */
-type Measure = readonly [peak: Float, total: Float];
-
-function acrossBlock([peak, total]: Measure): Measure {
-  const highest = block.reduce(peak, (a, b) => a.max(b));
-  return [highest, block.reduce(total.mul(peak.sub(highest).exp()), (a, b) => a.add(b))];
 }
 
 const longKernel = memoize((spec: LongSpec, stage: Stage) => {
@@ -87,33 +78,30 @@ const longKernel = memoize((spec: LongSpec, stage: Stage) => {
     };
     const load = ({ column, ...options }: Access): readonly Float[] => x.load(column.to(i64), options).to(real).lanes;
 
-    const measure = (): Measure => {
-      const [peak, total] = [LOWEST[spec.precision], 0].map((start) => variable(real.of(start)));
-      pass((accesses) => {
-        const values = accesses.flatMap((it) => load(it).map((value) => it.mask.select(value, -Infinity)));
-        const highest = values.reduce((a, b) => a.max(b), peak.get());
-        const added = values.map((value) => value.sub(highest).exp()).reduce((a, b) => a.add(b));
-        total.update((before) => before.fma(peak.get().sub(highest).exp(), added));
-        peak.set(highest);
-      });
-      return [peak.get(), total.get()];
+    const measure = (): Powers => {
+      const powers = new RunningPowers(spec.precision);
+      pass((accesses) =>
+        powers.add(accesses.flatMap((it) => load(it).map((value) => it.mask.select(value, -Infinity)))),
+      );
+      return powers.get();
     };
     const partAt = (index: U32, which: number) => row.mul(p.splits.value).add(index).mul(2).add(which);
-    // Past the last part a thread takes that one's peak, with a sum of zero.
-    const recall = (parts: NonNullable<typeof p.parts>): Measure => [
+    // Past the last part a thread takes that one's shift, with a sum of zero.
+    const recall = (parts: NonNullable<typeof p.parts>): Powers => [
       parts.load(partAt(thread.x.min(p.splits.value.sub(1)), 0)),
       parts.load(partAt(thread.x, 1), { mask: thread.x.lt(p.splits.value) }),
     ];
 
-    const [peak, total] = acrossBlock(p.parts && stage === "write" ? recall(p.parts) : measure());
+    const own = p.parts && stage === "write" ? recall(p.parts) : measure();
+    const [shift, total] = joinPowers(own, (value, combine) => block.reduce(value, combine));
     if (stage === "measure") {
-      for (const [i, value] of [peak, total].entries())
+      for (const [i, value] of [shift, total].entries())
         p.parts?.store(partAt(split, i), value, { mask: thread.x.eq(0) });
       return;
     }
     const scale = total.eq(0).select(total, total.constant(1).div(total));
     pass((accesses) => {
-      const shares = accesses.map((it) => Vec.of(load(it).map((value) => value.sub(peak).exp().mul(scale))));
+      const shares = accesses.map((it) => Vec.of(load(it).map((value) => value.sub(shift).exp().mul(scale))));
       for (const [i, { column, mask }] of accesses.entries()) y.store(column.to(i64), shares[i].to(p.y.type), { mask });
     });
   });

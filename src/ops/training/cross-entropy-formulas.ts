@@ -45,12 +45,13 @@ export function rowFormula(variant: Variant): RowFormula {
   const apply = <V extends Real<V>, Place>(row: Row<V, Place>): void => {
     const [[x, ...perRow], [kept, spread, gain]] = [row.inputs, row.scalars];
     const [code, ...factors] = perRow.map((term) => row.uniform(term));
-    const [zero, peak] = [code.constant(0), row.reduce("max", x)];
-    const shifted = (at: Place): V => x(at).sub(peak);
-    const power = hasGradient ? row.keep((at) => shifted(at).exp()) : (at: Place) => shifted(at).exp();
-    const ofTarget = (at: Place): V => row.column(at).eq(code).select(shifted(at), zero);
-    const [total, picked, all] = row.sums([power, ofTarget, ...(isSmoothed ? [shifted] : [])]);
-    const loss = log(total).sub(isSmoothed ? picked.fma(kept, all.mul(spread)) : picked);
+    const zero = code.constant(0);
+    const ofTarget = (at: Place): V => row.column(at).eq(code).select(x(at), zero);
+    const { shift, power, total, sums } = row.exponentials(x, { beside: [ofTarget], isReused: hasGradient });
+    const picked = sums[0].sub(shift);
+    // Summed before the shift is known, large logits would cancel.
+    const all = isSmoothed ? row.reduce("sum", (at) => x(at).sub(shift)) : undefined;
+    const loss = log(total).sub(all ? picked.fma(kept, all.mul(spread)) : picked);
     row.report(Number(hasGradient), code.lt(0).select(code.eq(IGNORED).select(zero, zero.constant(Number.NaN)), loss));
     if (!hasGradient) return;
 

@@ -11,6 +11,15 @@ export const MAX_NUMBERED_COLUMNS = 2 ** 23;
 export type Reduction = "sum" | "max";
 export const IDENTITIES: Readonly<Record<Reduction, number>> = { sum: 0, max: -Infinity };
 
+export interface PowerSums<V> {
+  /** Close enough to the row's peak that no power overflows, and finite for a row of nothing but −∞. */
+  readonly shift: V;
+  /** Σ e^(x − shift). It is at least one, or zero for such a row. */
+  readonly total: V;
+  /** Of the terms `beside`. */
+  readonly sums: readonly V[];
+}
+
 /** One row, as a formula sees it. Whether it stays in registers or is read again is the engine's business. */
 export interface Row<V, Place> {
   readonly inputs: readonly Term<V, Place>[];
@@ -23,6 +32,14 @@ export interface Row<V, Place> {
   reduce(reduction: Reduction, term: Term<V, Place>): V;
   /** Several sums, in one pass over the row. */
   sums(terms: readonly Term<V, Place>[]): V[];
+  /**
+   * Sums the exponentials of `x`, and any other terms `beside` them. `power` gives e^(x − shift), and is kept if
+   * `isReused`. A row that comes from memory each time is read only once.
+   */
+  exponentials(
+    x: Term<V, Place>,
+    options?: { readonly beside?: readonly Term<V, Place>[]; readonly isReused?: boolean },
+  ): PowerSums<V> & { readonly power: Term<V, Place> };
   /** The same values, worked out only once where there is room to keep them. */
   keep(term: Term<V, Place>): Term<V, Place>;
   /**
@@ -60,6 +77,8 @@ export interface Walker<V, Place> {
   save(save: Save<V, Place>): void;
   /** In the same pass, `save` is done at each place before the terms are worked out there. */
   reduce(reduction: Reduction, terms: readonly Term<V, Place>[], save?: Save<V, Place>): V[];
+  /** Offered where a second pass costs more than rescaling a running total. */
+  sumPowers?(x: Term<V, Place>, beside: readonly Term<V, Place>[]): PowerSums<V>;
   report(slot: number, value: V): void;
 }
 
@@ -72,8 +91,12 @@ export function walkRow<V extends Real<V>, Place>(
   let waiting: Save<V, Place> | undefined;
   let slots = tensors.length;
   const termOf = (slot: number): Term<V, Place> => walker.read.bind(walker, slot);
-  const save = (slot: number, term: Term<V, Place>): Term<V, Place> => {
+  const flush = (): void => {
     if (waiting) walker.save(waiting);
+    waiting = undefined;
+  };
+  const save = (slot: number, term: Term<V, Place>): Term<V, Place> => {
+    flush();
     waiting = { slot, term };
     return termOf(slot);
   };
@@ -82,6 +105,20 @@ export function walkRow<V extends Real<V>, Place>(
     waiting = undefined;
     return totals;
   };
+  const keep = (term: Term<V, Place>): Term<V, Place> => (walker.canKeep ? save(slots++, term) : term);
+  const exponentials: Row<V, Place>["exponentials"] = (x, { beside = [], isReused = false } = {}) => {
+    const powerFor = (shift: V) => (at: Place) => x(at).sub(shift).exp();
+    if (walker.sumPowers) {
+      flush();
+      const found = walker.sumPowers(x, beside);
+      return { ...found, power: powerFor(found.shift) };
+    }
+    const [peak] = reduce("max", [x]);
+    const shift = peak.eq(-Infinity).select(peak.constant(0), peak);
+    const power = isReused ? keep(powerFor(shift)) : powerFor(shift);
+    const [total, ...sums] = reduce("sum", [power, ...beside]);
+    return { shift, total, sums, power };
+  };
   formula.apply<V, Place>({
     inputs: range(tensors.length).slice(outputs).map(termOf),
     scalars,
@@ -89,9 +126,10 @@ export function walkRow<V extends Real<V>, Place>(
     uniform: (term) => term(walker.firstPlace()),
     reduce: (reduction, term) => reduce(reduction, [term])[0],
     sums: (terms) => reduce("sum", terms),
-    keep: (term) => (walker.canKeep ? save(slots++, term) : term),
+    exponentials,
+    keep,
     store: save,
     report: (slot, value) => walker.report(slot, value),
   });
-  if (waiting) walker.save(waiting);
+  flush();
 }

@@ -25,8 +25,9 @@ import type { Algorithm } from "../../../runtime/algorithm.js";
 import { MAX_ALIGNMENT } from "../../../runtime/view.js";
 import { commonWidth, offsetOf, streamingCost } from "../gpu.js";
 import { bytesOf } from "../views.js";
-import { IDENTITIES, type Reduction, type Save, type Term, walkRow } from "./formula.js";
+import { IDENTITIES, type PowerSums, type Reduction, type Save, type Term, walkRow } from "./formula.js";
 import { type RowProblem, type RowSpec, rowArguments, rowParams, rowsAreAdjacent, specOf, viewsOf } from "./problem.js";
+import { joinPowers, RunningPowers } from "./running-powers.js";
 
 const MAX_THREADS = 512;
 /** Where few threads serve a row, a block takes several rows. */
@@ -120,6 +121,32 @@ const rowKernel = memoize((spec: RowSpec, mapping: Mapping) => {
       }
     };
 
+    const acrossRow = (value: Float, combine: Combine): Float => combineThreads(mapping, value, combine, real);
+    /** The same pass first does `alongside` with each round of pieces. */
+    const reduce = (
+      reduction: Reduction,
+      terms: readonly Term<Float, Place>[],
+      alongside: (pieces: readonly Piece[]) => void,
+    ): Float[] => {
+      const [combine, identity] = [COMBINE[reduction], IDENTITIES[reduction]];
+      const totals = terms.map(() => variable(real.of(identity)));
+      pass((pieces) => {
+        alongside(pieces);
+        for (const [i, term] of terms.entries()) {
+          const parts = pieces.map((piece) => piece.mask.select(evaluate(term, piece).reduce(combine), identity));
+          totals[i].update((before) => combine(before, parts.reduce(combine)));
+        }
+      });
+      return totals.map((total) => acrossRow(total.get(), combine));
+    };
+    const sumPowers = (x: Term<Float, Place>, beside: readonly Term<Float, Place>[]): PowerSums<Float> => {
+      const powers = new RunningPowers(spec.precision);
+      const valuesOf = (piece: Piece) => evaluate(x, piece).map((value) => piece.mask.select(value, -Infinity));
+      const sums = reduce("sum", beside, (pieces) => powers.add(pieces.flatMap(valuesOf)));
+      const [shift, total] = joinPowers(powers.get(), acrossRow);
+      return { shift, total, sums };
+    };
+
     const tensors = [...p.outputs, ...p.inputs];
     const load = (slot: number, piece: Piece): Vec<Float> =>
       spec.tensors[slot].spacing === "repeated"
@@ -132,18 +159,8 @@ const rowKernel = memoize((spec: RowSpec, mapping: Mapping) => {
       column: ({ piece, lane }) => piece.column.to(real).add(lane),
       firstPlace: () => ({ piece: piecesFrom(u32.of(0), 1)[0], lane: 0 }),
       save: (save) => pass((pieces) => saveAll(save, pieces)),
-      reduce(reduction, terms, save) {
-        const [combine, identity] = [COMBINE[reduction], IDENTITIES[reduction]];
-        const totals = terms.map(() => variable(real.of(identity)));
-        pass((pieces) => {
-          if (save) saveAll(save, pieces);
-          for (const [i, term] of terms.entries()) {
-            const parts = pieces.map((piece) => piece.mask.select(evaluate(term, piece).reduce(combine), identity));
-            totals[i].update((before) => combine(before, parts.reduce(combine)));
-          }
-        });
-        return totals.map((total) => combineThreads(mapping, total.get(), combine, real));
-      },
+      reduce: (reduction, terms, save) => reduce(reduction, terms, (pieces) => save && saveAll(save, pieces)),
+      sumPowers: wholeRow ? undefined : sumPowers,
       report: (slot, value) =>
         p.outputs[slot].store(starts[slot], value.to(p.outputs[slot].type), { mask: inside.and(first.eq(0)) }),
     });
