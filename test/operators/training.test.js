@@ -208,6 +208,7 @@ onEachDevice("training", (device) => {
       ["f32", 1, 8195, 0],
       ["bf16", 1, 16392, 0],
       ["f64", 0, 600, 0.1],
+      ["f64", 1, 8200, 0],
       ["f16", 0, 1100, 0.1],
     ];
     for (const [dtype, axis, classes, labelSmoothing] of shareOf(device, kinds)) {
@@ -251,6 +252,8 @@ onEachDevice("training", (device) => {
       );
     assert.deepEqual(both([0, -100]), [[0], [0, 0, 0, 0]]);
     assert.deepEqual(both([1, -100]), [[Infinity], [1, -1, 0, 0]]);
+    const lowest = crossEntropy(t([[0, -3e38, -3e38]]), t([0], "i32"), { labelSmoothing: 0.3 });
+    assertClose(lowest, new Dense([], [6e37]));
     assert.deepEqual(both([-100, -100]), [[Number.NaN], [0, 0, 0, 0]]);
     assert.deepEqual([both([0, 2])[0], both([0, -1])[0], both([])[0]], [[Number.NaN], [Number.NaN], [Number.NaN]]);
   });

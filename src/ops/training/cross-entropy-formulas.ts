@@ -49,9 +49,9 @@ export function rowFormula(variant: Variant): RowFormula {
     const ofTarget = (at: Place): V => row.column(at).eq(code).select(x(at), zero);
     const { shift, power, total, sums } = row.exponentials(x, { beside: [ofTarget], isReused: hasGradient });
     const picked = sums[0].sub(shift);
-    // Summed before the shift is known, large logits would cancel.
-    const all = isSmoothed ? row.reduce("sum", (at) => x(at).sub(shift)) : undefined;
-    const loss = log(total).sub(all ? picked.fma(kept, all.mul(spread)) : picked);
+    // This takes a pass of its own: summed beside the powers, before the shift is known, large logits would cancel.
+    const spreadPart = isSmoothed ? row.reduce("sum", (at) => x(at).sub(shift).mul(spread)) : undefined;
+    const loss = log(total).sub(spreadPart ? picked.fma(kept, spreadPart) : picked);
     row.report(Number(hasGradient), code.lt(0).select(code.eq(IGNORED).select(zero, zero.constant(Number.NaN)), loss));
     if (!hasGradient) return;
 
