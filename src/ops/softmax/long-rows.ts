@@ -1,5 +1,5 @@
-// Softmax on a GPU over rows that registers cannot hold, such as a vocabulary's. One pass finds both the peak and the
-// sum, a few rows are spread over many blocks, and rows of odd length still move 16 bytes an access.
+// Softmax on a GPU over rows that registers cannot hold, such as a vocabulary's. One pass sums the exponentials,
+// a few rows are spread over many blocks, and rows of odd length still move 16 bytes an access.
 import type { Hardware } from "../../backends/backend.js";
 import { MAX_INT32 } from "../../core/check.js";
 import { memoize } from "../../core/collections.js";

@@ -34,7 +34,7 @@ export interface Row<V, Place> {
   sums(terms: readonly Term<V, Place>[]): V[];
   /**
    * Sums the exponentials of `x`, and any other terms `beside` them. `power` gives e^(x − shift), and is kept if
-   * `isReused`. A row that comes from memory each time is read only once.
+   * `isReused` and there is room. On a GPU, a row that registers cannot hold is read only once for this.
    */
   exponentials(
     x: Term<V, Place>,

@@ -14,6 +14,7 @@ export class RunningPowers {
   private readonly total: Variable<Float>;
 
   constructor(precision: Precision) {
+    // A shift of −∞ would give −∞ − −∞ on a masked row.
     [this.shift, this.total] = [LOWEST[precision], 0].map((start) => variable(elementType(precision).of(start)));
   }
 
