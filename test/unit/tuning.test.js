@@ -8,6 +8,7 @@ import {
   mkdirSync,
   readdirSync,
   readFileSync,
+  rmSync,
   statSync,
   symlinkSync,
   utimesSync,
@@ -15,10 +16,12 @@ import {
 } from "node:fs";
 import { dirname, join } from "node:path";
 import { test } from "node:test";
+import { setTimeout } from "node:timers/promises";
 import { promisify } from "node:util";
 import { add, conv, convAlgorithms, openDevice, planConv } from "warpsmith";
 import { parseProblem } from "#internal/cli/problems/index.js";
 import { SUITES } from "#internal/cli/tune/suites.js";
+import { saveRecord } from "#internal/runtime/tuning/file.js";
 import { tuningFile } from "#internal/runtime/tuning/records.js";
 import { installTestDriver } from "../driver/index.js";
 import { temporaryFolder } from "../support/process.js";
@@ -235,6 +238,22 @@ test("processes that write at once lose nothing, and a dead one's lock is broken
     ["", "", ""],
   );
   assert.deepEqual([readJson(tuning).records.length, readdirSync(dirname(tuning))], [75, ["tuning.json"]]);
+});
+
+test("a writer that found a dead one's lock spares the lock that another has taken since", async () => {
+  const tuning = write(newFile(), "");
+  const [lock, breaking] = [`${tuning}.lock`, `${tuning}.lock.lock`].map((path) => write(path, ""));
+  utimesSync(lock, 0, 0);
+  const saving = saveRecord(tuning, { device: "a", driver: "", problem: "", choices: [] });
+  write(lock, "the other's");
+  rmSync(breaking);
+  await setTimeout(50);
+  assert.deepEqual([readFileSync(lock, "utf8"), readFileSync(tuning, "utf8")], ["the other's", ""]);
+
+  // The other dies too, and so does a third while it breaks that lock.
+  for (const path of [write(breaking, ""), lock]) utimesSync(path, 0, 0);
+  assert.equal(await saving, true);
+  assert.deepEqual([readJson(tuning).records.length, readdirSync(dirname(tuning))], [1, ["tuning.json"]]);
 });
 
 test("the option names the file, else the environment, else the cache folder", (t) => {

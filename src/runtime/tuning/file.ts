@@ -11,16 +11,13 @@ import {
   writeFileSync,
 } from "node:fs";
 import { dirname, resolve } from "node:path";
-import { setTimeout } from "node:timers/promises";
 import { isPlainObject, messageOf, printable, show } from "../../core/errors.js";
 import type { Choice } from "./choices.js";
+import { withLock } from "./lock.js";
 
 const FORMAT = 1;
 /** Room for some 100,000 records. */
 const MAX_BYTES = 64 * 2 ** 20;
-/** A writer holds the lock for milliseconds, so one this old was left by a process that died. */
-const STALE_LOCK_MILLISECONDS = 10_000;
-const RETRY_MILLISECONDS = 10;
 
 export interface TuningRecord {
   readonly device: string;
@@ -108,19 +105,6 @@ function followLinks(path: string): string {
   }
 }
 
-async function acquire(lock: string): Promise<void> {
-  for (;;) {
-    try {
-      return writeFileSync(lock, "", { flag: "wx" });
-    } catch (error) {
-      if (codeOf(error) !== "EEXIST") throw error;
-    }
-    const takenAt = statSync(lock, { throwIfNoEntry: false })?.mtimeMs ?? Date.now();
-    if (Math.abs(Date.now() - takenAt) > STALE_LOCK_MILLISECONDS) rmSync(lock, { force: true });
-    else await setTimeout(RETRY_MILLISECONDS);
-  }
-}
-
 /** One record to a line, which keeps a diff short. */
 function print({ records, ...rest }: Contents): string {
   const lines = records.map((record) => `  ${JSON.stringify(record)}`);
@@ -145,12 +129,7 @@ async function whileLocked(path: string, action: (target: string) => void): Prom
   read(path);
   const target = followLinks(path);
   mkdirSync(dirname(target), { recursive: true });
-  await acquire(`${target}.lock`);
-  try {
-    action(target);
-  } finally {
-    rmSync(`${target}.lock`, { force: true });
-  }
+  await withLock(target, () => action(target));
 }
 
 /** Why no record could be saved, if so. It goes through a writer's steps, but leaves the file as it is. */

@@ -1,0 +1,40 @@
+// Turns among processes: whoever creates the lock's file holds it.
+import { lstatSync, rmSync, writeFileSync } from "node:fs";
+import { setTimeout } from "node:timers/promises";
+
+/** A lock is held for milliseconds, so one this old was left by a process that died. */
+const STALE_MILLISECONDS = 10_000;
+const RETRY_MILLISECONDS = 10;
+
+function tryToTake(lock: string): boolean {
+  try {
+    writeFileSync(lock, "", { flag: "wx" });
+    return true;
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === "EEXIST") return false;
+    throw error;
+  }
+}
+
+function isStale(lock: string): boolean {
+  const stats = lstatSync(lock, { throwIfNoEntry: false });
+  return stats !== undefined && Math.abs(Date.now() - stats.mtimeMs) > STALE_MILLISECONDS;
+}
+
+/** Those who find a stale lock take turns and look again, or the second would remove the lock that the first has taken. */
+function breakStale(lock: string): Promise<void> {
+  return withLock(lock, () => {
+    if (isStale(lock)) rmSync(lock, { force: true });
+  });
+}
+
+/** Runs `action` while holding `PATH.lock`. */
+export async function withLock(path: string, action: () => void): Promise<void> {
+  const lock = `${path}.lock`;
+  while (!tryToTake(lock)) await (isStale(lock) ? breakStale(lock) : setTimeout(RETRY_MILLISECONDS));
+  try {
+    action();
+  } finally {
+    rmSync(lock, { force: true });
+  }
+}
