@@ -89,3 +89,6 @@ export function isPlainObject(value: unknown): value is Record<string, unknown> 
   // The last test is slow. It lets objects from another realm (a `vm` context) pass too.
   return prototype === Object.prototype || prototype === null || Object.getPrototypeOf(prototype) === null;
 }
+
+/** The code of a failed system call, such as `"ENOENT"`. */
+export const errnoOf = (error: unknown): string | undefined => (error as { code?: string }).code;

@@ -8,6 +8,7 @@ import { maybe } from "../support/epilogue.js";
 import {
   assertClose,
   assertThrows,
+  assertValuesClose,
   checkProperty,
   placed,
   placement,
@@ -119,6 +120,6 @@ test("a row that rises slowly still sums to one", async () => {
   const shares = await softmax(device.tensor(values, { shape }), { axis: 0 }).read();
   const totals = new Array(8).fill(0);
   for (const [i, share] of shares.entries()) totals[i % 8] += share;
-  assertClose(device.tensor(totals, { shape: [8], dtype: "f64" }), new Dense([8], new Array(8).fill(1)), 2e-6);
+  assertValuesClose(totals, new Array(8).fill(1), 2e-6);
   device.dispose();
 });

@@ -11,7 +11,7 @@ import {
   writeFileSync,
 } from "node:fs";
 import { dirname, resolve } from "node:path";
-import { isPlainObject, messageOf, printable, show } from "../../core/errors.js";
+import { errnoOf, isPlainObject, messageOf, printable, show } from "../../core/errors.js";
 import type { Choice } from "./choices.js";
 import { withLock } from "./lock.js";
 
@@ -89,14 +89,12 @@ export function loadRecords(path: string): readonly TuningRecord[] {
   }
 }
 
-const codeOf = (error: unknown): string | undefined => (error as NodeJS.ErrnoException).code;
-
 /** Renaming onto a symbolic link would replace the link. Its target need not exist yet. */
 function followLinks(path: string): string {
   try {
     return realpathSync(path);
   } catch (error) {
-    if (codeOf(error) !== "ENOENT") throw error;
+    if (errnoOf(error) !== "ENOENT") throw error;
   }
   try {
     return followLinks(resolve(dirname(path), readlinkSync(path)));

@@ -1,6 +1,7 @@
 // Turns among processes: whoever creates the lock's file holds it.
 import { lstatSync, rmSync, writeFileSync } from "node:fs";
 import { setTimeout } from "node:timers/promises";
+import { errnoOf } from "../../core/errors.js";
 
 /** A lock is held for milliseconds, so one this old was left by a process that died. */
 const STALE_MILLISECONDS = 10_000;
@@ -11,7 +12,7 @@ function tryToTake(lock: string): boolean {
     writeFileSync(lock, "", { flag: "wx" });
     return true;
   } catch (error) {
-    if ((error as NodeJS.ErrnoException).code === "EEXIST") return false;
+    if (errnoOf(error) === "EEXIST") return false;
     throw error;
   }
 }

@@ -3,6 +3,7 @@ import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, ceilPowerOfTwo, clamp } from "../../../core/integers.js";
 import {
   block,
+  type Combine,
   elementType,
   type Float,
   i64,
@@ -62,8 +63,7 @@ interface Place {
   readonly lane: number;
 }
 
-type Combine = (a: Float, b: Float) => Float;
-const COMBINE: Readonly<Record<Reduction, Combine>> = { sum: (a, b) => a.add(b), max: (a, b) => a.max(b) };
+const COMBINE: Readonly<Record<Reduction, Combine<Float>>> = { sum: (a, b) => a.add(b), max: (a, b) => a.max(b) };
 
 function rowsPerBlock({ threadsPerRow, across }: Mapping): number {
   if (across) return Math.max(MIN_THREADS / threadsPerRow, WARP_SIZE);
@@ -71,7 +71,7 @@ function rowsPerBlock({ threadsPerRow, across }: Mapping): number {
 }
 
 /** Gives each thread the combination of the values of its row's threads. */
-function combineThreads(mapping: Mapping, value: Float, combine: Combine, type: Type<Float>): Float {
+function combineThreads(mapping: Mapping, value: Float, combine: Combine<Float>, type: Type<Float>): Float {
   const [{ threadsPerRow, across }, rows] = [mapping, rowsPerBlock(mapping)];
   if (threadsPerRow === 1) return value;
   if (!across) return rows === 1 ? block.reduce(value, combine) : warp.reduce(value, combine, threadsPerRow);
@@ -121,7 +121,7 @@ const rowKernel = memoize((spec: RowSpec, mapping: Mapping) => {
       }
     };
 
-    const acrossRow = (value: Float, combine: Combine): Float => combineThreads(mapping, value, combine, real);
+    const acrossRow = (value: Float, combine: Combine<Float>): Float => combineThreads(mapping, value, combine, real);
     /** The same pass first does `alongside` with each round of pieces. */
     const reduce = (
       reduction: Reduction,

@@ -1,7 +1,7 @@
 // Σ e^(x − shift) in one pass on a GPU, with a shift that follows the peak so that nothing overflows.
 import type { Precision } from "../../../core/dtypes.js";
 import { LOWEST } from "../../../core/floats.js";
-import { elementType, type Float, type Variable, variable } from "../../../kernel.js";
+import { type Combine, elementType, type Float, type Variable, variable } from "../../../kernel.js";
 
 export type Powers = readonly [shift: Float, total: Float];
 
@@ -33,10 +33,7 @@ export class RunningPowers {
 }
 
 /** Joins the parts of the threads whose values `across` combines. */
-export function joinPowers(
-  [shift, total]: Powers,
-  across: (value: Float, combine: (a: Float, b: Float) => Float) => Float,
-): Powers {
+export function joinPowers([shift, total]: Powers, across: (value: Float, combine: Combine<Float>) => Float): Powers {
   const highest = across(shift, (a, b) => a.max(b));
   return [highest, across(total.mul(shift.sub(highest).exp()), (a, b) => a.add(b))];
 }
