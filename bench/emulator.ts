@@ -1,10 +1,10 @@
 // How fast the emulator runs the matrix kernels, on one core.
 import { type Device, linear, openDevice } from "warpsmith";
-import { fmaProduct } from "#internal/ops/engines/matrix/gpu/algorithms.js";
-import { denseOperand } from "#internal/ops/engines/matrix/index.js";
-import { toProblem } from "#internal/ops/engines/matrix/problem.js";
+import { denseOperand } from "#internal/engines/gemm/index.js";
+import { toProblem } from "#internal/engines/gemm/problem.js";
+import { fmaProduct } from "#internal/engines/gemm/sm80/algorithms.js";
 import { operator } from "#internal/runtime/operator.js";
-import type { View } from "#internal/runtime/view.js";
+import type { View } from "#internal/runtime/plan/view.js";
 import { alternate, deviceRunner, type Effort } from "./measure.js";
 import type { Figure } from "./report.js";
 import { randomTensor, type Size } from "./workload.js";

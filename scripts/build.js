@@ -18,7 +18,7 @@ const ON_DEMAND = [
   "backends/cuda/backend",
   "backends/cuda/waiter-thread",
   "backends/emulator/index",
-  "host/wasm-emitter",
+  "compiler/host/wasm/emitter",
   "runtime/tuning/tune",
 ];
 /** The entries' functions load it when they are given too many arguments. */

@@ -1,7 +1,7 @@
 // `warpsmith/kernel`: the kernel language.
 
-export { block } from "./dsl/block.js";
-export { cluster } from "./dsl/cluster.js";
+export { block } from "./compiler/dsl/block.js";
+export { cluster } from "./compiler/dsl/cluster.js";
 export {
   comment,
   exit,
@@ -12,9 +12,9 @@ export {
   type Variable,
   variable,
   when,
-} from "./dsl/control.js";
-export { type Divisor, unravel } from "./dsl/divisor.js";
-export { elementType } from "./dsl/dtypes.js";
+} from "./compiler/dsl/control.js";
+export { type Divisor, unravel } from "./compiler/dsl/divisor.js";
+export { elementType } from "./compiler/dsl/dtypes.js";
 export {
   bf16,
   e4m3,
@@ -27,9 +27,9 @@ export {
   f16,
   f32,
   f64,
-} from "./dsl/float.js";
-export { grid, thread } from "./dsl/geometry.js";
-export { inlinePtx, type ValuesOf } from "./dsl/inline.js";
+} from "./compiler/dsl/float.js";
+export { grid, thread } from "./compiler/dsl/geometry.js";
+export { inlinePtx, type ValuesOf } from "./compiler/dsl/inline.js";
 export {
   type I32,
   type I64,
@@ -46,10 +46,10 @@ export {
   u16,
   u32,
   u64,
-} from "./dsl/int.js";
-export { type Kernel, type KernelBody, type KernelOptions, kernel } from "./dsl/kernel.js";
-export { fence, local, shared } from "./dsl/memory.js";
-export { NamedBarrier } from "./dsl/named-barrier.js";
+} from "./compiler/dsl/int.js";
+export { type Kernel, type KernelBody, type KernelOptions, kernel } from "./compiler/dsl/kernel.js";
+export { fence, local, shared } from "./compiler/dsl/memory.js";
+export { NamedBarrier } from "./compiler/dsl/named-barrier.js";
 export {
   type ArgumentsOf,
   type DivisorParam,
@@ -61,7 +61,7 @@ export {
   type ParamsOf,
   type PointerParam,
   type Schema,
-} from "./dsl/params.js";
+} from "./compiler/dsl/params.js";
 export type {
   AtomicOperation,
   ConstPointer,
@@ -70,19 +70,26 @@ export type {
   PointerStoreOptions,
   Space,
   VectorLoadOptions,
-} from "./dsl/pointer.js";
-export { allOf, type Pred, pred } from "./dsl/predicate.js";
-export type { UntypedSelect } from "./dsl/untyped-select.js";
-export type { Type, Value } from "./dsl/value.js";
-export { type Numeric, Vec } from "./dsl/vec.js";
-export { type Combine, type Summable, warp } from "./dsl/warp.js";
-export type { Target, TargetName } from "./ptx/targets.js";
-export { asyncCopy } from "./tile/async-copy.js";
-export { type ArriveOptions, Mbarrier } from "./tile/mbarrier.js";
-export { type Fragment, loadMatrices, type Major, Mma, storeMatrices, type TileSlice } from "./tile/mma.js";
-export { type PipelineOptions, pipeline } from "./tile/pipeline.js";
-export { type Consumer, type Producer, Ring, type RingOptions } from "./tile/ring.js";
-export { type Coordinates, SharedTile } from "./tile/shared-tile.js";
-export { im2colMap, type TileMap, type TileMapOptions, type TileMapParam, tensorMap, tma } from "./tile/tensor-map.js";
-export { type Deposit, type Source, TileCopy } from "./tile/tile-copy.js";
-export { Accumulator, type TileOperand, type WgmmaOptions, warpgroup } from "./tile/warpgroup.js";
+} from "./compiler/dsl/pointer.js";
+export { allOf, type Pred, pred } from "./compiler/dsl/predicate.js";
+export type { UntypedSelect } from "./compiler/dsl/untyped-select.js";
+export type { Type, Value } from "./compiler/dsl/value.js";
+export { type Numeric, Vec } from "./compiler/dsl/vec.js";
+export { type Combine, type Summable, warp } from "./compiler/dsl/warp.js";
+export type { Target, TargetName } from "./compiler/ptx/targets.js";
+export { asyncCopy } from "./compiler/tile/async-copy.js";
+export { type ArriveOptions, Mbarrier } from "./compiler/tile/mbarrier.js";
+export { type Fragment, loadMatrices, type Major, Mma, storeMatrices, type TileSlice } from "./compiler/tile/mma.js";
+export { type PipelineOptions, pipeline } from "./compiler/tile/pipeline.js";
+export { type Consumer, type Producer, Ring, type RingOptions } from "./compiler/tile/ring.js";
+export { type Coordinates, SharedTile } from "./compiler/tile/shared-tile.js";
+export {
+  im2colMap,
+  type TileMap,
+  type TileMapOptions,
+  type TileMapParam,
+  tensorMap,
+  tma,
+} from "./compiler/tile/tensor-map.js";
+export { type Deposit, type Source, TileCopy } from "./compiler/tile/tile-copy.js";
+export { Accumulator, type TileOperand, type WgmmaOptions, warpgroup } from "./compiler/tile/warpgroup.js";

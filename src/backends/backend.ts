@@ -1,9 +1,10 @@
 // What the runtime needs from a device. Three back ends provide it: CUDA, the emulator and the CPU.
+
+import type { HostKernel } from "../compiler/host/kernel.js";
+import type { HostTarget } from "../compiler/host/targets.js";
+import type { Dim3 } from "../compiler/ptx/model.js";
+import type { Target } from "../compiler/ptx/targets.js";
 import type { TensorMapLayout } from "../core/tensor-map.js";
-import type { HostKernel } from "../host/kernel.js";
-import type { HostTarget } from "../host/targets.js";
-import type { Dim3 } from "../ptx/model.js";
-import type { Target } from "../ptx/targets.js";
 
 /** Every allocation starts at a multiple of this, as one from `cuMemAlloc` does. */
 export const ALLOCATION_ALIGNMENT = 256;

@@ -1,9 +1,9 @@
 import { existsSync, writeFileSync } from "node:fs";
 import { type Command, InvalidArgumentError } from "commander";
+import { TARGETS, type Target } from "../compiler/ptx/targets.js";
 import { fail, messageOf } from "../core/errors.js";
 import type { Sampling } from "../inspect/counters/sampling.js";
 import { inspect, type Subject } from "../inspect/index.js";
-import { TARGETS, type Target } from "../ptx/targets.js";
 import { PROBLEM_HELP, parseProblem } from "./problems/index.js";
 import { reportPage } from "./report/page.js";
 import { reportText } from "./report/text.js";

@@ -1,9 +1,9 @@
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import type { Command } from "commander";
+import { TARGETS } from "../compiler/ptx/targets.js";
 import { fail, messageOf, printable } from "../core/errors.js";
 import { type Launch, openDevice } from "../index.js";
-import { TARGETS } from "../ptx/targets.js";
 import { writeOutput } from "./inspect.js";
 import { PROBLEM_HELP, parseProblem } from "./problems/index.js";
 import { parseTarget } from "./target.js";

@@ -1,7 +1,7 @@
 // An entry's basic blocks, with their loops and the places where divergent threads meet again.
 
+import type { Entry, Instruction } from "../compiler/ptx/model.js";
 import { lastOf } from "../core/collections.js";
-import type { Entry, Instruction } from "../ptx/model.js";
 
 export interface Block {
   readonly index: number;

@@ -1,7 +1,8 @@
 // For each target, its best-known GPU: what a multiprocessor holds, and the peaks that NVIDIA publishes.
+
+import { blocksBySharedMemory, type Target, type TargetName, WARP_SIZE } from "../compiler/ptx/targets.js";
 import { minBy } from "../core/collections.js";
 import { ceilDiv, roundUp } from "../core/integers.js";
-import { blocksBySharedMemory, type Target, type TargetName, WARP_SIZE } from "../ptx/targets.js";
 import type { Occupancy, Pipe } from "./report.js";
 
 export interface Gpu {

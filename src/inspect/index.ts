@@ -1,14 +1,14 @@
 // Runs some launches on a counting emulator, assembles their kernels, and reports.
 import { inlineCalls } from "../backends/emulator/inline-calls.js";
+import { instructionsOf, staticSharedBytes } from "../compiler/ptx/analysis.js";
+import { type Entry, type Module, packVariables } from "../compiler/ptx/model.js";
+import { parsePtx } from "../compiler/ptx/parser.js";
+import type { Target } from "../compiler/ptx/targets.js";
 import { remember } from "../core/collections.js";
 import { WarpsmithError } from "../core/errors.js";
 import { product } from "../core/integers.js";
-import { instructionsOf, staticSharedBytes } from "../ptx/analysis.js";
-import { type Entry, type Module, packVariables } from "../ptx/model.js";
-import { parsePtx } from "../ptx/parser.js";
-import type { Target } from "../ptx/targets.js";
 import { Device } from "../runtime/device.js";
-import type { Resource } from "../runtime/resource.js";
+import type { Resource } from "../runtime/memory/resource.js";
 import { type CountedLaunch, CountingBackend } from "./counters/backend.js";
 import type { Sampling } from "./counters/sampling.js";
 import { type Operand, summarize } from "./counters/summary.js";

@@ -1,5 +1,5 @@
 // What a PTX instruction is, as far as its opcode tells.
-import { bitsOf, type Instruction } from "../ptx/model.js";
+import { bitsOf, type Instruction } from "../compiler/ptx/model.js";
 import type { Listing, Pipe } from "./report.js";
 
 /** The first that matches counts. */

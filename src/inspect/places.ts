@@ -1,10 +1,10 @@
 import { readFileSync } from "node:fs";
 import { isAbsolute, relative } from "node:path";
 import type { SourceLookup } from "../backends/backend.js";
+import type { Instruction } from "../compiler/ptx/model.js";
+import { printInstruction } from "../compiler/ptx/printer.js";
 import { remember } from "../core/collections.js";
 import { PACKAGE_ROOT } from "../core/package.js";
-import type { Instruction } from "../ptx/model.js";
-import { printInstruction } from "../ptx/printer.js";
 import type { Place } from "./report.js";
 
 export type Locate = (instruction: Instruction) => Place;

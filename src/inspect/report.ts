@@ -1,6 +1,6 @@
 // What the inspector finds, as plain data. `--json` prints it, and the text and the page are drawn from it.
-import type { Dim3 } from "../ptx/model.js";
-import type { TargetName } from "../ptx/targets.js";
+import type { Dim3 } from "../compiler/ptx/model.js";
+import type { TargetName } from "../compiler/ptx/targets.js";
 
 /** Instructions by kind, most frequent first. */
 export type Mix = Readonly<Record<string, number>>;

@@ -1,7 +1,8 @@
 // What is worth a kernel's author's attention.
+
+import type { Instruction } from "../compiler/ptx/model.js";
+import type { Target } from "../compiler/ptx/targets.js";
 import { formatBytes, product } from "../core/integers.js";
-import type { Instruction } from "../ptx/model.js";
-import type { Target } from "../ptx/targets.js";
 import type { Flow } from "./flow.js";
 import { count, percent, placeName } from "./format.js";
 import { accessesOf } from "./opcodes.js";

@@ -5,7 +5,7 @@ import { lastOf } from "../core/collections.js";
 import { isBlock, sizeOf } from "../core/dtypes.js";
 import { fail, isPlainObject, show, withinAsync } from "../core/errors.js";
 import { product } from "../core/integers.js";
-import { checkResident } from "../runtime/resource.js";
+import { checkResident } from "../runtime/memory/resource.js";
 import { Tensor } from "../runtime/tensor.js";
 import { onFile, type PendingFile, replaceFiles } from "./files.js";
 import { encodeJson } from "./json.js";

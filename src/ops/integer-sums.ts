@@ -1,8 +1,9 @@
 // PyTorch sums integers in 64 bits, which no dtype here has. A sum that does not fit its result is refused.
-import type { Planner } from "../runtime/planner.js";
-import type { View } from "../runtime/view.js";
-import { COPY, type MapFormula, planMap } from "./engines/map/index.js";
-import { refuseMarked } from "./engines/range-check.js";
+
+import { COPY, type MapFormula, planMap } from "../engines/map/index.js";
+import { refuseMarked } from "../engines/range-check.js";
+import type { Planner } from "../runtime/plan/planner.js";
+import type { View } from "../runtime/plan/view.js";
 import { INTEGER_RANGES } from "./numeric.js";
 
 /** Gives the total, and whether it is outside the bounds. */

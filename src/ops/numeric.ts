@@ -3,11 +3,11 @@ import type { Real } from "../core/arithmetic.js";
 import { type DType, decodeValues, encodeValues, isFloat, isReal, REAL_DTYPES, sizeOf } from "../core/dtypes.js";
 import { fail, show } from "../core/errors.js";
 import { FORMATS } from "../core/exact.js";
+import { checkReal } from "../engines/checks.js";
+import type { Accumulator } from "../engines/reduce/index.js";
+import { precisionOfAll } from "../engines/views.js";
 import type { Int, Type } from "../kernel.js";
-import { checkView, View } from "../runtime/view.js";
-import { checkReal } from "./checks.js";
-import type { Accumulator } from "./engines/fold/index.js";
-import { precisionOfAll } from "./engines/views.js";
+import { checkView, View } from "../runtime/plan/view.js";
 
 export type Operand = View | number;
 

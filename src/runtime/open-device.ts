@@ -4,9 +4,9 @@ import { CpuBackend } from "../backends/cpu/backend.js";
 import { cuda, emulator } from "../backends/on-demand.js";
 import { preloadNativeCode } from "../backends/preload.js";
 import { usableCores } from "../backends/system.js";
+import { checkTarget, type TargetName } from "../compiler/ptx/targets.js";
 import { checkBoolean, checkChoice, checkInteger, checkOptions } from "../core/check.js";
 import { fail, messageOf, show, within } from "../core/errors.js";
-import { checkTarget, type TargetName } from "../ptx/targets.js";
 import { Device } from "./device.js";
 import { tuningFile } from "./tuning/records.js";
 

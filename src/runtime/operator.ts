@@ -1,17 +1,17 @@
 // Turns a planning function into an operator: one that looks its plan up by the shape of its arguments.
 import { lazy, mapValues } from "../core/collections.js";
 import { blame, fail, isPlainObject, show, WarpsmithError } from "../core/errors.js";
-import { DeviceBuffer } from "./buffer.js";
 import type { Device } from "./device.js";
-import type { Call, Plan } from "./plan.js";
-import { resourcesOf } from "./plan-cache.js";
-import { BufferArgument, Planner } from "./planner.js";
-import { checkResident, type Resource } from "./resource.js";
-import { runPlan } from "./run-plan.js";
+import { DeviceBuffer } from "./memory/buffer.js";
+import { checkResident, type Resource } from "./memory/resource.js";
+import { resourcesOf } from "./plan/cache.js";
+import type { Call, Plan } from "./plan/plan.js";
+import { BufferArgument, Planner } from "./plan/planner.js";
+import { runPlan } from "./plan/run.js";
+import { View } from "./plan/view.js";
 import { Tensor } from "./tensor.js";
 import { Choices } from "./tuning/choices.js";
 import { nameProblem } from "./tuning/problem-name.js";
-import { View } from "./view.js";
 
 /** An argument as the planning function sees it: with a view in place of each tensor. */
 export type Planned<T> = T extends Tensor

@@ -9,11 +9,11 @@ import type { Placed } from "../core/overlap.js";
 import { checkShape, MAX_RANK, reshapeStrides, type Shape, showShape } from "../core/shapes.js";
 import { checkWholeBlocks } from "./blocks.js";
 import type { Device } from "./device.js";
+import { Resource } from "./memory/resource.js";
+import type { Storage } from "./memory/storage.js";
+import { StridedTransfer } from "./memory/strided-transfer.js";
+import { MAX_ALIGNMENT } from "./plan/view.js";
 import { printValues } from "./print-tensor.js";
-import { Resource } from "./resource.js";
-import type { Storage } from "./storage.js";
-import { StridedTransfer } from "./strided-transfer.js";
-import { MAX_ALIGNMENT } from "./view.js";
 
 /** A flat list in logical row-major order. */
 export type Values = ArrayLike<number | boolean>;

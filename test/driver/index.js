@@ -1,10 +1,10 @@
 // Loads the test driver, with the emulator behind it, and points the CUDA device at it.
 import koffi from "koffi";
 import { EmulatorBackend } from "#internal/backends/emulator/backend.js";
-import { staticSharedBytes } from "#internal/ptx/analysis.js";
-import { byteSize, packVariables } from "#internal/ptx/model.js";
-import { parsePtx } from "#internal/ptx/parser.js";
-import { archOf, TARGETS, targetForArch } from "#internal/ptx/targets.js";
+import { staticSharedBytes } from "#internal/compiler/ptx/analysis.js";
+import { byteSize, packVariables } from "#internal/compiler/ptx/model.js";
+import { parsePtx } from "#internal/compiler/ptx/parser.js";
+import { archOf, TARGETS, targetForArch } from "#internal/compiler/ptx/targets.js";
 import { buildTestDriver, LIBRARY } from "./build.js";
 
 const RESULTS = { "out-of-bounds": 700, misaligned: 716 };

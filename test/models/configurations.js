@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { parseProblem } from "#internal/cli/problems/index.js";
-import { runPlan } from "#internal/runtime/run-plan.js";
+import { runPlan } from "#internal/runtime/plan/run.js";
 import { candidateFor } from "#internal/runtime/tuning/search.js";
 import { assertValuesClose, TOLERANCES } from "../support/tensors.js";
 

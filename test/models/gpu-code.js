@@ -7,11 +7,11 @@ import { after, test } from "node:test";
 import { openDevice } from "warpsmith";
 import { parseProblem } from "#internal/cli/problems/index.js";
 import { callSubject } from "#internal/cli/subjects/call.js";
+import { TARGETS } from "#internal/compiler/ptx/targets.js";
 import { percent } from "#internal/inspect/format.js";
 import { inspect } from "#internal/inspect/index.js";
 import { tensorShare } from "#internal/inspect/static/machine-code.js";
 import { sumOf, totalsOf } from "#internal/inspect/totals.js";
-import { TARGETS } from "#internal/ptx/targets.js";
 import { earlierProblem } from "../support/assembly.js";
 import { earlierAssemblers, nvidiaTool } from "../support/tools.js";
 

@@ -1,5 +1,5 @@
 // An operator whose candidates differ in ways that a test controls, and a clock that counts launches.
-import { planMap } from "#internal/ops/engines/map/index.js";
+import { planMap } from "#internal/engines/map/index.js";
 import { operator } from "#internal/runtime/operator.js";
 
 const FORMULAS = {

@@ -6,7 +6,7 @@ import { setImmediate } from "node:timers/promises";
 import { add, matmul, openDevice } from "warpsmith";
 import { kernel, output, shared, thread, u32 } from "warpsmith/kernel";
 import { libraryNames } from "#internal/backends/cuda/symbols.js";
-import { isaOfCuda } from "#internal/ptx/targets.js";
+import { isaOfCuda } from "#internal/compiler/ptx/targets.js";
 import { installTestDriver } from "../driver/index.js";
 import { runModule } from "../support/process.js";
 import { entry } from "../support/ptx.js";

@@ -6,7 +6,7 @@ import { add, linear, lstm, matmul, openDevice, softmax } from "warpsmith";
 import { Heap } from "#internal/backends/cpu/heap.js";
 import { RecentMap } from "#internal/core/collections.js";
 import { overlaps } from "#internal/core/overlap.js";
-import { PlanCache } from "#internal/runtime/plan-cache.js";
+import { PlanCache } from "#internal/runtime/plan/cache.js";
 import { Choices } from "#internal/runtime/tuning/choices.js";
 import { forEachIndex } from "../support/arrays.js";
 import { runModule } from "../support/process.js";

@@ -4,7 +4,7 @@ import { describe, test } from "node:test";
 import { matmul, openDevice } from "warpsmith";
 import * as k from "warpsmith/kernel";
 import { EmulatorBackend } from "#internal/backends/emulator/backend.js";
-import { TARGETS } from "#internal/ptx/targets.js";
+import { TARGETS } from "#internal/compiler/ptx/targets.js";
 import { Device } from "#internal/runtime/device.js";
 import { assertThrows } from "../support/tensors.js";
 

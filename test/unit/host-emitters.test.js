@@ -18,10 +18,10 @@ import {
   transpose,
   VectorVariable,
   when,
-} from "#internal/host/index.js";
-import { allocate } from "#internal/host/x64/allocator.js";
-import { queryStub, withWindowsEntry } from "#internal/host/x64/stubs.js";
-import { hostOf } from "#internal/ops/engines/host.js";
+} from "#internal/compiler/host/index.js";
+import { allocate } from "#internal/compiler/host/register-allocator.js";
+import { queryStub, withWindowsEntry } from "#internal/compiler/host/x64/stubs.js";
+import { hostOf } from "#internal/engines/host.js";
 import { operator } from "#internal/runtime/operator.js";
 import { EMITTERS, whyNotEmitter } from "../support/emitters.js";
 import { addRedZones } from "../support/red-zones.js";

@@ -1,8 +1,9 @@
 /// <reference lib="es2024.sharedmemory" />
 // The address range behind the heap. Its native address is the same in every thread, and never changes.
+
+import { MAX_PAGES, PAGE_BYTES } from "../../compiler/wasm/module.js";
 import { fail, messageOf, WarpsmithError } from "../../core/errors.js";
 import { ceilPowerOfTwo, formatBytes, roundUp } from "../../core/integers.js";
-import { MAX_PAGES, PAGE_BYTES } from "../../wasm/module.js";
 import { addressSpaceLeft, obtaining } from "../system.js";
 
 /** Growing in large steps costs nothing, since untouched pages are not resident. */

@@ -1,14 +1,14 @@
 import { cpus } from "node:os";
+import type { HostKernel } from "../../compiler/host/kernel.js";
+import type { HostTarget } from "../../compiler/host/targets.js";
+import { emitX64 } from "../../compiler/host/x64/emitter.js";
+import { ADDRESS_BIAS_OFFSET } from "../../compiler/host/x64/integers.js";
+import type { Entry } from "../../compiler/ptx/model.js";
+import { parsePtx } from "../../compiler/ptx/parser.js";
+import { LIMITS, TARGETS } from "../../compiler/ptx/targets.js";
 import { remember } from "../../core/collections.js";
 import { fail } from "../../core/errors.js";
 import { roundUp } from "../../core/integers.js";
-import type { HostKernel } from "../../host/kernel.js";
-import type { HostTarget } from "../../host/targets.js";
-import { emitX64 } from "../../host/x64/emitter.js";
-import { ADDRESS_BIAS_OFFSET } from "../../host/x64/integers.js";
-import type { Entry } from "../../ptx/model.js";
-import { parsePtx } from "../../ptx/parser.js";
-import { LIMITS, TARGETS } from "../../ptx/targets.js";
 import {
   type Allocation,
   type Backend,

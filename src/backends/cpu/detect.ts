@@ -1,7 +1,7 @@
+import { avx2Target, avx512Target, type HostTarget, WASM_TARGET } from "../../compiler/host/targets.js";
+import { queryStub } from "../../compiler/host/x64/stubs.js";
 import { lazy } from "../../core/collections.js";
 import { fail, messageOf } from "../../core/errors.js";
-import { avx2Target, avx512Target, type HostTarget, WASM_TARGET } from "../../host/targets.js";
-import { queryStub } from "../../host/x64/stubs.js";
 import { addressOf } from "../ffi.js";
 import { functionAt, install } from "./executable.js";
 

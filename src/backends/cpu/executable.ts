@@ -1,7 +1,8 @@
 // Puts machine code where it can run. A page is writable first and executable afterwards, never both.
+
+import { withWindowsEntry } from "../../compiler/host/x64/stubs.js";
 import { lazy } from "../../core/collections.js";
 import { fail } from "../../core/errors.js";
-import { withWindowsEntry } from "../../host/x64/stubs.js";
 import { koffi, nativeMemory } from "../ffi.js";
 import { pages } from "./pages.js";
 

@@ -1,5 +1,5 @@
+import { type Entry, packVariables } from "../../compiler/ptx/model.js";
 import { remember } from "../../core/collections.js";
-import { type Entry, packVariables } from "../../ptx/model.js";
 import type { Allocation, Launcher } from "../backend.js";
 import type { CpuMemory } from "./memory.js";
 

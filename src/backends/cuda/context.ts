@@ -1,5 +1,5 @@
+import { isaOfCuda, type Target, targetForArch } from "../../compiler/ptx/targets.js";
 import { fail } from "../../core/errors.js";
-import { isaOfCuda, type Target, targetForArch } from "../../ptx/targets.js";
 import { type Driver, handleFrom, intFrom, loadDriver, textOf } from "./driver.js";
 
 const ATTRIBUTES = { multiprocessors: 16, cacheBytes: 38, major: 75, minor: 76, sharedBytes: 97 } as const;

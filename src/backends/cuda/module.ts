@@ -1,7 +1,7 @@
+import { type Entry, packVariables, type Variable } from "../../compiler/ptx/model.js";
+import { parsePtx } from "../../compiler/ptx/parser.js";
+import { LIMITS } from "../../compiler/ptx/targets.js";
 import { remember } from "../../core/collections.js";
-import { type Entry, packVariables, type Variable } from "../../ptx/model.js";
-import { parsePtx } from "../../ptx/parser.js";
-import { LIMITS } from "../../ptx/targets.js";
 import type { Launcher } from "../backend.js";
 import { addressOf } from "../ffi.js";
 import type { Context } from "./context.js";

@@ -1,7 +1,7 @@
+import { parsePtx } from "../../compiler/ptx/parser.js";
+import type { Target } from "../../compiler/ptx/targets.js";
+import { PAGE_BYTES } from "../../compiler/wasm/module.js";
 import type { TensorMapLayout } from "../../core/tensor-map.js";
-import { parsePtx } from "../../ptx/parser.js";
-import type { Target } from "../../ptx/targets.js";
-import { PAGE_BYTES } from "../../wasm/module.js";
 import {
   type Allocation,
   type Backend,

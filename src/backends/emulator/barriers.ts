@@ -1,4 +1,4 @@
-import { WARP_SIZE } from "../../ptx/targets.js";
+import { WARP_SIZE } from "../../compiler/ptx/targets.js";
 import { HEADER, MAILBOX, STATE } from "./frame.js";
 import { Fault, type Ordering, type Signal } from "./memory.js";
 import type { Meeting } from "./sites.js";

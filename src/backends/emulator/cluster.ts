@@ -1,7 +1,8 @@
 // Blocks that run together and reach each other's shared memory. A kernel that declares none has clusters of one.
+
+import type { Dim3, Entry } from "../../compiler/ptx/model.js";
 import { fail, show } from "../../core/errors.js";
 import { product } from "../../core/integers.js";
-import type { Dim3, Entry } from "../../ptx/model.js";
 import { Fault, type Ordering, type Signal } from "./memory.js";
 import type { Threads } from "./threads.js";
 

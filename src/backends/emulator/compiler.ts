@@ -1,12 +1,13 @@
 // Turns a PTX entry into a Wasm module: one function per basic block, and a loop that drives a warp through them.
+
+import { forEachRead, instructionsOf } from "../../compiler/ptx/analysis.js";
+import type { Entry, Instruction, Module, Register } from "../../compiler/ptx/model.js";
+import { requirementOf } from "../../compiler/ptx/requirements.js";
+import { archOf } from "../../compiler/ptx/targets.js";
+import { Code } from "../../compiler/wasm/code.js";
+import { compileModule } from "../../compiler/wasm/module.js";
 import { fail } from "../../core/errors.js";
 import { product, roundUp } from "../../core/integers.js";
-import { forEachRead, instructionsOf } from "../../ptx/analysis.js";
-import type { Entry, Instruction, Module, Register } from "../../ptx/model.js";
-import { requirementOf } from "../../ptx/requirements.js";
-import { archOf } from "../../ptx/targets.js";
-import { Code } from "../../wasm/code.js";
-import { compileModule } from "../../wasm/module.js";
 import { Decoded } from "./decoder.js";
 import { Emitter, type Unit } from "./emitter.js";
 import { HEADER, LOCAL_MEMORY_OFFSET, STATE } from "./frame.js";

@@ -1,5 +1,5 @@
+import { bitsOf, type Instruction, type Operand } from "../../compiler/ptx/model.js";
 import { fail } from "../../core/errors.js";
-import { bitsOf, type Instruction, type Operand } from "../../ptx/model.js";
 
 export const INTEGER_TYPES = ["s16", "u16", "s32", "u32", "s64", "u64"] as const;
 export const BIT_TYPES = ["b16", "b32", "b64"] as const;

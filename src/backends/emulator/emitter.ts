@@ -1,8 +1,8 @@
+import { forEachRead, forEachWrite } from "../../compiler/ptx/analysis.js";
+import type { FloatLiteral, IntegerLiteral, Name, Operand, Register } from "../../compiler/ptx/model.js";
+import { Code } from "../../compiler/wasm/code.js";
 import { bitsToF32, bitsToF64 } from "../../core/floats.js";
 import { product } from "../../core/integers.js";
-import { forEachRead, forEachWrite } from "../../ptx/analysis.js";
-import type { FloatLiteral, IntegerLiteral, Name, Operand, Register } from "../../ptx/model.js";
-import { Code } from "../../wasm/code.js";
 import { RANK_SHIFT } from "./cluster.js";
 import { bits, type Decoded, isIntegral, isSigned } from "./decoder.js";
 import { HEADER, MAILBOX } from "./frame.js";

@@ -1,5 +1,5 @@
 // Puts the body of each device function in place of its calls. What they pass in `.param` space goes to local memory.
-import { fail } from "../../core/errors.js";
+
 import {
   bitsOf,
   byteSize,
@@ -12,7 +12,8 @@ import {
   type Operand,
   type Statement,
   type Variable,
-} from "../../ptx/model.js";
+} from "../../compiler/ptx/model.js";
+import { fail } from "../../core/errors.js";
 
 /** Calls that nest can multiply the size of a kernel without bound. */
 const MAX_STATEMENTS = 1_000_000;

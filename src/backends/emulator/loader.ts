@@ -1,8 +1,8 @@
+import { byteSize, type Module, type Operand, type Variable } from "../../compiler/ptx/model.js";
+import { printOperand } from "../../compiler/ptx/printer.js";
 import { remember } from "../../core/collections.js";
 import { fail } from "../../core/errors.js";
 import { bitsToF32, bitsToF64, f32ToBits, f64ToBits } from "../../core/floats.js";
-import { byteSize, type Module, type Operand, type Variable } from "../../ptx/model.js";
-import { printOperand } from "../../ptx/printer.js";
 import type { Allocation, Backend, Launcher, SourceLookup } from "../backend.js";
 import { compileEntry } from "./compiler.js";
 import { bits } from "./decoder.js";

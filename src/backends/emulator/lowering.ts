@@ -1,6 +1,7 @@
 // Rewrites what the compiler has no form for into plain branches.
+
+import { type Instruction, integer, named, negate, type Register, type Statement } from "../../compiler/ptx/model.js";
 import { fail } from "../../core/errors.js";
-import { type Instruction, integer, named, negate, type Register, type Statement } from "../../ptx/model.js";
 import { MEETINGS } from "./instructions/index.js";
 
 const CHOSEN: Register = { kind: "register", name: "the choice of a brx", type: "pred" };

@@ -1,9 +1,9 @@
+import type { Dim3, Instruction } from "../../compiler/ptx/model.js";
+import { printInstruction } from "../../compiler/ptx/printer.js";
+import { WARP_SIZE } from "../../compiler/ptx/targets.js";
 import { lazy } from "../../core/collections.js";
 import { fail, WarpsmithError } from "../../core/errors.js";
 import { product, roundUp } from "../../core/integers.js";
-import type { Dim3, Instruction } from "../../ptx/model.js";
-import { printInstruction } from "../../ptx/printer.js";
-import { WARP_SIZE } from "../../ptx/targets.js";
 import type { LaunchShape, SourceLookup } from "../backend.js";
 import { AsyncCopies } from "./async-copies.js";
 import type { CheckedMemory } from "./checks/checked-memory.js";

@@ -1,5 +1,5 @@
 // How the inspector watches a launch. Without an observer none of this is compiled into a kernel.
-import type { Entry, Instruction } from "../../ptx/model.js";
+import type { Entry, Instruction } from "../../compiler/ptx/model.js";
 import type { Handler } from "./emitter.js";
 import type { Box } from "./hopper/boxes.js";
 

@@ -1,5 +1,5 @@
+import type { Target } from "../../compiler/ptx/targets.js";
 import { fail } from "../../core/errors.js";
-import type { Target } from "../../ptx/targets.js";
 import {
   ALLOCATION_ALIGNMENT,
   type Allocation,

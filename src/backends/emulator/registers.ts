@@ -1,7 +1,8 @@
 // Inside a basic block registers are Wasm locals. Only those that cross a block's edge get a slot in the frame.
+
+import type { Register } from "../../compiler/ptx/model.js";
+import type { Code } from "../../compiler/wasm/code.js";
 import { remember } from "../../core/collections.js";
-import type { Register } from "../../ptx/model.js";
-import type { Code } from "../../wasm/code.js";
 import { bits } from "./decoder.js";
 
 export type Kind = "i32" | "i64" | "f32" | "f64";

@@ -1,7 +1,7 @@
 // Runs one cluster: each warp in turn, until its lanes meet, and each meeting once everybody is there.
 
+import { WARP_SIZE } from "../../compiler/ptx/targets.js";
 import { range } from "../../core/integers.js";
-import { WARP_SIZE } from "../../ptx/targets.js";
 import { Barriers } from "./barriers.js";
 import { deadlockOf } from "./deadlock.js";
 import { HEADER, MAILBOX, STATE } from "./frame.js";

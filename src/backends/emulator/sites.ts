@@ -1,6 +1,6 @@
 // A site is an instruction that compiled code hands to JavaScript, with its operands in the mailbox.
 
-import type { Instruction } from "../../ptx/model.js";
+import type { Instruction } from "../../compiler/ptx/model.js";
 import type { AsyncCopies } from "./async-copies.js";
 import type { ClusterBarrier } from "./cluster.js";
 import type { Views } from "./frame.js";

@@ -1,6 +1,6 @@
+import type { Dim3 } from "../../compiler/ptx/model.js";
+import type { Code } from "../../compiler/wasm/code.js";
 import { product } from "../../core/integers.js";
-import type { Dim3 } from "../../ptx/model.js";
-import type { Code } from "../../wasm/code.js";
 import { HEADER } from "./frame.js";
 import { FRAME } from "./registers.js";
 

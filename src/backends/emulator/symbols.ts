@@ -1,8 +1,15 @@
 // Where an entry's variables live.
 
+import { instructionsOf, staticSharedBytes, variablesOf } from "../../compiler/ptx/analysis.js";
+import {
+  byteSize,
+  type Dim3,
+  type Entry,
+  type Module,
+  packVariables,
+  type Variable,
+} from "../../compiler/ptx/model.js";
 import { roundUp } from "../../core/integers.js";
-import { instructionsOf, staticSharedBytes, variablesOf } from "../../ptx/analysis.js";
-import { byteSize, type Dim3, type Entry, type Module, packVariables, type Variable } from "../../ptx/model.js";
 import { clusterShapeOf } from "./cluster.js";
 
 /** Shared arrays start on their own kibibyte, with an empty one between, so that an overrun hits nothing. */

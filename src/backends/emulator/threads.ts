@@ -1,5 +1,5 @@
+import { WARP_SIZE } from "../../compiler/ptx/targets.js";
 import { range } from "../../core/integers.js";
-import { WARP_SIZE } from "../../ptx/targets.js";
 import { HEADER } from "./frame.js";
 
 export const ALL_LANES = -1;

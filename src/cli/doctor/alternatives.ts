@@ -1,6 +1,6 @@
 // A small call never takes the kernels that are meant for large ones, so these are asked for as a tuning record would.
 import type { Device, Tensor } from "../../index.js";
-import { runPlan } from "../../runtime/run-plan.js";
+import { runPlan } from "../../runtime/plan/run.js";
 import { candidateFor } from "../../runtime/tuning/search.js";
 
 /** If `run` is one operator call with one result: that result by each algorithm that the cost model passed over. */

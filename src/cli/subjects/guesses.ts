@@ -3,7 +3,7 @@ import type { DType } from "../../core/dtypes.js";
 import { fail, show } from "../../core/errors.js";
 import { formatBytes } from "../../core/integers.js";
 import type { Device } from "../../index.js";
-import type { Resource } from "../../runtime/resource.js";
+import type { Resource } from "../../runtime/memory/resource.js";
 import { realize } from "../problems/tensors.js";
 import { type Argument, TensorWord } from "../problems/words.js";
 import { FILL_UP_TO } from "./call.js";

@@ -1,14 +1,14 @@
 // A JavaScript module that exports kernels, or as its default a function that launches some on a device.
 import { resolve } from "node:path";
 import { pathToFileURL } from "node:url";
+import { Kernel } from "../../compiler/dsl/kernel.js";
+import { DivisorParam, MapParam, PointerParam } from "../../compiler/dsl/params.js";
 import type { DType } from "../../core/dtypes.js";
 import { fail, isPlainObject, messageOf, show } from "../../core/errors.js";
 import { product } from "../../core/integers.js";
-import { Kernel } from "../../dsl/kernel.js";
-import { DivisorParam, MapParam, PointerParam } from "../../dsl/params.js";
 import type { Device } from "../../index.js";
 import type { Subject } from "../../inspect/index.js";
-import { Resource } from "../../runtime/resource.js";
+import { Resource } from "../../runtime/memory/resource.js";
 import { type Argument, isNamed, nameOf, parseNamed } from "../problems/words.js";
 import { chooseKernels, Guesses, type LaunchFlags } from "./guesses.js";
 

@@ -1,15 +1,15 @@
 // A PTX file from any compiler.
 import { readFileSync } from "node:fs";
+import { staticSharedBytes, variablesOf } from "../../compiler/ptx/analysis.js";
+import { byteSize, type Entry, type Module, type Variable } from "../../compiler/ptx/model.js";
+import { parsePtx } from "../../compiler/ptx/parser.js";
+import { archOf, TARGETS, type Target, targetForArch } from "../../compiler/ptx/targets.js";
 import { fail, messageOf, show, within } from "../../core/errors.js";
 import { product } from "../../core/integers.js";
 import type { Device } from "../../index.js";
 import type { Subject } from "../../inspect/index.js";
-import { staticSharedBytes, variablesOf } from "../../ptx/analysis.js";
-import { byteSize, type Entry, type Module, type Variable } from "../../ptx/model.js";
-import { parsePtx } from "../../ptx/parser.js";
-import { archOf, TARGETS, type Target, targetForArch } from "../../ptx/targets.js";
-import type { RawArgument } from "../../runtime/ptx-module.js";
-import type { Resource } from "../../runtime/resource.js";
+import type { RawArgument } from "../../runtime/launch/ptx-module.js";
+import type { Resource } from "../../runtime/memory/resource.js";
 import { type Argument, parseValue, TensorWord } from "../problems/words.js";
 import { chooseKernels, Guesses, type LaunchFlags } from "./guesses.js";
 

@@ -3,9 +3,9 @@ import type { Allocation, Launcher, LaunchShape, SourceLookup } from "../../back
 import { DEFAULT_STEP_LIMIT, EmulatorBackend } from "../../backends/emulator/backend.js";
 import type { Box } from "../../backends/emulator/hopper/boxes.js";
 import type { Observer } from "../../backends/emulator/observer.js";
+import type { Entry, Instruction } from "../../compiler/ptx/model.js";
+import type { Target } from "../../compiler/ptx/targets.js";
 import { WarpsmithError } from "../../core/errors.js";
-import type { Entry, Instruction } from "../../ptx/model.js";
-import type { Target } from "../../ptx/targets.js";
 import { Instrumented } from "./probes.js";
 import { type Sampling, sample } from "./sampling.js";
 import { Tally } from "./tally.js";

@@ -3,7 +3,7 @@ import type { Handler } from "../../backends/emulator/emitter.js";
 import { spaceOf } from "../../backends/emulator/instructions/memory.js";
 import { WINDOWS } from "../../backends/emulator/memory.js";
 import type { Probe } from "../../backends/emulator/observer.js";
-import type { Entry, Instruction, Operand } from "../../ptx/model.js";
+import type { Entry, Instruction, Operand } from "../../compiler/ptx/model.js";
 import { type Block, Flow, type Loop } from "../flow.js";
 import { type Access, accessesOf } from "../opcodes.js";
 import { ACCESS_WORDS, type Traces } from "./traces.js";

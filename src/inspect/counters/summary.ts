@@ -1,8 +1,8 @@
 // Turns a launch's tally into totals by operand and by source line.
 import type { Allocation } from "../../backends/backend.js";
+import type { Instruction } from "../../compiler/ptx/model.js";
+import { WARP_SIZE } from "../../compiler/ptx/targets.js";
 import { lastOf } from "../../core/collections.js";
-import type { Instruction } from "../../ptx/model.js";
-import { WARP_SIZE } from "../../ptx/targets.js";
 import type { Block, Loop } from "../flow.js";
 import { flopsOf, kindOf, listingOf } from "../opcodes.js";
 import type { Locate } from "../places.js";

@@ -2,9 +2,9 @@
 
 import { type Box, CHUNK_BYTES } from "../../backends/emulator/hopper/boxes.js";
 import { WINDOWS } from "../../backends/emulator/memory.js";
+import type { Instruction } from "../../compiler/ptx/model.js";
+import { WARP_SIZE } from "../../compiler/ptx/targets.js";
 import { remember } from "../../core/collections.js";
-import type { Instruction } from "../../ptx/model.js";
-import { WARP_SIZE } from "../../ptx/targets.js";
 import { flopsOf } from "../opcodes.js";
 import { bankConflicts } from "./banks.js";
 import { byteMask, countBits, Footprint, SECTOR_BYTES, UNCACHED } from "./footprint.js";

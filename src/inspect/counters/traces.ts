@@ -1,8 +1,8 @@
 // The emulator runs a warp's threads one after another. Each leaves a trace, from which the warp is put together again.
 import type { Context } from "../../backends/emulator/sites.js";
+import { WARP_SIZE } from "../../compiler/ptx/targets.js";
 import { lastOf } from "../../core/collections.js";
 import { fail } from "../../core/errors.js";
-import { WARP_SIZE } from "../../ptx/targets.js";
 
 /** A quarter of a gibibyte, for all the threads of a block. */
 const MAX_WORDS = 2 ** 26;

@@ -1,7 +1,7 @@
 // Finds the block-wide barriers that depend on a condition which may differ from thread to thread.
-import { forEachRead, forEachWrite } from "../../ptx/analysis.js";
-import { forEachLeafOf, type Instruction, type Register } from "../../ptx/model.js";
-import { printOperand } from "../../ptx/printer.js";
+import { forEachRead, forEachWrite } from "../../compiler/ptx/analysis.js";
+import { forEachLeafOf, type Instruction, type Register } from "../../compiler/ptx/model.js";
+import { printOperand } from "../../compiler/ptx/printer.js";
 import { type Block, endsBlock, type Flow } from "../flow.js";
 
 const PER_THREAD = /^%(tid|laneid|warpid|lanemask|clock|globaltimer)/;

@@ -1,5 +1,5 @@
-import { forEachRead, forEachWrite } from "../../ptx/analysis.js";
-import { bitsOf, type Register } from "../../ptx/model.js";
+import { forEachRead, forEachWrite } from "../../compiler/ptx/analysis.js";
+import { bitsOf, type Register } from "../../compiler/ptx/model.js";
 import type { Block, Flow } from "../flow.js";
 
 /** What ptxas keeps for itself: the stack pointer, and temporaries. */

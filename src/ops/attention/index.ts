@@ -1,19 +1,19 @@
 import { checkBoolean, checkOptions } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { layoutOf } from "../../core/shapes.js";
-import { solve } from "../../runtime/algorithm.js";
+import { checkOptionalReal, type OutOption } from "../../engines/checks.js";
 import { operator, type Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/planner.js";
+import { solve } from "../../runtime/plan/algorithm.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import type { View } from "../../runtime/view.js";
-import { checkOptionalReal, type OutOption } from "../checks.js";
 import { gpuForward } from "./gpu/algorithms.js";
-import { hopperForward } from "./hopper/algorithm.js";
 import { hostDecode, hostPrefill } from "./host/algorithms.js";
 import { type AttentionPattern, checkAttention, PATTERN_OPTIONS } from "./options.js";
 import type { AttentionResult } from "./problem.js";
 import { withFlags } from "./ranges.js";
 import { type PartialAttention, planResults } from "./results.js";
+import { hopperForward } from "./sm90/algorithm.js";
 
 export { type AttentionBackwardOptions, type AttentionGradients, attentionBackward } from "./backward/index.js";
 export { type MergeAttentionOptions, mergeAttention } from "./merge/index.js";

@@ -2,11 +2,11 @@
 import type { Integer } from "../../core/arithmetic.js";
 import { type DType, type Precision, precisionOf } from "../../core/dtypes.js";
 import { ceilDiv, product } from "../../core/integers.js";
+import { strideParams } from "../../engines/axes.js";
+import { FLAG_PARAMS, type FlagArguments } from "../../engines/range-check.js";
+import { withStrides } from "../../engines/views.js";
 import { divisor, elementType, i32, input, output, u32 } from "../../kernel.js";
-import type { View } from "../../runtime/view.js";
-import { strideParams } from "../engines/axes.js";
-import { FLAG_PARAMS, type FlagArguments } from "../engines/range-check.js";
-import { withStrides } from "../engines/views.js";
+import type { View } from "../../runtime/plan/view.js";
 
 /** A query sees the keys from `left` before its diagonal to `right` after it. */
 export interface Band<I> {

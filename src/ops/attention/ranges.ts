@@ -1,7 +1,8 @@
 // Lengths and page numbers that are out of range are refused. The kernels clamp them too, since a GPU runs on.
-import type { Planner } from "../../runtime/planner.js";
-import type { View } from "../../runtime/view.js";
-import { between, checkRangeInKernel, type Range, type RangeRule } from "../engines/range-check.js";
+
+import { between, checkRangeInKernel, type Range, type RangeRule } from "../../engines/range-check.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
 import type { Attention } from "./problem.js";
 
 /** An entry that its sequence's length does not reach may hold anything. */

@@ -1,14 +1,14 @@
 // The pair of results that lets attention over parts of the keys be put together.
 import { checkOptions } from "../../core/check.js";
 import { precisionOf } from "../../core/dtypes.js";
+import { checkOptionalReal } from "../../engines/checks.js";
+import { withStrides } from "../../engines/views.js";
 import { i64 } from "../../kernel.js";
 import type { Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/planner.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
 import type { TensorSpec } from "../../runtime/tensor-spec.js";
-import type { View } from "../../runtime/view.js";
-import { checkOptionalReal } from "../checks.js";
-import { withStrides } from "../engines/views.js";
 import { type AttentionResult, type ResultSpec, targetParams } from "./problem.js";
 
 export interface PartialAttention {

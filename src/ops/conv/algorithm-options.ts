@@ -1,8 +1,8 @@
 // The options by which a caller steers a convolution, or one of its gradients, to an algorithm.
 import { checkChoice } from "../../core/check.js";
-import type { DeviceBuffer } from "../../runtime/buffer.js";
+import type { DeviceBuffer } from "../../runtime/memory/buffer.js";
 import type { Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/planner.js";
+import type { Planner } from "../../runtime/plan/planner.js";
 import { ALGORITHM_NAMES, type ConvAlgorithm } from "./algorithms.js";
 
 export interface AlgorithmOptions {

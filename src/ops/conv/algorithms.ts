@@ -1,4 +1,4 @@
-import type { Algorithm } from "../../runtime/algorithm.js";
+import type { Algorithm } from "../../runtime/plan/algorithm.js";
 import { DIRECT } from "./direct/index.js";
 import { fft } from "./fft/index.js";
 import { im2col } from "./im2col/index.js";

@@ -1,6 +1,6 @@
 // Algorithms whose workspace grows with the images take a large batch in parts, which all use the same workspace.
 import { ceilDiv, clamp, range } from "../../core/integers.js";
-import type { View } from "../../runtime/view.js";
+import type { View } from "../../runtime/plan/view.js";
 import type { ConvProblem } from "./problem.js";
 
 /** Enough to fill any GPU. One image may need more. */

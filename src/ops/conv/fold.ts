@@ -4,13 +4,20 @@ import { checkOptions } from "../../core/check.js";
 import { isReal, precisionOf } from "../../core/dtypes.js";
 import { fail, isPlainObject, show } from "../../core/errors.js";
 import { layoutOf, showShape } from "../../core/shapes.js";
+import { checkReal } from "../../engines/checks.js";
+import {
+  type Affine,
+  type BatchNorm,
+  checkStage,
+  type Epilogue,
+  foldChannel,
+  mapChannels,
+} from "../../engines/epilogue.js";
+import { planMap } from "../../engines/map/index.js";
 import { operator, type Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/planner.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import { View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import { View } from "../../runtime/view.js";
-import { checkReal } from "../checks.js";
-import { planMap } from "../engines/map/index.js";
-import { type Affine, type BatchNorm, checkStage, type Epilogue, foldChannel, mapChannels } from "../epilogue.js";
 
 /** Writes the folded scale or shift to `output`, whose first axis is the channels. A scale multiplies `weight`. */
 function planFolded(

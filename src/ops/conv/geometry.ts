@@ -2,7 +2,7 @@ import { checkInteger, checkPerAxis } from "../../core/check.js";
 import { fail, show } from "../../core/errors.js";
 import { ceilDiv } from "../../core/integers.js";
 import { type Shape, showShape } from "../../core/shapes.js";
-import type { PerAxis } from "../checks.js";
+import type { PerAxis } from "../../engines/checks.js";
 
 /** `"same"` gives ceil(size / stride) outputs, and puts an odd cell of padding after. */
 export type Padding = number | readonly (number | readonly [before: number, after: number])[] | "valid" | "same";

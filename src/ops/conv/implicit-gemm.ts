@@ -1,12 +1,7 @@
 // Convolution as one matrix product, whose left operand is gathered from the input as it is needed.
 import type { Hardware } from "../../backends/backend.js";
 import { lastOf } from "../../core/collections.js";
-import type { Algorithm } from "../../runtime/algorithm.js";
-import { type Planner, unallocated } from "../../runtime/planner.js";
-import type { TensorSpec } from "../../runtime/tensor-spec.js";
-import type { View } from "../../runtime/view.js";
-import { CPU } from "../engines/host.js";
-import { COPY, planMap } from "../engines/map/index.js";
+import { mapChannels } from "../../engines/epilogue.js";
 import {
   type Axis,
   type Operand,
@@ -15,10 +10,15 @@ import {
   planSplitProduct,
   productCost,
   splitProductCost,
-} from "../engines/matrix/index.js";
-import { operandSpec, simplifyOperand, sizeOfAxes } from "../engines/matrix/operand.js";
-import { MAX_EXTENT } from "../engines/matrix/problem.js";
-import { mapChannels } from "../epilogue.js";
+} from "../../engines/gemm/index.js";
+import { operandSpec, simplifyOperand, sizeOfAxes } from "../../engines/gemm/operand.js";
+import { MAX_EXTENT } from "../../engines/gemm/problem.js";
+import { CPU } from "../../engines/host.js";
+import { COPY, planMap } from "../../engines/map/index.js";
+import type { Algorithm } from "../../runtime/plan/algorithm.js";
+import { type Planner, unallocated } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
+import type { TensorSpec } from "../../runtime/tensor-spec.js";
 import type { Geometry } from "./geometry.js";
 import type { ConvProblem } from "./problem.js";
 

@@ -1,10 +1,10 @@
 import { within } from "../../core/errors.js";
-import { type Candidate, candidates, solve } from "../../runtime/algorithm.js";
-import { KeptPlan } from "../../runtime/kept-plan.js";
 import { operator, type Planned, planCall } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/planner.js";
+import { type Candidate, candidates, solve } from "../../runtime/plan/algorithm.js";
+import { KeptPlan } from "../../runtime/plan/kept-plan.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import type { View } from "../../runtime/view.js";
 import { AUTOMATIC_ALGORITHMS, type ConvAlgorithm, forwardAlgorithms, NAMED_ALGORITHMS } from "./algorithms.js";
 import { type ConvOptions, checkConv } from "./options.js";
 

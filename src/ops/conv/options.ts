@@ -1,9 +1,5 @@
 import { checkOptions } from "../../core/check.js";
 import { layoutOf } from "../../core/shapes.js";
-import type { Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/planner.js";
-import type { Tensor } from "../../runtime/tensor.js";
-import type { View } from "../../runtime/view.js";
 import {
   checkAllowsTf32,
   checkOptionalReal,
@@ -12,8 +8,12 @@ import {
   type OutOption,
   type PrecisionOption,
   spatialRankOf,
-} from "../checks.js";
-import { checkStage, type StageOptions } from "../epilogue.js";
+} from "../../engines/checks.js";
+import { checkStage, type StageOptions } from "../../engines/epilogue.js";
+import type { Planned } from "../../runtime/operator.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
+import type { Tensor } from "../../runtime/tensor.js";
 import { ALGORITHM_OPTIONS, type AlgorithmOptions, checkAlgorithmOptions } from "./algorithm-options.js";
 import type { ConvAlgorithm } from "./algorithms.js";
 import { checkGeometry, GEOMETRY_OPTIONS, type GeometryOptions, outputShapeOf } from "./geometry.js";

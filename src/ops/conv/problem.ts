@@ -1,5 +1,5 @@
-import type { View } from "../../runtime/view.js";
-import type { Epilogue } from "../epilogue.js";
+import type { Epilogue } from "../../engines/epilogue.js";
+import type { View } from "../../runtime/plan/view.js";
 import type { Geometry } from "./geometry.js";
 
 /**

@@ -1,12 +1,12 @@
 import { checkChoice } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
+import type { OutOption } from "../../engines/checks.js";
+import { BINARY, type BinaryName, SIMPLE_POWERS } from "../../engines/formula/functions.js";
+import { checkRange, type RangeRule } from "../../engines/range-check.js";
 import { operator, type Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/planner.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import type { View } from "../../runtime/view.js";
-import type { OutOption } from "../checks.js";
-import { checkRange, type RangeRule } from "../engines/range-check.js";
-import { BINARY, type BinaryName, SIMPLE_POWERS } from "../formula/functions.js";
 import {
   checkBound,
   checkNumeric,

@@ -2,12 +2,12 @@ import { checkChoice, checkOptions } from "../../core/check.js";
 import { isReal } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { maximum, minimum } from "../../core/functions.js";
+import { checkTyped, type OutOption } from "../../engines/checks.js";
+import { COMPARISONS, type Comparison } from "../../engines/formula/functions.js";
+import type { MapFormula } from "../../engines/map/index.js";
 import { operator, type Planned } from "../../runtime/operator.js";
+import type { View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import type { View } from "../../runtime/view.js";
-import { checkTyped, type OutOption } from "../checks.js";
-import type { MapFormula } from "../engines/map/index.js";
-import { COMPARISONS, type Comparison } from "../formula/functions.js";
 import {
   areWideIntegers,
   checkBound,

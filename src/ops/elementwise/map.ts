@@ -1,12 +1,12 @@
 import { checkOptions } from "../../core/check.js";
 import { fail, show } from "../../core/errors.js";
+import { checkHasTensor, checkList, type OutOption } from "../../engines/checks.js";
+import { evaluate } from "../../engines/formula/evaluate.js";
+import { type Formula, isFormula, programOf } from "../../engines/formula/program.js";
+import { planMap } from "../../engines/map/index.js";
 import { operator, type Planned } from "../../runtime/operator.js";
+import type { View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import type { View } from "../../runtime/view.js";
-import { checkHasTensor, checkList, type OutOption } from "../checks.js";
-import { planMap } from "../engines/map/index.js";
-import { evaluate } from "../formula/evaluate.js";
-import { type Formula, isFormula, programOf } from "../formula/program.js";
 import {
   areWideIntegers,
   checkNumeric,

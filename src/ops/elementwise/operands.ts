@@ -2,13 +2,13 @@
 import { checkOptions } from "../../core/check.js";
 import type { DType } from "../../core/dtypes.js";
 import { layoutOf, sameShape } from "../../core/shapes.js";
+import { checkBroadcast, type OutOption } from "../../engines/checks.js";
+import { type MapFormula, planMap } from "../../engines/map/index.js";
 import type { Int } from "../../kernel.js";
 import type { Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/planner.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
 import type { TensorSpec } from "../../runtime/tensor-spec.js";
-import type { View } from "../../runtime/view.js";
-import { checkBroadcast, type OutOption } from "../checks.js";
-import { type MapFormula, planMap } from "../engines/map/index.js";
 import { checkOut, floatDTypeOf, holds, type Operand, tensorsAmong } from "../numeric.js";
 
 /** A formula in an integer type that every operand fits. */

@@ -2,19 +2,19 @@ import { checkChoice, checkOptions, MAX_INT32 } from "../../core/check.js";
 import { BLOCK_DTYPES, isBlock, isFloat, isReal, REAL_DTYPES, type RealDType } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { type Shape, showShape } from "../../core/shapes.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/planner.js";
-import type { Tensor } from "../../runtime/tensor.js";
-import { checkWeight, type View } from "../../runtime/view.js";
 import {
   checkOptionalReal,
   checkRefusesOutOfRange,
   checkTyped,
   type OutOfRangeOption,
   type OutOption,
-} from "../checks.js";
-import { between, checkRangeInKernel } from "../engines/range-check.js";
-import { planLookup } from "../quantized/lookup/index.js";
+} from "../../engines/checks.js";
+import { between, checkRangeInKernel } from "../../engines/range-check.js";
+import { operator, type Planned } from "../../runtime/operator.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import { checkWeight, type View } from "../../runtime/plan/view.js";
+import type { Tensor } from "../../runtime/tensor.js";
+import { planLookup } from "../quant/unpack/lookup/index.js";
 
 export interface ConversionOptions extends OutOption {
   /** Default: that of the weights, or f32 if they are block-quantized or have 8 bits. */

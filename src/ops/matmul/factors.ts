@@ -1,8 +1,8 @@
-import type { Planner } from "../../runtime/planner.js";
-import type { View } from "../../runtime/view.js";
-import { denseOperand, planDenseProduct } from "../engines/matrix/index.js";
-import { joinAxes } from "../engines/matrix/operand.js";
-import type { Epilogue } from "../epilogue.js";
+import type { Epilogue } from "../../engines/epilogue.js";
+import { denseOperand, planDenseProduct } from "../../engines/gemm/index.js";
+import { joinAxes } from "../../engines/gemm/operand.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
 
 export interface Factors {
   /** `[...batch, m, k]` and `[...batch, n, k]`; the batches broadcast to the output's. */

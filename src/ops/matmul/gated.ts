@@ -1,14 +1,14 @@
 import { checkOptions } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { sameShape } from "../../core/shapes.js";
-import type { DeviceBuffer } from "../../runtime/buffer.js";
+import { type Activation, checkActivation } from "../../engines/activation.js";
+import { checkOptionalReal, checkReal, type LayerPrecisionOption, type OutOption } from "../../engines/checks.js";
+import { NO_EPILOGUE } from "../../engines/epilogue.js";
+import type { DeviceBuffer } from "../../runtime/memory/buffer.js";
 import { operator, type Planned } from "../../runtime/operator.js";
+import type { View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import type { View } from "../../runtime/view.js";
-import { type Activation, checkActivation } from "../activation.js";
-import { checkOptionalReal, checkReal, type LayerPrecisionOption, type OutOption } from "../checks.js";
-import { NO_EPILOGUE } from "../epilogue.js";
-import { planLayer } from "../quantized/index.js";
+import { planLayer } from "../quant/unpack/index.js";
 import { checkLayerWeight } from "./weight.js";
 
 export interface GatedLinearOptions extends OutOption, LayerPrecisionOption {

@@ -2,12 +2,7 @@ import { checkNumber, checkOptions } from "../../core/check.js";
 import { isBlock } from "../../core/dtypes.js";
 import { fail, isPlainObject } from "../../core/errors.js";
 import { showShape } from "../../core/shapes.js";
-import type { DeviceBuffer } from "../../runtime/buffer.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/planner.js";
-import type { Tensor } from "../../runtime/tensor.js";
-import type { View } from "../../runtime/view.js";
-import type { Activation } from "../activation.js";
+import type { Activation } from "../../engines/activation.js";
 import {
   checkAllowsTf32,
   checkBroadcast,
@@ -18,11 +13,16 @@ import {
   type LayerPrecisionOption,
   type OutOption,
   type PrecisionOption,
-} from "../checks.js";
-import { checkStage } from "../epilogue.js";
-import { planLayer } from "../quantized/index.js";
-import { checkQuantizedWeight, planQuantizedLayer } from "../quantizers/layer.js";
-import type { Quantized } from "../quantizers/options.js";
+} from "../../engines/checks.js";
+import { checkStage } from "../../engines/epilogue.js";
+import type { DeviceBuffer } from "../../runtime/memory/buffer.js";
+import { operator, type Planned } from "../../runtime/operator.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
+import type { Tensor } from "../../runtime/tensor.js";
+import { checkQuantizedWeight, planQuantizedLayer } from "../quant/layer.js";
+import type { Quantized } from "../quant/options.js";
+import { planLayer } from "../quant/unpack/index.js";
 import { planFactors } from "./factors.js";
 import { checkLayerWeight } from "./weight.js";
 

@@ -1,19 +1,19 @@
 import type { Hardware } from "../../backends/backend.js";
+import { offers } from "../../compiler/ptx/requirements.js";
 import { checkChoice, checkNumber, checkOptions } from "../../core/check.js";
 import { lastOf } from "../../core/collections.js";
 import { type DType, REAL_DTYPES, type RealDType } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { roundUp } from "../../core/integers.js";
 import { showShape } from "../../core/shapes.js";
-import { offers } from "../../ptx/requirements.js";
+import { checkBroadcast, checkDTypeAmong, checkOptionalReal, checkTyped } from "../../engines/checks.js";
+import { checkStage } from "../../engines/epilogue.js";
+import { COPY, planMap } from "../../engines/map/index.js";
 import { operator, type Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/planner.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import { MAX_ALIGNMENT, type View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
 import type { TensorSpec } from "../../runtime/tensor-spec.js";
-import { MAX_ALIGNMENT, type View } from "../../runtime/view.js";
-import { checkBroadcast, checkDTypeAmong, checkOptionalReal, checkTyped } from "../checks.js";
-import { COPY, planMap } from "../engines/map/index.js";
-import { checkStage } from "../epilogue.js";
 import { type Factors, planFactors } from "./factors.js";
 import type { LinearOptions } from "./index.js";
 

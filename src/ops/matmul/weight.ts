@@ -1,7 +1,7 @@
 import { isBlock, isFloat, sizeOf } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { showShape } from "../../core/shapes.js";
-import { checkWeight, type View } from "../../runtime/view.js";
+import { checkWeight, type View } from "../../runtime/plan/view.js";
 
 /** The `[out, in]` weight of a linear layer on `x`. */
 export function checkLayerWeight(name: string, value: unknown, x: View): View {

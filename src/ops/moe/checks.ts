@@ -2,10 +2,10 @@ import { MAX_INT32 } from "../../core/check.js";
 import type { DType } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { type Shape, showShape } from "../../core/shapes.js";
-import type { Planner } from "../../runtime/planner.js";
-import type { View } from "../../runtime/view.js";
-import { checkOptionalReal, checkReal, checkTyped } from "../checks.js";
-import { checkCapacity } from "../engines/ranks/index.js";
+import { checkOptionalReal, checkReal, checkTyped } from "../../engines/checks.js";
+import { checkCapacity } from "../../engines/rank/index.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
 
 export function checkIndices(name: string, value: unknown): View {
   const view = checkTyped(name, value, ["i32"]);

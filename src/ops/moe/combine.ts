@@ -1,7 +1,5 @@
 // Each token gathers its own rows and sums them in order, so there are no atomics and the bits never change.
-import { memoize } from "../../core/collections.js";
-import type { DType, Precision } from "../../core/dtypes.js";
-import { ceilDiv } from "../../core/integers.js";
+
 import {
   type HostTarget,
   HostVector,
@@ -11,7 +9,15 @@ import {
   sweep,
   unravel as unravelOnHost,
   when as whenOnHost,
-} from "../../host/index.js";
+} from "../../compiler/host/index.js";
+import { memoize } from "../../core/collections.js";
+import type { DType, Precision } from "../../core/dtypes.js";
+import { ceilDiv } from "../../core/integers.js";
+import { dot, type Spacing, spacingOf, strideParams } from "../../engines/axes.js";
+import { offsetOf, streamingCost } from "../../engines/gpu.js";
+import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, lineAt, share } from "../../engines/host.js";
+import { FLAG_PARAMS, type FlagArguments, refuse } from "../../engines/range-check.js";
+import { bytesOf, precisionOfAll, withStrides } from "../../engines/views.js";
 import {
   block,
   divisor,
@@ -28,14 +34,9 @@ import {
   Vec,
   variable,
 } from "../../kernel.js";
-import { type Algorithm, solve } from "../../runtime/algorithm.js";
-import type { Planner } from "../../runtime/planner.js";
-import type { View } from "../../runtime/view.js";
-import { dot, type Spacing, spacingOf, strideParams } from "../engines/axes.js";
-import { offsetOf, streamingCost } from "../engines/gpu.js";
-import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, lineAt, share } from "../engines/host.js";
-import { FLAG_PARAMS, type FlagArguments, refuse } from "../engines/range-check.js";
-import { bytesOf, precisionOfAll, withStrides } from "../engines/views.js";
+import { type Algorithm, solve } from "../../runtime/plan/algorithm.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
 
 const THREADS = 128;
 /** A host kernel sums this many columns at a time. */

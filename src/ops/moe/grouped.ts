@@ -2,6 +2,25 @@ import { checkOptions } from "../../core/check.js";
 import { memoize } from "../../core/collections.js";
 import { type DType, isFloat, sizeOf } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
+import { strideParams } from "../../engines/axes.js";
+import {
+  checkAllowsTf32,
+  checkOptionalReal,
+  checkReal,
+  checkSizes,
+  type OutOption,
+  type PrecisionOption,
+} from "../../engines/checks.js";
+import { denseOperand, planProduct } from "../../engines/gemm/index.js";
+import { offsetOf } from "../../engines/gpu.js";
+import {
+  between,
+  checkRangeInKernel,
+  FLAG_PARAMS,
+  type FlagArguments,
+  type RangeRule,
+  refuse,
+} from "../../engines/range-check.js";
 import {
   block,
   elementType,
@@ -17,28 +36,9 @@ import {
   variable,
 } from "../../kernel.js";
 import { operator, type Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/planner.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import { checkView, type View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import { checkView, type View } from "../../runtime/view.js";
-import {
-  checkAllowsTf32,
-  checkOptionalReal,
-  checkReal,
-  checkSizes,
-  type OutOption,
-  type PrecisionOption,
-} from "../checks.js";
-import { strideParams } from "../engines/axes.js";
-import { offsetOf } from "../engines/gpu.js";
-import { denseOperand, planProduct } from "../engines/matrix/index.js";
-import {
-  between,
-  checkRangeInKernel,
-  FLAG_PARAMS,
-  type FlagArguments,
-  type RangeRule,
-  refuse,
-} from "../engines/range-check.js";
 import { checkIndices } from "./checks.js";
 
 const THREADS = 256;

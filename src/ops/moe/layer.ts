@@ -3,12 +3,6 @@ import { precisionOf } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { product } from "../../core/integers.js";
 import { reshapeStrides } from "../../core/shapes.js";
-import { solve } from "../../runtime/algorithm.js";
-import type { DeviceBuffer } from "../../runtime/buffer.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/planner.js";
-import type { Tensor } from "../../runtime/tensor.js";
-import type { View } from "../../runtime/view.js";
 import {
   checkAllowsTf32,
   checkOptionalReal,
@@ -16,8 +10,14 @@ import {
   checkSizes,
   type OutOption,
   type PrecisionOption,
-} from "../checks.js";
-import { COPY, planMap } from "../engines/map/index.js";
+} from "../../engines/checks.js";
+import { COPY, planMap } from "../../engines/map/index.js";
+import type { DeviceBuffer } from "../../runtime/memory/buffer.js";
+import { operator, type Planned } from "../../runtime/operator.js";
+import { solve } from "../../runtime/plan/algorithm.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
+import type { Tensor } from "../../runtime/tensor.js";
 import { checkLogits, checkOptionalCapacity } from "./checks.js";
 import { checkMatrices } from "./grouped.js";
 import { grouped, perToken } from "./paths.js";

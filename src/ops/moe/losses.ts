@@ -2,15 +2,15 @@
 import { checkNumber, checkOptions } from "../../core/check.js";
 import { precisionOf } from "../../core/dtypes.js";
 import { log } from "../../core/logarithms.js";
+import { checkOptionalReal, checkSizes, type OutOption } from "../../engines/checks.js";
+import { asFloats, COPY, planMap } from "../../engines/map/index.js";
+import { planRanks } from "../../engines/rank/index.js";
+import { scaled } from "../../engines/rescaling.js";
+import { planRows, type RowFormula } from "../../engines/row/index.js";
 import { operator, type Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/planner.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import type { View } from "../../runtime/view.js";
-import { checkOptionalReal, checkSizes, type OutOption } from "../checks.js";
-import { asFloats, COPY, planMap } from "../engines/map/index.js";
-import { planRanks } from "../engines/ranks/index.js";
-import { scaled } from "../engines/rescaling.js";
-import { planRows, type RowFormula } from "../engines/row/index.js";
 import { checkIndices, checkLogits } from "./checks.js";
 
 /** Σ count × probability, for one token. */

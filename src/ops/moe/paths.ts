@@ -1,15 +1,15 @@
 // The two ways through a layer's experts.
 import type { Hardware } from "../../backends/backend.js";
-import type { Algorithm } from "../../runtime/algorithm.js";
-import { type Planner, unallocated } from "../../runtime/planner.js";
-import { View } from "../../runtime/view.js";
-import { streamingCost } from "../engines/gpu.js";
-import { hostStreamingCost } from "../engines/host.js";
-import { SWIGLU } from "../engines/map/formulas.js";
-import { planMap } from "../engines/map/index.js";
-import { denseOperand, type Product, pickedObstacle, planPickedProduct } from "../engines/matrix/index.js";
-import { bytesOf } from "../engines/views.js";
-import { planLookup } from "../quantized/lookup/index.js";
+import { denseOperand, type Product, pickedObstacle, planPickedProduct } from "../../engines/gemm/index.js";
+import { streamingCost } from "../../engines/gpu.js";
+import { hostStreamingCost } from "../../engines/host.js";
+import { SWIGLU } from "../../engines/map/formulas.js";
+import { planMap } from "../../engines/map/index.js";
+import { bytesOf } from "../../engines/views.js";
+import type { Algorithm } from "../../runtime/plan/algorithm.js";
+import { type Planner, unallocated } from "../../runtime/plan/planner.js";
+import { View } from "../../runtime/plan/view.js";
+import { planLookup } from "../quant/unpack/lookup/index.js";
 import { planCombination } from "./combine.js";
 import { planClearing, planGrouped } from "./grouped.js";
 import { planPlacement } from "./placement.js";

@@ -1,12 +1,12 @@
 import { checkInteger, checkOptions, MAX_INT32 } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { showShape } from "../../core/shapes.js";
+import { checkOptionalReal, checkReal, checkSizes, type OutOption } from "../../engines/checks.js";
+import { between, checkRangeInKernel } from "../../engines/range-check.js";
 import { operator, type Planned } from "../../runtime/operator.js";
+import type { View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import type { View } from "../../runtime/view.js";
-import { checkOptionalReal, checkReal, checkSizes, type OutOption } from "../checks.js";
-import { between, checkRangeInKernel } from "../engines/range-check.js";
-import { planLookup } from "../quantized/lookup/index.js";
+import { planLookup } from "../quant/unpack/lookup/index.js";
 import { checkIndices, checkOptionalCapacity, namedResult } from "./checks.js";
 import { planCombination } from "./combine.js";
 import { planPlacement } from "./placement.js";

@@ -1,12 +1,13 @@
 // Sorts assignments by expert, keeping their order within each: a counting sort on the capacity operators' ranks.
+
+import { WARP_SIZE } from "../../compiler/ptx/targets.js";
 import { memoize } from "../../core/collections.js";
+import { offsetOf } from "../../engines/gpu.js";
+import { capacityArguments, planRanks } from "../../engines/rank/index.js";
+import { capacityOf, capacityParams, forEachRanked, rankedParams, THREADS } from "../../engines/rank/kernels.js";
 import { divisor, i32, i64, input, kernel, loop, output, thread, u32, variable, warp } from "../../kernel.js";
-import { WARP_SIZE } from "../../ptx/targets.js";
-import type { Planner } from "../../runtime/planner.js";
-import { View } from "../../runtime/view.js";
-import { offsetOf } from "../engines/gpu.js";
-import { capacityArguments, planRanks } from "../engines/ranks/index.js";
-import { capacityOf, capacityParams, forEachRanked, rankedParams, THREADS } from "../engines/ranks/kernels.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import { View } from "../../runtime/plan/view.js";
 
 const NOWHERE = 2 ** 32 - 1;
 

@@ -1,7 +1,11 @@
+import { WARP_SIZE } from "../../compiler/ptx/targets.js";
 import { checkInteger, checkOptions } from "../../core/check.js";
 import { memoize } from "../../core/collections.js";
 import { type DType, precisionOf } from "../../core/dtypes.js";
 import { ceilDiv } from "../../core/integers.js";
+import { offsetOf, seatIn } from "../../engines/gpu.js";
+import { describeRows, RowReader, type RowsSpec, rowsParams, threadsFor } from "../../engines/row-reader.js";
+import { firstOfBest, sortKey } from "../../engines/top-k.js";
 import {
   elementType,
   type Float,
@@ -16,14 +20,10 @@ import {
   warp,
   when,
 } from "../../kernel.js";
-import { WARP_SIZE } from "../../ptx/targets.js";
 import { operator, type Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/planner.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import type { View } from "../../runtime/view.js";
-import { offsetOf, seatIn } from "../engines/gpu.js";
-import { firstOfBest, sortKey } from "../engines/ranking.js";
-import { describeRows, RowReader, type RowsSpec, rowsParams, threadsFor } from "../engines/row-reader.js";
 import { checkLogits, namedResult } from "./checks.js";
 
 const THREADS = 128;

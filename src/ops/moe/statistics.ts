@@ -1,11 +1,11 @@
 // How evenly the experts are loaded.
 import { checkInteger, checkOptions } from "../../core/check.js";
+import { asFloats, COPY, planMap } from "../../engines/map/index.js";
+import { planRanks } from "../../engines/rank/index.js";
+import { planRows, type RowFormula } from "../../engines/row/index.js";
 import { operator, type Planned } from "../../runtime/operator.js";
+import type { View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import type { View } from "../../runtime/view.js";
-import { asFloats, COPY, planMap } from "../engines/map/index.js";
-import { planRanks } from "../engines/ranks/index.js";
-import { planRows, type RowFormula } from "../engines/row/index.js";
 import { checkIndices, checkOptionalCapacity, namedResult } from "./checks.js";
 
 /** It runs in f64, where counts are exact. */

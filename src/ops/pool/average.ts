@@ -1,12 +1,12 @@
 import { checkBoolean, checkOptions } from "../../core/check.js";
 import { checkShape } from "../../core/shapes.js";
+import { checkReal, type OutOption } from "../../engines/checks.js";
+import { planFold } from "../../engines/reduce/index.js";
+import { planWindows } from "../../engines/window/index.js";
+import { backwardResult, forwardResult, type InputShapeOption } from "../../engines/window/results.js";
 import { operator, type Planned } from "../../runtime/operator.js";
+import type { View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import type { View } from "../../runtime/view.js";
-import { checkReal, type OutOption } from "../checks.js";
-import { planFold } from "../engines/fold/index.js";
-import { planWindows } from "../engines/window/index.js";
-import { backwardResult, forwardResult, type InputShapeOption } from "../engines/window/results.js";
 import { AVG_POOL, AVG_POOL_BACKWARD, GLOBAL_AVG_POOL } from "./formulas.js";
 import { ADAPTIVE, type AdaptiveOptions, asFold, type Geometry, SLIDING, type SlidingOptions } from "./geometry.js";
 

@@ -1,6 +1,6 @@
 import type { Integer, Real } from "../../core/arithmetic.js";
 import { maximum } from "../../core/functions.js";
-import { type FoldFormula, MEAN } from "../engines/fold/index.js";
+import { type FoldFormula, MEAN } from "../../engines/reduce/index.js";
 import {
   type Axis,
   type Conversions,
@@ -8,7 +8,7 @@ import {
   type Pixel,
   type WindowFormula,
   weightedSum,
-} from "../engines/window/index.js";
+} from "../../engines/window/index.js";
 
 /** Carries a state through a whole window, in row-major order. */
 function scan<I, V>(

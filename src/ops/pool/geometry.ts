@@ -3,11 +3,11 @@ import { checkBoolean, checkPerAxis } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { gcd, product } from "../../core/integers.js";
 import { type Shape, showShape } from "../../core/shapes.js";
-import type { View } from "../../runtime/view.js";
-import type { PerAxis } from "../checks.js";
-import type { FoldTensors } from "../engines/fold/index.js";
-import type { Windows } from "../engines/window/index.js";
-import { spatialSizes } from "../engines/window/results.js";
+import type { PerAxis } from "../../engines/checks.js";
+import type { FoldTensors } from "../../engines/reduce/index.js";
+import type { Windows } from "../../engines/window/index.js";
+import { spatialSizes } from "../../engines/window/results.js";
+import type { View } from "../../runtime/plan/view.js";
 
 export interface SlidingOptions {
   readonly size: PerAxis;

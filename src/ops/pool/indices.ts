@@ -1,10 +1,10 @@
 // A gradient gathers from the windows over each cell, so an index outside its own window would be lost.
 import { range } from "../../core/integers.js";
 import { layoutOf } from "../../core/shapes.js";
-import type { Planner } from "../../runtime/planner.js";
-import type { View } from "../../runtime/view.js";
-import { checkRange, type RangeRule } from "../engines/range-check.js";
-import { spanOf, type Windows } from "../engines/window/index.js";
+import { checkRange, type RangeRule } from "../../engines/range-check.js";
+import { spanOf, type Windows } from "../../engines/window/index.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
 
 const FIELDS = ["step", "begin", "end", "divisor", "size"] as const;
 

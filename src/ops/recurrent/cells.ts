@@ -2,10 +2,10 @@
 import type { Real } from "../../core/arithmetic.js";
 import { lastOf, memoize } from "../../core/collections.js";
 import { range } from "../../core/integers.js";
-import type { Planner } from "../../runtime/planner.js";
-import type { View } from "../../runtime/view.js";
-import { applyActivation } from "../activation.js";
-import { type MapFormula, planMap } from "../engines/map/index.js";
+import { applyActivation } from "../../engines/activation.js";
+import { type MapFormula, planMap } from "../../engines/map/index.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
 import { planLinear } from "./linear.js";
 import { type CellKind, GATES, type Layer } from "./weights.js";
 

@@ -1,5 +1,5 @@
+import type { OutOption, PrecisionOption } from "../../engines/checks.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import type { OutOption, PrecisionOption } from "../checks.js";
 import { cellOperator, sequenceOperator } from "./operators.js";
 import { asRecord, type RecurrentWeights } from "./weights.js";
 

@@ -1,7 +1,7 @@
 import { precisionOf } from "../../core/dtypes.js";
-import type { Planner } from "../../runtime/planner.js";
-import type { View } from "../../runtime/view.js";
-import { denseOperand, planDenseProduct } from "../engines/matrix/index.js";
+import { denseOperand, planDenseProduct } from "../../engines/gemm/index.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
 
 /** Plans x · weightᵀ + bias, into a scratch tensor that keeps the precision of the sums. */
 export function planLinear(planner: Planner, x: View, weight: View, bias: View | undefined, allowTf32: boolean): View {

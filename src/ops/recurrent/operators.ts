@@ -4,9 +4,6 @@ import { precisionOf } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { range } from "../../core/integers.js";
 import { type Shape, sameShape, showShape } from "../../core/shapes.js";
-import { operator } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/planner.js";
-import type { View } from "../../runtime/view.js";
 import {
   checkAllowsTf32,
   checkDTypeAmong,
@@ -15,9 +12,12 @@ import {
   checkShaped,
   checkTyped,
   type PrecisionOption,
-} from "../checks.js";
-import { asFloats, COPY, planMap } from "../engines/map/index.js";
-import { between, checkRange } from "../engines/range-check.js";
+} from "../../engines/checks.js";
+import { asFloats, COPY, planMap } from "../../engines/map/index.js";
+import { between, checkRange } from "../../engines/range-check.js";
+import { operator } from "../../runtime/operator.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
 import { planCumsum } from "../scan/index.js";
 import { type Progress, planStep } from "./cells.js";
 import { planLinear } from "./linear.js";

@@ -3,9 +3,9 @@ import { checkOptions } from "../../core/check.js";
 import { fail, isPlainObject, show } from "../../core/errors.js";
 import { range } from "../../core/integers.js";
 import { showShape } from "../../core/shapes.js";
+import { checkDTypeAmong, checkPerChannel, checkShaped } from "../../engines/checks.js";
+import { checkView, type View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import { checkView, type View } from "../../runtime/view.js";
-import { checkDTypeAmong, checkPerChannel, checkShaped } from "../checks.js";
 
 /** A module's `state_dict`: `weight_ih_l0`, `bias_hh_l1_reverse` and so on, or `weight_ih` and so on for a cell. */
 export type RecurrentWeights = Readonly<Record<string, Tensor>> | ReadonlyMap<string, Tensor>;

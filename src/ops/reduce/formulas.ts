@@ -2,8 +2,8 @@
 import type { Real } from "../../core/arithmetic.js";
 import { maximum, minimum } from "../../core/functions.js";
 import { log } from "../../core/logarithms.js";
+import { type FoldFormula, MEAN, moments, NORM, SUM, TOTAL } from "../../engines/reduce/index.js";
 import type { Int } from "../../kernel.js";
-import { type FoldFormula, MEAN, moments, NORM, SUM, TOTAL } from "../engines/fold/index.js";
 import { truthOf } from "../numeric.js";
 import { PRODUCT } from "./product.js";
 

@@ -3,7 +3,7 @@
 import type { Real } from "../../core/arithmetic.js";
 import { lastOf } from "../../core/collections.js";
 import { FORMATS, timesPowerOfTwo } from "../../core/exact.js";
-import type { FoldFormula } from "../engines/fold/index.js";
+import type { FoldFormula } from "../../engines/reduce/index.js";
 
 /** The state of one factor. Unless that is zero or not finite, the significand's size is from epsilon to four. */
 function split<V extends Real<V>>(x: V): V[] {

@@ -2,7 +2,7 @@
 import type { Integer, Real } from "../../core/arithmetic.js";
 import { memoize } from "../../core/collections.js";
 import { polynomial } from "../../core/functions.js";
-import { type Axis, type Conversions, type WindowFormula, weightedSum } from "../engines/window/index.js";
+import { type Axis, type Conversions, type WindowFormula, weightedSum } from "../../engines/window/index.js";
 
 export type ResizeMode = "nearest" | "bilinear" | "bicubic";
 

@@ -2,12 +2,12 @@ import { checkBoolean, checkChoice, checkOptions, checkPerAxis } from "../../cor
 import { fail } from "../../core/errors.js";
 import { gcd } from "../../core/integers.js";
 import { checkShape, type Shape, sameShape } from "../../core/shapes.js";
+import { checkReal, type OutOption, type PerAxis } from "../../engines/checks.js";
+import { planWindows, type Windows } from "../../engines/window/index.js";
+import { backwardResult, forwardResult, type InputShapeOption, spatialSizes } from "../../engines/window/results.js";
 import { operator, type Planned } from "../../runtime/operator.js";
+import type { View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import type { View } from "../../runtime/view.js";
-import { checkReal, type OutOption, type PerAxis } from "../checks.js";
-import { planWindows, type Windows } from "../engines/window/index.js";
-import { backwardResult, forwardResult, type InputShapeOption, spatialSizes } from "../engines/window/results.js";
 import { RADII, type ResizeMode, resizeBackwardFormula, resizeFormula } from "./formulas.js";
 
 export interface ResizeOptions extends OutOption {

@@ -1,7 +1,3 @@
-import { memoize } from "../../core/collections.js";
-import { precisionOf } from "../../core/dtypes.js";
-import { maximum } from "../../core/functions.js";
-import { ceilDiv } from "../../core/integers.js";
 import {
   firstLanes,
   type HostTarget,
@@ -12,17 +8,21 @@ import {
   sweep,
   unravel as unravelOnHost,
   VectorVariable,
-} from "../../host/index.js";
+} from "../../compiler/host/index.js";
+import { WARP_SIZE } from "../../compiler/ptx/targets.js";
+import { memoize } from "../../core/collections.js";
+import { precisionOf } from "../../core/dtypes.js";
+import { maximum } from "../../core/functions.js";
+import { ceilDiv } from "../../core/integers.js";
+import { dot } from "../../engines/axes.js";
+import { offsetOf, seatIn, streamingCost } from "../../engines/gpu.js";
+import { forEachItem, hostStreamingCost, lineAt, narrowTarget, share } from "../../engines/host.js";
+import { describeRows, RowReader, type Rows, type RowsSpec, rowsParams, threadsFor } from "../../engines/row-reader.js";
+import { type Across, firstOfBest } from "../../engines/top-k.js";
+import { bytesOf } from "../../engines/views.js";
 import { block, elementType, kernel, output, u32, unravel, warp } from "../../kernel.js";
-import { WARP_SIZE } from "../../ptx/targets.js";
-import { type Algorithm, solve } from "../../runtime/algorithm.js";
-import type { Planner } from "../../runtime/planner.js";
-import { dot } from "../engines/axes.js";
-import { offsetOf, seatIn, streamingCost } from "../engines/gpu.js";
-import { forEachItem, hostStreamingCost, lineAt, narrowTarget, share } from "../engines/host.js";
-import { type Across, firstOfBest } from "../engines/ranking.js";
-import { describeRows, RowReader, type Rows, type RowsSpec, rowsParams, threadsFor } from "../engines/row-reader.js";
-import { bytesOf } from "../engines/views.js";
+import { type Algorithm, solve } from "../../runtime/plan/algorithm.js";
+import type { Planner } from "../../runtime/plan/planner.js";
 import { hostIndexObstacle, toInteger } from "./host-lanes.js";
 
 const MIN_THREADS = 128;

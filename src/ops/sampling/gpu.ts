@@ -1,7 +1,14 @@
 // One block samples one row, without sorting. Top-k and top-p are both thresholds on the logits, found a digit at a
 // time from histograms. Probabilities are integers, so that their sums do not depend on the order of the atomics.
+
+import { WARP_SIZE } from "../../compiler/ptx/targets.js";
 import { memoize } from "../../core/collections.js";
 import type { DType } from "../../core/dtypes.js";
+import { offsetOf, streamingCost } from "../../engines/gpu.js";
+import { refuse } from "../../engines/range-check.js";
+import { type Element, RowReader, threadsFor } from "../../engines/row-reader.js";
+import { sortKey } from "../../engines/top-k.js";
+import { bytesOf } from "../../engines/views.js";
 import {
   block,
   type Float,
@@ -19,13 +26,7 @@ import {
   warp,
   when,
 } from "../../kernel.js";
-import { WARP_SIZE } from "../../ptx/targets.js";
-import type { Algorithm } from "../../runtime/algorithm.js";
-import { offsetOf, streamingCost } from "../engines/gpu.js";
-import { refuse } from "../engines/range-check.js";
-import { sortKey } from "../engines/ranking.js";
-import { type Element, RowReader, threadsFor } from "../engines/row-reader.js";
-import { bytesOf } from "../engines/views.js";
+import type { Algorithm } from "../../runtime/plan/algorithm.js";
 import { describeSampling, drawBits, type SampleProblem, type SampleSpec, sampleParams, TOKENS } from "./problem.js";
 
 const DIGIT_BITS = 11;

@@ -1,9 +1,9 @@
 // Between the lanes of an f32 host vector and the integers that steer a kernel.
 import type { Hardware } from "../../backends/backend.js";
+import { type HostInt, type HostVector, scratch } from "../../compiler/host/index.js";
 import { lastOf } from "../../core/collections.js";
-import { type HostInt, type HostVector, scratch } from "../../host/index.js";
-import type { View } from "../../runtime/view.js";
-import { hostObstacle } from "../engines/host.js";
+import { hostObstacle } from "../../engines/host.js";
+import type { View } from "../../runtime/plan/view.js";
 
 /** Host kernels keep indices in f32 lanes, where a sum with this has them as its low bits. */
 const MAX_HOST_INDEX = 2 ** 23;

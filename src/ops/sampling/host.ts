@@ -1,6 +1,5 @@
 // On the CPU a row is staged once in f32, and stays in the cache while the thresholds are found a bit at a time.
-import { memoize } from "../../core/collections.js";
-import { range, roundUp } from "../../core/integers.js";
+
 import {
   firstLanes,
   type HostInt,
@@ -15,14 +14,16 @@ import {
   unravel as unravelOnHost,
   VectorVariable,
   when,
-} from "../../host/index.js";
+} from "../../compiler/host/index.js";
+import { memoize } from "../../core/collections.js";
+import { range, roundUp } from "../../core/integers.js";
+import { dot } from "../../engines/axes.js";
+import { forEachItem, hostOf, hostStreamingCost, lineAt, share } from "../../engines/host.js";
+import { refuseOnHost } from "../../engines/range-check.js";
+import type { RowsSpec } from "../../engines/row-reader.js";
+import { bytesOf } from "../../engines/views.js";
 import { block, f32, input, kernel, output, u32, unravel } from "../../kernel.js";
-import type { Algorithm } from "../../runtime/algorithm.js";
-import { dot } from "../engines/axes.js";
-import { forEachItem, hostOf, hostStreamingCost, lineAt, share } from "../engines/host.js";
-import { refuseOnHost } from "../engines/range-check.js";
-import type { RowsSpec } from "../engines/row-reader.js";
-import { bytesOf } from "../engines/views.js";
+import type { Algorithm } from "../../runtime/plan/algorithm.js";
 import { hostIndexObstacle, toInteger } from "./host-lanes.js";
 import { describeSampling, drawBits, type SampleProblem, type SampleSpec, sampleParams, TOKENS } from "./problem.js";
 

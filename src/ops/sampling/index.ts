@@ -2,12 +2,12 @@ import { checkAxis, checkInteger, checkNumber, checkOptions, MAX_INT32 } from ".
 import { fail } from "../../core/errors.js";
 import { product, range } from "../../core/integers.js";
 import { showShape } from "../../core/shapes.js";
-import { solve } from "../../runtime/algorithm.js";
+import { checkReal, checkTyped } from "../../engines/checks.js";
 import { operator, type Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/planner.js";
+import { solve } from "../../runtime/plan/algorithm.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import type { View } from "../../runtime/view.js";
-import { checkReal, checkTyped } from "../checks.js";
 import { planArgmax } from "./argmax.js";
 import { gpuSample } from "./gpu.js";
 import { hostSample } from "./host.js";

@@ -1,8 +1,9 @@
 // The kernels draw in f32. Logits in f64 may lie past its range, or differ only in digits that it lacks.
-import type { Planner } from "../../runtime/planner.js";
-import type { View } from "../../runtime/view.js";
-import { type FoldFormula, planFold } from "../engines/fold/index.js";
-import { type MapFormula, planMap } from "../engines/map/index.js";
+
+import { type MapFormula, planMap } from "../../engines/map/index.js";
+import { type FoldFormula, planFold } from "../../engines/reduce/index.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
 
 /** The largest element that is not NaN. */
 const PEAK: FoldFormula = {

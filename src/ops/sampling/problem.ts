@@ -1,9 +1,9 @@
+import { offsetOf } from "../../engines/gpu.js";
+import { keyOfSeed, philox } from "../../engines/random.js";
+import { FLAG_PARAMS, type FlagArguments } from "../../engines/range-check.js";
+import { describeRows, type RowsSpec, rowsParams } from "../../engines/row-reader.js";
 import { f32, output, type ParamsOf, type U32, u32 } from "../../kernel.js";
-import type { View } from "../../runtime/view.js";
-import { offsetOf } from "../engines/gpu.js";
-import { keyOfSeed, philox } from "../engines/random.js";
-import { FLAG_PARAMS, type FlagArguments } from "../engines/range-check.js";
-import { describeRows, type RowsSpec, rowsParams } from "../engines/row-reader.js";
+import type { View } from "../../runtime/plan/view.js";
 
 export interface SampleProblem {
   readonly logits: View;

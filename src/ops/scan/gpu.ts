@@ -1,5 +1,9 @@
+import { WARP_SIZE } from "../../compiler/ptx/targets.js";
 import { lastOf, memoize } from "../../core/collections.js";
 import { ceilDiv } from "../../core/integers.js";
+import { narrow, widen } from "../../engines/cast.js";
+import { offsetOf, streamingCost } from "../../engines/gpu.js";
+import { bytesOf } from "../../engines/views.js";
 import {
   block,
   elementType,
@@ -16,11 +20,7 @@ import {
   variable,
   warp,
 } from "../../kernel.js";
-import { WARP_SIZE } from "../../ptx/targets.js";
-import type { Algorithm } from "../../runtime/algorithm.js";
-import { narrow, widen } from "../engines/cast.js";
-import { offsetOf, streamingCost } from "../engines/gpu.js";
-import { bytesOf } from "../engines/views.js";
+import type { Algorithm } from "../../runtime/plan/algorithm.js";
 import { argumentsOf, paramsOf, type ScanProblem, type ScanSpec, specOf } from "./problem.js";
 
 const THREADS = 128;

@@ -1,7 +1,5 @@
 // Running sums on the CPU.
-import { lastOf, memoize } from "../../core/collections.js";
-import type { Precision } from "../../core/dtypes.js";
-import { ceilDiv } from "../../core/integers.js";
+
 import {
   type HostInt,
   type HostPointer,
@@ -15,12 +13,15 @@ import {
   unravel,
   VectorVariable,
   when,
-} from "../../host/index.js";
+} from "../../compiler/host/index.js";
+import { lastOf, memoize } from "../../core/collections.js";
+import type { Precision } from "../../core/dtypes.js";
+import { ceilDiv } from "../../core/integers.js";
+import { dot } from "../../engines/axes.js";
+import { forEachItem, hostObstacle, hostStreamingCost, narrowTarget, share } from "../../engines/host.js";
+import { bytesOf } from "../../engines/views.js";
 import { range, u32 } from "../../kernel.js";
-import type { Algorithm } from "../../runtime/algorithm.js";
-import { dot } from "../engines/axes.js";
-import { forEachItem, hostObstacle, hostStreamingCost, narrowTarget, share } from "../engines/host.js";
-import { bytesOf } from "../engines/views.js";
+import type { Algorithm } from "../../runtime/plan/algorithm.js";
 import { argumentsOf, paramsOf, type ScanProblem, type ScanSpec, specOf } from "./problem.js";
 
 /** Each lane takes a row. `contiguous` says, for each tensor, whether neighbouring rows are neighbours in memory. */

@@ -2,10 +2,10 @@
 import type { DType } from "../../core/dtypes.js";
 import { product } from "../../core/integers.js";
 import type { JointAxis } from "../../core/shapes.js";
+import { sizeArguments, sizeParams, strideArguments, strideParams } from "../../engines/axes.js";
+import type { Accumulator } from "../../engines/reduce/index.js";
 import { elementType, i64, input, output, u32 } from "../../kernel.js";
-import type { View } from "../../runtime/view.js";
-import { sizeArguments, sizeParams, strideArguments, strideParams } from "../engines/axes.js";
-import type { Accumulator } from "../engines/fold/index.js";
+import type { View } from "../../runtime/plan/view.js";
 
 export interface ScanProblem {
   readonly accumulator: Accumulator;

@@ -2,11 +2,11 @@ import { checkAxis, checkOptions } from "../../core/check.js";
 import { isFloat, isReal } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { layoutOf, sameShape, showShape } from "../../core/shapes.js";
+import { checkHasTensor, checkList, type OutOption } from "../../engines/checks.js";
+import { COPY, planMap } from "../../engines/map/index.js";
 import { operator, type Planned } from "../../runtime/operator.js";
+import { checkView, type View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import { checkView, type View } from "../../runtime/view.js";
-import { checkHasTensor, checkList, type OutOption } from "../checks.js";
-import { COPY, planMap } from "../engines/map/index.js";
 import { floatDTypeOf, integerDTypeOf } from "../numeric.js";
 
 export interface ConcatOptions extends OutOption {

@@ -1,16 +1,16 @@
+import * as host from "../../compiler/host/index.js";
 import { lastOf, memoize } from "../../core/collections.js";
 import { type DType, sizeOf } from "../../core/dtypes.js";
 import { ceilDiv, product } from "../../core/integers.js";
 import type { JointAxis } from "../../core/shapes.js";
-import * as host from "../../host/index.js";
+import { dot, sizeArguments, sizeParams, strideArguments, strideParams } from "../../engines/axes.js";
+import { offsetOf, streamingCost } from "../../engines/gpu.js";
+import { forEachItem, hostObstacle, hostStreamingCost, narrowTarget, share } from "../../engines/host.js";
+import { FLAG_PARAMS, type FlagArguments, refuse } from "../../engines/range-check.js";
+import { bytesOf } from "../../engines/views.js";
 import { block, elementType, i64, input, kernel, output, range, thread, u32, unravel } from "../../kernel.js";
-import type { Algorithm } from "../../runtime/algorithm.js";
-import type { View } from "../../runtime/view.js";
-import { dot, sizeArguments, sizeParams, strideArguments, strideParams } from "../engines/axes.js";
-import { offsetOf, streamingCost } from "../engines/gpu.js";
-import { forEachItem, hostObstacle, hostStreamingCost, narrowTarget, share } from "../engines/host.js";
-import { FLAG_PARAMS, type FlagArguments, refuse } from "../engines/range-check.js";
-import { bytesOf } from "../engines/views.js";
+import type { Algorithm } from "../../runtime/plan/algorithm.js";
+import type { View } from "../../runtime/plan/view.js";
 
 export interface GatherProblem {
   /** The result, the indices, and the source as it would be read if every index were zero. */

@@ -2,15 +2,15 @@ import { checkAxis, checkOptions, MAX_INT32 } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { range } from "../../core/integers.js";
 import { coalesce, jointAxes, layoutOf, showShape } from "../../core/shapes.js";
-import { solve } from "../../runtime/algorithm.js";
+import { atLeastOneAxis } from "../../engines/axes.js";
+import { checkRefusesOutOfRange, checkTyped, type OutOfRangeOption, type OutOption } from "../../engines/checks.js";
+import { COPY, planMap } from "../../engines/map/index.js";
+import { between, checkRangeInKernel } from "../../engines/range-check.js";
+import { splitLarge } from "../../engines/split.js";
 import { operator, type Planned } from "../../runtime/operator.js";
+import { solve } from "../../runtime/plan/algorithm.js";
+import { checkView, type View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import { checkView, type View } from "../../runtime/view.js";
-import { checkRefusesOutOfRange, checkTyped, type OutOfRangeOption, type OutOption } from "../checks.js";
-import { atLeastOneAxis } from "../engines/axes.js";
-import { COPY, planMap } from "../engines/map/index.js";
-import { between, checkRangeInKernel } from "../engines/range-check.js";
-import { splitLarge } from "../engines/split.js";
 import { gpuGather, hostGather } from "./gather-kernels.js";
 
 export interface GatherOptions extends OutOption, OutOfRangeOption {

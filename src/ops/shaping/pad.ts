@@ -1,11 +1,11 @@
 import { checkChoice, checkInteger, checkOptions, MAX_INT32 } from "../../core/check.js";
 import { fail, show } from "../../core/errors.js";
 import { checkShape, layoutOf } from "../../core/shapes.js";
+import { checkList, type OutOption } from "../../engines/checks.js";
+import { COPY, planMap } from "../../engines/map/index.js";
 import { operator, type Planned } from "../../runtime/operator.js";
+import { checkView, type View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import { checkView, type View } from "../../runtime/view.js";
-import { checkList, type OutOption } from "../checks.js";
-import { COPY, planMap } from "../engines/map/index.js";
 import { checkFill } from "../numeric.js";
 
 const MODES = ["constant", "reflect", "replicate", "circular"] as const;

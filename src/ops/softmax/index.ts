@@ -1,11 +1,11 @@
 import { checkAxis, checkOptions } from "../../core/check.js";
 import { range } from "../../core/integers.js";
 import { layoutOf } from "../../core/shapes.js";
+import { checkOptionalReal, checkReal, type OutOption } from "../../engines/checks.js";
+import { planRows, type RowFormula } from "../../engines/row/index.js";
 import { operator, type Planned } from "../../runtime/operator.js";
+import type { View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import type { View } from "../../runtime/view.js";
-import { checkOptionalReal, checkReal, type OutOption } from "../checks.js";
-import { planRows, type RowFormula } from "../engines/row/index.js";
 import { areLong, planLongRows } from "./long-rows.js";
 
 const SOFTMAX: RowFormula = {

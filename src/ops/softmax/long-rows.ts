@@ -5,6 +5,10 @@ import { MAX_INT32 } from "../../core/check.js";
 import { memoize } from "../../core/collections.js";
 import type { DType, Precision } from "../../core/dtypes.js";
 import { ceilDiv, clamp } from "../../core/integers.js";
+import { offsetOf } from "../../engines/gpu.js";
+import { joinPowers, type Powers, RunningPowers } from "../../engines/row/running-powers.js";
+import { describeRows, type RowsSpec, rowsParams } from "../../engines/row-reader.js";
+import { precisionOfAll } from "../../engines/views.js";
 import {
   block,
   divisor,
@@ -22,12 +26,8 @@ import {
   unravel,
   Vec,
 } from "../../kernel.js";
-import type { Planner } from "../../runtime/planner.js";
-import type { View } from "../../runtime/view.js";
-import { offsetOf } from "../engines/gpu.js";
-import { joinPowers, type Powers, RunningPowers } from "../engines/row/running-powers.js";
-import { describeRows, type RowsSpec, rowsParams } from "../engines/row-reader.js";
-import { precisionOfAll } from "../engines/views.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
 
 /** The longest rows that the row engine keeps in registers. */
 const HELD = { aligned: 16384, unaligned: 8192 } as const;

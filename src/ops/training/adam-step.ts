@@ -1,6 +1,6 @@
 // Adam's running means, and the direction that they give.
 import type { Real } from "../../core/arithmetic.js";
-import { isOutOfRange, stepDownFor, stepFor } from "../engines/rescaling.js";
+import { isOutOfRange, stepDownFor, stepFor } from "../../engines/rescaling.js";
 
 /** 1 − β₁, β₂, 1 − β₂, what undoes the bias of the root mean square, and eps. */
 type Coefficients<V> = Readonly<Record<"admitted1" | "kept2" | "admitted2" | "correction" | "eps", V>>;

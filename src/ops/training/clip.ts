@@ -1,14 +1,14 @@
 import { checkNumber, checkOptions } from "../../core/check.js";
 import { within } from "../../core/errors.js";
 import { range } from "../../core/integers.js";
+import { checkOptionalReal, checkReal, type OutOption } from "../../engines/checks.js";
+import { type MapFormula, planMap } from "../../engines/map/index.js";
+import { type FoldFormula, NORM, planFold } from "../../engines/reduce/index.js";
+import { stepDownFor } from "../../engines/rescaling.js";
+import { precisionOfAll } from "../../engines/views.js";
 import { operator, type Planned } from "../../runtime/operator.js";
+import type { View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import type { View } from "../../runtime/view.js";
-import { checkOptionalReal, checkReal, type OutOption } from "../checks.js";
-import { type FoldFormula, NORM, planFold } from "../engines/fold/index.js";
-import { type MapFormula, planMap } from "../engines/map/index.js";
-import { stepDownFor } from "../engines/rescaling.js";
-import { precisionOfAll } from "../engines/views.js";
 import { namedTensors, type Tensors } from "./tensors.js";
 
 export interface ClipGradNormOptions extends OutOption {

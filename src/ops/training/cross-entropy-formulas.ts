@@ -1,10 +1,10 @@
 // The arithmetic of the cross-entropy loss, for the map, fold and row engines.
 import type { Real } from "../../core/arithmetic.js";
 import { log } from "../../core/logarithms.js";
-import { sumsFormula, sumsInRange } from "../engines/fold/index.js";
-import type { MapFormula } from "../engines/map/index.js";
-import { meanTimes } from "../engines/rescaling.js";
-import type { Row, RowFormula } from "../engines/row/index.js";
+import type { MapFormula } from "../../engines/map/index.js";
+import { sumsFormula, sumsInRange } from "../../engines/reduce/index.js";
+import { meanTimes } from "../../engines/rescaling.js";
+import type { Row, RowFormula } from "../../engines/row/index.js";
 import { constant } from "../numeric.js";
 
 /** The row engine takes only floats, so each target becomes a float: its class, or one of these. */

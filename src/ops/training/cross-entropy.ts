@@ -1,17 +1,24 @@
 import { checkAxis, checkChoice, checkInteger, checkNumber, checkOptions, MAX_INT32 } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { layoutOf, sameShape, showShape } from "../../core/shapes.js";
+import {
+  checkFraction,
+  checkGradOutput,
+  checkOptionalReal,
+  checkReal,
+  checkTyped,
+  type OutOption,
+} from "../../engines/checks.js";
+import { COPY, planMap } from "../../engines/map/index.js";
+import { between, checkRange } from "../../engines/range-check.js";
+import { planFold } from "../../engines/reduce/index.js";
+import { MAX_NUMBERED_COLUMNS } from "../../engines/row/formula.js";
+import { planRows } from "../../engines/row/index.js";
+import { precisionOfAll } from "../../engines/views.js";
 import { operator, type Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/planner.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import type { View } from "../../runtime/view.js";
-import { checkFraction, checkGradOutput, checkOptionalReal, checkReal, checkTyped, type OutOption } from "../checks.js";
-import { planFold } from "../engines/fold/index.js";
-import { COPY, planMap } from "../engines/map/index.js";
-import { between, checkRange } from "../engines/range-check.js";
-import { MAX_NUMBERED_COLUMNS } from "../engines/row/formula.js";
-import { planRows } from "../engines/row/index.js";
-import { precisionOfAll } from "../engines/views.js";
 import { holds } from "../numeric.js";
 import { COUNT, ENCODE, LOSS_UNIT, rowFormula, TOTAL_LOSS } from "./cross-entropy-formulas.js";
 

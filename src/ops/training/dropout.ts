@@ -1,11 +1,11 @@
 import { checkInteger, checkOptions } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { layoutOf, showShape } from "../../core/shapes.js";
+import { checkDTypeAmong, checkFraction, checkOptionalReal, checkReal, type OutOption } from "../../engines/checks.js";
+import { type MapFormula, planMap } from "../../engines/map/index.js";
 import { operator, type Planned } from "../../runtime/operator.js";
+import { View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import { View } from "../../runtime/view.js";
-import { checkDTypeAmong, checkFraction, checkOptionalReal, checkReal, type OutOption } from "../checks.js";
-import { type MapFormula, planMap } from "../engines/map/index.js";
 
 export interface DropoutOptions extends OutOption {
   /** The chance that an element is zeroed. Default 0.5. */

@@ -1,8 +1,8 @@
 // Gradients, the loss, dropout and optimizers.
-export { activateBackward } from "../gradients/activation.js";
-export { type EmbeddingBackwardOptions, embeddingBackward } from "../gradients/embedding/index.js";
-export { type LinearBackwardOptions, linearBackward } from "../gradients/linear.js";
-export { softmaxBackward } from "../gradients/softmax.js";
+export { activateBackward } from "../elementwise/activate-backward.js";
+export { type EmbeddingBackwardOptions, embeddingBackward } from "../embedding/backward/index.js";
+export { type LinearBackwardOptions, linearBackward } from "../matmul/linear-backward.js";
+export { softmaxBackward } from "../softmax/backward.js";
 export { type ClipGradNormOptions, clipGradNorm } from "./clip.js";
 export {
   type CrossEntropyBackwardOptions,

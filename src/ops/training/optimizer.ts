@@ -7,11 +7,11 @@ import { isReal, type Precision, precisionOf, REAL_DTYPES } from "../../core/dty
 import { fail, within } from "../../core/errors.js";
 import { overlaps } from "../../core/overlap.js";
 import { layoutOf, sameShape, showShape } from "../../core/shapes.js";
+import { type MapFormula, planMap } from "../../engines/map/index.js";
+import { checkResident } from "../../runtime/memory/resource.js";
 import { operator } from "../../runtime/operator.js";
-import { checkResident } from "../../runtime/resource.js";
+import type { View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import type { View } from "../../runtime/view.js";
-import { type MapFormula, planMap } from "../engines/map/index.js";
 import { namedTensors, type Tensors } from "./tensors.js";
 
 /** A formula whose first inputs are tensors that it overwrites, followed by tensors that it reads, and then numbers. */

@@ -1,8 +1,8 @@
 import { checkBoolean, checkNumber, checkOptions } from "../../core/check.js";
 import { fail, within } from "../../core/errors.js";
 import { expm1 } from "../../core/functions.js";
-import { checkFraction, checkList } from "../checks.js";
-import type { MapFormula } from "../engines/map/index.js";
+import { checkFraction, checkList } from "../../engines/checks.js";
+import type { MapFormula } from "../../engines/map/index.js";
 import { adamStep } from "./adam-step.js";
 import { Optimizer, type Rule } from "./optimizer.js";
 import type { Tensors } from "./tensors.js";

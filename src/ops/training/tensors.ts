@@ -1,5 +1,5 @@
 import { fail, isPlainObject, show } from "../../core/errors.js";
-import { checkResident } from "../../runtime/resource.js";
+import { checkResident } from "../../runtime/memory/resource.js";
 import { Tensor } from "../../runtime/tensor.js";
 
 /** A model's parameters or their gradients, in order or by name. */

@@ -2,7 +2,7 @@
 import { setImmediate } from "node:timers/promises";
 import { minBy } from "../../core/collections.js";
 import { type ErrorCode, WarpsmithError } from "../../core/errors.js";
-import type { Call, Plan } from "../plan.js";
+import type { Call, Plan } from "../plan/plan.js";
 import { type Choice, Choices, canonical, type Decision } from "./choices.js";
 import type { Runs, Testbed } from "./testbed.js";
 

@@ -2,12 +2,12 @@
 import { type DType, encodeValues, isFloat, sizeOf } from "../../core/dtypes.js";
 import type { Placed } from "../../core/overlap.js";
 import { spanOf } from "../../core/shapes.js";
-import { DeviceBuffer } from "../buffer.js";
 import type { Device } from "../device.js";
-import type { Resource } from "../resource.js";
-import { Storage } from "../storage.js";
+import { DeviceBuffer } from "../memory/buffer.js";
+import type { Resource } from "../memory/resource.js";
+import { Storage } from "../memory/storage.js";
+import { MAX_ALIGNMENT } from "../plan/view.js";
 import { Tensor } from "../tensor.js";
-import { MAX_ALIGNMENT } from "../view.js";
 
 /** An argument of a call that was captured. Its handle may have been disposed since. */
 export interface Original {

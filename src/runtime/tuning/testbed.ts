@@ -1,10 +1,10 @@
 import { isFloat, type NumericArray } from "../../core/dtypes.js";
 import { isPlainObject } from "../../core/errors.js";
 import { clamp, range, roundUp } from "../../core/integers.js";
+import type { Graph } from "../capture/graph.js";
 import type { Device } from "../device.js";
-import type { Graph } from "../graph.js";
-import type { Call, Plan } from "../plan.js";
-import { runPlan } from "../run-plan.js";
+import type { Call, Plan } from "../plan/plan.js";
+import { runPlan } from "../plan/run.js";
 import { Tensor } from "../tensor.js";
 import { agrees, rootMeanSquare, toleranceFor } from "./agreement.js";
 import { type Original, StandIns } from "./stand-ins.js";

@@ -2,7 +2,7 @@ import { setImmediate } from "node:timers/promises";
 import { checkFunction, checkNumber, checkOptions } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import type { Device } from "../device.js";
-import type { Call } from "../plan.js";
+import type { Call } from "../plan/plan.js";
 import type { Choice } from "./choices.js";
 import { type Candidate, candidateFor, Progress, Search } from "./search.js";
 import type { Original } from "./stand-ins.js";

@@ -1,5 +1,5 @@
 // Reads of shared memory through the async proxy: by `wgmma`, and by the TMA when it stores.
-import { WARP_SIZE } from "../../../ptx/targets.js";
+import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { Fault } from "../memory.js";
 import type { Clocks } from "./clocks.js";
 import { ACTOR, IS_COPY, IS_SHARED_WRITE, type Region, SITE_SHIFT } from "./region.js";

@@ -1,9 +1,9 @@
 // Happens-before. Time ticks at each synchronisation, and an access is stamped with its time and its actor: a thread,
 // or an agent such as a warpgroup's tensor cores, which works on while the threads that started it do.
 
+import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { fail } from "../../../core/errors.js";
 import { roundUp } from "../../../core/integers.js";
-import { WARP_SIZE } from "../../../ptx/targets.js";
 import type { Ordering, Signal } from "../memory.js";
 import type { Threads } from "../threads.js";
 

@@ -1,6 +1,7 @@
 // Which region an address falls in, and whether it may be used as it is.
+
+import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { range } from "../../../core/integers.js";
-import { WARP_SIZE } from "../../../ptx/targets.js";
 import { RANK_SHIFT } from "../cluster.js";
 import { Fault, type LaunchSetting, resolveSpace, type Space } from "../memory.js";
 import { SHARED_SPACING_BITS } from "../symbols.js";

@@ -1,5 +1,5 @@
+import type { Entry } from "../../../compiler/ptx/model.js";
 import { lazy } from "../../../core/collections.js";
-import type { Entry } from "../../../ptx/model.js";
 import type { CheckedMemory } from "../checks/checked-memory.js";
 import type { Views } from "../frame.js";
 import type { Mbarriers } from "../mbarriers.js";

@@ -1,9 +1,10 @@
 // Catches instructions that touch the registers of a `wgmma` in flight. The registers of each operand share a few
 // words of the thread's frame, which compiled code looks at once in each basic block that uses them.
+
+import { forEachRead, forEachWrite } from "../../../compiler/ptx/analysis.js";
+import type { Instruction, Operand, Register } from "../../../compiler/ptx/model.js";
+import type { Code } from "../../../compiler/wasm/code.js";
 import { remember } from "../../../core/collections.js";
-import { forEachRead, forEachWrite } from "../../../ptx/analysis.js";
-import type { Instruction, Operand, Register } from "../../../ptx/model.js";
-import type { Code } from "../../../wasm/code.js";
 import type { Emitter } from "../emitter.js";
 import { HEADER } from "../frame.js";
 import { Fault } from "../memory.js";

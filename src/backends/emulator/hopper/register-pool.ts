@@ -1,8 +1,9 @@
 // `setmaxnreg`: the warps of a block hand registers to each other through a pool, which starts out empty.
+
+import { instructionsOf } from "../../../compiler/ptx/analysis.js";
+import type { Entry } from "../../../compiler/ptx/model.js";
+import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { product, roundUp } from "../../../core/integers.js";
-import { instructionsOf } from "../../../ptx/analysis.js";
-import type { Entry } from "../../../ptx/model.js";
-import { WARP_SIZE } from "../../../ptx/targets.js";
 import { Fault } from "../memory.js";
 import { type Threads, WARPGROUP_SIZE } from "../threads.js";
 

@@ -1,9 +1,10 @@
 // The arithmetic of one `wgmma`: both operands widened to f32, and multiplied in Wasm SIMD. Every product of two
 // elements is exact in f32, and so are the sums of 32 products of 8-bit integers.
+
+import { Code } from "../../../compiler/wasm/code.js";
+import { compileModule, PAGE_BYTES } from "../../../compiler/wasm/module.js";
 import { lazy } from "../../../core/collections.js";
 import { ceilDiv, range } from "../../../core/integers.js";
-import { Code } from "../../../wasm/code.js";
-import { compileModule, PAGE_BYTES } from "../../../wasm/module.js";
 import { valuesByPattern } from "../element-values.js";
 
 export const ROWS = 64;

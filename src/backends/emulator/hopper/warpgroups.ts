@@ -1,7 +1,8 @@
 // The order of `wgmma`s: fences, groups and waits. A product is computed when it is issued, but until a wait covers
 // it, touching its registers or overwriting its operands is a fault.
+
+import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { remember } from "../../../core/collections.js";
-import { WARP_SIZE } from "../../../ptx/targets.js";
 import type { CheckedMemory } from "../checks/checked-memory.js";
 import { HEADER, type Views } from "../frame.js";
 import { Fault } from "../memory.js";

@@ -1,8 +1,8 @@
 // One `wgmma.mma_async`: gathers its operands, multiplies, and adds to the accumulators in the threads' frames.
 // The fragment layouts are the PTX ISA's.
 
+import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { clamp } from "../../../core/integers.js";
-import { WARP_SIZE } from "../../../ptx/targets.js";
 import { AsyncReader } from "../checks/async-reader.js";
 import type { CheckedMemory } from "../checks/checked-memory.js";
 import type { Region } from "../checks/region.js";

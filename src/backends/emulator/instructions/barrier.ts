@@ -1,4 +1,4 @@
-import { integer } from "../../../ptx/model.js";
+import { integer } from "../../../compiler/ptx/model.js";
 import type { Handler } from "../emitter.js";
 import { ALL_LANES } from "../threads.js";
 

@@ -1,6 +1,7 @@
 // `cp.async.bulk`, with and without a tensor map.
+
+import type { Operand } from "../../../compiler/ptx/model.js";
 import { show } from "../../../core/errors.js";
-import type { Operand } from "../../../ptx/model.js";
 import { WINDOW_BYTES } from "../checks/spaces.js";
 import type { Decoded } from "../decoder.js";
 import type { Emitter } from "../emitter.js";

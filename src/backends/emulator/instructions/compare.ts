@@ -1,4 +1,4 @@
-import type { Operand } from "../../../ptx/model.js";
+import type { Operand } from "../../../compiler/ptx/model.js";
 import { type Decoded, isIntegral, SCALAR_TYPES } from "../decoder.js";
 import type { Emitter, Handler } from "../emitter.js";
 import { kindOf } from "../registers.js";

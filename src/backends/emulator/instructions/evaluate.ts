@@ -1,6 +1,7 @@
 // Runs a pure instruction as a JavaScript function, for what Wasm has no short way to say.
+
+import type { Operand } from "../../../compiler/ptx/model.js";
 import { encodeFloat, FLOAT_FORMATS, isNarrowFloat } from "../../../core/floats.js";
-import type { Operand } from "../../../ptx/model.js";
 import { bits, isSigned } from "../decoder.js";
 import type { Emitter } from "../emitter.js";
 import type { Views } from "../frame.js";

@@ -1,8 +1,9 @@
 // Floating-point arithmetic. The `.approx` forms give the correctly rounded result, which is within their bounds,
 // except where the ISA names another.
+
+import type { Operand } from "../../../compiler/ptx/model.js";
+import { hasFusedMultiplyAdd } from "../../../compiler/wasm/fused.js";
 import { bitsToF64, f64ToBits } from "../../../core/floats.js";
-import type { Operand } from "../../../ptx/model.js";
-import { hasFusedMultiplyAdd } from "../../../wasm/fused.js";
 import { bits, type Decoded } from "../decoder.js";
 import type { Emitter, Handler } from "../emitter.js";
 import { addToOdd, divideF64, fmaF64, type Mode, PRECISIONS, roundTo, sqrtF64 } from "../rounding.js";

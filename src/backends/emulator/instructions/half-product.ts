@@ -1,9 +1,10 @@
 // The common `mma.sync`, on 16-bit floats with f32 sums, in Wasm SIMD. It is ten times as fast as the general one.
+
+import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
+import { Code } from "../../../compiler/wasm/code.js";
+import { compileModule } from "../../../compiler/wasm/module.js";
 import { memoize, remember } from "../../../core/collections.js";
 import { range } from "../../../core/integers.js";
-import { WARP_SIZE } from "../../../ptx/targets.js";
-import { Code } from "../../../wasm/code.js";
-import { compileModule } from "../../../wasm/module.js";
 
 /**
  * Words of a lane's mailbox. `top`, `bottom` and `column` each hold the four halves that the lane has of one row of

@@ -1,4 +1,4 @@
-import type { Operand } from "../../../ptx/model.js";
+import type { Operand } from "../../../compiler/ptx/model.js";
 import { bits, type Decoded, INTEGER_TYPES, isSigned } from "../decoder.js";
 import type { Emitter, Handler } from "../emitter.js";
 import { HEADER, MAILBOX } from "../frame.js";

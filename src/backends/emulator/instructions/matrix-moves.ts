@@ -1,5 +1,5 @@
 // `ldmatrix` and `stmatrix`, written from the fragment layouts in the PTX ISA.
-import { WARP_SIZE } from "../../../ptx/targets.js";
+import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import type { Decoded } from "../decoder.js";
 import type { Handler } from "../emitter.js";
 import { PLAIN } from "../memory.js";

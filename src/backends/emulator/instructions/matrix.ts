@@ -1,7 +1,8 @@
 // `mma.sync`, written from the fragment layouts in the PTX ISA.
+
+import { integer } from "../../../compiler/ptx/model.js";
+import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { clamp } from "../../../core/integers.js";
-import { integer } from "../../../ptx/model.js";
-import { WARP_SIZE } from "../../../ptx/targets.js";
 import type { Decoded } from "../decoder.js";
 import { valuesByPattern } from "../element-values.js";
 import type { Emitter, Handler } from "../emitter.js";

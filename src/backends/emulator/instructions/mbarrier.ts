@@ -1,4 +1,4 @@
-import { integer } from "../../../ptx/model.js";
+import { integer } from "../../../compiler/ptx/model.js";
 import { RANK_SHIFT } from "../cluster.js";
 import type { Decoded } from "../decoder.js";
 import type { Emitter, Handler } from "../emitter.js";

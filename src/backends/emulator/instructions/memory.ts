@@ -1,6 +1,6 @@
 // Loads, stores, atomics and asynchronous copies.
 
-import type { Operand } from "../../../ptx/model.js";
+import type { Operand } from "../../../compiler/ptx/model.js";
 import { BIT_TYPES, bits, type Decoded, INTEGER_TYPES } from "../decoder.js";
 import type { Emitter, Handler } from "../emitter.js";
 import { HEADER, LOCAL_MEMORY_OFFSET, MAILBOX } from "../frame.js";

@@ -1,6 +1,6 @@
 // Moves, selections and conversions of addresses.
 
-import type { Group, Operand } from "../../../ptx/model.js";
+import type { Group, Operand } from "../../../compiler/ptx/model.js";
 import { RANK_SHIFT } from "../cluster.js";
 import { BIT_TYPES, bits, type Decoded, SCALAR_TYPES } from "../decoder.js";
 import type { Emitter, Handler } from "../emitter.js";

@@ -1,5 +1,5 @@
 // Instructions through which the lanes of a warp exchange values. Word 0 of each mailbox names the lanes.
-import { WARP_SIZE } from "../../../ptx/targets.js";
+import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { type Decoded, isSigned } from "../decoder.js";
 import type { Emitter, Handler } from "../emitter.js";
 import { Fault } from "../memory.js";

@@ -1,5 +1,5 @@
 // Instructions of a warpgroup: `wgmma` and `setmaxnreg`.
-import type { Operand } from "../../../ptx/model.js";
+import type { Operand } from "../../../compiler/ptx/model.js";
 import type { Decoded } from "../decoder.js";
 import type { Emitter, Handler } from "../emitter.js";
 import { REGISTER_STEP } from "../hopper/register-pool.js";

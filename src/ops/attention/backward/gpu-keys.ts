@@ -1,5 +1,7 @@
 // The gradients of the keys and values. A block keeps a tile of keys, and the queries of every head that shares them
 // stream past, so each sum has one owner and one order. Its sheets are the forward pass's, transposed.
+
+import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { chunked, memoize } from "../../../core/collections.js";
 import {
   block,
@@ -17,7 +19,6 @@ import {
   variable,
   warp,
 } from "../../../kernel.js";
-import { WARP_SIZE } from "../../../ptx/targets.js";
 import { coreOf } from "../gpu/cores.js";
 import { elementAt, freshBlockIndex, type GpuAttention, overlap, Sequence, spanAt } from "../gpu/sequence.js";
 import {

@@ -1,5 +1,7 @@
 // The gradient of the queries. A block keeps a tile of them, as in the forward pass, and makes the weights anew from
 // the log-sum-exp. It also leaves each row's statistics for the kernel that sums over queries.
+
+import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { memoize } from "../../../core/collections.js";
 import { LOWEST } from "../../../core/floats.js";
 import { ceilDiv } from "../../../core/integers.js";
@@ -21,7 +23,6 @@ import {
   warp,
   when,
 } from "../../../kernel.js";
-import { WARP_SIZE } from "../../../ptx/targets.js";
 import { coreOf } from "../gpu/cores.js";
 import { RowTile } from "../gpu/row-tile.js";
 import { elementAt } from "../gpu/sequence.js";

@@ -1,11 +1,11 @@
 import { precisionOf, type RealDType } from "../../../core/dtypes.js";
 import { ceilDiv, roundUp } from "../../../core/integers.js";
+import { GPU, ptxCost } from "../../../engines/gpu.js";
+import { withStrides } from "../../../engines/views.js";
 import type { Target } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/algorithm.js";
-import type { Planner } from "../../../runtime/planner.js";
-import type { View } from "../../../runtime/view.js";
-import { GPU, ptxCost } from "../../engines/gpu.js";
-import { withStrides } from "../../engines/views.js";
+import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import type { Planner } from "../../../runtime/plan/planner.js";
+import type { View } from "../../../runtime/plan/view.js";
 import { gpuSpecOf, maskRegistersOf, rowGridOf, sectionOf } from "../gpu/grid.js";
 import { type Footprint, heightOf, secondsPerScore, type Tiling, tallTilingsOf, tileDTypeOf } from "../gpu/tilings.js";
 import { flopsOf, gpuRows } from "../problem.js";

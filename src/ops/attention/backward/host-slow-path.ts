@@ -1,5 +1,11 @@
 // The slow path of the gradients. It takes one row at a time, and leaves out whatever is hidden from it.
-import { type HostInt, type HostParamsOf, type HostPointer, type HostVector, loop } from "../../../host/index.js";
+import {
+  type HostInt,
+  type HostParamsOf,
+  type HostPointer,
+  type HostVector,
+  loop,
+} from "../../../compiler/host/index.js";
 import { logSumExpOf } from "../host/math.js";
 import { elementAt, rowOf } from "../host/rows.js";
 import { overlap, type Sequence, spanAt } from "../host/sequence.js";

@@ -1,8 +1,6 @@
 // All three gradients in one pass. An item is one head of keys with the heads that share it, so each sum has one owner
 // and one order. The sums for a block of keys stay in the cache; those for the queries wait in the workspace.
-import { memoize } from "../../../core/collections.js";
-import { LOWEST } from "../../../core/floats.js";
-import { ceilDiv } from "../../../core/integers.js";
+
 import {
   type HostInt,
   type HostPointer,
@@ -13,11 +11,14 @@ import {
   rarely,
   scratch,
   unravel,
-} from "../../../host/index.js";
+} from "../../../compiler/host/index.js";
+import { memoize } from "../../../core/collections.js";
+import { LOWEST } from "../../../core/floats.js";
+import { ceilDiv } from "../../../core/integers.js";
+import { forEachItem, hostOf, share } from "../../../engines/host.js";
+import { withStrides } from "../../../engines/views.js";
 import { elementType, u32 } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/algorithm.js";
-import { forEachItem, hostOf, share } from "../../engines/host.js";
-import { withStrides } from "../../engines/views.js";
+import type { Algorithm } from "../../../runtime/plan/algorithm.js";
 import { hostAttentionCost, hostAttentionObstacle } from "../host/algorithms.js";
 import { BLOCK_KEYS, KeyBlock } from "../host/key-block.js";
 import { logSumExpOf, weightOf } from "../host/math.js";

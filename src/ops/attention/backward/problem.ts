@@ -1,8 +1,8 @@
 import { mapValues } from "../../../core/collections.js";
 import { type Precision, precisionOf } from "../../../core/dtypes.js";
+import { withStrides } from "../../../engines/views.js";
 import { elementType } from "../../../kernel.js";
-import type { View } from "../../../runtime/view.js";
-import { withStrides } from "../../engines/views.js";
+import type { View } from "../../../runtime/plan/view.js";
 import {
   type Attention,
   type AttentionResult,

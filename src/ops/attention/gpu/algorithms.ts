@@ -1,9 +1,9 @@
 import type { RealDType } from "../../../core/dtypes.js";
 import { ceilDiv, clamp, range } from "../../../core/integers.js";
+import { ptxCost } from "../../../engines/gpu.js";
 import type { Target } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/algorithm.js";
-import type { Planner } from "../../../runtime/planner.js";
-import { ptxCost } from "../../engines/gpu.js";
+import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import type { Planner } from "../../../runtime/plan/planner.js";
 import { planInSplits } from "../merge/plan.js";
 import { type ForwardProblem, gpuRows, keysInReach, resultSpecOf } from "../problem.js";
 import { resultArguments } from "../results.js";

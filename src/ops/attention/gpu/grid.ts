@@ -1,8 +1,8 @@
 // How a problem is dealt out to blocks.
 import type { RealDType } from "../../../core/dtypes.js";
 import { ceilDiv, range } from "../../../core/integers.js";
-import type { View } from "../../../runtime/view.js";
-import { bytesOf } from "../../engines/views.js";
+import { bytesOf } from "../../../engines/views.js";
+import type { View } from "../../../runtime/plan/view.js";
 import { type Attention, attentionArguments, gpuRows, isAdditive, sharersOf, specOf } from "../problem.js";
 import { type GpuSpec, masksEveryScore } from "./sequence.js";
 import { usesTensorCores } from "./tilings.js";

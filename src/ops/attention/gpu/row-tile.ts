@@ -1,4 +1,7 @@
 // A block's share of the rows, against its share of the keys: what the kernels that own rows have in common.
+
+import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
+import { refuse } from "../../../engines/range-check.js";
 import {
   block,
   divisor,
@@ -17,8 +20,6 @@ import {
   Vec,
   when,
 } from "../../../kernel.js";
-import { WARP_SIZE } from "../../../ptx/targets.js";
-import { refuse } from "../../engines/range-check.js";
 import { reciprocalOrZero } from "../merge/problem.js";
 import type { ResultSpec, Span } from "../problem.js";
 import type { resultParams } from "../results.js";

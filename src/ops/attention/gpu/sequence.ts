@@ -1,3 +1,5 @@
+import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
+import { offsetOf } from "../../../engines/gpu.js";
 import {
   block,
   type ConstPointer,
@@ -19,8 +21,6 @@ import {
   variable,
   warp,
 } from "../../../kernel.js";
-import { WARP_SIZE } from "../../../ptx/targets.js";
-import { offsetOf } from "../../engines/gpu.js";
 import { type AttentionSpec, type attentionParams, type Span, visibleKeys } from "../problem.js";
 
 export type GpuAttention = ParamsOf<ReturnType<typeof attentionParams>>;

@@ -1,4 +1,6 @@
 // The slow path of the forward pass. A whole warp takes one row, straight from global memory.
+
+import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { LOWEST } from "../../../core/floats.js";
 import { ceilDiv } from "../../../core/integers.js";
 import {
@@ -26,7 +28,6 @@ import {
   warp,
   when,
 } from "../../../kernel.js";
-import { WARP_SIZE } from "../../../ptx/targets.js";
 import type { RowsSpec, Span } from "../problem.js";
 import {
   addScore,

@@ -1,8 +1,9 @@
 // The legal shapes of a kernel that keeps some rows and streams others past them, and how good each is.
+
+import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { precisionOf, type RealDType, sizeOf } from "../../../core/dtypes.js";
+import { GPU } from "../../../engines/gpu.js";
 import type { Target } from "../../../kernel.js";
-import { WARP_SIZE } from "../../../ptx/targets.js";
-import { GPU } from "../../engines/gpu.js";
 import type { RowsSpec } from "../problem.js";
 import type { GpuSpec } from "./sequence.js";
 import { QUAD, ROW_STEP } from "./sheet.js";

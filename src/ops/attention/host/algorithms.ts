@@ -1,10 +1,10 @@
 import type { Hardware } from "../../../backends/backend.js";
+import { lanesOf } from "../../../compiler/host/index.js";
 import { precisionOf } from "../../../core/dtypes.js";
 import { ceilDiv, clamp, range, roundUp } from "../../../core/integers.js";
-import { lanesOf } from "../../../host/index.js";
-import type { Algorithm } from "../../../runtime/algorithm.js";
-import type { View } from "../../../runtime/view.js";
-import { CPU, hostObstacle, hostOf, narrowTarget, share } from "../../engines/host.js";
+import { CPU, hostObstacle, hostOf, narrowTarget, share } from "../../../engines/host.js";
+import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import type { View } from "../../../runtime/plan/view.js";
 import { planInSplits } from "../merge/plan.js";
 import {
   type Attention,

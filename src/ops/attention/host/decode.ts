@@ -1,9 +1,6 @@
 // Attention for a few queries. An item is one query of all the heads in a group, against one share of the keys.
 // Keys and values are used where they lie, with vectors along the head, and each is read from memory once.
-import { chunked, memoize } from "../../../core/collections.js";
-import { sizeOf } from "../../../core/dtypes.js";
-import { LOWEST } from "../../../core/floats.js";
-import { ceilDiv, range } from "../../../core/integers.js";
+
 import {
   CACHE_LINE_BYTES,
   type HostInt,
@@ -19,9 +16,13 @@ import {
   sumEach,
   unravel,
   VectorVariable,
-} from "../../../host/index.js";
+} from "../../../compiler/host/index.js";
+import { chunked, memoize } from "../../../core/collections.js";
+import { sizeOf } from "../../../core/dtypes.js";
+import { LOWEST } from "../../../core/floats.js";
+import { ceilDiv, range } from "../../../core/integers.js";
+import { forEachItem } from "../../../engines/host.js";
 import { u32 } from "../../../kernel.js";
-import { forEachItem } from "../../engines/host.js";
 import { reciprocalOrZero } from "../merge/problem.js";
 import { type AttentionSpec, attentionParams, type ResultSpec, type Span } from "../problem.js";
 import { resultParams } from "../results.js";

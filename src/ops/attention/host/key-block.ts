@@ -1,4 +1,4 @@
-import { type HostInt, type HostPointer, IntVariable, loop, when } from "../../../host/index.js";
+import { type HostInt, type HostPointer, IntVariable, loop, when } from "../../../compiler/host/index.js";
 import type { Span } from "../problem.js";
 import type { PanelProduct, Panels } from "./panels.js";
 import type { Grid } from "./rows.js";

@@ -1,6 +1,7 @@
 // The softmax's arithmetic on the CPU.
+
+import { type HostVector, VectorVariable } from "../../../compiler/host/index.js";
 import { log } from "../../../core/logarithms.js";
-import { type HostVector, VectorVariable } from "../../../host/index.js";
 import { type AttentionSpec, isAdditive } from "../problem.js";
 
 /** A minimax fit of 2ˣ on ±½ that is exact at zero. Its relative error is under 2e-7. */

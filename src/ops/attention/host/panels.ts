@@ -1,7 +1,6 @@
 // A panel is a few rows turned on their side, so that each lane holds a row. The softmax then never reduces across
 // lanes, and keys and values are read as they lie, one element at a time.
-import { type Precision, sizeOf } from "../../../core/dtypes.js";
-import { range, roundUp } from "../../../core/integers.js";
+
 import {
   HostInt,
   HostPointer,
@@ -13,7 +12,9 @@ import {
   loop,
   scratch,
   VectorVariable,
-} from "../../../host/index.js";
+} from "../../../compiler/host/index.js";
+import { type Precision, sizeOf } from "../../../core/dtypes.js";
+import { range, roundUp } from "../../../core/integers.js";
 import type { Span } from "../problem.js";
 import { forEachPiece, type Grid, type Row, transposeInto } from "./rows.js";
 

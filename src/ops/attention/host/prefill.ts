@@ -1,8 +1,5 @@
 // Flash attention for many queries. An item is a tile of rows, which meets the keys one block at a time.
-import { memoize } from "../../../core/collections.js";
-import { sizeOf } from "../../../core/dtypes.js";
-import { LOWEST } from "../../../core/floats.js";
-import { clamp } from "../../../core/integers.js";
+
 import {
   type HostInt,
   type HostPointer,
@@ -12,9 +9,13 @@ import {
   loop,
   unravel,
   VectorVariable,
-} from "../../../host/index.js";
+} from "../../../compiler/host/index.js";
+import { memoize } from "../../../core/collections.js";
+import { sizeOf } from "../../../core/dtypes.js";
+import { LOWEST } from "../../../core/floats.js";
+import { clamp } from "../../../core/integers.js";
+import { forEachItem } from "../../../engines/host.js";
 import { u32 } from "../../../kernel.js";
-import { forEachItem } from "../../engines/host.js";
 import { reciprocalOrZero } from "../merge/problem.js";
 import { type AttentionSpec, attentionParams, type ResultSpec, type Span } from "../problem.js";
 import { resultParams } from "../results.js";

@@ -1,7 +1,15 @@
 // Moving rows of a tensor to and from a thread's scratch memory.
+
+import {
+  type HostInt,
+  type HostPointer,
+  type HostVector,
+  type IntLike,
+  loop,
+  transpose,
+} from "../../../compiler/host/index.js";
 import { ceilDiv, range } from "../../../core/integers.js";
-import { type HostInt, type HostPointer, type HostVector, type IntLike, loop, transpose } from "../../../host/index.js";
-import { dot } from "../../engines/axes.js";
+import { dot } from "../../../engines/axes.js";
 import type { RowsSpec } from "../problem.js";
 
 export interface HostTensor {

@@ -11,8 +11,8 @@ import {
   scratch,
   sweep,
   when,
-} from "../../../host/index.js";
-import { lineAt } from "../../engines/host.js";
+} from "../../../compiler/host/index.js";
+import { lineAt } from "../../../engines/host.js";
 import { type AttentionSpec, type attentionParams, type Span, visibleKeys } from "../problem.js";
 import { elementAt, type Row, rowAt } from "./rows.js";
 

@@ -1,7 +1,5 @@
 // The slow path of the forward pass. It takes one row, with vectors along the head.
-import type { Precision } from "../../../core/dtypes.js";
-import { LOWEST } from "../../../core/floats.js";
-import { range, roundUp } from "../../../core/integers.js";
+
 import {
   type HostInt,
   type HostParamsOf,
@@ -16,7 +14,10 @@ import {
   scratch,
   VectorVariable,
   when,
-} from "../../../host/index.js";
+} from "../../../compiler/host/index.js";
+import type { Precision } from "../../../core/dtypes.js";
+import { LOWEST } from "../../../core/floats.js";
+import { range, roundUp } from "../../../core/integers.js";
 import type { ResultSpec, Span } from "../problem.js";
 import type { resultParams } from "../results.js";
 import {

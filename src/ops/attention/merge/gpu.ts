@@ -1,6 +1,8 @@
 import { memoize } from "../../../core/collections.js";
 import { LOWEST } from "../../../core/floats.js";
 import { ceilDiv, product } from "../../../core/integers.js";
+import { offsetOf, streamingCost } from "../../../engines/gpu.js";
+import { bytesOf } from "../../../engines/views.js";
 import {
   block,
   elementType,
@@ -16,9 +18,7 @@ import {
   warp,
   when,
 } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/algorithm.js";
-import { offsetOf, streamingCost } from "../../engines/gpu.js";
-import { bytesOf } from "../../engines/views.js";
+import type { Algorithm } from "../../../runtime/plan/algorithm.js";
 import { gpuRows } from "../problem.js";
 import { addScore } from "../slow-path.js";
 import {

@@ -1,6 +1,3 @@
-import { memoize } from "../../../core/collections.js";
-import { LOWEST } from "../../../core/floats.js";
-import { product } from "../../../core/integers.js";
 import {
   type HostTarget,
   type HostVector,
@@ -10,11 +7,14 @@ import {
   scratch,
   unravel,
   VectorVariable,
-} from "../../../host/index.js";
+} from "../../../compiler/host/index.js";
+import { memoize } from "../../../core/collections.js";
+import { LOWEST } from "../../../core/floats.js";
+import { product } from "../../../core/integers.js";
+import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, share } from "../../../engines/host.js";
+import { bytesOf } from "../../../engines/views.js";
 import { u32 } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/algorithm.js";
-import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, share } from "../../engines/host.js";
-import { bytesOf } from "../../engines/views.js";
+import type { Algorithm } from "../../../runtime/plan/algorithm.js";
 import { logSumExpOf } from "../host/math.js";
 import { elementAt, piecesOf, type Row, rowOf } from "../host/rows.js";
 import { hostRows } from "../problem.js";

@@ -1,10 +1,10 @@
 import { checkOptions } from "../../../core/check.js";
 import { fail, isPlainObject, show, within } from "../../../core/errors.js";
 import { layoutOf } from "../../../core/shapes.js";
+import { checkReal, checkSizes } from "../../../engines/checks.js";
 import { operator, type Planned } from "../../../runtime/operator.js";
+import type { View } from "../../../runtime/plan/view.js";
 import { Tensor } from "../../../runtime/tensor.js";
-import type { View } from "../../../runtime/view.js";
-import { checkReal, checkSizes } from "../../checks.js";
 import { type PartialAttention, planResults } from "../results.js";
 import { planMerge } from "./plan.js";
 

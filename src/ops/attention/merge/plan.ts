@@ -1,7 +1,7 @@
 import { precisionOf } from "../../../core/dtypes.js";
-import { solve } from "../../../runtime/algorithm.js";
-import type { Planner } from "../../../runtime/planner.js";
-import type { View } from "../../../runtime/view.js";
+import { solve } from "../../../runtime/plan/algorithm.js";
+import type { Planner } from "../../../runtime/plan/planner.js";
+import type { View } from "../../../runtime/plan/view.js";
 import type { AttentionResult, ForwardProblem } from "../problem.js";
 import { alone, type ResultStack } from "../results.js";
 import { gpuMerge } from "./gpu.js";

@@ -1,8 +1,8 @@
 import type { Real } from "../../../core/arithmetic.js";
 import type { DType, Precision } from "../../../core/dtypes.js";
+import { precisionOfAll } from "../../../engines/views.js";
 import { divisor, i64, u32 } from "../../../kernel.js";
-import type { View } from "../../../runtime/view.js";
-import { precisionOfAll } from "../../engines/views.js";
+import type { View } from "../../../runtime/plan/view.js";
 import { type AttentionResult, type DescribeRows, type ResultSpec, resultSpecOf, sourceParams } from "../problem.js";
 import { alone, type ResultStack, resultArguments, resultParams } from "../results.js";
 

@@ -1,5 +1,5 @@
 // Convolution straight from the input, with no matrix of patches in between.
-import type { Algorithm } from "../../../runtime/algorithm.js";
+import type { Algorithm } from "../../../runtime/plan/algorithm.js";
 import { implicitGemm } from "../implicit-gemm.js";
 import type { ConvProblem } from "../problem.js";
 import { gpuDirect } from "./gpu/algorithm.js";

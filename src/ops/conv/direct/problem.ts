@@ -3,13 +3,13 @@
 import { lastOf } from "../../../core/collections.js";
 import { type DType, type Precision, precisionOf, sizeOf } from "../../../core/dtypes.js";
 import { product } from "../../../core/integers.js";
+import type { Activation } from "../../../engines/activation.js";
+import { strideParams } from "../../../engines/axes.js";
+import { type Channels, mapChannels } from "../../../engines/epilogue.js";
+import { MAX_EXTENT } from "../../../engines/gemm/problem.js";
+import { withStrides } from "../../../engines/views.js";
 import { divisor, elementType, i32, i64, input, output, range, u32 } from "../../../kernel.js";
-import type { View } from "../../../runtime/view.js";
-import type { Activation } from "../../activation.js";
-import { strideParams } from "../../engines/axes.js";
-import { MAX_EXTENT } from "../../engines/matrix/problem.js";
-import { withStrides } from "../../engines/views.js";
-import { type Channels, mapChannels } from "../../epilogue.js";
+import type { View } from "../../../runtime/plan/view.js";
 import type { Geometry, SpatialAxis } from "../geometry.js";
 import type { ConvProblem } from "../problem.js";
 

@@ -6,13 +6,13 @@
 // The filters' planes are −im, re and im, so that the matrix is a step forward for each row and back for each column.
 
 import type { Hardware } from "../../../backends/backend.js";
-import type { Algorithm } from "../../../runtime/algorithm.js";
-import type { View } from "../../../runtime/view.js";
-import { streamingCost } from "../../engines/gpu.js";
-import { hostStreamingCost } from "../../engines/host.js";
-import { type MapFormula, planMap } from "../../engines/map/index.js";
-import { denseOperand, type Product, planProduct, productCost } from "../../engines/matrix/index.js";
-import { bytesOf } from "../../engines/views.js";
+import { denseOperand, type Product, planProduct, productCost } from "../../../engines/gemm/index.js";
+import { streamingCost } from "../../../engines/gpu.js";
+import { hostStreamingCost } from "../../../engines/host.js";
+import { type MapFormula, planMap } from "../../../engines/map/index.js";
+import { bytesOf } from "../../../engines/views.js";
+import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import type { View } from "../../../runtime/plan/view.js";
 import type { Geometry } from "../geometry.js";
 
 /** Of three spectra. */

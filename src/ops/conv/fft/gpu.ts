@@ -2,6 +2,9 @@ import type { Hardware } from "../../../backends/backend.js";
 import { lastOf, memoize } from "../../../core/collections.js";
 import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
+import { finish, foldChannel, mapChannels } from "../../../engines/epilogue.js";
+import { sizeOfAxes } from "../../../engines/gemm/operand.js";
+import { offsetOf, streamingCost } from "../../../engines/gpu.js";
 import {
   block,
   elementType,
@@ -15,10 +18,7 @@ import {
   thread,
   unravel,
 } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/algorithm.js";
-import { offsetOf, streamingCost } from "../../engines/gpu.js";
-import { sizeOfAxes } from "../../engines/matrix/operand.js";
-import { finish, foldChannel, mapChannels } from "../../epilogue.js";
+import type { Algorithm } from "../../../runtime/plan/algorithm.js";
 import { type Complex, complexFft, inverseRealFft, realFft } from "./butterflies.js";
 import { LineExchange, THREADS } from "./line-exchange.js";
 import { marginsOf, type Pass, type PassSpec, passArguments, passParams, passSpec, spectrumCells } from "./pass.js";

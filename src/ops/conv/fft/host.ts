@@ -1,7 +1,4 @@
 import type { Hardware } from "../../../backends/backend.js";
-import { lastOf, memoize } from "../../../core/collections.js";
-import { type Precision, sizeOf } from "../../../core/dtypes.js";
-import { ceilDiv, range } from "../../../core/integers.js";
 import {
   CACHE_LINE_BYTES,
   type HostInt,
@@ -16,14 +13,17 @@ import {
   sweep,
   unravel,
   when,
-} from "../../../host/index.js";
+} from "../../../compiler/host/index.js";
+import { lastOf, memoize } from "../../../core/collections.js";
+import { type Precision, sizeOf } from "../../../core/dtypes.js";
+import { ceilDiv, range } from "../../../core/integers.js";
+import { dot, type Spacing } from "../../../engines/axes.js";
+import { type Affine, finish, foldChannel, mapChannels } from "../../../engines/epilogue.js";
+import { sizeOfAxes } from "../../../engines/gemm/operand.js";
+import { CPU, forEachItem, hostObstacle, hostOf, type Line, lineAt, share } from "../../../engines/host.js";
+import { KeptAffine } from "../../../engines/kept-affine.js";
 import { u32 } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/algorithm.js";
-import { dot, type Spacing } from "../../engines/axes.js";
-import { CPU, forEachItem, hostObstacle, hostOf, type Line, lineAt, share } from "../../engines/host.js";
-import { KeptAffine } from "../../engines/kept-affine.js";
-import { sizeOfAxes } from "../../engines/matrix/operand.js";
-import { type Affine, finish, foldChannel, mapChannels } from "../../epilogue.js";
+import type { Algorithm } from "../../../runtime/plan/algorithm.js";
 import { type Complex, complexFft, inverseRealFft, realFft } from "./butterflies.js";
 import {
   marginsOf,

@@ -1,12 +1,12 @@
 // Convolution by the fast Fourier transform: tiles and filters go to their spectra, are multiplied there, and come back.
 import { precisionOf, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, formatBytes, product, roundUp } from "../../../core/integers.js";
-import { type Algorithm, leastCost, solve } from "../../../runtime/algorithm.js";
-import { type Allocate, type Planner, unallocated } from "../../../runtime/planner.js";
-import type { View } from "../../../runtime/view.js";
-import { type MapFormula, planMap } from "../../engines/map/index.js";
-import { sizeOfAxes } from "../../engines/matrix/operand.js";
-import { MAX_EXTENT } from "../../engines/matrix/problem.js";
+import { sizeOfAxes } from "../../../engines/gemm/operand.js";
+import { MAX_EXTENT } from "../../../engines/gemm/problem.js";
+import { type MapFormula, planMap } from "../../../engines/map/index.js";
+import { type Algorithm, leastCost, solve } from "../../../runtime/plan/algorithm.js";
+import { type Allocate, type Planner, unallocated } from "../../../runtime/plan/planner.js";
+import type { View } from "../../../runtime/plan/view.js";
 import { imagesPerPart, inParts, someImages } from "../batches.js";
 import type { ConvProblem } from "../problem.js";
 import { CONTRACTIONS, type Contraction } from "./contraction.js";

@@ -1,5 +1,7 @@
 // A thread transforms one line, but with channels first it is the line that is contiguous. So a warp moves its 32
 // lines together, with neighbouring lanes on neighbouring cells, and hands them over through shared memory.
+
+import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { chunked } from "../../../core/collections.js";
 import {
   type Float,
@@ -16,7 +18,6 @@ import {
   type Value,
   warp,
 } from "../../../kernel.js";
-import { WARP_SIZE } from "../../../ptx/targets.js";
 
 export const THREADS = 128;
 /** Loads in flight for each thread. Their addresses take registers too. */

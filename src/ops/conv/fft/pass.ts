@@ -2,12 +2,12 @@
 import type { Integer } from "../../../core/arithmetic.js";
 import { lastOf } from "../../../core/collections.js";
 import type { DType, Precision } from "../../../core/dtypes.js";
+import type { Activation } from "../../../engines/activation.js";
+import { type Spacing, sizeArguments, sizeParams, spacingOf, strideParams } from "../../../engines/axes.js";
+import { type Channels, type Epilogue, mapChannels, NO_EPILOGUE } from "../../../engines/epilogue.js";
+import type { Window } from "../../../engines/gemm/operand.js";
 import { elementType, i32, i64, input, output, u32 } from "../../../kernel.js";
-import type { View } from "../../../runtime/view.js";
-import type { Activation } from "../../activation.js";
-import { type Spacing, sizeArguments, sizeParams, spacingOf, strideParams } from "../../engines/axes.js";
-import type { Window } from "../../engines/matrix/operand.js";
-import { type Channels, type Epilogue, mapChannels, NO_EPILOGUE } from "../../epilogue.js";
+import type { View } from "../../../runtime/plan/view.js";
 
 export interface Loop {
   readonly size: number;

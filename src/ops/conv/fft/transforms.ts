@@ -4,7 +4,7 @@
 import { lastOf } from "../../../core/collections.js";
 import { product } from "../../../core/integers.js";
 import { denseStrides } from "../../../core/shapes.js";
-import type { View } from "../../../runtime/view.js";
+import type { View } from "../../../runtime/plan/view.js";
 import type { ConvProblem } from "../problem.js";
 import type { Loop, Pass } from "./pass.js";
 import type { AxisTiling, Level, Tiling } from "./tiling.js";

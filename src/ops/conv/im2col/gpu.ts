@@ -2,6 +2,15 @@ import { memoize } from "../../../core/collections.js";
 import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
 import {
+  accessWidth,
+  type OperandParams,
+  type OperandSpec,
+  operandSpec,
+  type Side,
+} from "../../../engines/gemm/operand.js";
+import { offsetOf, streamingCost } from "../../../engines/gpu.js";
+import { bytesOf } from "../../../engines/views.js";
+import {
   allOf,
   block,
   divisor,
@@ -16,16 +25,7 @@ import {
   u32,
   unravel,
 } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/algorithm.js";
-import { offsetOf, streamingCost } from "../../engines/gpu.js";
-import {
-  accessWidth,
-  type OperandParams,
-  type OperandSpec,
-  operandSpec,
-  type Side,
-} from "../../engines/matrix/operand.js";
-import { bytesOf } from "../../engines/views.js";
+import type { Algorithm } from "../../../runtime/plan/algorithm.js";
 import { sidesOf, type UnfoldProblem, unfoldArguments, unfoldParams } from "./problem.js";
 
 const THREADS = 256;

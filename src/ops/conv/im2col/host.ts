@@ -1,13 +1,13 @@
+import { type HostTarget, hostKernel, lanesOf, scratch, sweep, unravel } from "../../../compiler/host/index.js";
 import { memoize } from "../../../core/collections.js";
 import { precisionOf } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
-import { type HostTarget, hostKernel, lanesOf, scratch, sweep, unravel } from "../../../host/index.js";
+import { lineReader } from "../../../engines/gemm/host/reader.js";
+import { type OperandSpec, operandSpec } from "../../../engines/gemm/operand.js";
+import { forEachItem, hostObstacle, hostOf, hostStreamingCost, share } from "../../../engines/host.js";
+import { bytesOf } from "../../../engines/views.js";
 import { u32 } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/algorithm.js";
-import { forEachItem, hostObstacle, hostOf, hostStreamingCost, share } from "../../engines/host.js";
-import { lineReader } from "../../engines/matrix/host/reader.js";
-import { type OperandSpec, operandSpec } from "../../engines/matrix/operand.js";
-import { bytesOf } from "../../engines/views.js";
+import type { Algorithm } from "../../../runtime/plan/algorithm.js";
 import { gatherCost } from "../implicit-gemm.js";
 import { sidesOf, type UnfoldProblem, unfoldArguments, unfoldParams } from "./problem.js";
 

@@ -1,12 +1,12 @@
-import { elementType, i64, output, u32 } from "../../../kernel.js";
-import type { View } from "../../../runtime/view.js";
 import {
   type Operand,
   type OperandSpec,
   operandArguments,
   operandParams,
   type Side,
-} from "../../engines/matrix/operand.js";
+} from "../../../engines/gemm/operand.js";
+import { elementType, i64, output, u32 } from "../../../kernel.js";
+import type { View } from "../../../runtime/plan/view.js";
 
 /** Writes out a matrix that so far was only a rule for finding its elements. */
 export interface UnfoldProblem {

@@ -1,9 +1,9 @@
 // The filter gradient is the forward pass transposed: dg = Gᵀ[Σ (A dy Aᵀ) ⊙ (Bᵀ d B)]G, summed over the tiles.
 import { precisionOf, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, clamp, roundUp } from "../../../core/integers.js";
-import type { View } from "../../../runtime/view.js";
-import { denseOperand, type Operand } from "../../engines/matrix/index.js";
-import { NO_EPILOGUE } from "../../epilogue.js";
+import { NO_EPILOGUE } from "../../../engines/epilogue.js";
+import { denseOperand, type Operand } from "../../../engines/gemm/index.js";
+import type { View } from "../../../runtime/plan/view.js";
 import type { FilterGradientProblem } from "../problem.js";
 import { F2, F4, type Scheme, transposed } from "./matrices.js";
 import {

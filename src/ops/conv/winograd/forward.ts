@@ -1,8 +1,8 @@
 // Forward: for each point and group, the tiles × inputs matrix of the input times the inputs × outputs one of the filters.
 import type { Hardware } from "../../../backends/backend.js";
 import { type Precision, precisionOf } from "../../../core/dtypes.js";
-import type { View } from "../../../runtime/view.js";
-import { denseOperand } from "../../engines/matrix/index.js";
+import { denseOperand } from "../../../engines/gemm/index.js";
+import type { View } from "../../../runtime/plan/view.js";
 import type { ConvProblem } from "../problem.js";
 import { asPoints, hostProductCost, panelShape, planHostProduct } from "./host-product.js";
 import { F2, F4, type Scheme } from "./matrices.js";

@@ -1,4 +1,6 @@
 // The slow path of the output transform on a GPU: the plain sum, for the outputs that came out NaN or infinite.
+
+import { offsetOf } from "../../../engines/gpu.js";
 import {
   allOf,
   type Float,
@@ -13,7 +15,6 @@ import {
   variable,
   when,
 } from "../../../kernel.js";
-import { offsetOf } from "../../engines/gpu.js";
 import { TAPS } from "./matrices.js";
 import { COLUMN, type OperandParams } from "./stages.js";
 

@@ -3,6 +3,8 @@ import type { Hardware } from "../../../backends/backend.js";
 import { chunked, memoize } from "../../../core/collections.js";
 import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, commonAlignment, roundUp } from "../../../core/integers.js";
+import { finish, foldChannel, mapChannels } from "../../../engines/epilogue.js";
+import { offsetOf, streamingCost } from "../../../engines/gpu.js";
 import {
   block,
   elementType,
@@ -22,10 +24,8 @@ import {
   unravel,
   Vec,
 } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/algorithm.js";
-import type { View } from "../../../runtime/view.js";
-import { offsetOf, streamingCost } from "../../engines/gpu.js";
-import { finish, foldChannel, mapChannels } from "../../epilogue.js";
+import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import type { View } from "../../../runtime/plan/view.js";
 import { redoSums } from "./gpu-redo.js";
 import { type Matrix, transform } from "./matrices.js";
 import {

@@ -1,7 +1,6 @@
 // The transforms on the CPU. Vectors run along the channels. A tile does not fit in the registers, so its columns are
 // transformed into scratch memory, and its rows from there.
-import { memoize } from "../../../core/collections.js";
-import { range } from "../../../core/integers.js";
+
 import {
   firstLanes,
   type HostInt,
@@ -19,13 +18,15 @@ import {
   unravel,
   VectorVariable,
   when,
-} from "../../../host/index.js";
+} from "../../../compiler/host/index.js";
+import { memoize } from "../../../core/collections.js";
+import { range } from "../../../core/integers.js";
+import { dot, type Spacing } from "../../../engines/axes.js";
+import { finish, foldChannel, mapChannels } from "../../../engines/epilogue.js";
+import { forEachItem, type Line, lineAt } from "../../../engines/host.js";
+import { hasNonFinite } from "../../../engines/host-finite.js";
+import { KeptAffine } from "../../../engines/kept-affine.js";
 import { i64, u32 } from "../../../kernel.js";
-import { dot, type Spacing } from "../../engines/axes.js";
-import { forEachItem, type Line, lineAt } from "../../engines/host.js";
-import { hasNonFinite } from "../../engines/host-finite.js";
-import { KeptAffine } from "../../engines/kept-affine.js";
-import { finish, foldChannel, mapChannels } from "../../epilogue.js";
 import { redoSums } from "./host-redo.js";
 import { type Matrix, transform } from "./matrices.js";
 import {

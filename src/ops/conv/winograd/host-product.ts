@@ -2,9 +2,6 @@
 // in the layout that the loop reads, so nothing is packed. There are few rows, so the filters must arrive from memory
 // while others are multiplied. And the sums are kept short, because the output transform magnifies their errors.
 import type { Hardware } from "../../../backends/backend.js";
-import { memoize } from "../../../core/collections.js";
-import { type Precision, sizeOf } from "../../../core/dtypes.js";
-import { ceilDiv, range, roundUp } from "../../../core/integers.js";
 import {
   CACHE_LINE_BYTES,
   HostInt,
@@ -19,13 +16,16 @@ import {
   unravel,
   VectorVariable,
   when,
-} from "../../../host/index.js";
+} from "../../../compiler/host/index.js";
+import { memoize } from "../../../core/collections.js";
+import { type Precision, sizeOf } from "../../../core/dtypes.js";
+import { ceilDiv, range, roundUp } from "../../../core/integers.js";
+import { dot } from "../../../engines/axes.js";
+import { panelWidth } from "../../../engines/gemm/host/blocking.js";
+import { CPU, forEachItem, hostComputeCost, hostOf, share } from "../../../engines/host.js";
 import { elementType, i64, input, output, u32 } from "../../../kernel.js";
-import type { Planner } from "../../../runtime/planner.js";
-import type { View } from "../../../runtime/view.js";
-import { dot } from "../../engines/axes.js";
-import { CPU, forEachItem, hostComputeCost, hostOf, share } from "../../engines/host.js";
-import { panelWidth } from "../../engines/matrix/host/blocking.js";
+import type { Planner } from "../../../runtime/plan/planner.js";
+import type { View } from "../../../runtime/plan/view.js";
 import { F4 } from "./matrices.js";
 import { type Gather, TILE } from "./stages.js";
 

@@ -9,9 +9,9 @@ import {
   loopWhile,
   VectorVariable,
   when,
-} from "../../../host/index.js";
-import { dot } from "../../engines/axes.js";
-import { finiteLanes, someLane } from "../../engines/host-finite.js";
+} from "../../../compiler/host/index.js";
+import { dot } from "../../../engines/axes.js";
+import { finiteLanes, someLane } from "../../../engines/host-finite.js";
 import { TAPS } from "./matrices.js";
 import type { OperandParams } from "./stages.js";
 

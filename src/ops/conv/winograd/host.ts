@@ -1,12 +1,12 @@
 // The transforms on the CPU, as algorithms: what each costs, and how it is dealt out to threads.
 import type { Hardware } from "../../../backends/backend.js";
+import { lanesOf } from "../../../compiler/host/index.js";
 import type { Precision } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
-import { lanesOf } from "../../../host/index.js";
-import type { Algorithm } from "../../../runtime/algorithm.js";
-import type { View } from "../../../runtime/view.js";
-import { spacingOf } from "../../engines/axes.js";
-import { hostComputeCost, hostObstacle, hostOf, share } from "../../engines/host.js";
+import { spacingOf } from "../../../engines/axes.js";
+import { hostComputeCost, hostObstacle, hostOf, share } from "../../../engines/host.js";
+import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import type { View } from "../../../runtime/plan/view.js";
 import { BLOCK, gatherKernel, scatterKernel } from "./host-kernels.js";
 import {
   CHANNEL,

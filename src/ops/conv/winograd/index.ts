@@ -1,4 +1,4 @@
-import type { Algorithm } from "../../../runtime/algorithm.js";
+import type { Algorithm } from "../../../runtime/plan/algorithm.js";
 import type { ConvProblem, FilterGradientProblem } from "../problem.js";
 import { filterGradient, filterGradientSchemes } from "./filter-gradient.js";
 import { forward, forwardSchemes } from "./forward.js";

@@ -1,18 +1,18 @@
 // What the forward pass and the filter gradient share. Each describes its work once, to a `Pipeline` that either plans
 // the launches or only adds up their costs.
 import type { Hardware } from "../../../backends/backend.js";
+import { CACHE_LINE_BYTES } from "../../../compiler/host/index.js";
 import { minBy } from "../../../core/collections.js";
 import { type Precision, precisionOf, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, roundUp } from "../../../core/integers.js";
-import { CACHE_LINE_BYTES } from "../../../host/index.js";
-import { type Algorithm, leastCost, solve } from "../../../runtime/algorithm.js";
-import { type Planner, unallocated } from "../../../runtime/planner.js";
-import { MAX_ALIGNMENT, type View } from "../../../runtime/view.js";
-import { streamingCost } from "../../engines/gpu.js";
-import { withSuitedVectors } from "../../engines/host.js";
-import { type MapFormula, planMap } from "../../engines/map/index.js";
-import { panelWidth } from "../../engines/matrix/host/blocking.js";
-import { type Product, planProduct, productCost } from "../../engines/matrix/index.js";
+import { panelWidth } from "../../../engines/gemm/host/blocking.js";
+import { type Product, planProduct, productCost } from "../../../engines/gemm/index.js";
+import { streamingCost } from "../../../engines/gpu.js";
+import { withSuitedVectors } from "../../../engines/host.js";
+import { type MapFormula, planMap } from "../../../engines/map/index.js";
+import { type Algorithm, leastCost, solve } from "../../../runtime/plan/algorithm.js";
+import { type Planner, unallocated } from "../../../runtime/plan/planner.js";
+import { MAX_ALIGNMENT, type View } from "../../../runtime/plan/view.js";
 import type { Geometry } from "../geometry.js";
 import { gpuGather, gpuScatter } from "./gpu.js";
 import { hostGather, hostScatter } from "./host.js";

@@ -2,12 +2,12 @@
 // image to points, and a scatter takes points to tiles. A filter is an image of one tile.
 import type { DType, Precision } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
+import type { Activation } from "../../../engines/activation.js";
+import { strideParams } from "../../../engines/axes.js";
+import { type Channels, type Epilogue, mapChannels } from "../../../engines/epilogue.js";
+import { withStrides } from "../../../engines/views.js";
 import { divisor, elementType, i32, i64, input, output, u32 } from "../../../kernel.js";
-import type { View } from "../../../runtime/view.js";
-import type { Activation } from "../../activation.js";
-import { strideParams } from "../../engines/axes.js";
-import { withStrides } from "../../engines/views.js";
-import { type Channels, type Epilogue, mapChannels } from "../../epilogue.js";
+import type { View } from "../../../runtime/plan/view.js";
 import type { Matrix } from "./matrices.js";
 
 /** The axes of an image, and of the points. */

@@ -1,6 +1,9 @@
+import { WARP_SIZE } from "../../../../compiler/ptx/targets.js";
 import { memoize } from "../../../../core/collections.js";
 import { type DType, sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv, ceilPowerOfTwo, commonAlignment, product } from "../../../../core/integers.js";
+import { finish } from "../../../../engines/epilogue.js";
+import { GPU, offsetOf, overlapped, ptxCost } from "../../../../engines/gpu.js";
 import {
   block,
   divisor,
@@ -14,10 +17,7 @@ import {
   unravel,
   Vec,
 } from "../../../../kernel.js";
-import { WARP_SIZE } from "../../../../ptx/targets.js";
-import type { Algorithm } from "../../../../runtime/algorithm.js";
-import { GPU, offsetOf, overlapped, ptxCost } from "../../../engines/gpu.js";
-import { finish } from "../../../epilogue.js";
+import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
 import type { Geometry } from "../../geometry.js";
 import type { ConvProblem } from "../../problem.js";
 import {

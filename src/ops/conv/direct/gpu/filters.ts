@@ -1,6 +1,9 @@
 // A block's filters and their folded batch norm, kept in shared memory in the order that its threads read them.
 import { sizeOf } from "../../../../core/dtypes.js";
 import { product } from "../../../../core/integers.js";
+import { dot } from "../../../../engines/axes.js";
+import { type Affine, foldChannel, mapChannels } from "../../../../engines/epilogue.js";
+import { offsetOf } from "../../../../engines/gpu.js";
 import {
   block,
   elementType,
@@ -15,9 +18,6 @@ import {
   unravel,
   when,
 } from "../../../../kernel.js";
-import { dot } from "../../../engines/axes.js";
-import { offsetOf } from "../../../engines/gpu.js";
-import { type Affine, foldChannel, mapChannels } from "../../../epilogue.js";
 import type { filteringParams } from "../problem.js";
 import type { WindowSpec } from "./spec.js";
 

@@ -1,5 +1,6 @@
 // One thread's sums: its filters passed over its run of pixels.
 import { chunked, remember } from "../../../../core/collections.js";
+import { offsetOf } from "../../../../engines/gpu.js";
 import {
   type ConstPointer,
   elementType,
@@ -17,7 +18,6 @@ import {
   type Value,
   variable,
 } from "../../../../kernel.js";
-import { offsetOf } from "../../../engines/gpu.js";
 import type { Filters } from "./filters.js";
 import type { WindowParams, WindowSpec } from "./spec.js";
 

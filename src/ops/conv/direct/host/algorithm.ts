@@ -1,14 +1,14 @@
 import type { Hardware } from "../../../../backends/backend.js";
+import { type HostInt, type HostPointer, hostKernel, unravel } from "../../../../compiler/host/index.js";
 import { lastOf, memoize } from "../../../../core/collections.js";
 import { type DType, precisionOf } from "../../../../core/dtypes.js";
 import { ceilDiv, roundUp } from "../../../../core/integers.js";
-import { type HostInt, type HostPointer, hostKernel, unravel } from "../../../../host/index.js";
+import { dot } from "../../../../engines/axes.js";
+import { viewsOf } from "../../../../engines/gemm/result.js";
+import { CPU, hostObstacle, hostOf, share, withSuitedVectors } from "../../../../engines/host.js";
 import { u32 } from "../../../../kernel.js";
-import type { Algorithm } from "../../../../runtime/algorithm.js";
-import type { View } from "../../../../runtime/view.js";
-import { dot } from "../../../engines/axes.js";
-import { CPU, hostObstacle, hostOf, share, withSuitedVectors } from "../../../engines/host.js";
-import { viewsOf } from "../../../engines/matrix/result.js";
+import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
+import type { View } from "../../../../runtime/plan/view.js";
 import type { ConvProblem } from "../../problem.js";
 import {
   destinationArguments,

@@ -1,6 +1,5 @@
 // Depthwise convolution of a channels-last input. Taps that fall in the padding are skipped, so nothing is copied.
-import { sizeOf } from "../../../../core/dtypes.js";
-import { range } from "../../../../core/integers.js";
+
 import {
   HostInt,
   HostPointer,
@@ -13,9 +12,11 @@ import {
   sweep,
   VectorVariable,
   when,
-} from "../../../../host/index.js";
-import { MAX_BLOCK } from "../../../engines/matrix/host/blocking.js";
-import { finish } from "../../../epilogue.js";
+} from "../../../../compiler/host/index.js";
+import { sizeOf } from "../../../../core/dtypes.js";
+import { range } from "../../../../core/integers.js";
+import { finish } from "../../../../engines/epilogue.js";
+import { MAX_BLOCK } from "../../../../engines/gemm/host/blocking.js";
 import type { Slide } from "../problem.js";
 import {
   type Band,

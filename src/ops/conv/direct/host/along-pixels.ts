@@ -1,7 +1,6 @@
 // Any convolution, one filter at a time. The input rows that a tap reads are copied side by side, with their
 // padding, so that the band's sums are one flat loop with no edges.
-import { sizeOf } from "../../../../core/dtypes.js";
-import { range } from "../../../../core/integers.js";
+
 import {
   HostInt,
   HostPointer,
@@ -15,8 +14,10 @@ import {
   sweep,
   VectorVariable,
   when,
-} from "../../../../host/index.js";
-import { finish } from "../../../epilogue.js";
+} from "../../../../compiler/host/index.js";
+import { sizeOf } from "../../../../core/dtypes.js";
+import { range } from "../../../../core/integers.js";
+import { finish } from "../../../../engines/epilogue.js";
 import {
   type Band,
   type Destination,

@@ -7,8 +7,8 @@ import {
   loopWhile,
   unravel,
   when,
-} from "../../../../host/index.js";
-import type { Affine } from "../../../epilogue.js";
+} from "../../../../compiler/host/index.js";
+import type { Affine } from "../../../../engines/epilogue.js";
 import { BAND, type HostParams } from "./spec.js";
 
 /** A part of one row of output pixels, or several whole rows. */

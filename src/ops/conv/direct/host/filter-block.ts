@@ -1,8 +1,8 @@
-import { HostInt, lanesOf, sweep } from "../../../../host/index.js";
-import { KeptAffine } from "../../../engines/kept-affine.js";
-import { MAX_BLOCK } from "../../../engines/matrix/host/blocking.js";
-import { forEachRun } from "../../../engines/matrix/host/runs.js";
-import { foldChannel, mapChannels } from "../../../epilogue.js";
+import { HostInt, lanesOf, sweep } from "../../../../compiler/host/index.js";
+import { foldChannel, mapChannels } from "../../../../engines/epilogue.js";
+import { MAX_BLOCK } from "../../../../engines/gemm/host/blocking.js";
+import { forEachRun } from "../../../../engines/gemm/host/runs.js";
+import { KeptAffine } from "../../../../engines/kept-affine.js";
 import { filterAlongChannels } from "./along-channels.js";
 import { bandPitch, filterAlongPixels } from "./along-pixels.js";
 import { type Band, type Destination, forEachBand } from "./band.js";

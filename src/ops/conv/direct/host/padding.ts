@@ -8,7 +8,7 @@ import {
   unravel,
   VectorVariable,
   when,
-} from "../../../../host/index.js";
+} from "../../../../compiler/host/index.js";
 import { originOf } from "./band.js";
 import type { HostParams } from "./spec.js";
 

@@ -1,7 +1,6 @@
 // The host's direct kernels number the filters by their place in the group first, then by group. Neighbouring
 // filters of a depthwise convolution then read neighbouring channels, whatever the depth multiplier.
-import { memoize } from "../../../../core/collections.js";
-import { roundUp } from "../../../../core/integers.js";
+
 import {
   firstLanes,
   type HostParamsOf,
@@ -12,13 +11,15 @@ import {
   sweep,
   unravel,
   VectorVariable,
-} from "../../../../host/index.js";
+} from "../../../../compiler/host/index.js";
+import { memoize } from "../../../../core/collections.js";
+import { roundUp } from "../../../../core/integers.js";
+import { dot } from "../../../../engines/axes.js";
+import { hostOf } from "../../../../engines/host.js";
+import { hasNonFinite } from "../../../../engines/host-finite.js";
 import { elementType, input, output, u32 } from "../../../../kernel.js";
-import type { Planner } from "../../../../runtime/planner.js";
-import type { View } from "../../../../runtime/view.js";
-import { dot } from "../../../engines/axes.js";
-import { hostOf } from "../../../engines/host.js";
-import { hasNonFinite } from "../../../engines/host-finite.js";
+import type { Planner } from "../../../../runtime/plan/planner.js";
+import type { View } from "../../../../runtime/plan/view.js";
 import {
   type Filtering,
   type FilteringSpec,

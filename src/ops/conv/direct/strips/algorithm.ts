@@ -2,8 +2,8 @@
 import type { Hardware } from "../../../../backends/backend.js";
 import { sizeOf } from "../../../../core/dtypes.js";
 import { ceilPowerOfTwo } from "../../../../core/integers.js";
-import type { Algorithm } from "../../../../runtime/algorithm.js";
-import { ptxCost } from "../../../engines/gpu.js";
+import { ptxCost } from "../../../../engines/gpu.js";
+import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
 import type { ConvProblem } from "../../problem.js";
 import { destinationArguments } from "../problem.js";
 import { stripArguments } from "./cut.js";

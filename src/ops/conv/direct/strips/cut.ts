@@ -1,7 +1,7 @@
 // The host's side of the walk: how an image falls into strips and steps, and what those cost.
 import { ceilDiv } from "../../../../core/integers.js";
-import type { View } from "../../../../runtime/view.js";
-import { GPU } from "../../../engines/gpu.js";
+import { GPU } from "../../../../engines/gpu.js";
+import type { View } from "../../../../runtime/plan/view.js";
 import type { Geometry } from "../../geometry.js";
 import { type Filtering, filteringArguments } from "../problem.js";
 import { carriedRows, type StripSpec, stripShape } from "./spec.js";

@@ -1,6 +1,7 @@
 // The depthwise stage. A thread keeps a few channels of a run of columns, and slides down them. It reads each row
 // once, and carries in its registers what that row adds to the rows of the output below.
 import { chunked } from "../../../../core/collections.js";
+import { finish } from "../../../../engines/epilogue.js";
 import {
   elementType,
   type Float,
@@ -13,7 +14,6 @@ import {
   unravel,
   variable,
 } from "../../../../kernel.js";
-import { finish } from "../../../epilogue.js";
 import { stageFilters } from "../gpu/filters.js";
 import { pixelIn, type Stage } from "./input-rows.js";
 import { carriedRows, type StripParams, type StripSpec, stripShape } from "./spec.js";

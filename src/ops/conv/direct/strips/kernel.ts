@@ -1,6 +1,6 @@
 import { memoize } from "../../../../core/collections.js";
+import { offsetOf } from "../../../../engines/gpu.js";
 import { block, comment, divisor, kernel, shared, u8, unravel, Vec } from "../../../../kernel.js";
-import { offsetOf } from "../../../engines/gpu.js";
 import { destinationParams } from "../problem.js";
 import { depthwiseStage } from "./depthwise.js";
 import { startRing } from "./ring.js";

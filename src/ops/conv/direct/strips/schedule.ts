@@ -1,8 +1,9 @@
 // How many blocks share a depthwise convolution's steps, and how long they take.
+
+import { blocksBySharedMemory, type Target } from "../../../../compiler/ptx/targets.js";
 import { sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv } from "../../../../core/integers.js";
-import { blocksBySharedMemory, type Target } from "../../../../ptx/targets.js";
-import { GPU, overlapped, SATURATING_BYTES } from "../../../engines/gpu.js";
+import { GPU, overlapped, SATURATING_BYTES } from "../../../../engines/gpu.js";
 import type { ConvProblem } from "../../problem.js";
 import { byteCount } from "../problem.js";
 import { type Cut, cutIntoStrips, issuingSeconds } from "./cut.js";

@@ -1,0 +1,298 @@
+// The vector instructions that AVX2 and AVX-512 both have.
+import type { Precision } from "../../../core/dtypes.js";
+import { range } from "../../../core/integers.js";
+import { type Instruction, isRegister, type Register, type VectorOperand, type VectorOperation } from "../program.js";
+import type { Assembler, Memory, RegisterOrMemory, Vex } from "./assembler.js";
+import { type Places, SPARE_VECTOR } from "./places.js";
+
+export const plain = (opcode: number, extra?: Partial<Vex>): Vex => ({ prefix: 0, map: 0x0f, opcode, ...extra });
+export const with66 = (map: Vex["map"], opcode: number, extra?: Partial<Vex>): Vex => ({
+  prefix: 0x66,
+  map,
+  opcode,
+  ...extra,
+});
+
+/** In AVX-512, an operand in memory that is half a vector or a quarter. */
+export const [HALF, QUARTER] = [{ memoryBytes: 32 }, { memoryBytes: 16 }] as const;
+const DOUBLE = { double: true } as const;
+const [MOVE_LOAD, MOVE_STORE] = [0x10, 0x11];
+export const [VMOVUPS_LOAD, VMOVUPS_STORE] = [plain(MOVE_LOAD), plain(MOVE_STORE)];
+export const VCVTPD2PS = with66(0x0f, 0x5a, DOUBLE);
+const [VCVTPS2PD, VCVTPH2PS, VCVTPS2PH] = [plain(0x5a, HALF), with66(0x38, 0x13, HALF), with66(0x3a, 0x1d, HALF)];
+const [VPMOVZXWD, VPMOVZXBD] = [with66(0x38, 0x33, HALF), with66(0x38, 0x31, QUARTER)];
+const [VINSERTF128, VCVTDQ2PS, SHIFT_SHORTS] = [with66(0x3a, 0x18, QUARTER), plain(0x5b), with66(0x0f, 0x71)];
+const [VSHUF, VPSHUFD, VPMULUDQ] = [0xc6, with66(0x0f, 0x70), with66(0x0f, 0xf4, DOUBLE)];
+const VBROADCASTSD = with66(0x38, 0x19, { double: true, memoryBytes: 8 });
+export const VBROADCASTF128 = with66(0x38, 0x1a, QUARTER);
+const PACKED = {
+  lookUpBytes: with66(0x38, 0x00),
+  mulWords: with66(0x38, 0x40),
+  addShorts: with66(0x0f, 0xfd),
+  dotBytes: with66(0x38, 0x04),
+  dotShorts: with66(0x0f, 0xf5),
+};
+const VPDPBUSD = with66(0x38, 0x50);
+const [VCVTSI2S, VCVTTS2SI] = [0x2a, 0x2c];
+const ARITHMETIC: Partial<Record<VectorOperation, number>> = {
+  sqrt: 0x51,
+  and: 0x54,
+  or: 0x56,
+  xor: 0x57,
+  add: 0x58,
+  mul: 0x59,
+  sub: 0x5c,
+  atMost: 0x5d,
+  div: 0x5e,
+  atLeast: 0x5f,
+};
+const COMMUTATIVE = new Set<VectorOperation>(["and", "or", "xor", "addBits", "addShorts", "dotShorts"]);
+const VCMP = 0xc2;
+const COMPARISONS = { eq: 0x00, lt: 0x11 } as const;
+const TO_NEAREST = 8;
+
+export type Narrowing = "u8" | "u16" | "f32";
+type Of<Op extends Instruction["op"]> = Extract<Instruction, { op: Op }>;
+
+export abstract class VectorEmitter {
+  protected readonly double: boolean;
+  /** While one instruction is emitted: the registers it may not borrow, and those it has. */
+  private busy: RegisterOrMemory[] = [];
+  private borrowed: number[] = [];
+
+  constructor(
+    protected readonly asm: Assembler,
+    private readonly places: Places,
+    precision: Precision,
+  ) {
+    this.double = precision === "f64";
+  }
+
+  protected abstract emit(form: Vex, register: number, second: number, operand: RegisterOrMemory, byte?: number): void;
+  /** For an instruction that has no VEX encoding. */
+  protected abstract emitEvex(form: Vex, register: number, second: number, operand: RegisterOrMemory): void;
+  /** Gives all ones in the lanes where the `test` of `form` holds. */
+  protected abstract compare(form: Vex, result: number, a: number, b: RegisterOrMemory, test: number): void;
+  protected abstract select(result: number, mask: number, ifTrue: RegisterOrMemory, ifFalse: number): void;
+  protected abstract unzipBlocks(result: number, a: number, b: RegisterOrMemory, isOdd: boolean): void;
+  /** Gathers the top bit of every 32 in an integer register. */
+  protected abstract signBits(result: number, value: number): void;
+  /** Brings the low 16 bits of each lane together. */
+  protected abstract packShorts(result: number, value: number): void;
+  protected abstract storeNarrowed(packing: Narrowing, value: number, to: Memory, masking: Vex["masking"]): void;
+
+  operation({ operation, to, sources, count }: Of<"vector">): void {
+    const { double } = this;
+    const places = sources.map((source) => this.place(source));
+    // Only the second operand can be in memory.
+    const isSwapped = COMMUTATIVE.has(operation) && typeof places[0] !== "number" && typeof places[1] === "number";
+    const [a, b, c] = isSwapped ? places.toReversed() : places;
+    this.into(to, [a, b, c], (result) => {
+      const arithmetic = this.ofLanes(ARITHMETIC[operation] ?? 0);
+      switch (operation) {
+        case "move":
+          return this.move(result, a);
+        case "fma":
+          return this.multiplyAdd(result, a, b, c);
+        case "sqrt":
+          return this.emit(arithmetic, result, 0, a);
+        case "round":
+          return this.emit(with66(0x3a, double ? 0x09 : 0x08, { double }), result, 0, a, TO_NEAREST);
+        case "lt":
+        case "eq":
+          return this.compare(this.ofLanes(VCMP), result, this.inRegister(a), b, COMPARISONS[operation]);
+        case "select": {
+          const ifFalse = this.inRegister(c);
+          return this.select(result, this.inRegister(a), b, ifFalse);
+        }
+        case "shl":
+        case "shr": {
+          const form = with66(0x0f, double ? 0x73 : 0x72, { double });
+          return this.emit(form, operation === "shl" ? 6 : 2, result, this.inRegister(a), count);
+        }
+        case "evens":
+        case "odds": {
+          const [ofFloats, ofDoubles] = operation === "evens" ? [0x88, 0x00] : [0xdd, 0xff];
+          return this.emit(this.ofLanes(VSHUF), result, this.inRegister(a), b, double ? ofDoubles : ofFloats);
+        }
+        case "evenPairs":
+        case "oddPairs":
+          return this.emit(plain(VSHUF), result, this.inRegister(a), b, operation === "evenPairs" ? 0x44 : 0xee);
+        case "evenBlocks":
+        case "oddBlocks":
+          return this.unzipBlocks(result, this.inRegister(a), b, operation === "oddBlocks");
+        case "mulWords":
+        case "addShorts":
+        case "lookUpBytes":
+        case "dotBytes":
+        case "dotShorts":
+          return this.emit(PACKED[operation], result, this.inRegister(a), b);
+        case "addDotBytes":
+          return this.accumulate(VPDPBUSD, result, a, b, c);
+        case "mulFirstPair":
+        case "mulSecondPair":
+          // The multiplication reads the even lanes.
+          this.emit(VPSHUFD, result, 0, a, operation === "mulFirstPair" ? 0x50 : 0xfa);
+          return this.emit(VPMULUDQ, result, result, b);
+        case "shlShorts":
+        case "sarShorts":
+          return this.emit(SHIFT_SHORTS, operation === "shlShorts" ? 6 : 4, result, this.inRegister(a), count);
+        case "toFloat":
+          return this.emit(VCVTDQ2PS, result, 0, a);
+        case "widenHalf":
+          this.packShorts(result, this.inRegister(a));
+          return this.emit(VCVTPH2PS, result, 0, result);
+        case "addBits":
+          return this.emit(with66(0x0f, double ? 0xd4 : 0xfe, { double }), result, this.inRegister(a), b);
+        // With a NaN on either side, these instructions give their second operand.
+        case "atLeast":
+        case "atMost":
+          return this.emit(arithmetic, result, this.inRegister(b), a);
+        default:
+          return this.emit(arithmetic, result, this.inRegister(a), b);
+      }
+    });
+  }
+
+  load({ packing, to, at, lanes }: Of<"load">): void {
+    const forms = {
+      lanes: this.ofLanes(MOVE_LOAD),
+      splat: this.broadcast,
+      splatPair: VBROADCASTSD,
+      splatBlock: VBROADCASTF128,
+      u8: VPMOVZXBD,
+      u16: VPMOVZXWD,
+      f16: VCVTPH2PS,
+      f32: VCVTPS2PD,
+    };
+    const form: Vex = { ...forms[packing], masking: lanes === undefined ? undefined : "clear" };
+    this.into(to, [], (result) => this.emit(form, result, 0, this.places.memory(at)));
+  }
+
+  loadBlocks({ to, places }: Of<"loadBlocks">): void {
+    this.into(to, [], (result) => {
+      for (const [block, place] of places.entries()) {
+        const memory = this.places.memory(place);
+        if (block === 0) this.emit({ ...VMOVUPS_LOAD, short: true }, result, 0, memory);
+        else this.insertBlock(result, memory, block);
+      }
+    });
+  }
+
+  protected insertBlock(result: number, from: Memory, block: number): void {
+    this.emit(VINSERTF128, result, result, from, block);
+  }
+
+  store({ packing, at, sources, lanes }: Of<"store">): void {
+    this.busy = [];
+    const value = this.inRegister(this.place(sources[0]));
+    const memory = this.places.memory(at);
+    const masking = lanes === undefined ? undefined : "keep";
+    if (packing === "lanes") this.emit({ ...this.ofLanes(MOVE_STORE), masking }, value, 0, memory);
+    else if (packing === "f16") this.emit({ ...VCVTPS2PH, masking }, value, 0, memory, 0);
+    else this.storeNarrowed(packing, value, memory, masking);
+  }
+
+  fromInt(to: Register, source: RegisterOrMemory): void {
+    this.into(to, [], (result) => {
+      // The conversion keeps the register's other lanes, so clearing it spares a wait for whatever wrote them.
+      this.clear(result);
+      this.emit(this.scalar(VCVTSI2S, 8), result, result, source);
+      this.emit(this.broadcast, result, 0, result);
+    });
+  }
+
+  toInt(result: number, source: VectorOperand): void {
+    this.emit(this.scalar(VCVTTS2SI, this.laneBytes), result, 0, this.place(source));
+  }
+
+  anyLane(result: number, mask: VectorOperand): void {
+    this.busy = [];
+    this.signBits(result, this.inRegister(this.place(mask)));
+  }
+
+  private get laneBytes(): number {
+    return this.double ? 8 : 4;
+  }
+
+  private get broadcast(): Vex {
+    return with66(0x38, this.double ? 0x19 : 0x18, { double: this.double, memoryBytes: this.laneBytes });
+  }
+
+  /** An opcode that the prefix 66 turns from f32 into f64. */
+  private ofLanes(opcode: number): Vex {
+    return { prefix: this.double ? 0x66 : 0, map: 0x0f, opcode, double: this.double };
+  }
+
+  /** A conversion between the first lane and 64 bits. */
+  private scalar(opcode: number, memoryBytes: number): Vex {
+    return { prefix: this.double ? 0xf2 : 0xf3, map: 0x0f, opcode, w: true, short: true, memoryBytes };
+  }
+
+  private place(operand: VectorOperand): RegisterOrMemory {
+    return isRegister(operand) ? this.places.of(operand) : operand;
+  }
+
+  private into(to: Register, sources: RegisterOrMemory[], write: (result: number) => void): void {
+    const place = this.places.of(to);
+    [this.busy, this.borrowed] = [[...sources, place], []];
+    write(typeof place === "number" ? place : SPARE_VECTOR);
+    if (typeof place !== "number") this.emit(VMOVUPS_STORE, SPARE_VECTOR, 0, place);
+    for (const register of this.borrowed) this.move(register, this.places.slot(register));
+  }
+
+  /** The spare register, or another that is saved and restored around the instruction. */
+  private spare(): number {
+    const register = range(SPARE_VECTOR + 1).findLast((candidate) => !this.busy.includes(candidate)) as number;
+    this.busy.push(register);
+    if (register !== SPARE_VECTOR) {
+      this.emit(VMOVUPS_STORE, register, 0, this.places.slot(register));
+      this.borrowed.push(register);
+    }
+    return register;
+  }
+
+  private inRegister(operand: RegisterOrMemory): number {
+    if (typeof operand === "number") return operand;
+    const register = this.spare();
+    this.move(register, operand);
+    return register;
+  }
+
+  private move(to: number, from: RegisterOrMemory): void {
+    const isZero = typeof from !== "number" && "bytes" in from && from.bytes.every((byte) => byte === 0);
+    if (isZero) this.clear(to);
+    else if (to !== from) this.emit(VMOVUPS_LOAD, to, 0, from);
+  }
+
+  private clear(register: number): void {
+    this.emit(plain(ARITHMETIC.xor as number), register, register, register);
+  }
+
+  /** The instruction adds to its first operand, which must therefore be neither factor. */
+  private accumulate(form: Vex, result: number, a: RegisterOrMemory, b: RegisterOrMemory, sum: RegisterOrMemory): void {
+    this.busy.push(result);
+    const isFree = result === sum || (result !== a && result !== b);
+    const total = isFree ? result : this.spare();
+    this.move(total, sum);
+    this.emitEvex(form, total, this.inRegister(a), b);
+    this.move(result, total);
+  }
+
+  /** FMA overwrites one of its three operands, and its opcode says which. */
+  private multiplyAdd(result: number, a: RegisterOrMemory, b: RegisterOrMemory, c: RegisterOrMemory): void {
+    const form = (opcode: number): Vex => with66(0x38, opcode, { w: this.double });
+    const [vfmadd132, vfmadd213, vfmadd231] = [form(0x98), form(0xa8), form(0xb8)];
+    this.busy.push(result);
+    if (result !== c && (result === a || result === b)) {
+      const factor = result === a ? b : a;
+      if (typeof c === "number") this.emit(vfmadd132, result, c, factor);
+      else this.emit(vfmadd213, result, this.inRegister(factor), c);
+      return;
+    }
+    const [first, second] = typeof a === "number" ? [a, b] : [b, a];
+    const factor = this.inRegister(first);
+    this.move(result, c);
+    this.emit(vfmadd231, result, factor, second);
+  }
+}

@@ -1,0 +1,31 @@
+// How a flat index becomes an offset, for all the engines and on both kinds of back end.
+import type { Integer } from "../core/arithmetic.js";
+import { range } from "../core/integers.js";
+import type { JointAxis } from "../core/shapes.js";
+import { divisor, i64 } from "../kernel.js";
+
+/** How a tensor's elements lie along the axis that vectors run along. */
+export type Spacing = "contiguous" | "repeated" | "strided";
+
+export function spacingOf(stride: number): Spacing {
+  return stride === 1 ? "contiguous" : stride === 0 ? "repeated" : "strided";
+}
+
+/** There is always one axis at least, so that a kernel for one serves for none. */
+export function atLeastOneAxis(axes: readonly JointAxis[], tensors: number, stride = 0): readonly JointAxis[] {
+  return axes.length > 0 ? axes : [{ size: 1, strides: range(tensors).map(() => stride) }];
+}
+
+/** What `unravel` needs: the size of each axis but the outermost. */
+export const sizeParams = (axes: number): (typeof divisor)[] => range(axes - 1).map(() => divisor);
+export const sizeArguments = (axes: readonly { readonly size: number }[]): number[] =>
+  axes.slice(1).map(({ size }) => Math.max(size, 1));
+
+/** Strides take 64 bits, so that offsets past 2³¹ elements do not wrap. */
+export const strideParams = (axes: number): (typeof i64)[] => range(axes).map(() => i64);
+export const strideArguments = (axes: readonly JointAxis[], tensor: number): number[] =>
+  axes.map(({ strides }) => strides[tensor]);
+
+export function dot<I extends Integer<I>>(coordinates: readonly I[], strides: readonly (I | number)[]): I {
+  return coordinates.map((coordinate, axis) => coordinate.mul(strides[axis])).reduce((a, b) => a.add(b));
+}

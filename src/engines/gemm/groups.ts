@@ -1,0 +1,86 @@
+// In a grouped product only the device knows where each group's rows end. So a first launch lists the tiles' rows, and
+// the product is launched for as many as there could be.
+import { lazy } from "../../core/collections.js";
+import { ceilDiv } from "../../core/integers.js";
+import {
+  block,
+  type ConstPointer,
+  divisor,
+  exit,
+  i32,
+  i64,
+  input,
+  kernel,
+  loop,
+  output,
+  range,
+  thread,
+  type U32,
+  u32,
+  Vec,
+  variable,
+} from "../../kernel.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
+import { offsetOf } from "../gpu.js";
+import type { MatrixProblem } from "./problem.js";
+
+const THREADS = 128;
+/** An entry is a group, its tile's first row and the group's end, padded so that one access loads it. */
+export const ROW_TILE_WORDS = 4;
+
+/** How many tiles of `rows` rows one batch may need, one above the other. */
+export function rowTileCount({ m, groups }: MatrixProblem, rows: number): number {
+  if (!groups) return ceilDiv(m, rows);
+  // At worst each group starts with a tile of one row.
+  const busy = Math.min(groups.count, m);
+  return busy + Math.floor((m - busy) / rows);
+}
+
+const listKernel = lazy(() => {
+  const params = {
+    ends: input(i32),
+    endStride: i64,
+    groups: u32,
+    m: i32,
+    rows: divisor,
+    tiles: u32,
+    list: output(u32),
+  };
+  return kernel({ name: "listRowTiles", threads: THREADS, params }, (p) => {
+    const tile = block.x.mul(THREADS).add(thread.x);
+    exit(tile.ge(p.tiles));
+    const [start, before] = [variable(u32.of(0)), variable(u32.of(0))];
+    const entry = range(ROW_TILE_WORDS).map(() => variable(u32.of(0)));
+    loop(p.groups, (group) => {
+      // An end that goes backwards makes an empty group, and none may lie past the last row.
+      const end = p.ends
+        .load(offsetOf([group], [p.endStride]))
+        .min(p.m)
+        .max(0)
+        .to(u32)
+        .max(start.get());
+      const [tiles, place] = [end.sub(start.get()).add(p.rows.value).sub(1).div(p.rows), tile.sub(before.get())];
+      for (const [i, word] of [group, place.mul(p.rows.value).add(start.get()), end].entries())
+        entry[i].update((known) => place.lt(tiles).select(word, known));
+      start.set(end);
+      before.update((count) => count.add(tiles));
+    });
+    p.list.store(offsetOf([tile], [ROW_TILE_WORDS]), Vec.of(entry.map((word) => word.get())));
+  });
+});
+
+/** The list for a grouped product. The entries that are not needed have no rows. */
+export function planRowTiles(problem: MatrixProblem, rows: number, planner: Planner): View | undefined {
+  const [{ groups: ends, m }, tiles] = [problem, rowTileCount(problem, rows)];
+  if (!ends) return undefined;
+  const list = planner.scratch({ shape: [tiles, ROW_TILE_WORDS], dtype: "u32" });
+  const args = { ends, endStride: ends.strides[0], groups: ends.count, m, rows, tiles, list };
+  planner.launch(listKernel(), ceilDiv(tiles, THREADS), args);
+  return list;
+}
+
+export function rowTileAt(list: ConstPointer<U32>, tile: U32): { group: U32; firstRow: U32; endRow: U32 } {
+  const [group, firstRow, endRow] = list.load(offsetOf([tile], [ROW_TILE_WORDS]), { width: ROW_TILE_WORDS }).lanes;
+  return { group, firstRow, endRow };
+}

@@ -1,0 +1,83 @@
+import { isFloat } from "../../../core/dtypes.js";
+import { ceilDiv, roundUp } from "../../../core/integers.js";
+import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import type { Planner } from "../../../runtime/plan/planner.js";
+import type { View } from "../../../runtime/plan/view.js";
+import { hostObstacle, hostOf, withSuitedVectors } from "../../host.js";
+import { planRowTiles, rowTileCount } from "../groups.js";
+import { operandArguments, operandSpec } from "../operand.js";
+import type { MatrixProblem } from "../problem.js";
+import { resultArguments, resultSpec, viewsOf } from "../result.js";
+import { blockingFor, MAX_BLOCK, packsRows, panelWidth, pickBlocking } from "./blocking.js";
+import { hostProductKernel } from "./kernel.js";
+import { packKernel } from "./pack.js";
+
+/** The weights in panels, kept until they are next written. */
+function packedWeights(
+  { b, batches, n, k, precision }: MatrixProblem,
+  planner: Planner,
+  paddedColumns: number,
+  blockDepth: number,
+): View {
+  const { target } = hostOf(planner.hardware);
+  const { view, ...layout } = b;
+  const key = `panels ${blockDepth} ${JSON.stringify(layout)}`;
+  return planner.derived(view, key, { shape: [batches, k, paddedColumns], dtype: precision }, (packed) => {
+    const args = { b: operandArguments(b), packed, n, k, paddedColumns, blockDepth };
+    planner.launchHost(
+      packKernel({ spec: operandSpec(b), target, precision }),
+      batches * ceilDiv(n, MAX_BLOCK.columns),
+      args,
+    );
+  });
+}
+
+/** Columns are padded to whole panels, so only those that fit one of AVX2's are too few for AVX-512's. */
+const paddedWidth = ({ n }: MatrixProblem): number => (n > 16 ? roundUp(n, 32) : 0);
+
+export const hostProduct: Algorithm<MatrixProblem> = withSuitedVectors(paddedWidth, {
+  name: "host-product",
+  obstacle: ({ a, b, result, precision }, hardware) =>
+    hostObstacle(
+      hardware,
+      precision,
+      [a.view, b.view, ...viewsOf(result)].map(({ dtype }) => dtype),
+      // An fp8 weight widens as it is packed.
+      isFloat(b.view.dtype),
+    ),
+  cost: (problem, hardware) => blockingFor(problem, hardware).seconds,
+  plan(problem, planner) {
+    const { a, b, result, batches, m, n, k, parts, partDepth, precision } = problem;
+    const { target } = hostOf(planner.hardware);
+    const { blockRows, blockColumns, blockDepth } = pickBlocking(problem, planner);
+    const paddedColumns = roundUp(n, panelWidth(target, precision));
+    const packed = b.isWeight && parts === 1 ? packedWeights(problem, planner, paddedColumns, blockDepth) : undefined;
+    const chosen = hostProductKernel({
+      target,
+      precision,
+      a: operandSpec(a),
+      packsRows: packsRows(problem),
+      isCut: parts > 1,
+      isGrouped: problem.groups !== undefined,
+      b: packed ? undefined : operandSpec(b),
+      result: resultSpec(result),
+    });
+    const [blocksDown, list] = [rowTileCount(problem, blockRows), planRowTiles(problem, blockRows, planner)];
+    planner.launchHost(chosen, parts * batches * blocksDown * ceilDiv(n, blockColumns), {
+      a: operandArguments(a),
+      b: operandArguments(b),
+      packed,
+      result: resultArguments(result),
+      m,
+      n,
+      k,
+      rowTiles: list && { list, count: blocksDown },
+      cut: { batches, partDepth },
+      paddedColumns,
+      blockRows,
+      blockColumns,
+      blockDepth,
+      keepsSums: partDepth > blockDepth ? 1 : 0,
+    });
+  },
+});

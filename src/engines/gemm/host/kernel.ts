@@ -1,0 +1,139 @@
+import {
+  CACHE_LINE_BYTES,
+  HostInt,
+  type HostPointer,
+  type HostTarget,
+  hostKernel,
+  IntVariable,
+  lanesOf,
+  loop,
+  loopWhile,
+  scratch,
+  unravel,
+  when,
+} from "../../../compiler/host/index.js";
+import { memoize } from "../../../core/collections.js";
+import type { Precision } from "../../../core/dtypes.js";
+import { elementType, input, u32 } from "../../../kernel.js";
+import { ROW_TILE_WORDS } from "../groups.js";
+import { type OperandSpec, operandParams } from "../operand.js";
+import { type ResultSpec, resultParams } from "../result.js";
+import { MAX_BLOCK } from "./blocking.js";
+import { multiplyStrip, PITCH, type Strip, type StripProduct } from "./microkernel.js";
+import { type Block, packBlock, packedBlock, packRows } from "./pack.js";
+import { lineReader } from "./reader.js";
+import { rowWriter } from "./writer.js";
+
+export interface HostProductSpec {
+  readonly target: HostTarget;
+  readonly precision: Precision;
+  readonly a: OperandSpec;
+  readonly packsRows?: boolean;
+  /** Whether a chunk sums only one part of the depth. */
+  readonly isCut?: boolean;
+  readonly isGrouped?: boolean;
+  /** Absent if B comes packed. */
+  readonly b?: OperandSpec;
+  readonly result: ResultSpec;
+}
+
+/** Cuts rows into strips. The last few are made equally tall, since a very short one cannot keep the FMA units busy. */
+function forEachStrip(count: HostInt, most: number, body: (first: HostInt, rows: HostInt) => void): void {
+  const first = new IntVariable(0);
+  loopWhile(
+    () => first.lt(count),
+    () => {
+      const [left, rows] = [count.sub(first), new IntVariable(most)];
+      when(left.lt(3 * most), () => rows.set(left.ceilDiv(left.ceilDiv(most))));
+      body(first, rows);
+      first.set(first.add(rows));
+    },
+  );
+}
+
+/** A chunk is one block of the result. */
+export const hostProductKernel = memoize((spec: HostProductSpec) => {
+  const { target, precision } = spec;
+  const params = {
+    a: operandParams(spec.a),
+    b: spec.b && operandParams(spec.b),
+    packed: spec.b ? undefined : input(elementType(precision)),
+    result: resultParams(spec.result, precision),
+    m: u32,
+    n: u32,
+    k: u32,
+    cut: spec.isCut ? { batches: u32, partDepth: u32 } : undefined,
+    rowTiles: spec.isGrouped ? { list: input(u32), count: u32 } : undefined,
+    paddedColumns: u32,
+    blockRows: u32,
+    blockColumns: u32,
+    blockDepth: u32,
+    /** One if the depth takes several blocks, so that each row's sums must be kept; else zero. */
+    keepsSums: u32,
+  };
+  return hostKernel({ name: "product", target, precision, params }, (p, chunk) => {
+    const lanes = lanesOf(target, precision);
+    const [place, across, down] = unravel(chunk, [
+      p.n.ceilDiv(p.blockColumns),
+      p.rowTiles?.count ?? p.m.ceilDiv(p.blockRows),
+    ]);
+    const listed = (word: number) => p.rowTiles?.list.at(down.mul(ROW_TILE_WORDS).add(word)).loadInt();
+    const [part, batch] = p.cut ? unravel(place, [p.cut.batches]) : [HostInt.of(0), listed(0) ?? place];
+    const [firstRow, firstColumn] = [listed(1) ?? down.mul(p.blockRows), across.mul(p.blockColumns)];
+    const height = (listed(2) ?? p.m).sub(firstRow).min(p.blockRows);
+    const columns = p.n.sub(firstColumn).min(p.blockColumns);
+    const readA = lineReader(spec.a, p.a, batch, lanes);
+    const write = rowWriter(p.result, { spec: spec.result, precision, batch: place, firstColumn, columns });
+    const blockSums = scratch(precision, MAX_BLOCK.rows * PITCH.sums);
+
+    const panelsOf = (block: Block): HostPointer => {
+      if (p.packed) return packedBlock(p.packed, batch, block, p.paddedColumns, p.k);
+      const panels = scratch(precision, MAX_BLOCK.depth * MAX_BLOCK.columns);
+      if (spec.b && p.b)
+        packBlock({ spec: spec.b, target, precision }, lineReader(spec.b, p.b, batch, lanes), block, panels);
+      return panels;
+    };
+
+    // Weights come from memory, too slowly for the one strip that meets them first. So all the strips of a block share
+    // the fetching of the next: the one below it, or else the top one beside it.
+    const aheadOf = (packed: HostPointer, below: HostInt): StripProduct["ahead"] => {
+      const next = (column: HostInt, firstDepth: HostInt): HostInt => {
+        const block = { firstColumn: column, columns, firstDepth, depth: p.k.sub(firstDepth).min(p.blockDepth) };
+        return packedBlock(packed, batch, block, p.paddedColumns, p.k).address;
+      };
+      const address = new IntVariable(next(firstColumn, below));
+      when(p.k.le(below), () => address.set(next(firstColumn.add(p.blockColumns), HostInt.of(0))));
+      const bytesPerTurn = HostInt.of(target.unroll * target.tile.vectors * target.vectorBytes);
+      return { address, step: bytesPerTurn.ceilDiv(height.ceilDiv(target.tile.rows).max(1)).min(CACHE_LINE_BYTES) };
+    };
+
+    const partStart = part.mul(p.cut?.partDepth ?? 0);
+    const partDepth = p.cut ? p.k.sub(partStart).min(p.cut.partDepth) : p.k;
+    // Once even where k is zero, for the epilogue's sake, but not for a listed block without rows.
+    loop({ to: partDepth.max(1).mul(p.rowTiles ? height.min(1) : 1), step: p.blockDepth }, (done) => {
+      const [firstDepth, depth] = [partStart.add(done), partDepth.sub(done).min(p.blockDepth)];
+      const panels = panelsOf({ firstColumn, columns, firstDepth, depth });
+      const ahead = p.packed && aheadOf(p.packed, firstDepth.add(depth));
+      const multiply = (strip: Strip, first: HostInt, rows: HostInt): void => {
+        const sums = blockSums.at(first.mul(p.keepsSums).mul(PITCH.sums));
+        multiplyStrip({ target, precision, strip, rows, panels, columns, depth, sums, firstDepth: done, ahead });
+        when(partDepth.le(done.add(depth)), () =>
+          loop(rows, (row) => write(firstRow.add(first).add(row), sums.at(row.mul(PITCH.sums)))),
+        );
+      };
+      if (spec.packsRows) {
+        const stripAt = packRows(spec, readA, { firstRow, rows: height, firstDepth, depth });
+        loop({ to: height, step: target.tile.rows }, (first) =>
+          multiply(stripAt(first), first, height.sub(first).min(target.tile.rows)),
+        );
+        return;
+      }
+      const start = scratch(precision, target.tile.rows * PITCH.strip);
+      forEachStrip(height, target.tile.rows, (first, rows) => {
+        const top = firstRow.add(first);
+        loop(rows, (row) => readA("depth", top.add(row), firstDepth, depth, start.at(row.mul(PITCH.strip))));
+        multiply({ start, rowPitch: PITCH.strip, depthPitch: 1 }, first, rows);
+      });
+    });
+  });
+});

@@ -1,0 +1,103 @@
+import { lastOf } from "../../core/collections.js";
+import { type DType, type Precision, precisionOf } from "../../core/dtypes.js";
+import { fail } from "../../core/errors.js";
+import type { View } from "../../runtime/plan/view.js";
+import { type Epilogue, NO_EPILOGUE } from "../epilogue.js";
+import { type Operand, simplifyOperand, sizeOfAxes } from "./operand.js";
+import { describeResult, type Result, transposeResult } from "./result.js";
+
+/** No vector access straddles two parts of a depth that is cut at multiples of this. */
+export const PART_MULTIPLE = 64;
+
+/** output[batch, m, n] = epilogue(Σₖ a[batch, m, k] × b[batch, n, k]) */
+export interface Product {
+  /** Its dtype is the one that both operands are multiplied in. */
+  readonly a: Operand;
+  readonly b: Operand;
+  /** Its axes are the batch's, then those of `a.outer`, then those of `b.outer`. */
+  readonly output: View;
+  /** Its channels run along n, and its tensors broadcast to the output. */
+  readonly epilogue?: Epilogue;
+  /** Multiplies each sum before the epilogue. It broadcasts to the output, and changes only along m. */
+  readonly rowScale?: View;
+  /** Lets f32 operands be rounded to tf32. */
+  readonly allowTf32?: boolean;
+  /**
+   * Cuts the depth into parts of this size, a multiple of `PART_MULTIPLE`, which are summed apart. The output then
+   * has one more axis in front, with a place for each part.
+   */
+  readonly partDepth?: number;
+  /**
+   * Where each group of rows ends, i32 `[groups]`. A and the output then have no batch, and B has one for each group.
+   * Rows past the last group are left alone. It takes workspace.
+   */
+  readonly groups?: View;
+  /** For each batch, which of B's it takes: dense i32, all in range. Only for `planPickedProduct`. */
+  readonly picks?: View;
+}
+
+/** A product as the kernels take it: simplified, and turned so that the output's rows are contiguous. */
+export interface MatrixProblem extends Pick<Product, "groups" | "picks"> {
+  readonly a: Required<Operand>;
+  readonly b: Required<Operand>;
+  /** The same two before they were simplified. */
+  readonly given: { readonly a: Operand; readonly b: Operand };
+  readonly result: Result;
+  readonly batches: number;
+  readonly m: number;
+  readonly n: number;
+  readonly k: number;
+  /** One part of depth k, unless the depth is cut. */
+  readonly parts: number;
+  readonly partDepth: number;
+  readonly dtype: DType;
+  readonly precision: Precision;
+  readonly allowTf32: boolean;
+}
+
+/** Leaves room to round up to a tile in 32 bits. */
+export const MAX_EXTENT = 2 ** 31 - 2 ** 12;
+
+export function toProblem(product: Product): MatrixProblem {
+  const { a, b, output, epilogue = NO_EPILOGUE, allowTf32 = false, partDepth, groups, picks } = product;
+  const upright = describeResult(
+    output,
+    epilogue,
+    a.batch.length + (partDepth ? 1 : 0),
+    a.outer.length,
+    product.rowScale,
+  );
+  const spread = (direction: "rows" | "columns"): number => {
+    const { size, strides } = lastOf(upright[direction]);
+    return size > 1 ? strides[0] : Infinity;
+  };
+  const [first, second, result] =
+    !groups && spread("rows") < spread("columns") ? [b, a, transposeResult(upright)] : [a, b, upright];
+  const extents = {
+    batches: sizeOfAxes(a.batch),
+    m: sizeOfAxes(first.outer),
+    n: sizeOfAxes(second.outer),
+    k: sizeOfAxes(a.depth),
+  };
+  const largest = Math.max(...Object.values(extents));
+  if (largest > MAX_EXTENT)
+    fail(
+      "UNSUPPORTED",
+      `as a matrix product this has a side of ${largest}, and the limit is ${MAX_EXTENT}; split the batch`,
+    );
+  const { dtype } = a.view;
+  return {
+    a: simplifyOperand(first),
+    b: simplifyOperand(second),
+    given: { a: first, b: second },
+    result,
+    ...extents,
+    parts: partDepth ? output.shape[0] : 1,
+    partDepth: partDepth ?? extents.k,
+    dtype,
+    precision: precisionOf(dtype),
+    allowTf32,
+    groups,
+    picks,
+  };
+}

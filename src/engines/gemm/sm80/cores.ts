@@ -1,0 +1,112 @@
+// The two ways in which a warp multiplies its part of a stage: on tensor cores, or with fused multiply-adds.
+import { chunked } from "../../../core/collections.js";
+import {
+  type Float,
+  type Major,
+  Mma,
+  range,
+  type SharedTile,
+  type Type,
+  thread,
+  type U32,
+  type Value,
+} from "../../../kernel.js";
+
+/** One operand of a warp: where its part of the tile starts, and how long it is. */
+export interface WarpStrip {
+  readonly major: Major;
+  readonly start: U32;
+  readonly extent: number;
+}
+
+export interface Core<Sum extends Value = Float> {
+  /** How much depth one slice covers. */
+  readonly sliceDepth: number;
+  readonly readAhead: boolean;
+  /** Where this lane's sums lie in the warp's part of the result: at `position`, plus each one's `places`. */
+  readonly position: readonly [row: U32, column: U32];
+  readonly places: readonly (readonly [down: number, across: number])[];
+  /** How many consecutive sums are side by side in a row. */
+  readonly run: number;
+  /** What each sum starts as. */
+  readonly zero: Sum;
+  read(a: SharedTile<Value>, b: SharedTile<Value>, k: number): readonly Value[];
+  multiply(registers: readonly Value[], sums: readonly Sum[]): readonly Sum[];
+}
+
+/** Its sums are f32, or i32 for integers. */
+export function tensorCore(type: Type<Float>, a: WarpStrip, b: WarpStrip): Core;
+export function tensorCore(type: Type, a: WarpStrip, b: WarpStrip, typeOfB: Type): Core<Value>;
+export function tensorCore(type: Type, a: WarpStrip, b: WarpStrip, typeOfB: Type = type): Core<Value> {
+  const mma = new Mma(type, typeOfB);
+  const [down, across] = [a.extent / Mma.ROWS, b.extent / Mma.COLUMNS];
+  return {
+    sliceDepth: mma.depth,
+    readAhead: true,
+    position: mma.position,
+    places: range(down * across * 4).map((i) => {
+      const [row, column] = [Math.floor(i / 4 / across), Math.floor(i / 4) % across];
+      return [row * Mma.ROWS + (i & 2) * 4, column * Mma.COLUMNS + (i & 1)];
+    }),
+    run: 2,
+    zero: mma.sumType.of(0),
+    read: (tileA, tileB, k) =>
+      [
+        ...mma.loadA({ tile: tileA, major: a.major, start: a.start, k }, a.extent),
+        ...mma.loadB({ tile: tileB, major: b.major, start: b.start, k }, b.extent),
+      ].flat(),
+    multiply(registers, sums) {
+      const words = registers as readonly U32[];
+      const [left, right] = [chunked(words.slice(0, 4 * down), 4), chunked(words.slice(4 * down), 2)];
+      return chunked(sums, 4).flatMap((four, i) => mma.multiply(left[Math.floor(i / across)], right[i % across], four));
+    },
+  };
+}
+
+const [LANES_DOWN, LANES_ACROSS] = [4, 8];
+
+/** A lane's rows of A or columns of B, spread so that every read of shared memory takes 16 bytes without a conflict. */
+function laneStrip({ major, start, extent }: WarpStrip, lane: U32, lanes: number, chunk: number) {
+  const run = major === "k" ? 1 : chunk;
+  const position = lane.mul(run);
+  const places = range(extent / lanes).map((i) => Math.floor(i / run) * run * lanes + (i % run));
+  const origin = start.add(position);
+  /** The lane's values for `chunk` depths, depth by depth. */
+  const read = (tile: SharedTile<Value>, k: number): Value[] => {
+    const load = (position: readonly [U32 | number, U32 | number], down: number, across: number): readonly Value[] =>
+      tile.at(position, [down, across]).load(0, { width: chunk }).lanes;
+    if (major === "mn")
+      return range(chunk).flatMap((depth) =>
+        chunked(places, run).flatMap(([place]) => load([0, origin], k + depth, place)),
+      );
+    const rows = places.map((place) => load([origin, 0], place, k));
+    return range(chunk).flatMap((depth) => rows.map((row) => row[depth]));
+  };
+  return { position, places, run, read };
+}
+
+export function fmaCore(type: Type<Float>, a: WarpStrip, b: WarpStrip): Core {
+  const chunk = 128 / type.bits;
+  const rows = laneStrip(a, thread.lane.div(LANES_ACROSS), LANES_DOWN, chunk);
+  const columns = laneStrip(b, thread.lane.rem(LANES_ACROSS), LANES_ACROSS, chunk);
+  const [down, across] = [rows.places.length, columns.places.length];
+  return {
+    sliceDepth: chunk,
+    // A second set of operands would not fit beside the sums.
+    readAhead: false,
+    position: [rows.position, columns.position],
+    places: rows.places.flatMap((row) => columns.places.map((column) => [row, column] as const)),
+    run: columns.run,
+    zero: type.of(0),
+    read: (tileA, tileB, k) => [...rows.read(tileA, k), ...columns.read(tileB, k)],
+    multiply(registers, sums) {
+      const values = registers as readonly Float[];
+      const [left, right] = [chunked(values.slice(0, chunk * down), down), chunked(values.slice(chunk * down), across)];
+      return left.reduce<readonly Float[]>(
+        (partial, column, depth) =>
+          partial.map((sum, i) => column[Math.floor(i / across)].fma(right[depth][i % across], sum)),
+        sums,
+      );
+    },
+  };
+}

@@ -1,0 +1,161 @@
+import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
+import { chunked, memoize } from "../../../core/collections.js";
+import { type DType, type Precision, sizeOf } from "../../../core/dtypes.js";
+import {
+  block,
+  comment,
+  divisor,
+  elementType,
+  exit,
+  type Float,
+  input,
+  kernel,
+  type ParamsOf,
+  pipeline,
+  type Schema,
+  shared,
+  thread,
+  type U32,
+  u8,
+  u32,
+  unravel,
+  type Value,
+  Vec,
+} from "../../../kernel.js";
+import { rowTileAt } from "../groups.js";
+import { operandParams } from "../operand.js";
+import { type ResultSpec, resultParams } from "../result.js";
+import { type Core, fmaCore, tensorCore } from "./cores.js";
+import { gatherLoader, type Loader, type LoaderSpec, type Strip } from "./loader.js";
+import { storeSums } from "./store.js";
+import { TILE_ORDER_PARAMS, tileAt } from "./tile-order.js";
+import { sharedLayout, type Tiling } from "./tilings.js";
+import { type ColumnWriter, columnWriter } from "./writer.js";
+
+export interface ProductSpec {
+  readonly core: "mma" | "fma";
+  /** What the operands are in shared memory. If that has 8 bits each stays as it is, so two kinds of fp8 can meet. */
+  readonly element: DType;
+  readonly precision: Precision;
+  readonly tiling: Tiling;
+  readonly a: LoaderSpec;
+  readonly b: LoaderSpec;
+  readonly result: ResultSpec;
+  /** Columns in one access to the result. */
+  readonly width: number;
+  /** Whether a block sums only one part of the depth. */
+  readonly isCut?: boolean;
+  readonly isGrouped?: boolean;
+}
+
+/** How a kernel comes by B. */
+export interface SourceOfB<S extends Schema> {
+  /** Ends the kernel's name. */
+  readonly suffix?: string;
+  readonly params: S;
+  loader(p: ParamsOf<S>, strip: Strip, chunk: number): Loader;
+  /** Makes one column of the result from each two neighbours of B. `n` counts those of B. */
+  merge?(first: Float, second: Float): Float;
+}
+
+export const productKernel = memoize((spec: ProductSpec) =>
+  productKernelFrom(spec, {
+    params: operandParams(spec.b),
+    loader: (p, strip, chunk) => gatherLoader(spec.b, p, strip, chunk),
+  }),
+);
+
+/** One block multiplies one tile of the result, streaming both operands through a ring of shared-memory stages. */
+export function productKernelFrom<S extends Schema>(spec: ProductSpec, source: SourceOfB<S>) {
+  const { rows, columns, depthBytes, warpsDown, warpsAcross, stages } = spec.tiling;
+  const [element, real] = [elementType(spec.element), elementType(spec.precision)];
+  const elementOfB = element.bits === 8 ? elementType(spec.b.dtype) : element;
+  const [depth, warps] = [depthBytes / sizeOf(spec.element), warpsDown * warpsAcross];
+  const params = {
+    a: operandParams(spec.a),
+    b: source.params,
+    result: resultParams(spec.result, spec.precision),
+    m: u32,
+    n: u32,
+    k: u32,
+    cut: spec.isCut ? { batches: divisor, partDepth: u32 } : undefined,
+    rowTiles: spec.isGrouped ? input(u32) : undefined,
+    ...TILE_ORDER_PARAMS,
+  };
+  const name = `product_${spec.core}_${spec.element}_${rows}x${columns}x${depth}${source.suffix ?? ""}`;
+
+  return kernel({ name, threads: warps * WARP_SIZE, params, minBlocks: 1 }, (p) => {
+    const { patch, bytes } = sharedLayout(spec.tiling, spec.precision);
+    const memory = shared(u8, bytes, { align: 128 });
+
+    const [batch, tileRow, tileColumn] = tileAt(p, block.x);
+    const listed = p.rowTiles && rowTileAt(p.rowTiles, tileRow);
+    const [firstRow, firstColumn, m] = [
+      listed?.firstRow ?? tileRow.mul(rows),
+      tileColumn.mul(columns),
+      listed?.endRow ?? p.m,
+    ];
+    if (listed) exit(firstRow.ge(m));
+    const [part, operandBatch] = p.cut ? unravel(batch, [p.cut.batches]) : [u32.of(0), listed?.group ?? batch];
+    const firstDepth = part.mul(p.cut?.partDepth ?? 0);
+    const ownDepth = p.cut ? p.k.sub(firstDepth).min(p.cut.partDepth) : p.k;
+    const strip = { batch: operandBatch, depthSize: firstDepth.add(ownDepth), stageDepth: depth };
+    const chunk = 16 / sizeOf(spec.element);
+    const a = gatherLoader(spec.a, p.a, { ...strip, first: firstRow, extent: rows, outerSize: m }, chunk);
+    const b = source.loader(p.b, { ...strip, first: firstColumn, extent: columns, outerSize: p.n }, chunk);
+    const tilesOf = (stage: U32) => {
+      const start = memory.as(element).at(stage.mul((rows + columns) * depth));
+      return [a.tile(start), b.tile(start.at(rows * depth).as(elementOfB))] as const;
+    };
+
+    const [warpRow, warpColumn] = [
+      thread.warp.div(warpsAcross).mul(rows / warpsDown),
+      thread.warp.rem(warpsAcross).mul(patch.columns),
+    ];
+    const strips = [
+      { major: spec.a.major, start: warpRow, extent: rows / warpsDown },
+      { major: spec.b.major, start: warpColumn, extent: patch.columns },
+    ] as const;
+    const core: Core<Value> =
+      spec.core === "mma" ? tensorCore(element, ...strips, elementOfB) : fmaCore(real, ...strips);
+
+    const sums = pipeline<Value, Value>({
+      stages,
+      steps: ownDepth.add(depth - 1).div(depth),
+      slices: depth / core.sliceDepth,
+      readAhead: core.readAhead,
+      initial: core.places.map(() => core.zero),
+      fill(stage, step) {
+        const [tileA, tileB] = tilesOf(stage);
+        const from = step.mul(depth).add(firstDepth);
+        const deposits = [a.start(tileA, from), b.start(tileB, from)];
+        return () => {
+          for (const deposit of deposits) deposit();
+        };
+      },
+      read: (stage, slice) => core.read(...tilesOf(stage), slice * core.sliceDepth),
+      use: core.multiply,
+    });
+
+    comment("Epilogue.");
+    const merged = source.merge ? 2 : 1;
+    const writerFor = (column: U32): ColumnWriter => {
+      const options = { spec: spec.result, real, width: spec.width, batch, m, n: p.n.div(merged) };
+      const write = columnWriter(p.result, options, column.div(merged));
+      return (row, { lanes }) =>
+        write(row, Vec.of(chunked(lanes, merged).map(([first, second]) => source.merge?.(first, second) ?? first)));
+    };
+    storeSums(
+      sums.map((sum) => sum.to(real)),
+      {
+        core,
+        patch,
+        memory: memory.as(real).at(thread.warp.mul(patch.elements)),
+        firstRow: firstRow.add(warpRow),
+        firstColumn: firstColumn.add(warpColumn),
+        width: merged * spec.width,
+        writerFor,
+      },
+    );
+  });
+}

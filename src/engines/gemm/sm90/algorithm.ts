@@ -1,0 +1,84 @@
+import type { Hardware } from "../../../backends/backend.js";
+import { sizeOf } from "../../../core/dtypes.js";
+import { ceilDiv } from "../../../core/integers.js";
+import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { ptxCost } from "../../gpu.js";
+import { planRowTiles, rowTileCount } from "../groups.js";
+import type { MatrixProblem } from "../problem.js";
+import { resultArguments, resultSpec, resultWidth } from "../result.js";
+import { multipliesBytes, tensorCoreProduct } from "../sm80/algorithms.js";
+import { tileOrderArguments } from "../sm80/tile-order.js";
+import { hopperKernel } from "./kernel.js";
+import { loaderArguments, loaderSpec } from "./loader.js";
+import { hasTaps, type MappedOperands, mapOperands } from "./operands.js";
+import { mapResult } from "./store.js";
+import { legalTilings, type Tiling, tilingSeconds } from "./tilings.js";
+
+function describe(problem: MatrixProblem, { target }: Hardware) {
+  // A box would spill from one group into the next.
+  const [operands, resultMap] = [
+    mapOperands(problem) as MappedOperands,
+    problem.groups ? undefined : mapResult(problem),
+  ];
+  return {
+    operands,
+    resultMap,
+    tilings: legalTilings(problem, operands, resultMap !== undefined, target),
+    seconds: (tiling: Tiling): number => tilingSeconds(problem, operands, tiling, target),
+  };
+}
+
+export const hopperProduct: Algorithm<MatrixProblem> = {
+  name: "wgmma",
+
+  obstacle(problem, hardware) {
+    if (hardware.target.name !== "sm_90a") return "only Hopper has wgmma";
+    const [size, dtypes] = [sizeOf(problem.dtype), [problem.a.view.dtype, problem.b.view.dtype]];
+    if (dtypes.some((dtype) => sizeOf(dtype) !== size)) return "TMA does not convert";
+    const operands = mapOperands(problem);
+    if (!operands) return "TMA cannot address the operands";
+    if (problem.groups && operands.a.major !== "k") return "a group may start on any row, which TMA cannot read across";
+    if (problem.parts > 1 && hasTaps(operands) && (operands.run * size) % 32 !== 0)
+      return "it cuts a depth of taps only where whole stages fill each tap";
+    if (size !== 2 && (operands.a.major !== "k" || operands.b.major !== "k"))
+      return "wgmma transposes only 16-bit operands";
+    if (size === 1 && !multipliesBytes(problem, hardware.target, "wgmma")) return "the sums could overflow 32 bits";
+    return tensorCoreProduct.obstacle(problem, hardware);
+  },
+
+  cost(problem, hardware) {
+    const { tilings, seconds } = describe(problem, hardware);
+    return ptxCost(hardware, Math.min(...tilings.map(seconds)));
+  },
+
+  plan(problem, planner) {
+    const { batches, m, n, parts, result } = problem;
+    const { operands, resultMap, tilings, seconds } = describe(problem, planner.hardware);
+    const tiling = planner.pick("wgmma tiling", tilings, seconds);
+    const { rows, columns, cluster } = tiling;
+    const [a, b, width] = [loaderSpec(operands.a), loaderSpec(operands.b), resultMap ? undefined : resultWidth(result)];
+    const [down, across] = [rowTileCount(problem, rows * cluster), ceilDiv(n, columns)];
+    const count = parts * batches * down * across;
+    const depth = tiling.depthBytes / sizeOf(problem.dtype);
+    const perTap = ceilDiv(operands.run, depth);
+    const total = operands.taps * perTap;
+    const rowTiles = planRowTiles(problem, rows, planner);
+    const clusters = Math.min(count, Math.floor(planner.hardware.target.multiprocessors / cluster));
+    planner.launch(
+      hopperKernel({ tiling, a, b, result: resultSpec(result), width, isGrouped: rowTiles !== undefined }),
+      clusters * cluster,
+      {
+        a: loaderArguments(operands.a),
+        b: loaderArguments(operands.b),
+        resultMap,
+        result: resultArguments(result),
+        m,
+        n,
+        batches,
+        steps: { total, perTap, perPart: parts > 1 ? problem.partDepth / depth : total },
+        rowTiles,
+        tiles: { count, ...tileOrderArguments(down, across) },
+      },
+    );
+  },
+};

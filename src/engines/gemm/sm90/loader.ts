@@ -1,0 +1,137 @@
+import { type DType, sizeOf } from "../../../core/dtypes.js";
+import {
+  divisor,
+  elementType,
+  type I32,
+  i32,
+  im2colMap,
+  input,
+  type Major,
+  type Mbarrier,
+  type ParamsOf,
+  type Pointer,
+  range,
+  SharedTile,
+  tensorMap,
+  type U32,
+  u32,
+  unravel,
+  type Value,
+} from "../../../kernel.js";
+import { sizeArguments, sizeParams } from "../../axes.js";
+import { sizeOfAxes } from "../operand.js";
+import type { Patches, Tiles, Walk } from "./operands.js";
+
+/** What a kernel is specialised on. */
+export interface LoaderSpec {
+  readonly kind: "tiles" | "patches";
+  readonly dtype: DType;
+  readonly major: Major;
+  readonly batchAxes: number;
+  readonly tapAxes: number;
+}
+
+/** One stage's share of an operand. */
+export interface Strip {
+  /** Rows of A, or columns of B. */
+  readonly extent: number;
+  readonly depth: number;
+  /** How many blocks load the same strip. */
+  readonly multicast: number;
+}
+
+export function loaderSpec({ kind, tensor, major, batch, taps }: Tiles | Patches): LoaderSpec {
+  return { kind, dtype: tensor.dtype, major, batchAxes: batch.length, tapAxes: taps.length };
+}
+
+const walkParams = (axes: number) => ({
+  sizes: sizeParams(Math.max(axes, 1)),
+  moves: range(axes).map(() => ({ start: i32, step: i32 })),
+});
+
+const walkArguments = (walks: readonly Walk[]) => ({ sizes: sizeArguments(walks), moves: walks });
+
+function coordinatesOf({ sizes, moves }: ParamsOf<ReturnType<typeof walkParams>>, index: U32): I32[] {
+  const steps = unravel(index, sizes);
+  return moves.map(({ start, step }, axis) => steps[axis].to(i32).mul(step).add(start));
+}
+
+/** A stage holds an operand as it lies in global memory. */
+const shapeOf = ({ major }: LoaderSpec, { extent, depth }: Strip) =>
+  major === "k" ? { rows: extent, columns: depth } : { rows: depth, columns: extent };
+
+export function loaderParams(spec: LoaderSpec, strip: Strip) {
+  const { kind, batchAxes, tapAxes } = spec;
+  const isTurned = kind === "patches" && spec.major === "mn";
+  const [pointer, shape] = [input(elementType(spec.dtype)), shapeOf(spec, strip)];
+  return {
+    map:
+      kind === "patches"
+        ? im2colMap(pointer, {
+            rank: tapAxes + 2,
+            ...shape,
+            ...(isTurned && { columns: SharedTile.LINE_BYTES / sizeOf(spec.dtype) }),
+          })
+        : tensorMap(pointer, { rank: batchAxes + tapAxes + 2, ...shape, multicast: strip.multicast }),
+    batch: walkParams(batchAxes),
+    taps: walkParams(tapAxes),
+    pixels: kind === "patches" ? walkParams(tapAxes + 1) : undefined,
+    turned: isTurned ? { channels: divisor, extent: u32 } : undefined,
+  };
+}
+
+export function loaderArguments(operand: Tiles | Patches) {
+  const { tensor, batch, taps } = operand;
+  const walks = { batch: walkArguments(batch), taps: walkArguments(taps) };
+  if (operand.kind === "tiles") return { ...walks, map: tensor, pixels: undefined, turned: undefined };
+  const images = { size: tensor.shape[0], start: 0, step: 1 };
+  const turned = { channels: operand.channels, extent: operand.channels * sizeOfAxes(taps) };
+  return { ...walks, map: { tensor, ...operand.walk }, pixels: walkArguments([images, ...operand.pixels]), turned };
+}
+
+export function stageTile(spec: LoaderSpec, strip: Strip, memory: Pointer<Value, "shared">): SharedTile<Value> {
+  const { rows, columns } = shapeOf(spec, strip);
+  return new SharedTile(memory.as(elementType(spec.dtype)), rows, columns);
+}
+
+/** Starts to fill a tile with one tap's depths from `depth` on. Past the operand's edges TMA writes zeros. */
+export type Load = (tile: SharedTile<Value>, barrier: Mbarrier, tap: U32, depth: U32) => void;
+
+/** For the strip that starts at `first`. */
+export function tmaLoader(
+  spec: LoaderSpec,
+  p: ParamsOf<ReturnType<typeof loaderParams>>,
+  batch: U32,
+  first: U32,
+): Load {
+  const inBatch = coordinatesOf(p.batch, batch);
+  const { pixels, turned } = p;
+  if (!pixels) {
+    return (tile, barrier, tap, depth) => {
+      const corner = spec.major === "k" ? [first, depth] : [depth, first];
+      p.map.load(tile, [...inBatch, ...coordinatesOf(p.taps, tap), ...corner], barrier);
+    };
+  }
+  const loadPatches = (
+    tile: SharedTile<Value>,
+    barrier: Mbarrier,
+    pixel: readonly I32[],
+    tap: U32,
+    channel: U32,
+  ): void => {
+    const offsets = coordinatesOf(p.taps, tap).map((offset) => offset.to(u32));
+    p.map.load(tile, [...pixel, inBatch[0].add(channel.to(i32))], barrier, offsets);
+  };
+  if (!turned) {
+    const pixel = coordinatesOf(pixels, first);
+    return (tile, barrier, tap, depth) => loadPatches(tile, barrier, pixel, tap, depth);
+  }
+  return (tile, barrier, _, depth) => {
+    for (const panel of range(tile.columns / tile.panelColumns)) {
+      // Panels past the edge repeat the last one. Their sums are never stored.
+      const column = first.add(panel * tile.panelColumns).min(turned.extent.sub(tile.panelColumns));
+      const [tap, channel] = unravel(column, [turned.channels]);
+      loadPatches(tile.panel(panel), barrier, coordinatesOf(pixels, depth), tap, channel);
+    }
+  };
+}

@@ -1,0 +1,86 @@
+// The legal ways to tile a product on Hopper, and what each is likely to cost.
+
+import type { Target } from "../../../compiler/ptx/targets.js";
+import { sizeOf } from "../../../core/dtypes.js";
+import { ceilDiv } from "../../../core/integers.js";
+import { rowTileCount } from "../groups.js";
+import type { MatrixProblem } from "../problem.js";
+import { hasTaps, type MappedOperands } from "./operands.js";
+import { stagingBytes } from "./store.js";
+
+export interface Tiling {
+  /** 64 for each consumer warpgroup. */
+  readonly rows: number;
+  readonly columns: number;
+  /** How much of the depth one stage holds. */
+  readonly depthBytes: number;
+  readonly stages: number;
+  /** Blocks, one above the other, that share their loads of B. */
+  readonly cluster: number;
+}
+
+/** With the share of the peak that each can reach. Smaller tiles wait for L2, which feeds them more bytes per product. */
+const SHAPES = [
+  { rows: 128, columns: 256, efficiency: 0.78 },
+  { rows: 128, columns: 128, efficiency: 0.66 },
+  { rows: 64, columns: 256, efficiency: 0.52 },
+  { rows: 128, columns: 64, efficiency: 0.45 },
+  { rows: 64, columns: 128, efficiency: 0.45 },
+  { rows: 64, columns: 64, efficiency: 0.33 },
+] as const;
+const MULTICAST_GAIN = 1.05;
+/** Of one multiprocessor of an H100, for 16-bit operands. */
+const PEAK_FLOPS = 7.5e12;
+const MAX_STAGES = 8;
+/** The barriers, and the padding that aligns the tiles after them. */
+const RESERVED_BYTES = 1024;
+
+/** The tensor cores keep only about 14 bits of an fp8 sum, so each stage's is added to a second set of registers. */
+export const needsPromotion = (dtype: string): boolean => dtype === "e4m3" || dtype === "e5m2";
+
+export function legalTilings(
+  problem: MatrixProblem,
+  operands: MappedOperands,
+  usesTma: boolean,
+  target: Target,
+): Tiling[] {
+  const size = sizeOf(problem.dtype);
+  const [runBytes, partBytes] = [operands.run * size, problem.parts > 1 ? problem.partDepth * size : 0];
+  const mustDivide = hasTaps(operands) && problem.batches * problem.parts > 1 ? runBytes : 0;
+  // A shallower stage is for a convolution with few channels, whose taps would otherwise be padded with zeros.
+  const depths = [128, 64, 32].filter((bytes) => partBytes % bytes === 0 && mustDivide % bytes === 0);
+  return SHAPES.filter(({ columns }) => columns <= 128 || !needsPromotion(problem.dtype)).flatMap(({ rows, columns }) =>
+    (hasTaps(operands) ? depths : depths.slice(0, 1)).flatMap((depthBytes) => {
+      const room = target.sharedBytes - RESERVED_BYTES - (rows / 16) * stagingBytes(usesTma);
+      const stages = Math.min(Math.floor(room / ((rows + columns) * depthBytes)), MAX_STAGES);
+      const canPair =
+        operands.b.kind === "tiles" &&
+        !problem.groups &&
+        rows === 128 &&
+        ceilDiv(problem.m, rows) % 2 === 0 &&
+        target.multiprocessors >= 2;
+      return (canPair ? [1, 2] : [1]).map((cluster) => ({ rows, columns, depthBytes, stages, cluster }));
+    }),
+  );
+}
+
+/** Storing a tile costs about as much as this much depth, and each stage's barriers as this much more. */
+const OVERHEAD_BYTES = { tile: 256, stage: 16 } as const;
+
+export function tilingSeconds(
+  problem: MatrixProblem,
+  { taps, run }: MappedOperands,
+  it: Tiling,
+  target: Target,
+): number {
+  const { batches, n, parts, partDepth } = problem;
+  const tiles = parts * batches * rowTileCount(problem, it.rows) * ceilDiv(n, it.columns);
+  const waves = ceilDiv(tiles, target.multiprocessors);
+  const stepsOver = (depth: number): number => ceilDiv(depth * sizeOf(problem.dtype), it.depthBytes);
+  const steps = parts > 1 ? stepsOver(partDepth) : taps * stepsOver(run);
+  const bytes = steps * (it.depthBytes + OVERHEAD_BYTES.stage) + OVERHEAD_BYTES.tile;
+  const { efficiency } = SHAPES.find(({ rows, columns }) => rows === it.rows && columns === it.columns) ?? SHAPES[0];
+  // Sharing pays once L2 is busy. Before that, a pair only waits for its slower block.
+  const gain = it.cluster === 1 ? 1 : 2 * tiles > target.multiprocessors ? MULTICAST_GAIN : 1 / MULTICAST_GAIN;
+  return (waves * it.rows * it.columns * bytes) / (PEAK_FLOPS * efficiency * gain);
+}

@@ -1,0 +1,60 @@
+// What the engines' GPU kernels share.
+import type { Hardware } from "../backends/backend.js";
+import { sizeOf } from "../core/dtypes.js";
+import { block, type I64, i64, thread, type U32 } from "../kernel.js";
+import { MAX_ALIGNMENT, type View } from "../runtime/plan/view.js";
+import { dot } from "./axes.js";
+
+export function offsetOf(coordinates: readonly U32[], strides: readonly (I64 | number)[]): I64 {
+  return dot(
+    coordinates.map((coordinate) => coordinate.to(i64)),
+    strides,
+  );
+}
+
+/** In a block of `threads` that work in teams of `team`: the piece of work of this thread's team, and its place there. */
+export function seatIn(team: number, threads: number): [item: U32, seat: U32] {
+  return [block.x.mul(threads / team).add(thread.x.div(team)), thread.x.rem(team)];
+}
+
+/** The most elements that a thread can move at once in each of several views. `steps` are as for `accessWidth`. */
+export function commonWidth(tensors: readonly { view: View; stride: number; steps: readonly number[] }[]): number {
+  const moving = tensors.filter(({ stride }) => stride !== 0);
+  const widths = moving.map(({ view, stride, steps }) => (stride === 1 ? view.accessWidth(steps) : 1));
+  // Loads wider than 16 bytes are split, so an f32 weight need not narrow the accesses to f16 rows.
+  const allWide = moving.every(({ view }, i) => widths[i] * sizeOf(view.dtype) === MAX_ALIGNMENT);
+  return allWide ? Math.max(1, ...widths) : Math.min(...widths);
+}
+
+/** Rough figures of an A100, per multiprocessor. They rank algorithms; they predict no timing. */
+export const GPU = {
+  launchSeconds: 3e-6,
+  bytesPerSecond: 14e9,
+  cachedBytesPerSecond: 45e9,
+  fmaFlops: 0.18e12,
+  tensorFlops: 2.8e12,
+} as const;
+/** Bandwidth times latency: what each multiprocessor must have on its way to keep memory busy. */
+export const SATURATING_BYTES = 32 * 1024;
+/** On the CPU a PTX kernel runs as scalar Wasm, so any host kernel that fits is better. */
+const EMULATION_PENALTY = 1e6;
+
+/** Of one multiprocessor, on elements of `size` bytes. */
+export function peakFlops(core: "mma" | "fma", size: number): number {
+  return core === "mma" ? (GPU.tensorFlops * 2) / size : (GPU.fmaFlops * 4) / size;
+}
+
+/** The time for loads and arithmetic that come in `rounds`. Only those of different rounds overlap, and never wholly. */
+export function overlapped(streaming: number, arithmetic: number, rounds: number): number {
+  return Math.max(streaming, arithmetic) + Math.max(0.1, 1 / (rounds + 1)) * Math.min(streaming, arithmetic);
+}
+
+/** The cost of a PTX kernel that would take `seconds` on a GPU. */
+export function ptxCost({ host }: Hardware, seconds: number): number {
+  return (GPU.launchSeconds + seconds) * (host ? EMULATION_PENALTY : 1);
+}
+
+/** The cost of a PTX kernel that does little but move `bytes`. */
+export function streamingCost(hardware: Hardware, bytes: number): number {
+  return ptxCost(hardware, bytes / (GPU.bytesPerSecond * hardware.target.multiprocessors));
+}

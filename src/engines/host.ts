@@ -1,0 +1,119 @@
+// What the engines' host kernels share.
+import type { Hardware } from "../backends/backend.js";
+import {
+  atMostEightLanes,
+  canAccess,
+  type HostInt,
+  type HostPointer,
+  type HostTarget,
+  type HostVector,
+  loop,
+} from "../compiler/host/index.js";
+import type { DType, Precision } from "../core/dtypes.js";
+import { ceilDiv, clamp } from "../core/integers.js";
+import type { Algorithm } from "../runtime/plan/algorithm.js";
+import type { View } from "../runtime/plan/view.js";
+import type { Spacing } from "./axes.js";
+import { precisionOfAll } from "./views.js";
+
+/** Rough figures of one core. They rank algorithms; they predict no timing. */
+export const CPU = { bytesPerSecond: 15e9, cyclesPerSecond: 3e9 } as const;
+/** What it costs to bring sleeping threads into a launch. */
+export const WAKE_CYCLES = 20000;
+const LAUNCH_CYCLES = 4000;
+/** Less work than this is not worth handing to another thread. */
+const MIN_CHUNK_ELEMENTS = 16384;
+/** More chunks than threads, so that a thread that starts late or runs slowly holds nobody up. */
+const CHUNKS_PER_THREAD = 4;
+
+export function hostObstacle(
+  { host }: Hardware,
+  precision: Precision,
+  dtypes: readonly DType[],
+  hasCodes = false,
+): string | undefined {
+  if (!host) return "host kernels run only on the CPU";
+  const foreign = dtypes.find((dtype) => !canAccess(precision, dtype, hasCodes));
+  return foreign && `host kernels in ${precision} do not take ${foreign}`;
+}
+
+/** For a kernel that accesses all of `views`, in f64 if any of them is. */
+export function hostObstacleFor(hardware: Hardware, views: readonly View[], hasCodes = false): string | undefined {
+  const dtypes = views.map(({ dtype }) => dtype);
+  return hostObstacle(hardware, precisionOfAll(views), dtypes, hasCodes);
+}
+
+/** The host target, without the thread count, which no kernel may depend on. */
+export function hostOf({ host }: Hardware): { target: HostTarget; threads: number } {
+  if (!host) throw new RangeError("a host kernel was planned for a device that has none");
+  const { threads, ...target } = host;
+  return { target, threads };
+}
+
+/** The target of the kernels that gain nothing from AVX-512's sixteen lanes, and would lose on short rows. */
+export const narrowTarget = (hardware: Hardware): HostTarget => atMostEightLanes(hostOf(hardware).target);
+
+/** The hardware to plan for where vectors run along `extent` elements. Too few leave AVX-512's lanes half empty. */
+export function suitedTo(extent: number, hardware: Hardware): Hardware {
+  const { host } = hardware;
+  if (!host || extent === 16 || extent >= 32) return hardware;
+  return { ...hardware, host: { ...narrowTarget(hardware), threads: host.threads } };
+}
+
+/** The same for all the kernels of an algorithm, whose buffers are laid out by the width of a vector. */
+export function withSuitedVectors<Problem>(
+  extentOf: (problem: Problem) => number,
+  { name, obstacle, cost, plan }: Algorithm<Problem>,
+): Algorithm<Problem> {
+  return {
+    name,
+    obstacle: (problem, hardware) => obstacle(problem, suitedTo(extentOf(problem), hardware)),
+    cost: (problem, hardware) => cost(problem, suitedTo(extentOf(problem), hardware)),
+    plan: (problem, planner) => planner.on(suitedTo(extentOf(problem), planner.hardware), () => plan(problem, planner)),
+  };
+}
+
+export function hostStreamingCost(hardware: Hardware, bytes: number): number {
+  return bytes / (CPU.bytesPerSecond * hostOf(hardware).threads);
+}
+
+/** The cost of a launch of `cycles` of work, which is shared out only if that repays waking the threads. */
+export function hostComputeCost(hardware: Hardware, cycles: number): number {
+  const shared = cycles / hostOf(hardware).threads + WAKE_CYCLES;
+  return (LAUNCH_CYCLES + Math.min(cycles, shared)) / CPU.cyclesPerSecond;
+}
+
+/** How to deal `items` out to threads, where each costs about as much as streaming `weight` elements. */
+export function share(hardware: Hardware, items: number, weight: number): { chunks: number; perChunk: number } {
+  const { threads } = hostOf(hardware);
+  const wanted =
+    threads === 1 ? 1 : clamp(Math.floor((items * weight) / MIN_CHUNK_ELEMENTS), 1, threads * CHUNKS_PER_THREAD);
+  const perChunk = Math.max(ceilDiv(items, wanted), 1);
+  return { chunks: ceilDiv(items, perChunk), perChunk };
+}
+
+/** Loops over the items that `share` dealt to one chunk. */
+export function forEachItem(
+  chunk: HostInt,
+  { items, perChunk }: { items: HostInt; perChunk: HostInt },
+  body: (item: HostInt) => void,
+): void {
+  const from = chunk.mul(perChunk);
+  loop({ from, to: from.add(items.sub(from).min(perChunk)) }, body);
+}
+
+/** Elements of one tensor along the axis that vectors run along. `count` marks a partial vector. */
+export interface Line {
+  load(index: HostInt, count?: HostInt): HostVector;
+  store(index: HostInt, value: HostVector, count?: HostInt): void;
+}
+
+export function lineAt(start: HostPointer, spacing: Spacing, step: HostInt): Line {
+  const stride = spacing === "contiguous" ? undefined : step;
+  const repeated = spacing === "repeated" ? start.splat() : undefined;
+  const at = (index: HostInt): HostPointer => start.at(index.mul(stride ?? 1));
+  return {
+    load: (index, count) => repeated ?? at(index).load({ count, stride }),
+    store: (index, value, count) => at(index).store(value, { count, stride }),
+  };
+}

@@ -1,0 +1,54 @@
+// With many tensors or short rows, a map spends longer on addresses than on memory. These two share that work.
+
+import { type HostInt, HostPointer, type HostVector, IntVariable, loop } from "../../compiler/host/index.js";
+import { remember } from "../../core/collections.js";
+import { sizeOf } from "../../core/dtypes.js";
+import type { Spacing } from "../axes.js";
+import { lineAt } from "../host.js";
+
+/** Calls `body` with each tensor's start in `count` rows. A row costs a tensor one addition. */
+export function forEachRow(
+  firsts: readonly HostPointer[],
+  pitches: readonly HostInt[],
+  count: HostInt,
+  body: (starts: readonly HostPointer[], row: HostInt) => void,
+): void {
+  const addresses = firsts.map(({ address }) => new IntVariable(address));
+  const bytes = firsts.map(({ dtype }, i) => pitches[i].mul(sizeOf(dtype)));
+  const starts = firsts.map(({ dtype }, i) => HostPointer.from(dtype, addresses[i]));
+  loop(count, (row) => {
+    body(starts, row);
+    for (const [i, address] of addresses.entries()) address.set(address.add(bytes[i]));
+  });
+}
+
+/** One tensor's elements along a row. */
+export interface RowPart {
+  readonly start: HostPointer;
+  readonly spacing: Spacing;
+  readonly step: HostInt;
+}
+
+export interface Vectors {
+  load(tensor: number): HostVector;
+  store(tensor: number, value: HostVector): void;
+}
+
+/** The tensors' vectors at one index, partial if there is a `count`. Contiguous tensors share its offset in bytes. */
+export function vectorsAlong(parts: readonly RowPart[]): (index: HostInt, count?: HostInt) => Vectors {
+  const lines = parts.map(({ start, spacing, step }) => lineAt(start, spacing, step));
+  return (index, count) => {
+    const offsets = new Map<number, HostInt>();
+    const isContiguous = (tensor: number): boolean => parts[tensor].spacing === "contiguous";
+    const placeIn = ({ start }: RowPart): HostPointer => {
+      const size = sizeOf(start.dtype);
+      const offset = remember(offsets, size, () => index.mul(size));
+      return start.as("u8").at(offset).as(start.dtype);
+    };
+    return {
+      load: (i) => (isContiguous(i) ? placeIn(parts[i]).load({ count }) : lines[i].load(index, count)),
+      store: (i, value) =>
+        isContiguous(i) ? placeIn(parts[i]).store(value, { count }) : lines[i].store(index, value, count),
+    };
+  };
+}

@@ -1,0 +1,55 @@
+// The map engine: each output element is a formula of the inputs' elements at the same place.
+
+import type { DType } from "../../core/dtypes.js";
+import { range } from "../../core/integers.js";
+import { coalesce, jointAxes } from "../../core/shapes.js";
+import { solve } from "../../runtime/plan/algorithm.js";
+import { type Planner, unallocated } from "../../runtime/plan/planner.js";
+import { View } from "../../runtime/plan/view.js";
+import { atLeastOneAxis } from "../axes.js";
+import { splitLarge } from "../split.js";
+import { gpuMap } from "./gpu.js";
+import { hostMap } from "./host.js";
+import type { InputKind, MapFormula, MapInput, Noise } from "./problem.js";
+import { gpuTranspose, hostTranspose } from "./transpose.js";
+
+export type { MapFormula, MapInput };
+
+/** Its input may be a number, which fills the output. */
+export const COPY: MapFormula = { name: "copy" };
+
+const ALGORITHMS = [gpuTranspose, gpuMap, hostTranspose, hostMap];
+
+const kindOf = (input: MapInput): InputKind =>
+  input instanceof View ? "tensor" : typeof input === "number" ? "scalar" : "noise";
+
+/** The outputs have one shape, and the inputs must broadcast to it. One input at most is noise. */
+export function planMap(
+  planner: Planner,
+  formula: MapFormula,
+  output: View | readonly View[],
+  inputs: readonly MapInput[],
+): void {
+  const outputs = [output].flat();
+  const [{ shape, count, rank }] = outputs;
+  if (count === 0) return;
+  const noise = inputs.find((input): input is Noise => kindOf(input) === "noise");
+  const whole = [
+    ...outputs,
+    ...inputs.filter((input) => input instanceof View).map((view) => view.broadcast("an input", shape)),
+    ...(noise ? [unallocated({ shape, dtype: "u32" })] : []),
+  ];
+  const scalars = inputs.filter((input) => typeof input === "number");
+  const common = { formula, outputs: outputs.length, kinds: inputs.map(kindOf), scalars, noise };
+  for (const views of splitLarge(whole, range(rank))) {
+    const inOutputOrder = jointAxes(views[0].shape, views).sort((a, b) => b.strides[0] - a.strides[0]);
+    solve(ALGORITHMS, { ...common, views, axes: atLeastOneAxis(coalesce(inOutputOrder), views.length, 1) }, planner);
+  }
+}
+
+/** A copy in scratch memory, for the engines that take only floats. */
+export function asFloats(planner: Planner, integers: View, dtype: DType): View {
+  const floats = planner.scratch({ shape: integers.shape, dtype });
+  planMap(planner, COPY, floats, [integers]);
+  return floats;
+}

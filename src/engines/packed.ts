@@ -1,0 +1,19 @@
+import { product } from "../core/integers.js";
+import { denseStrides, reshapeStrides, type Shape } from "../core/shapes.js";
+import type { Planner } from "../runtime/plan/planner.js";
+import type { View } from "../runtime/plan/view.js";
+import { COPY, planMap } from "./map/index.js";
+
+/** A contiguous copy in the workspace, in another shape. */
+export function packed(planner: Planner, view: View, shape: Shape): View {
+  const dense = planner.scratch({ shape: view.shape, dtype: view.dtype });
+  planMap(planner, COPY, dense, [view]);
+  return dense.restride(shape, denseStrides(shape));
+}
+
+/** As `[rows, columns]`, by way of a copy if no view can show it so. */
+export function asMatrix(planner: Planner, view: View): View {
+  const shape = [product(view.shape.slice(0, -1)), view.shape[view.rank - 1]];
+  const strides = reshapeStrides(view, shape);
+  return strides ? view.restride(shape, strides) : packed(planner, view, shape);
+}

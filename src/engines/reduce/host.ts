@@ -1,0 +1,214 @@
+import {
+  firstLanes,
+  type HostInt,
+  type HostParamsOf,
+  type HostTarget,
+  HostVector,
+  hostKernel,
+  IntVariable,
+  lanesOf,
+  loop,
+  scratch,
+  sweep,
+  unravel,
+  VectorVariable,
+  when,
+} from "../../compiler/host/index.js";
+import { lastOf, memoize } from "../../core/collections.js";
+import type { Precision } from "../../core/dtypes.js";
+import { range } from "../../core/integers.js";
+import { u32 } from "../../kernel.js";
+import type { Algorithm } from "../../runtime/plan/algorithm.js";
+import { dot } from "../axes.js";
+import { forEachItem, hostObstacle, hostStreamingCost, type Line, lineAt, narrowTarget, share } from "../host.js";
+import { isHuge, reciprocalOf } from "../rescaling.js";
+import { bytesOf } from "../views.js";
+import { lastRowAxis, type Stage, type StageSpec, specOf, stageArguments, stageParams } from "./problem.js";
+import { factorFor, foldInRange, mergeAll, sizeOfState, stateOf } from "./rescaling.js";
+
+/** So many vectors go into one state before it is merged, so that few merges wait for the one before. */
+const BATCH = 4;
+/** Across, an item is so many rows. Their states stay in the first-level cache while the sources stream past. */
+const SEGMENT = 1024;
+
+/** Short enough for rounding errors not to pile up, and for threads to share. */
+export const hostPartLength = (_length: number, _rows: number, across: boolean): number => (across ? 256 : 8192);
+
+/** `width` is the size of the last axis of the rows. */
+const hostParams = (spec: StageSpec) => ({ ...stageParams(spec), perChunk: u32, width: u32 });
+type Params = HostParamsOf<ReturnType<typeof hostParams>>;
+type State = readonly HostVector[];
+
+/** Calls `visit` for batches of `BATCH` steps, then for single ones. Gives where it stopped. */
+function inBatches(length: HostInt, step: number, visit: (position: HostInt, count: number) => void): HostInt {
+  const next = new IntVariable(0);
+  for (const count of [BATCH, 1])
+    next.set(loop({ from: next, to: length.sub(count * step - 1), step: count * step }, (at) => visit(at, count)));
+  return next;
+}
+
+/** The state of one item, in every lane. */
+function foldLines(
+  spec: StageSpec,
+  lanes: number,
+  lines: readonly Line[],
+  length: HostInt,
+  factor?: HostVector,
+): State {
+  const { formula } = spec;
+  const state = formula.identity.map((value) => new VectorVariable(value));
+  const take = (more: State): void => {
+    // A formula may hand back one of its arguments, which the first assignment must not change.
+    const merged = formula.merge<HostVector>(state, more).map((value) => new VectorVariable(value));
+    for (const [i, cell] of state.entries()) cell.set(merged[i]);
+  };
+  const end = inBatches(length, lanes, (position, count) =>
+    take(
+      stateOf(
+        spec,
+        range(count).map((i) => lines.map((line) => line.load(position.add(i * lanes)))),
+        factor,
+      ),
+    ),
+  );
+  when(end.lt(length), () => {
+    const count = length.sub(end);
+    const [tail, mask] = [stateOf(spec, [lines.map((line) => line.load(end, count))], factor), firstLanes(count)];
+    take(tail.map((value, i) => mask.select(value, formula.identity[i])));
+  });
+
+  const staged = state.map((value) => {
+    const cells = scratch(spec.precision, lanes);
+    cells.store(value);
+    return cells;
+  });
+  return mergeAll(
+    formula,
+    range(lanes).map((lane) => staged.map((cells) => cells.at(lane).splat())),
+  );
+}
+
+function foldAlong(spec: StageSpec, lanes: number, p: Params, coordinates: HostInt[], length: HostInt): void {
+  const { formula } = spec;
+  const lines = p.sources.map(({ data, strides, step }, i) =>
+    lineAt(data.as(spec.sources[i].dtype).at(dot(coordinates, strides)), spec.sources[i].spacing, step),
+  );
+  const [total] = foldInRange<HostVector>(formula, (factors) => [foldLines(spec, lanes, lines, length, factors?.[0])]);
+  const extras = p.extras.map(({ data, strides }) => data.at(dot(coordinates, strides)).splat());
+  const values = spec.isLast ? formula.finish(total, extras, p.scalars) : total;
+  for (const [i, { data, strides }] of p.outputs.entries())
+    data.as(spec.outputs[i].dtype).at(dot(coordinates, strides)).store(values[i], { count: 1 });
+}
+
+function foldAcross(spec: StageSpec, p: Params, segment: HostInt[], length: HostInt): void {
+  const { formula } = spec;
+  const first = lastOf(segment).mul(SEGMENT);
+  const [coordinates, rows] = [segment.with(-1, first), p.width.sub(first).min(SEGMENT)];
+  const startOf = ({ data, strides }: Params["outputs"][number], { dtype }: StageSpec["outputs"][number]) =>
+    data.as(dtype).at(dot(coordinates, strides));
+  const states = formula.identity.map(() => scratch(spec.precision, SEGMENT));
+  const stateAt = (row: HostInt): State => states.map((cells) => cells.at(row).load());
+  const save = (row: HostInt, state: State): void => {
+    for (const [i, cells] of states.entries()) cells.at(row).store(state[i]);
+  };
+
+  const starts = p.sources.map((source, i) => startOf(source, spec.sources[i]));
+  const fold = (factorAt?: (row: HostInt) => HostVector): void => {
+    sweep(rows, (row) =>
+      save(
+        row,
+        formula.identity.map((value) => HostVector.of(value)),
+      ),
+    );
+    inBatches(length, 1, (position, count) => {
+      const lineOf = (source: number, ahead: number) => {
+        const { step, strides } = p.sources[source];
+        const { spacing, isFixed } = spec.sources[source];
+        return lineAt(
+          starts[source].at(isFixed ? 0 : position.add(ahead).mul(step)),
+          spacing,
+          strides[spec.rowAxes - 1],
+        );
+      };
+      const lines = spec.sources.map(({ isFixed }, source) => range(isFixed ? 1 : count).map((i) => lineOf(source, i)));
+      sweep(rows, (row, partial) => {
+        const loaded = lines.map((each) => each.map((line) => line.load(row, partial)));
+        const elements = range(count).map((i) => loaded.map((values) => values[i % values.length]));
+        save(row, formula.merge(stateAt(row), stateOf(spec, elements, factorAt?.(row))));
+      });
+    });
+  };
+
+  const [extras, outputs] = (["extras", "outputs"] as const).map((kind) =>
+    p[kind].map((tensor, i) =>
+      lineAt(startOf(tensor, spec[kind][i]), spec[kind][i].spacing, tensor.strides[spec.rowAxes - 1]),
+    ),
+  );
+  const write = (passedAt: (row: HostInt) => State): void =>
+    sweep(rows, (row, partial) => {
+      const given = extras.map((line) => line.load(row, partial));
+      const values = spec.isLast ? formula.finish(passedAt(row), given, p.scalars) : passedAt(row);
+      for (const [i, line] of outputs.entries()) line.store(row, values[i], partial);
+    });
+
+  fold();
+  const { rescaling } = formula;
+  if (!rescaling) {
+    write(stateAt);
+    return;
+  }
+  // These states lie in memory, so `foldInRange` cannot carry them.
+  const sizes = new VectorVariable(0);
+  sweep(rows, (row, partial) => {
+    const size = sizeOfState(rescaling, stateAt(row));
+    sizes.set(sizes.add(partial ? firstLanes(partial).select(size, 0) : size));
+  });
+  const again = (): void => {
+    const factors = scratch(spec.precision, SEGMENT);
+    sweep(rows, (row) => factors.at(row).store(factorFor(rescaling, stateAt(row))));
+    fold((row) => factors.at(row).load());
+    write((row) => [...stateAt(row), reciprocalOf(factors.at(row).load())]);
+  };
+  when((isHuge<HostVector>(sizes) as HostVector).any(), again, () =>
+    write((row) => [...stateAt(row), HostVector.of(1)]),
+  );
+}
+
+const foldKernel = memoize((spec: StageSpec, target: HostTarget) => {
+  const [{ formula }, precision] = [spec, spec.precision as Precision];
+  return hostKernel({ name: formula.name, target, precision, params: hostParams(spec) }, (p, chunk) => {
+    const foldItems = (): void =>
+      forEachItem(chunk, p, (item) => {
+        const [coordinates, length] = [unravel(item, p.sizes), new IntVariable(p.length)];
+        when(coordinates[0].eq(p.lastPart), () => length.set(p.rest));
+        if (spec.across) foldAcross(spec, p, coordinates, length);
+        else foldAlong(spec, lanesOf(target, precision), p, coordinates, length);
+      });
+    if (p.gate) when(p.gate.splat().toInt().ne(0), foldItems);
+    else foldItems();
+  });
+});
+
+export const hostFold: Algorithm<Stage> = {
+  name: "host-fold",
+  obstacle: ({ formula, precision, sources, extras, outputs }, hardware) =>
+    precision === "i32" || precision === "u32"
+      ? "host kernels have no integer arithmetic"
+      : hostObstacle(
+          hardware,
+          precision,
+          [...sources, ...extras, ...outputs].map(({ dtype }) => dtype),
+          formula.hasCodes,
+        ),
+  cost: ({ sources, along }, hardware) => hostStreamingCost(hardware, along.size * bytesOf(sources)),
+  plan(stage, planner) {
+    const [width, run] = [lastRowAxis(stage).size, stage.across ? SEGMENT : 1];
+    const args = stageArguments(stage, run);
+    const { chunks, perChunk } = share(planner.hardware, args.items, args.length * Math.min(width, run));
+    planner.launchHost(foldKernel(specOf(stage), narrowTarget(planner.hardware)), chunks, {
+      ...args,
+      perChunk,
+      width,
+    });
+  },
+};

@@ -1,0 +1,128 @@
+import type { Real } from "../../core/arithmetic.js";
+import { lastOf } from "../../core/collections.js";
+import type { DType, Precision } from "../../core/dtypes.js";
+import type { JointAxis } from "../../core/shapes.js";
+import { elementType, type Float, i64, input, output, range, type Type, u32 } from "../../kernel.js";
+import type { View } from "../../runtime/plan/view.js";
+import { type Spacing, sizeParams, spacingOf, strideArguments, strideParams } from "../axes.js";
+
+/** What states are kept in. With an integer one, a formula may use only the methods that integers have too. */
+export type Accumulator = Precision | "i32" | "u32";
+
+/** How a state changes when the first input is multiplied by a factor, which lets the engine keep it in range. */
+export interface Rescaling {
+  /** The power of the factor in each number of the state: 0 for a count, 1 for a sum or a mean, 2 for squares. */
+  readonly degrees: readonly number[];
+  /** Set where a root is taken, so that squares too small for a float still matter. */
+  readonly mindsUnderflow?: boolean;
+}
+
+/** A state of a few numbers sums up a set of elements. States merge in any grouping, though always in the same one. */
+export interface FoldFormula {
+  /** Names the kernel, and with `variant` identifies the formula in caches. */
+  readonly name: string;
+  readonly variant?: unknown;
+  /** Its tensors may be i8, u8 or fp8 on the CPU too. What it gives an integer output is a whole number that fits. */
+  readonly hasCodes?: boolean;
+  /** With this, `finish` gets the state of the values over a power of two, and after it that unit. It is mostly one. */
+  readonly rescaling?: Rescaling;
+  /** The state of no elements. */
+  readonly identity: readonly number[];
+  /** The state of one or more elements, each of which lists the inputs' values. */
+  start<V extends Real<V>>(elements: readonly (readonly V[])[]): readonly V[];
+  merge<V extends Real<V>>(a: readonly V[], b: readonly V[]): readonly V[];
+  /** The outputs' values. */
+  finish<V extends Real<V>>(state: readonly V[], extras: readonly V[], scalars: readonly V[]): readonly V[];
+}
+
+/** One launch, which folds one axis, whole or in parts. Between stages the tensors hold states. */
+export interface Stage {
+  readonly formula: FoldFormula;
+  readonly precision: Accumulator;
+  readonly isFirst: boolean;
+  readonly isLast: boolean;
+  readonly sources: readonly View[];
+  readonly extras: readonly View[];
+  readonly outputs: readonly View[];
+  readonly scalars: readonly number[];
+  readonly gate?: View;
+  /** The parts, then the axes that stay. Strides are those of the sources, the extras and the outputs. */
+  readonly rows: readonly JointAxis[];
+  /** Its size is that of a part. */
+  readonly along: JointAxis;
+  /** The size of the last part. */
+  readonly rest: number;
+  /** Whether vectors run across the last axis of the rows, and not along the axis that is folded. */
+  readonly across: boolean;
+}
+
+interface TensorSpec {
+  readonly dtype: DType;
+  /** Along the axis that vectors run along. */
+  readonly spacing: Spacing;
+}
+
+/** What a fold kernel is specialised on. */
+export interface StageSpec extends Pick<Stage, "formula" | "precision" | "isFirst" | "isLast" | "across"> {
+  readonly rowAxes: number;
+  readonly scalars: number;
+  readonly hasGate: boolean;
+  /** A fixed source is the same all along the axis that is folded. */
+  readonly sources: readonly (TensorSpec & { readonly isFixed: boolean })[];
+  readonly extras: readonly TensorSpec[];
+  readonly outputs: readonly TensorSpec[];
+}
+
+export const stateType = ({ precision }: StageSpec): Type<Float> => elementType(precision as Precision);
+
+export const lastRowAxis = ({ rows }: Stage): JointAxis => lastOf(rows);
+
+function mapTensors<T>({ sources, extras, outputs }: Stage, describe: (view: View, index: number) => T) {
+  let index = 0;
+  const next = (view: View): T => describe(view, index++);
+  return { sources: sources.map(next), extras: extras.map(next), outputs: outputs.map(next) };
+}
+
+export function specOf(stage: Stage): StageSpec {
+  const { formula, precision, isFirst, isLast, across, rows, along, scalars, gate } = stage;
+  const { strides } = across ? lastRowAxis(stage) : along;
+  const tensors = mapTensors(stage, ({ dtype }, i) => ({
+    dtype,
+    spacing: spacingOf(strides[i]),
+    isFixed: along.strides[i] === 0,
+  }));
+  const counts = { rowAxes: rows.length, scalars: scalars.length };
+  return { formula, precision, isFirst, isLast, across, hasGate: gate !== undefined, ...counts, ...tensors };
+}
+
+export function stageParams(spec: StageSpec) {
+  const strides = strideParams(spec.rowAxes);
+  return {
+    sources: spec.sources.map(({ dtype }) => ({ data: input(elementType(dtype)), strides, step: i64 })),
+    extras: spec.extras.map(({ dtype }) => ({ data: input(elementType(dtype)), strides })),
+    outputs: spec.outputs.map(({ dtype }) => ({ data: output(elementType(dtype)), strides })),
+    scalars: range(spec.scalars).map(() => stateType(spec)),
+    gate: spec.hasGate ? input(stateType(spec)) : undefined,
+    sizes: sizeParams(spec.rowAxes),
+    items: u32,
+    length: u32,
+    lastPart: u32,
+    rest: u32,
+  };
+}
+
+/** An item is `run` neighbours along the last axis of the rows. */
+export function stageArguments(stage: Stage, run: number) {
+  const { rows, along, rest, scalars, gate } = stage;
+  const sizes = rows.map(({ size }) => size).with(-1, Math.ceil(lastRowAxis(stage).size / run));
+  return {
+    ...mapTensors(stage, (data, i) => ({ data, strides: strideArguments(rows, i), step: along.strides[i] })),
+    scalars,
+    gate,
+    sizes: sizes.slice(1),
+    items: sizes.reduce((a, b) => a * b),
+    length: along.size,
+    lastPart: rows[0].size - 1,
+    rest,
+  };
+}

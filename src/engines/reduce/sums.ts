@@ -1,0 +1,86 @@
+import type { Real } from "../../core/arithmetic.js";
+import { meanTimes } from "../rescaling.js";
+import type { FoldFormula } from "./problem.js";
+
+type Terms = <V extends Real<V>>(inputs: readonly V[]) => readonly V[];
+
+/** A fold whose state is the sums of `count` terms. They are the outputs too, unless `finish` makes others of them. */
+export function sumsFormula(
+  name: string,
+  count: number,
+  terms: Terms,
+  finish: FoldFormula["finish"] = (sums) => sums,
+): FoldFormula {
+  const merge: FoldFormula["merge"] = (a, b) => a.map((sum, i) => sum.add(b[i]));
+  return {
+    name,
+    identity: new Array<number>(count).fill(0),
+    start: (elements) => elements.map((inputs) => terms(inputs)).reduce((a, b) => merge(a, b)),
+    merge,
+    finish,
+  };
+}
+
+/** The same for terms that are proportional to the first input. No sum overflows on its way. */
+export function sumsInRange(
+  name: string,
+  count: number,
+  terms: Terms,
+  finish: FoldFormula["finish"] = (state) => state.slice(0, count).map((sum) => sum.mul(state[count])),
+): FoldFormula {
+  return {
+    ...sumsFormula(name, count, terms, finish),
+    rescaling: { degrees: new Array<number>(count).fill(1) },
+  };
+}
+
+/** For integers too. */
+export const SUM: FoldFormula = sumsFormula("sum", 1, (inputs) => inputs);
+
+/** A sum of floats that is finite if the exact one fits. */
+export const TOTAL: FoldFormula = sumsInRange("total", 1, (inputs) => inputs);
+
+/** The scalar is the count. */
+export const MEAN: FoldFormula = sumsInRange(
+  "mean",
+  1,
+  (inputs) => inputs,
+  ([sum, unit], _, [count]) => [meanTimes(sum.div(count), unit)],
+);
+
+/** Euclidean. */
+export const NORM: FoldFormula = {
+  ...sumsFormula(
+    "norm",
+    1,
+    ([x]) => [x.mul(x)],
+    ([squares, unit]) => [squares.sqrt().mul(unit)],
+  ),
+  rescaling: { degrees: [2], mindsUnderflow: true },
+};
+
+/** The state is a count, a mean and the sum of squared deviations from it, which merge without cancelling. */
+const WELFORD: Pick<FoldFormula, "identity" | "start" | "merge"> = {
+  identity: [0, 0, 0],
+  start(elements) {
+    const [first, ...others] = elements.map(([x]) => x);
+    if (others.length === 0) return [first.constant(1), first, first.constant(0)];
+    // Measured from the first, equal values have exactly their own mean.
+    const mean = others
+      .map((x) => x.sub(first))
+      .reduce((a, b) => a.add(b))
+      .fma(1 / elements.length, first);
+    const [head, ...tail] = [first, ...others].map((x) => x.sub(mean));
+    return [first.constant(elements.length), mean, tail.reduce((sum, it) => it.fma(it, sum), head.mul(head))];
+  },
+  merge([countA, meanA, squaresA], [countB, meanB, squaresB]) {
+    const [count, gap] = [countA.add(countB), meanB.sub(meanA)];
+    const shift = gap.mul(countA.eq(0).select(count.constant(1), countB.quickDiv(count)));
+    return [count, meanA.add(shift), gap.mul(countA).fma(shift, squaresA.add(squaresB))];
+  },
+};
+
+/** All of a formula of those moments but its name and its `finish`. */
+export function moments(mindsUnderflow: boolean): Omit<FoldFormula, "name" | "finish"> {
+  return { ...WELFORD, variant: mindsUnderflow, rescaling: { degrees: [0, 1, 2], mindsUnderflow } };
+}

@@ -1,0 +1,106 @@
+// For row kernels that the row engine cannot express: where the rows lie, and how a team of threads reads one.
+import type { DType } from "../core/dtypes.js";
+import { ceilDiv, ceilPowerOfTwo, clamp, product, range } from "../core/integers.js";
+import { coalesce, jointAxes } from "../core/shapes.js";
+import {
+  type ConstPointer,
+  elementType,
+  type Float,
+  type I64,
+  i64,
+  input,
+  loop,
+  type Pred,
+  type Type,
+  type U32,
+  u32,
+  type Value,
+} from "../kernel.js";
+import type { View } from "../runtime/plan/view.js";
+import { atLeastOneAxis, sizeArguments, sizeParams, strideArguments, strideParams } from "./axes.js";
+import { offsetOf } from "./gpu.js";
+
+/** Rows along the last axis of `x`, in row-major order, each with a place in some other tensors. */
+export interface Rows {
+  readonly x: View;
+  /** They start with the axes of `x` but the last. */
+  readonly others: readonly View[];
+}
+
+/** What a kernel is specialised on. */
+export interface RowsSpec {
+  readonly dtype: DType;
+  readonly axes: number;
+  readonly others: number;
+  readonly isContiguous: boolean;
+}
+
+export function describeRows({ x, others }: Rows) {
+  const [shape, length, step] = [x.shape.slice(0, -1), x.shape[x.rank - 1], x.strides[x.rank - 1]];
+  const views = [x, ...others].map((view) => view.restride(shape, view.strides.slice(0, shape.length)));
+  const axes = atLeastOneAxis(coalesce(jointAxes(shape, views)), views.length);
+  const spec: RowsSpec = { dtype: x.dtype, axes: axes.length, others: others.length, isContiguous: step === 1 };
+  const args = {
+    x,
+    strides: strideArguments(axes, 0),
+    otherStrides: others.map((_, i) => strideArguments(axes, i + 1)),
+    sizes: sizeArguments(axes),
+    step,
+    length,
+    items: product(shape),
+  };
+  return { spec, args, width: x.widthAlong(x.rank - 1) };
+}
+
+export function rowsParams({ dtype, axes, others }: RowsSpec) {
+  return {
+    x: input(elementType(dtype)),
+    strides: strideParams(axes),
+    otherStrides: range(others).map(() => strideParams(axes)),
+    sizes: sizeParams(axes),
+    step: i64,
+    length: u32,
+    items: u32,
+  };
+}
+
+/** How many accesses a thread has in flight, to hide the memory's latency. */
+const IN_FLIGHT = 4;
+
+/** So many threads read a row of `accesses` in one round, within bounds. */
+export function threadsFor(accesses: number, fewest: number, most: number): number {
+  return clamp(ceilPowerOfTwo(ceilDiv(accesses, IN_FLIGHT)), fewest, most);
+}
+
+export interface Element {
+  readonly value: Float;
+  readonly index: U32;
+  /** False past the end of the row. */
+  readonly exists: Pred;
+}
+
+/** One row in global memory, as one thread of a team reads it. */
+export class RowReader {
+  constructor(
+    private readonly start: ConstPointer<Value>,
+    private readonly step: I64 | number,
+    readonly real: Type<Float>,
+    readonly width: number,
+  ) {}
+
+  /** The elements of one access. */
+  read(first: U32, end: U32): Element[] {
+    const { start, step, width, real } = this;
+    const exists = first.lt(end);
+    const { lanes } = start.load(offsetOf([first], [step]), { width, mask: exists }).to(real);
+    return lanes.map((value, lane) => ({ value, index: first.add(lane), exists }));
+  }
+
+  /** Visits this thread's share of the elements between `from` and `to`, in rising order. */
+  forEach(seat: U32, team: number, { from, to }: { from: U32 | number; to: U32 }, visit: (it: Element) => void): void {
+    const stride = team * this.width;
+    loop({ from: seat.mul(this.width).add(from), to, step: IN_FLIGHT * stride }, (first) => {
+      for (const element of range(IN_FLIGHT).flatMap((i) => this.read(first.add(i * stride), to))) visit(element);
+    });
+  }
+}

@@ -1,0 +1,43 @@
+// Finding the largest elements of a row on a GPU, for sampling and for routing.
+import { allOf, type Float, i32, i64, type Pred, type U32, u32, u64, variable } from "../kernel.js";
+import type { RowReader } from "./row-reader.js";
+
+const NO_INDEX = 2 ** 32 - 1;
+
+/**
+ * An unsigned integer that sorts as the number does, with the two zeros equal. An f64's has 64 bits, and is typed
+ * as the other so that one kernel serves both.
+ */
+export function sortKey(value: Float, ofNaN: "lowest" | "highest"): U32 {
+  const [signed, unsigned] = (value.precision === "f64" ? [i64, u64] : [i32, u32]) as [typeof i32, typeof u32];
+  const bits = value.add(0).bitcast(signed);
+  const topBit = 2n ** BigInt(signed.bits - 1);
+  const key = bits.bitcast(unsigned).xor(
+    bits
+      .shr(signed.bits - 1)
+      .bitcast(unsigned)
+      .or(topBit),
+  );
+  return value.eq(value).select(key, unsigned.of(ofNaN === "lowest" ? 0n : 2n * topBit - 1n));
+}
+
+/** Gives each thread of a team the combination of all their values. */
+export type Across = (value: U32, combine: (a: U32, b: U32) => U32) => U32;
+
+/** The first of a row's largest elements, among those that `competes` lets in. NaN is the largest of all. */
+export function firstOfBest(
+  reader: RowReader,
+  { seat, team, length }: { seat: U32; team: number; length: U32 },
+  across: Across,
+  competes?: (key: U32, index: U32) => Pred,
+): { key: U32; index: U32 } {
+  const [best, at] = [variable(sortKey(reader.real.of(Number.NaN), "lowest")), variable(u32.of(NO_INDEX))];
+  reader.forEach(seat, team, { from: 0, to: length }, ({ value, index, exists }) => {
+    const key = sortKey(value, "highest");
+    const wins = allOf([exists, key.gt(best.get()), ...(competes ? [competes(key, index)] : [])]);
+    best.update((before) => wins.select(key, before));
+    at.update((before) => wins.select(index, before));
+  });
+  const key = across(best.get(), (a, b) => a.max(b));
+  return { key, index: across(best.get().eq(key).select(at.get(), NO_INDEX), (a, b) => a.min(b)) };
+}

@@ -1,0 +1,196 @@
+import { memoize } from "../../core/collections.js";
+import { ceilDiv, product } from "../../core/integers.js";
+import { axisOrder, type Layout, layoutOf } from "../../core/shapes.js";
+import {
+  block,
+  type Divisor,
+  elementType,
+  exit,
+  type Float,
+  f32,
+  type I32,
+  i32,
+  i64,
+  kernel,
+  loop,
+  type Pred,
+  range,
+  thread,
+  type U32,
+  u32,
+  unravel,
+  type Value,
+  Vec,
+  variable,
+} from "../../kernel.js";
+import type { Algorithm } from "../../runtime/plan/algorithm.js";
+import { dot, sizeParams } from "../axes.js";
+import { offsetOf, streamingCost } from "../gpu.js";
+import { isHuge } from "../rescaling.js";
+import { bytesOf } from "../views.js";
+import { type Conversions, mendMeans, type Pixel } from "./formula.js";
+import {
+  coverOf,
+  specOf,
+  viewsOf,
+  type WindowProblem,
+  type WindowSpec,
+  windowArguments,
+  windowParams,
+} from "./problem.js";
+import { type LiveRule, type Rule, reachOf } from "./rule.js";
+
+const THREADS = 128;
+/** A window of up to so many cells is unrolled, so that all its loads are in flight at once. */
+const MAX_UNROLLED = 9;
+/** Where channels lie apart, a thread still takes a few, which share the arithmetic on positions. */
+const PLANES = [4, 3, 2, 1];
+
+interface Mapping {
+  /** Threads follow it, so that neighbours coalesce. */
+  readonly layout: Layout;
+  /** Channels for each thread. */
+  readonly lanes: number;
+  /** Channels in each access to the inputs, then the outputs. */
+  readonly widths: readonly number[];
+  /** Cells along each axis, if the windows are unrolled. */
+  readonly reaches?: readonly number[];
+}
+
+function liveRule(rule: Omit<Rule<I32>, "divisor"> & { divisor: Divisor }, known?: number): LiveRule<I32> {
+  return {
+    ...rule,
+    divisor: rule.divisor.value.to(i32),
+    divide: (value) =>
+      value
+        .to(u32)
+        .div(known ?? rule.divisor)
+        .to(i32),
+  };
+}
+
+function walker(
+  pixel: Pick<Pixel<I32, Float>, "axes" | "covers">,
+  reaches?: readonly number[],
+): Pixel<I32, Float>["over"] {
+  return (axis, initial, next) => {
+    const { from, to } = pixel.covers[axis];
+    if (reaches) {
+      return range(reaches[axis]).reduce((state, i) => {
+        const [cell, last] = [from.add(i), pixel.axes[axis].window.size.sub(1)];
+        return next(cell.min(last), state).map((lanes, k) =>
+          lanes.map((value, lane) => cell.lt(to).select(value, state[k][lane])),
+        );
+      }, initial);
+    }
+    const cells = initial.map((lanes) => lanes.map((value) => variable(value)));
+    const held = () => cells.map((lanes) => lanes.map((cell) => cell.get()));
+    loop({ from, to }, (cell) => {
+      for (const [k, lanes] of next(cell, held()).entries())
+        for (const [lane, value] of lanes.entries()) cells[k][lane].set(value);
+    });
+    return held();
+  };
+}
+
+const windowKernel = memoize((spec: WindowSpec, { layout, lanes, widths, reaches }: Mapping) => {
+  const { formula, rank } = spec;
+  const real = elementType(spec.precision);
+  // An f32 does not hold every index, but it holds their bits.
+  const keepsBits = (type: Value["type"]): boolean => type.name === "i32" && spec.precision === "f32";
+  const widen = (value: Value): Float => (keepsBits(value.type) ? value.bitcast(real) : value.to(real));
+  const convert: Conversions<I32, Float> = {
+    real: (value) => value.to(real),
+    floor: (value) => value.to(i32),
+    single: (value) => value.to(f32).to(real),
+    tag: widen,
+  };
+  const params = { ...windowParams(spec), sizes: sizeParams(rank) };
+  return kernel({ name: formula.name, threads: THREADS, params }, (p) => {
+    const item = block.x.mul(THREADS).add(thread.x);
+    exit(item.ge(p.items));
+    const order = axisOrder(rank, layout);
+    const coordinatesOf = (index: U32): U32[] => {
+      const ordered = unravel(index, p.sizes);
+      return range(rank).map((axis) => ordered[order.indexOf(axis)].mul(axis === 1 ? lanes : 1));
+    };
+    const axes = p.axes.map((axis, i) => ({
+      ...axis,
+      window: liveRule(axis.window, spec.divisors[i]),
+      forward: liveRule(axis.forward),
+    }));
+    const piecesOf = (tensor: number) => {
+      const { strides } = [...p.inputs, ...p.outputs][tensor];
+      const [{ spacing }, width] = [[...spec.inputs, ...spec.outputs][tensor], widths[tensor]];
+      const step = spacing === "contiguous" ? i64.of(1) : strides[1];
+      return range(lanes / width).map((piece) => ({ first: piece * width, width, offset: step.mul(piece * width) }));
+    };
+
+    const pixelAt = (coordinates: readonly U32[]): Pixel<I32, Float> => {
+      const covers = axes.map((axis, i) => coverOf<I32, Float>(formula, axis, coordinates[i + 2].to(i32), convert));
+      return {
+        ...convert,
+        axes,
+        covers,
+        over: walker({ axes, covers }, reaches),
+        splat: (value) => range(lanes).map(() => (typeof value === "number" ? real.of(value) : value)),
+        read(tensor, cells) {
+          const { data, strides } = p.inputs[tensor];
+          const at = data.at(offsetOf(coordinates.slice(0, 2), strides)).at(
+            dot(
+              cells.map((cell) => cell.to(i64)),
+              strides.slice(2),
+            ),
+          );
+          return piecesOf(tensor).flatMap(({ offset, width }) => at.load(offset, { width }).lanes.map(widen));
+        },
+      };
+    };
+
+    const coordinates = coordinatesOf(item);
+    const results = formula.gather(pixelAt(coordinates)).map((values) => {
+      if (!formula.isMean) return values;
+      // An overflow in any channel shows in the sum of them all.
+      const total = values.reduce((a, b) => a.add(b));
+      const isRare = isHuge(total.abs()) as Pred;
+      // Through the `select` the slow path finds its own addresses, which need not be kept in registers for it.
+      return total.slowPath(isRare, values, () =>
+        mendMeans(formula, pixelAt(coordinatesOf(isRare.select(item, 0))), values),
+      );
+    });
+    for (const [i, { data, strides }] of p.outputs.entries()) {
+      const wide = Vec.of(results[i]);
+      const values = keepsBits(data.type) ? wide.map((lane) => lane.bitcast(data.type)) : wide.to(data.type);
+      for (const { first, width, offset } of piecesOf(p.inputs.length + i))
+        data.at(offsetOf(coordinates, strides)).store(offset, values.slice(first, first + width));
+    }
+  });
+});
+
+function mappingFor(problem: WindowProblem): Mapping {
+  const [source] = problem.inputs;
+  const layout = layoutOf(problem.outputs[0]);
+  const widest = viewsOf(problem).map((view) => view.widthAlong(1));
+  const lanes =
+    layout === "contiguous" ? (PLANES.find((count) => source.shape[1] % count === 0) ?? 1) : Math.max(...widest);
+  const reaches = problem.axes.map(({ window }) => reachOf(window));
+  return {
+    layout,
+    lanes,
+    widths: widest.map((most) => Math.min(most, lanes & -lanes)),
+    reaches: product(reaches) <= MAX_UNROLLED ? reaches : undefined,
+  };
+}
+
+export const gpuWindows: Algorithm<WindowProblem> = {
+  name: "window",
+  obstacle: () => undefined,
+  cost: (problem, hardware) => streamingCost(hardware, bytesOf(viewsOf(problem))),
+  plan(problem, planner) {
+    const [{ shape, rank }, mapping] = [problem.outputs[0], mappingFor(problem)];
+    const sizes = axisOrder(rank, mapping.layout).map((axis) => shape[axis] / (axis === 1 ? mapping.lanes : 1));
+    const items = product(sizes);
+    const args = { ...windowArguments(problem), sizes: sizes.slice(1), items };
+    planner.launch(windowKernel(specOf(problem), mapping), ceilDiv(items, THREADS), args);
+  },
+};

@@ -1,0 +1,204 @@
+import {
+  firstLanes,
+  type HostInt,
+  HostPointer,
+  type HostTarget,
+  HostVector,
+  hostKernel,
+  IntVariable,
+  lanesOf,
+  loop,
+  rarely,
+  scratch,
+  sweep,
+  unravel,
+  VectorVariable,
+  when,
+} from "../../compiler/host/index.js";
+import { lastOf, memoize } from "../../core/collections.js";
+import type { DType, Precision } from "../../core/dtypes.js";
+import { product, range } from "../../core/integers.js";
+import { u32 } from "../../kernel.js";
+import type { Algorithm } from "../../runtime/plan/algorithm.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import { dot, sizeParams } from "../axes.js";
+import { forEachItem, hostObstacle, hostOf, hostStreamingCost, share, withSuitedVectors } from "../host.js";
+import { isHuge } from "../rescaling.js";
+import { bytesOf, precisionOfAll } from "../views.js";
+import { type Conversions, type Cover, mendMeans, type Pixel } from "./formula.js";
+import {
+  coverOf,
+  specOf,
+  viewsOf,
+  type WindowProblem,
+  type WindowSpec,
+  windowArguments,
+  windowParams,
+} from "./problem.js";
+import { type LiveRule, type Rule, reachOf } from "./rule.js";
+import { withStaging } from "./staging.js";
+
+/** So many vectors of channels share one walk over a window. */
+const VECTORS = 4;
+/** The longest span whose weights are kept in a table. */
+const MAX_TABULATED = 64;
+
+/** In a vector of any target. */
+const MOST_DOUBLES = 8;
+
+/** Indices move as the bits of an f32. */
+const movedAs = (dtype: DType): DType => (dtype === "i32" ? "f32" : dtype);
+
+const CONVERSIONS: Conversions<HostInt, HostVector> = {
+  real: (value) => HostVector.fromInt(value),
+  floor: (value) => value.toInt(),
+  single(value) {
+    if (value.precision === "f32") return value;
+    const narrow = scratch("f32", MOST_DOUBLES);
+    narrow.store(value);
+    return narrow.load();
+  },
+  tag(index) {
+    const bits = scratch("f32", 1);
+    bits.storeInt(index);
+    return bits.splat();
+  },
+};
+
+function liveRule(rule: Rule<HostInt>, known?: number): LiveRule<HostInt> {
+  return { ...rule, divide: (value) => value.div(known ?? rule.divisor) };
+}
+
+function walker(covers: readonly Cover<HostInt, HostVector>[]): Pixel<HostInt, HostVector>["over"] {
+  return (axis, initial, next) => {
+    const state = initial.map((lanes) => lanes.map((value) => new VectorVariable(value)));
+    loop(covers[axis], (cell) => {
+      for (const [k, lanes] of next(cell, state).entries())
+        for (const [lane, value] of lanes.entries()) state[k][lane].set(value);
+    });
+    return state;
+  };
+}
+
+/** Works out the weights of a span once. Its cells come round again for every other axis's cell and group of channels. */
+function tabulate(cover: Cover<HostInt, HostVector>, precision: Precision, lanes: number): Cover<HostInt, HostVector> {
+  const { from, weigh } = cover;
+  if (!weigh) return cover;
+  const table = scratch(precision, MAX_TABULATED * lanes);
+  const placeOf = (cell: HostInt): HostPointer => table.at(cell.sub(from).mul(lanes));
+  loop(cover, (cell) => placeOf(cell).store(weigh(cell)));
+  return { ...cover, weigh: (cell) => placeOf(cell).load() };
+}
+
+/** An item is a line of pixels along the last axis, and vectors run along their channels. */
+const windowKernel = memoize((spec: WindowSpec, hasShortSpans: boolean, target: HostTarget) => {
+  const { formula, precision, rank } = spec;
+  const lanes = lanesOf(target, precision);
+  const params = { ...windowParams(spec), sizes: sizeParams(rank - 2), channels: u32, width: u32, perChunk: u32 };
+  return hostKernel({ name: formula.name, target, precision, params }, (p, chunk) => {
+    const axes = p.axes.map((axis, i) => ({
+      ...axis,
+      window: liveRule(axis.window, spec.divisors[i]),
+      forward: liveRule(axis.forward),
+    }));
+    const coverAt = (position: HostInt, axis: number): Cover<HostInt, HostVector> => {
+      const cover = coverOf(formula, axes[axis], position, CONVERSIONS);
+      return hasShortSpans ? tabulate(cover, precision, lanes) : cover;
+    };
+    const tensors = [...p.inputs, ...p.outputs];
+    const strideOf = (tensor: number): HostInt | undefined =>
+      [...spec.inputs, ...spec.outputs][tensor].spacing === "contiguous" ? undefined : tensors[tensor].strides[1];
+
+    const gather = (
+      starts: HostPointer[],
+      covers: Cover<HostInt, HostVector>[],
+      channel: HostInt,
+      vectors: number,
+      review: (pixel: Pixel<HostInt, HostVector>, values: readonly HostVector[]) => readonly HostVector[],
+      count?: HostInt,
+    ): void => {
+      const firsts = starts.map((start, tensor) => start.at(channel.mul(strideOf(tensor) ?? 1)));
+      const placesOf = (tensor: number, cells: readonly HostInt[]): HostPointer[] => {
+        const at = firsts[tensor].at(dot(cells, tensors[tensor].strides.slice(2)));
+        return range(vectors).map((i) => at.at(strideOf(tensor)?.mul(i * lanes) ?? i * lanes));
+      };
+      const pixel: Pixel<HostInt, HostVector> = {
+        ...CONVERSIONS,
+        axes,
+        covers,
+        over: walker(covers),
+        splat: (value) => range(vectors).map(() => (typeof value === "number" ? HostVector.of(value) : value)),
+        read: (tensor, cells) => placesOf(tensor, cells).map((at) => at.load({ count, stride: strideOf(tensor) })),
+      };
+      for (const [i, values] of formula
+        .gather(pixel)
+        .map((found) => review(pixel, found))
+        .entries()) {
+        const tensor = p.inputs.length + i;
+        for (const [k, at] of placesOf(
+          tensor,
+          covers.map(({ position }) => position),
+        ).entries())
+          at.store(values[k], { count, stride: strideOf(tensor) });
+      }
+    };
+
+    const lastLanes = firstLanes(p.channels.rem(lanes));
+    forEachItem(chunk, p, (item) => {
+      const [image, ...line] = unravel(item, p.sizes);
+      const starts = tensors.map(({ data, strides }) =>
+        new HostPointer(movedAs(data.dtype), data.location).at(image.mul(strides[0])),
+      );
+      const outer = line.map(coverAt);
+      // An overflow anywhere in the line shows in the sum of its means, which spares each pixel a test.
+      const total = new VectorVariable(0);
+      const tally = (mask?: HostVector) => (_: unknown, values: readonly HostVector[]) => {
+        const sum = values.reduce((a, b) => a.add(b));
+        if (formula.isMean) total.set(total.add(mask?.bitwise("and", sum) ?? sum));
+        return values;
+      };
+      loop(p.width, (position) => {
+        const [covers, next] = [[...outer, coverAt(position, rank - 3)], new IntVariable(0)];
+        for (const vectors of [VECTORS, 1]) {
+          const bounds = { from: next, to: p.channels.sub(vectors * lanes - 1), step: vectors * lanes };
+          next.set(loop(bounds, (channel) => gather(starts, covers, channel, vectors, tally())));
+        }
+        when(next.lt(p.channels), () => gather(starts, covers, next, 1, tally(lastLanes), p.channels.sub(next)));
+      });
+      if (!formula.isMean) return;
+      const mend = (pixel: Pixel<HostInt, HostVector>, means: readonly HostVector[]) =>
+        mendMeans(formula, pixel, means);
+      rarely((isHuge(total.abs()) as HostVector).any(), () =>
+        loop(p.width, (position) => {
+          const covers = [...outer, coverAt(position, rank - 3)];
+          sweep(p.channels, (channel, count) => gather(starts, covers, channel, 1, mend, count));
+        }),
+      );
+    });
+  });
+});
+
+function launch(planner: Planner, problem: WindowProblem): void {
+  const [[source], [result]] = [problem.inputs, problem.outputs];
+  const [images, channels, ...spatial] = result.shape;
+  const [sizes, width] = [spatial.slice(0, -1), lastOf(spatial)];
+  const items = images * product(sizes);
+  const { chunks, perChunk } = share(planner.hardware, items, (source.count + result.count) / items);
+  const args = { ...windowArguments(problem), sizes, channels, width, items, perChunk };
+  const hasShortSpans = problem.axes.every(({ window }) => reachOf(window) <= MAX_TABULATED);
+  planner.launchHost(windowKernel(specOf(problem), hasShortSpans, hostOf(planner.hardware).target), chunks, args);
+}
+
+export const hostWindows: Algorithm<WindowProblem> = withSuitedVectors(({ outputs }) => outputs[0].shape[1], {
+  name: "host-window",
+  obstacle(problem, hardware) {
+    const precision = precisionOfAll(viewsOf(problem));
+    const dtypes = viewsOf(problem).map(({ dtype }) => (precision === "f32" ? movedAs(dtype) : dtype));
+    return hostObstacle(hardware, precision, dtypes);
+  },
+  cost: (problem, hardware) => hostStreamingCost(hardware, bytesOf(viewsOf(problem))),
+  plan(problem, planner) {
+    const lanes = lanesOf(hostOf(planner.hardware).target, precisionOfAll(viewsOf(problem)));
+    withStaging(planner, problem, lanes, (staged) => launch(planner, staged));
+  },
+});

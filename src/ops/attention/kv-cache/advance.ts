@@ -1,0 +1,42 @@
+// Lengths grow on the device, so a replayed graph needs nothing from the host to know where its tokens are.
+
+import { type HostTarget, hostKernel, loop as loopOnHost } from "../../../compiler/host/index.js";
+import { lazy, memoize } from "../../../core/collections.js";
+import { offsetOf } from "../../../engines/gpu.js";
+import { hostOf } from "../../../engines/host.js";
+import { block, i64, kernel, loop, output, thread, u32 } from "../../../kernel.js";
+import { operator } from "../../../runtime/operator.js";
+import type { View } from "../../../runtime/plan/view.js";
+
+const THREADS = 128;
+const params = { lengths: output(u32), positions: output(u32), tokens: u32 };
+
+/** A block, or a chunk, is one sequence. */
+const advanceKernel = lazy(() =>
+  kernel({ name: "advanceLengths", threads: THREADS, params }, (p) => {
+    const length = p.lengths.load(block.x);
+    const positions = p.positions.at(offsetOf([block.x], [p.tokens.to(i64)]));
+    loop({ from: thread.x, to: p.tokens, step: THREADS }, (token) => positions.store(token, length.add(token)));
+    block.sync();
+    p.lengths.store(block.x, length.add(p.tokens), { mask: thread.x.eq(0) });
+  }),
+);
+
+const hostAdvanceKernel = memoize((target: HostTarget) =>
+  hostKernel({ name: "advanceLengths", target, precision: "f32", params }, (p, sequence) => {
+    const [length, positions] = [p.lengths.at(sequence).loadInt(), p.positions.at(sequence.mul(p.tokens))];
+    loopOnHost(p.tokens, (token) => positions.at(token).storeInt(length.add(token)));
+    p.lengths.at(sequence).storeInt(length.add(p.tokens));
+  }),
+);
+
+/** Adds `tokens` to each of the dense `lengths`, and gives the positions that this opens. */
+export const advance = operator("extend", ["the lengths", "tokens"], (planner, lengths: View, tokens: number) => {
+  const [sequences] = planner.result(lengths, lengths).shape;
+  const positions = planner.result({ shape: [sequences, tokens], dtype: "i32" }, undefined);
+  const [{ hardware }, args] = [planner, { lengths, positions, tokens }];
+  planner.algorithm = "kv-cache";
+  if (hardware.host) planner.launchHost(hostAdvanceKernel(hostOf(hardware).target), sequences, args);
+  else planner.launch(advanceKernel(), sequences, args);
+  return positions;
+});

@@ -1,0 +1,209 @@
+// Writes new keys and values to their slots, both in one launch. A contiguous cache is a pool with one long page for
+// each sequence, and no table.
+
+import {
+  type HostTarget,
+  type HostVector,
+  hostKernel,
+  sweep,
+  unravel as unravelOnHost,
+  when,
+} from "../../../compiler/host/index.js";
+import type { Real } from "../../../core/arithmetic.js";
+import { memoize } from "../../../core/collections.js";
+import { type DType, type Precision, precisionOf, sizeOf } from "../../../core/dtypes.js";
+import { fail } from "../../../core/errors.js";
+import { FLOAT_FORMATS, isNarrowFloat, LOWEST } from "../../../core/floats.js";
+import { ceilDiv, range } from "../../../core/integers.js";
+import { sameShape, showShape } from "../../../core/shapes.js";
+import { dot, type Spacing, spacingOf, strideParams } from "../../../engines/axes.js";
+import { checkReal } from "../../../engines/checks.js";
+import { offsetOf, streamingCost } from "../../../engines/gpu.js";
+import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, lineAt, share } from "../../../engines/host.js";
+import { bytesOf, precisionOfAll, withStrides } from "../../../engines/views.js";
+import {
+  block,
+  divisor,
+  elementType,
+  exit,
+  type Float,
+  i64,
+  input,
+  kernel,
+  output,
+  thread,
+  u32,
+  unravel,
+} from "../../../kernel.js";
+import { operator } from "../../../runtime/operator.js";
+import { type Algorithm, solve } from "../../../runtime/plan/algorithm.js";
+import type { View } from "../../../runtime/plan/view.js";
+
+const THREADS = 128;
+const MAX_ELEMENTS = 2 ** 31;
+
+interface Destination {
+  /** `[pages, heads, pageSize, dim]`, dense. */
+  readonly keys: View;
+  readonly values: View;
+  /** `[batch, tokens]` and `[batch, maxPages]`, dense. */
+  readonly positions: View;
+  readonly blockTable?: View;
+  readonly keyScale?: number;
+  readonly valueScale?: number;
+}
+
+interface AppendProblem extends Destination {
+  /** The new keys and values, `[batch, heads, tokens, dim]`. */
+  readonly sources: readonly View[];
+}
+
+interface AppendSpec {
+  readonly sources: readonly { readonly dtype: DType; readonly spacing: Spacing }[];
+  readonly stored: DType;
+  readonly isPaged: boolean;
+  readonly isScaled: boolean;
+  readonly precision: Precision;
+}
+
+function largestOf(dtype: DType): number {
+  if (!isNarrowFloat(dtype)) return -LOWEST[precisionOf(dtype)];
+  return FLOAT_FORMATS[dtype].values()[FLOAT_FORMATS[dtype].largest];
+}
+
+/** Whether a source goes into the cache as it is, since none of its numbers can be too large. */
+const isPlain = ({ stored, isScaled }: AppendSpec, source: DType): boolean =>
+  !isScaled && largestOf(source) <= largestOf(stored);
+
+/** Divides and saturates. A NaN stays, and so does ∞ outside fp8, where it follows the hardware's `satfinite`. */
+function fitted<V extends Real<V>>(value: V, stored: DType, scale: V | undefined): V {
+  const largest = largestOf(stored);
+  const bounded = (scale ? value.div(scale) : value).atLeast(-largest).atMost(largest);
+  return sizeOf(stored) === 1 ? bounded : value.abs().eq(Infinity).select(value, bounded);
+}
+
+function appendParams({ sources, stored, isPaged, isScaled, precision }: AppendSpec) {
+  return {
+    sources: sources.map(({ dtype }) => ({ data: input(elementType(dtype)), strides: strideParams(4) })),
+    pools: range(2).map(() => output(elementType(stored))),
+    poolStrides: strideParams(3),
+    scales: isScaled ? range(2).map(() => elementType(precision)) : undefined,
+    positions: input(u32),
+    table: isPaged ? { data: input(u32), stride: i64, pageSize: divisor } : undefined,
+    capacity: u32,
+    tokens: divisor,
+    heads: divisor,
+    items: u32,
+  };
+}
+
+function describe({ sources, keys, values, positions, blockTable, keyScale = 1, valueScale = 1 }: AppendProblem) {
+  const [[batch, heads, tokens, dim], pageSize] = [sources[0].shape, keys.shape[2]];
+  const spec: AppendSpec = {
+    sources: sources.map(({ dtype, strides }) => ({ dtype, spacing: spacingOf(strides[3]) })),
+    stored: keys.dtype,
+    isPaged: blockTable !== undefined,
+    isScaled: keyScale !== 1 || valueScale !== 1,
+    precision: precisionOfAll([...sources, keys]),
+  };
+  const args = {
+    sources: sources.map(withStrides),
+    pools: [keys, values],
+    poolStrides: keys.strides.slice(0, 3),
+    scales: spec.isScaled ? [keyScale, valueScale] : undefined,
+    positions,
+    table: blockTable && { data: blockTable, stride: blockTable.strides[0], pageSize },
+    capacity: pageSize * (blockTable?.shape[1] ?? 1),
+    tokens,
+    heads,
+  };
+  return { spec, args, rows: batch * heads * tokens, dim };
+}
+
+const appendKernel = memoize((spec: AppendSpec, width: number) =>
+  kernel({ name: "appendKv", threads: THREADS, params: { ...appendParams(spec), pieces: divisor } }, (p) => {
+    const item = block.x.mul(THREADS).add(thread.x);
+    exit(item.ge(p.items));
+    const [row, head, piece] = unravel(item, [p.heads, p.pieces]);
+    const [[batch, token], column] = [unravel(row, [p.tokens]), piece.mul(width)];
+    const loaded = p.sources.map(({ data, strides }) =>
+      data.load(offsetOf([batch, head, token, column], strides), { width }),
+    );
+    const position = p.positions.load(row);
+    exit(position.ge(p.capacity));
+    const { table } = p;
+    const page = table?.data.load(offsetOf([batch, position.div(table.pageSize)], [table.stride, 1])) ?? batch;
+    const offset = offsetOf(
+      [page, head, table ? position.rem(table.pageSize) : position, column],
+      [...p.poolStrides, 1],
+    );
+    for (const [i, pool] of p.pools.entries()) {
+      const fit = (value: Float): Float => fitted<Float>(value, spec.stored, p.scales?.[i]);
+      const values = isPlain(spec, spec.sources[i].dtype)
+        ? loaded[i]
+        : loaded[i].to<Float>(elementType(spec.precision)).map(fit);
+      pool.store(offset, values.to(pool.type));
+    }
+  }),
+);
+
+const gpuAppend: Algorithm<AppendProblem> = {
+  name: "kv-cache",
+  obstacle: () => undefined,
+  cost: ({ sources }, hardware) => streamingCost(hardware, 2 * bytesOf(sources)),
+  plan(problem, planner) {
+    const { spec, args, rows, dim } = describe(problem);
+    const width = Math.min(...[...problem.sources, ...args.pools].map((view) => view.widthAlong(3)));
+    const [pieces, items] = [dim / width, (rows * dim) / width];
+    planner.launch(appendKernel(spec, width), ceilDiv(items, THREADS), { ...args, pieces, items });
+  },
+};
+
+const hostAppendKernel = memoize((spec: AppendSpec, target: HostTarget) => {
+  const params = { ...appendParams(spec), dim: u32, perChunk: u32 };
+  return hostKernel({ name: "appendKv", target, precision: spec.precision, params }, (p, chunk) => {
+    forEachItem(chunk, p, (item) => {
+      const [row, head] = unravelOnHost(item, [p.heads]);
+      const [[batch, token], position] = [unravelOnHost(row, [p.tokens]), p.positions.at(row).loadInt()];
+      when(position.max(0).min(p.capacity.sub(1)).eq(position), () => {
+        const { table } = p;
+        const page = table?.data.at(batch.mul(table.stride).add(position.div(table.pageSize))).loadInt() ?? batch;
+        const offset = dot([page, head, table ? position.rem(table.pageSize) : position], p.poolStrides);
+        for (const [i, { data, strides }] of p.sources.entries()) {
+          const source = lineAt(data.at(dot([batch, head, token], strides)), spec.sources[i].spacing, strides[3]);
+          const slot = p.pools[i].at(offset);
+          const fit = (value: HostVector): HostVector =>
+            isPlain(spec, spec.sources[i].dtype) ? value : fitted<HostVector>(value, spec.stored, p.scales?.[i]);
+          sweep(p.dim, (index, count) => slot.at(index).store(fit(source.load(index, count)), { count }));
+        }
+      });
+    });
+  });
+});
+
+const hostAppend: Algorithm<AppendProblem> = {
+  name: "host-kv-cache",
+  obstacle: ({ sources, keys }, hardware) => hostObstacleFor(hardware, [...sources, keys]),
+  cost: ({ sources }, hardware) => hostStreamingCost(hardware, 2 * bytesOf(sources)),
+  plan(problem, planner) {
+    const { spec, args, rows, dim } = describe(problem);
+    const { chunks, perChunk } = share(planner.hardware, rows, 2 * dim);
+    const chosen = hostAppendKernel(spec, hostOf(planner.hardware).target);
+    planner.launchHost(chosen, chunks, { ...args, dim, items: rows, perChunk });
+  },
+};
+
+export const append = operator("append", ["k", "v", "cache"], (planner, k: View, v: View, to: Destination) => {
+  const shape = [to.positions.shape[0], to.keys.shape[1], to.positions.shape[1], to.keys.shape[3]];
+  for (const [name, view] of Object.entries({ k, v })) {
+    if (sameShape(checkReal(name, view).shape, shape)) continue;
+    fail(
+      "INVALID_SHAPE",
+      `${name} must be ${showShape(shape)}, the step's [sequences, heads, tokens, dim], got ${showShape(view.shape)}`,
+    );
+  }
+  if (k.count > MAX_ELEMENTS) fail("UNSUPPORTED", `a step may append up to 2^31 elements, got ${k.count}`);
+  const [keys, values] = [to.keys, to.values].map((pool) => planner.result(pool, pool, { name: "the cache" }));
+  if (k.count > 0) solve([gpuAppend, hostAppend], { ...to, sources: [k, v] }, planner);
+  return { keys, values };
+});

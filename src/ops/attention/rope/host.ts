@@ -1,0 +1,163 @@
+// A host kernel has one precision, and angles need f64. So one kernel tabulates them, and a second turns the heads.
+
+import {
+  type HostInt,
+  type HostPointer,
+  type HostTarget,
+  HostVector,
+  hostKernel,
+  lanesOf,
+  scratch,
+  sweep,
+  unravel,
+} from "../../../compiler/host/index.js";
+import { memoize } from "../../../core/collections.js";
+import type { DType, Precision } from "../../../core/dtypes.js";
+import { dot, type Spacing, spacingOf, strideParams } from "../../../engines/axes.js";
+import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, lineAt, share } from "../../../engines/host.js";
+import { bytesOf, precisionOfAll } from "../../../engines/views.js";
+import { elementType, input, output, u32 } from "../../../kernel.js";
+import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import {
+  angleArguments,
+  angleParams,
+  cosineAndSine,
+  type FrequencySource,
+  frequencySource,
+  type RopeProblem,
+  type RopeStyle,
+} from "./problem.js";
+
+/** Sizes the scratch memory. */
+const MAX_DIM = 2 ** 12;
+/** Elements around a staged row, which the vectors at its ends may touch. */
+const MARGIN = 16;
+/** A cosine and a sine cost about as much as streaming this many elements. */
+const ANGLE_WEIGHT = 16;
+
+/** An i32 in every lane of an f64 vector. Its bits become the fraction of 2⁵², whose step is one. */
+function splatInteger(source: HostPointer, lanes: number): HostVector {
+  const staging = scratch("f64", lanes);
+  staging.store(HostVector.of(2 ** 52));
+  staging.storeInt(source.loadInt());
+  const unsigned = staging.splat().sub(2 ** 52);
+  return unsigned.lt(2 ** 31).select(unsigned, unsigned.sub(2 ** 32));
+}
+
+/** The frequencies of the pairs from `first` on. Each bit of their indices is taken off from the top. */
+function powersFrom(first: HostInt, factors: readonly HostVector[], lanes: number): HostVector {
+  const staging = scratch("i32", 1);
+  staging.storeInt(first);
+  let rest = splatInteger(staging, lanes).add(HostVector.of((lane) => lane));
+  return factors.reduceRight((product, factor, bit) => {
+    const isClear = rest.lt(2 ** bit);
+    rest = isClear.select(rest, rest.sub(2 ** bit));
+    return product.mul(isClear.select(1, factor));
+  }, HostVector.of(1));
+}
+
+/**
+ * For each token a row of cosines and a row of sines, laid out like a head. The sine is negative for the first of a
+ * pair, so that every element becomes itself × cosine + its partner × sine.
+ */
+const tableKernel = memoize((target: HostTarget, source: FrequencySource, style: RopeStyle, dtype: Precision) => {
+  const params = { ...angleParams(source), table: output(elementType(dtype)), length: u32, items: u32, perChunk: u32 };
+  return hostKernel({ name: "ropeAngles", target, precision: "f64", params }, (p, chunk) => {
+    const [lanes, dim] = [lanesOf(target, "f64"), p.pairs.mul(2)];
+    forEachItem(chunk, p, (item) => {
+      const position = splatInteger(p.positions.at(dot(unravel(item, [p.length]), p.positionStrides)), lanes);
+      const [scale, cosines] = [position.mul(p.turnsPerRadian), p.table.at(item.mul(dim).mul(2))];
+      sweep(p.pairs, (pair, count) => {
+        const given = p.frequencies?.at(pair.mul(p.frequencyStride)).load({ count, stride: p.frequencyStride });
+        const turns = (given ?? powersFrom(pair, p.factors, lanes)).mul(scale);
+        const [cosine, sine] = cosineAndSine(turns.sub(turns.round()));
+        const [first, partner, stride] = style === "half" ? [pair, p.pairs, undefined] : [pair.mul(2), 1, 2];
+        const store = (start: HostPointer, ofFirst: HostVector, ofPartner: HostVector): void => {
+          start.at(first).store(ofFirst, { count, stride });
+          start.at(first.add(partner)).store(ofPartner, { count, stride });
+        };
+        store(cosines, cosine, cosine);
+        store(cosines.at(dim), sine.neg(), sine);
+      });
+    });
+  });
+});
+
+interface TurnSpec {
+  readonly precision: Precision;
+  readonly style: RopeStyle;
+  readonly tensors: readonly { readonly dtype: DType; readonly spacing: Spacing }[];
+}
+
+const turnKernel = memoize((target: HostTarget, { precision, style, tensors: [from, to] }: TurnSpec) => {
+  const params = {
+    x: input(elementType(from.dtype)),
+    y: output(elementType(to.dtype)),
+    table: input(elementType(precision)),
+    xStrides: strideParams(4),
+    yStrides: strideParams(4),
+    length: u32,
+    heads: u32,
+    dim: u32,
+    items: u32,
+    perChunk: u32,
+  };
+  return hostKernel({ name: "rope", target, precision, params }, (p, chunk) => {
+    const staged = scratch(precision, 2 * (MAX_DIM + MARGIN)).at(MARGIN);
+    forEachItem(chunk, p, (item) => {
+      const [batch, token, head] = unravel(item, [p.length, p.heads]);
+      const x = lineAt(p.x.at(dot([batch, head, token], p.xStrides)), from.spacing, p.xStrides[3]);
+      const y = lineAt(p.y.at(dot([batch, head, token], p.yStrides)), to.spacing, p.yStrides[3]);
+      const cosines = p.table.at(batch.mul(p.length).add(token).mul(p.dim).mul(2));
+      const [sines, half] = [cosines.at(p.dim), p.dim.div(2)];
+      // With the first half staged again after the row, every partner is half a row on.
+      const stage = (start: HostPointer, length: HostInt): void =>
+        sweep(length, (index, count) => start.at(index).store(x.load(index, count)));
+      stage(staged, p.dim);
+      if (style === "half") stage(staged.at(p.dim), half);
+      sweep(p.dim, (index, count) => {
+        const own = staged.at(index);
+        const isFirst = HostVector.of((lane) => lane % 2).eq(0);
+        const partner = style === "half" ? own.at(half).load() : isFirst.select(own.at(1).load(), own.at(-1).load());
+        const [cosine, sine] = [cosines, sines].map((row) => row.at(index).load({ count }));
+        y.store(index, own.load().fma(cosine, partner.mul(sine)), count);
+      });
+    });
+  });
+});
+
+export const hostRope: Algorithm<RopeProblem> = {
+  name: "host-rope",
+  obstacle: ({ x, output: y }, hardware) =>
+    hostObstacleFor(hardware, [x, y]) ??
+    (x.shape[3] > MAX_DIM ? `host kernels turn up to ${MAX_DIM} elements of a head` : undefined),
+  cost: ({ x, output: y }, hardware) => hostStreamingCost(hardware, bytesOf([x, y])),
+  plan(problem, planner) {
+    const { x, output: y, style } = problem;
+    const [batch, heads, length, dim] = x.shape;
+    const [{ target }, precision] = [hostOf(planner.hardware), precisionOfAll([x, y])];
+    const [tokens, table] = [batch * length, planner.scratch({ shape: [batch, length, 2, dim], dtype: precision })];
+    const angles = share(planner.hardware, tokens, dim * ANGLE_WEIGHT);
+    planner.launchHost(tableKernel(target, frequencySource(problem), style, precision), angles.chunks, {
+      ...angleArguments(problem),
+      table,
+      length,
+      items: tokens,
+      perChunk: angles.perChunk,
+    });
+    const { chunks, perChunk } = share(planner.hardware, tokens * heads, dim);
+    const tensors = [x, y].map(({ dtype, strides }) => ({ dtype, spacing: spacingOf(strides[3]) }));
+    planner.launchHost(turnKernel(target, { precision, style, tensors }), chunks, {
+      x,
+      y,
+      table,
+      xStrides: x.strides,
+      yStrides: y.strides,
+      length,
+      heads,
+      dim,
+      items: tokens * heads,
+      perChunk,
+    });
+  },
+};

@@ -1,0 +1,73 @@
+import type { Real } from "../../../core/arithmetic.js";
+import type { DType } from "../../../core/dtypes.js";
+import { polynomial } from "../../../core/functions.js";
+import { range } from "../../../core/integers.js";
+import { strideParams } from "../../../engines/axes.js";
+import { elementType, f64, i32, i64, input, u32 } from "../../../kernel.js";
+import type { View } from "../../../runtime/plan/view.js";
+
+export type RopeStyle = "half" | "interleaved";
+
+export interface RopeProblem {
+  /** `[batch, heads, length, rotaryDim]`, both. */
+  readonly x: View;
+  readonly output: View;
+  /** `[batch, length]` */
+  readonly positions: View;
+  /** Theta, or a frequency for each pair. */
+  readonly frequencies: number | View;
+  readonly style: RopeStyle;
+  /** −1 turns backwards. */
+  readonly direction: 1 | -1;
+}
+
+/** Where a kernel finds its frequencies: in a tensor, or from the bits of a pair's index. */
+export type FrequencySource = { readonly dtype: DType } | { readonly bits: number };
+
+export function frequencySource({ x, frequencies }: RopeProblem): FrequencySource {
+  if (typeof frequencies !== "number") return { dtype: frequencies.dtype };
+  return { bits: 32 - Math.clz32(x.shape[3] / 2 - 1) };
+}
+
+export function angleParams(source: FrequencySource) {
+  return {
+    positions: input(i32),
+    positionStrides: strideParams(2),
+    frequencies: "dtype" in source ? input(elementType(source.dtype)) : undefined,
+    frequencyStride: i64,
+    /** The frequency of pair 2^b. Any pair's is the product of these over its bits, which is cheaper than a power. */
+    factors: range("bits" in source ? source.bits : 0).map(() => f64),
+    turnsPerRadian: f64,
+    pairs: u32,
+  };
+}
+
+export function angleArguments(problem: RopeProblem) {
+  const { x, positions, frequencies, direction } = problem;
+  const [source, pairs] = [frequencySource(problem), x.shape[3] / 2];
+  const given = typeof frequencies === "number" ? undefined : frequencies;
+  return {
+    positions,
+    positionStrides: positions.strides,
+    frequencies: given,
+    frequencyStride: given?.strides[0] ?? 0,
+    factors: range("bits" in source ? source.bits : 0).map((bit) => Number(frequencies) ** (-(2 ** bit) / pairs)),
+    turnsPerRadian: direction / (2 * Math.PI),
+    pairs,
+  };
+}
+
+/** Taylor coefficients in t², highest first, of cos πt (`first` 0) or sin(πt)/t (`first` 1). */
+function series(first: number, terms: number): number[] {
+  const coefficient = (power: number): number => range(power).reduce((value, i) => (value * Math.PI) / (i + 1), 1);
+  return range(terms)
+    .map((n) => (-1) ** n * coefficient(2 * n + first))
+    .reverse();
+}
+
+/** The cosine and sine of up to half a turn either way. They come from half the angle, where the series is short. */
+export function cosineAndSine<V extends Real<V>>(turns: V): [V, V] {
+  const [square, terms] = [turns.mul(turns), turns.precision === "f32" ? 7 : 11];
+  const [cosine, sine] = [polynomial(square, series(0, terms)), polynomial(square, series(1, terms)).mul(turns)];
+  return [cosine.sub(sine).mul(cosine.add(sine)), sine.add(sine).mul(cosine)];
+}

@@ -1,0 +1,76 @@
+import type { RealDType } from "../../../core/dtypes.js";
+import { ceilDiv } from "../../../core/integers.js";
+import { GPU, ptxCost } from "../../../engines/gpu.js";
+import type { Target } from "../../../kernel.js";
+import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { gpuSpecOf, rowGridOf } from "../gpu/grid.js";
+import type { GpuSpec } from "../gpu/sequence.js";
+import { type ForwardProblem, gpuRows, keysInReach, resultSpecOf } from "../problem.js";
+import { alone, resultArguments } from "../results.js";
+import { HEIGHT, type HopperTiling, hopperKernel, tileColumnsOf } from "./kernel.js";
+
+const MAX_DIM = 256;
+/** With fewer queries than one warpgroup has rows, packing heads on `mma.sync` is better. */
+const MIN_QUERIES = HEIGHT / 2;
+/** What the sums, the scores and the weights may take of a consumer's registers. */
+const REGISTER_BUDGET = 176;
+/** For the barriers, and for aligning the tiles. */
+const SPARE_BYTES = 3072;
+/** Against the figure that ranks the `mma.sync` kernels. */
+const SPEEDUP = 1.25;
+
+function specFor(problem: ForwardProblem, { keys }: HopperTiling): GpuSpec {
+  const spec = gpuSpecOf(problem, problem.q.dtype as RealDType, 1, [HEIGHT, keys]);
+  // With lengths the tiles are laid out from the last key, and so straddle the blocks.
+  return { ...spec, tilesFitBlocks: spec.tilesFitBlocks && !spec.hasLengths };
+}
+
+function tilingsFor(problem: ForwardProblem, target: Target): HopperTiling[] {
+  const [dim, valueDim] = [problem.k, problem.v].map((view) => tileColumnsOf(gpuRows(view)));
+  return [128, 64, 32]
+    .flatMap((keys) => [2, 3].map((stages) => ({ keys, stages })))
+    .filter((tiling) => {
+      const { mask, isSparse, tilesFitBlocks } = specFor(problem, tiling);
+      const perScore = mask || (isSparse && !tilesFitBlocks) ? 3 : 1.5;
+      const bytes = 2 * (HEIGHT * dim + tiling.stages * tiling.keys * (dim + valueDim)) + SPARE_BYTES;
+      return bytes <= target.sharedBytes && (valueDim + perScore * tiling.keys) / 2 <= REGISTER_BUDGET;
+    });
+}
+
+function secondsOf(problem: ForwardProblem, { keys }: HopperTiling, target: Target): number {
+  const depth = tileColumnsOf(gpuRows(problem.k)) + tileColumnsOf(gpuRows(problem.v));
+  const rounds = ceilDiv(rowGridOf(problem, 1, HEIGHT).blocks, target.multiprocessors);
+  const flops = 2 * HEIGHT * keysInReach(problem, HEIGHT) * depth * (1 + 16 / keys);
+  return (rounds * flops) / (SPEEDUP * GPU.tensorFlops);
+}
+
+export const hopperForward: Algorithm<ForwardProblem> = {
+  name: "flash-wgmma",
+  obstacle(problem, { target, host }) {
+    const { q, k, v, table, band, capacity } = problem;
+    if (host || target.name !== "sm_90a") return "wgmma needs sm_90a";
+    if (![q, k, v].every(({ dtype }) => dtype === q.dtype && (dtype === "f16" || dtype === "bf16")))
+      return "wgmma takes q, k and v all in f16 or all in bf16";
+    if (table || ![q, k, v].every((view) => view.widthAlong(3) === 8 && view.shape[3] <= MAX_DIM))
+      return `TMA takes unpaged rows of up to ${MAX_DIM} elements, aligned to 16 bytes`;
+    return band.queries < MIN_QUERIES || capacity === 0 ? "there are too few queries or keys" : undefined;
+  },
+  cost: (problem, hardware) =>
+    ptxCost(
+      hardware,
+      Math.min(...tilingsFor(problem, hardware.target).map((it) => secondsOf(problem, it, hardware.target))),
+    ),
+  plan(problem, planner) {
+    const [{ target }, { q, k, v }] = [planner.hardware, problem];
+    const tiling = planner.pick("attention tiling", tilingsFor(problem, target), (it) =>
+      secondsOf(problem, it, target),
+    );
+    const { blocks, args } = rowGridOf(problem, 1, HEIGHT);
+    const spec = { ...specFor(problem, tiling), ...resultSpecOf(problem, gpuRows) };
+    planner.launch(hopperKernel(spec, tiling), blocks, {
+      maps: { q, k, v },
+      ...args,
+      ...resultArguments(alone(problem)),
+    });
+  },
+};

@@ -1,0 +1,116 @@
+import { fail } from "../../../core/errors.js";
+import { planProduct, productCost } from "../../../engines/gemm/index.js";
+import { hostObstacle, narrowTarget, share } from "../../../engines/host.js";
+import { COPY, type MapFormula, planMap } from "../../../engines/map/index.js";
+import { type Algorithm, obstacleOf, solve } from "../../../runtime/plan/algorithm.js";
+import type { Planner } from "../../../runtime/plan/planner.js";
+import type { View } from "../../../runtime/plan/view.js";
+import { type ConvAlgorithm, forwardAlgorithms, NAMED_ALGORITHMS } from "../algorithms.js";
+import type { ConvProblem } from "../problem.js";
+import { blockProduct, overChannels, tilesInput } from "./blocks.js";
+import { type AxisPhase, coversInput, isPadded, phasesOf, select } from "./phases.js";
+import type { DataGradientProblem } from "./problem.js";
+import { redoArguments, redoSpec } from "./redo.js";
+import { gpuRedoKernel } from "./redo-gpu.js";
+import { hostRedoKernel } from "./redo-host.js";
+import { swappedTaps } from "./weights.js";
+
+/** A formula needs an input for its type. The load is never used, so it is never made. */
+const ZERO: MapFormula = { name: "zero", apply: ([unused]) => unused.constant(0) };
+
+/** Writes what a cell holds if no tap reaches it. */
+function planBackground({ output, bias }: DataGradientProblem, planner: Planner): void {
+  if (bias) planMap(planner, COPY, output, [overChannels(bias, output)]);
+  else planMap(planner, ZERO, output, [output]);
+}
+
+function asForward(problem: DataGradientProblem, swapped: View, phase: readonly AxisPhase[]): ConvProblem {
+  const { geometry, gradOutput, output, bias, allowTf32 } = problem;
+  return {
+    geometry: {
+      ...geometry,
+      inputChannels: geometry.outputChannels,
+      outputChannels: geometry.inputChannels,
+      axes: phase.map(({ axis }) => axis),
+    },
+    x: gradOutput,
+    weight: swapped,
+    output: select(
+      output,
+      phase.map(({ cells }) => cells),
+    ),
+    epilogue: { channels: bias ? { bias } : {} },
+    allowTf32,
+  };
+}
+
+/** The obstacle that `solve` would report is about a convolution that the caller never wrote, so say which. */
+function checkForced(forced: ConvAlgorithm, phase: ConvProblem, { hardware }: Planner): void {
+  const obstacles = NAMED_ALGORITHMS.filter(({ name }) => name === forced).map((it) => obstacleOf(it, phase, hardware));
+  if (obstacles.length === 0 || obstacles.includes(undefined)) return;
+  const taps = phase.geometry.axes.map((axis) => axis.taps).join("×");
+  fail(
+    "UNSUPPORTED",
+    `the algorithm "${forced}" cannot do this problem, which takes a convolution of stride 1 with ${taps} taps: ${[...new Set(obstacles)].join("; ")}`,
+  );
+}
+
+/** It is recorded as a launch of `algorithm`, whose work it finishes. */
+function planRedo(problem: DataGradientProblem, planner: Planner, algorithm: string): void {
+  const { hardware } = planner;
+  const spec = redoSpec(problem);
+  const items = problem.output.shape[1];
+  planner.algorithm = algorithm;
+  if (hostObstacle(hardware, spec.precision, [spec.output]))
+    planner.launch(gpuRedoKernel(spec), items, redoArguments(problem));
+  else {
+    const { chunks, perChunk } = share(hardware, items, 1);
+    const kernel = hostRedoKernel(spec, narrowTarget(hardware));
+    planner.launchHost(kernel, chunks, { ...redoArguments(problem), items, perChunk });
+  }
+  planner.algorithm = "";
+}
+
+function planPhases(problem: DataGradientProblem, planner: Planner, forced: ConvAlgorithm): void {
+  const { axes } = problem.geometry;
+  const phases = problem.gradOutput.count > 0 ? phasesOf(axes) : [];
+  if (!coversInput(phases, axes)) planBackground(problem, planner);
+  let algorithm = "";
+  for (const phase of phases) {
+    const taps = select(
+      problem.weight,
+      phase.map((it) => it.taps),
+    );
+    const forward = asForward(problem, swappedTaps(taps, problem, planner), phase);
+    checkForced(forced, forward, planner);
+    planner.reusingScratch(() => {
+      algorithm = solve(forwardAlgorithms(forced), forward, planner, forced);
+    });
+  }
+  if (phases.some(isPadded)) planRedo(problem, planner, algorithm);
+}
+
+const inBlocks: Algorithm<DataGradientProblem> = {
+  name: "implicit-gemm",
+  obstacle: () => undefined,
+  cost: (problem, hardware) => productCost(hardware, blockProduct(problem)),
+  plan: (problem, planner) => planProduct(planner, blockProduct(problem)),
+};
+
+export function planDataGradient(problem: DataGradientProblem, planner: Planner, forced: ConvAlgorithm): void {
+  const { geometry, output } = problem;
+  if (output.count === 0) return;
+  const isDepthwise = geometry.groups > 1 && geometry.outputChannels === 1;
+  const hasWindows = geometry.axes.some(({ taps }) => taps > 1);
+  const allowsBlocks = forced === inBlocks.name || (forced === "auto" && !isDepthwise);
+  if (tilesInput(geometry) && hasWindows && allowsBlocks && !obstacleOf(inBlocks, problem, planner.hardware)) {
+    solve([inBlocks], problem, planner);
+    return;
+  }
+  // Refused as a whole, so that the error gives a size that is enough for every phase.
+  if (planner.workspaceLimit < Infinity) {
+    const bytes = planner.workspaceAfter((dry) => planPhases(problem, dry, forced));
+    planner.checkWorkspace(forced === "auto" ? "this problem" : `the algorithm "${forced}"`, bytes);
+  }
+  planPhases(problem, planner, forced);
+}

@@ -1,0 +1,25 @@
+import { fail } from "../../../core/errors.js";
+import { MAX_EXTENT } from "../../../engines/gemm/problem.js";
+import { type Algorithm, solve } from "../../../runtime/plan/algorithm.js";
+import type { Planner } from "../../../runtime/plan/planner.js";
+import type { FilterGradientProblem } from "../problem.js";
+import { winogradFilterGradient } from "../winograd/index.js";
+import { gpuDepthwise } from "./depthwise-gpu.js";
+import { hostDepthwise } from "./depthwise-host.js";
+import { implicitGemm, pointwise } from "./implicit-gemm.js";
+import { inParts, pixelsOf } from "./partials.js";
+
+const AUTOMATIC: readonly Algorithm<FilterGradientProblem>[] = [
+  pointwise,
+  gpuDepthwise,
+  hostDepthwise,
+  implicitGemm,
+].map(inParts);
+const NAMED = [...AUTOMATIC, winogradFilterGradient];
+
+export function planFilterGradient(problem: FilterGradientProblem, planner: Planner, forced: string): void {
+  const pixels = pixelsOf(problem);
+  if (pixels > MAX_EXTENT)
+    fail("UNSUPPORTED", `gradOutput has ${pixels} pixels in all, and the limit is ${MAX_EXTENT}; split the batch`);
+  if (problem.output.count > 0) solve(forced === "auto" ? AUTOMATIC : NAMED, problem, planner, forced);
+}

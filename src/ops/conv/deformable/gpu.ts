@@ -1,0 +1,129 @@
+import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
+import { memoize } from "../../../core/collections.js";
+import { sizeOf } from "../../../core/dtypes.js";
+import { ceilDiv, ceilPowerOfTwo, commonAlignment } from "../../../core/integers.js";
+import {
+  block,
+  elementType,
+  exit,
+  type Float,
+  i64,
+  input,
+  kernel,
+  loop,
+  loopWhile,
+  range,
+  thread,
+  type U32,
+  u32,
+  Vec,
+  variable,
+  warp,
+} from "../../../kernel.js";
+import type { View } from "../../../runtime/plan/view.js";
+import { type Blend, type Blender, type BlendSpec, blendParams, CORNERS, specOf } from "./blend.js";
+import { END, planLists } from "./lists.js";
+
+const THREADS = 256;
+
+/** Neighbouring threads share a row. */
+interface Team {
+  readonly size: number;
+  /** Channels in one access. */
+  readonly width: number;
+}
+
+function teamFor({ channels }: Blend, { dtype }: View): Team {
+  const width = commonAlignment(16 / sizeOf(dtype), [channels]);
+  return { width, size: Math.min(ceilPowerOfTwo(channels / width), WARP_SIZE) };
+}
+
+const blocksFor = (items: number, { size }: Team): number => ceilDiv(items, THREADS / size);
+
+/** This thread's row, the channels that it takes there, and where in a dense tensor a row starts. */
+function shareOf({ size, width }: Team, channels: U32) {
+  return {
+    item: block.x.mul(THREADS / size).add(thread.x.div(size)),
+    own: { from: thread.x.rem(size).mul(width), to: channels, step: size * width },
+    startOf: (row: U32) => row.to(i64).mul(channels.to(i64)),
+  };
+}
+
+const sampleKernel = memoize((spec: BlendSpec, team: Team) =>
+  kernel({ name: "deformSample", threads: THREADS, params: blendParams(spec).sample }, (p) => {
+    const { item, own, startOf } = shareOf(team, p.channels);
+    exit(item.ge(p.items));
+    const rows = p.corners.load(item.mul(CORNERS), { width: CORNERS }).lanes.map((row) => p.source.at(startOf(row)));
+    const weights = p.weights.load(item.mul(CORNERS), { width: CORNERS });
+    loop(own, (channel) => {
+      const values = rows.map((row) => row.load(channel, { width: team.width }).to(weights.type));
+      const blended = values[0].map((_, lane) => weights.dot(Vec.of(values.map(({ lanes }) => lanes[lane]))));
+      p.columns.at(startOf(item)).store(channel, blended.to(p.columns.type));
+    });
+  }),
+);
+
+const weightKernel = memoize((spec: BlendSpec, team: Team) =>
+  kernel({ name: "deformWeightsBackward", threads: THREADS, params: blendParams(spec).weightGradients }, (p) => {
+    const [{ item, own, startOf }, real, { width }] = [shareOf(team, p.channels), elementType(spec.precision), team];
+    // Threads past the last sample repeat it, since the reduction needs whole warps.
+    const sample = item.min(p.items.sub(1));
+    const rows = p.corners.load(sample.mul(CORNERS), { width: CORNERS }).lanes.map((row) => p.source.at(startOf(row)));
+    const totals = rows.map(() => variable(real.of(0)));
+    loop(own, (channel) => {
+      const gradient = p.gradColumns.at(startOf(sample)).load(channel, { width });
+      for (const [i, row] of rows.entries())
+        totals[i].update((sum) => sum.add(gradient.dot(row.load(channel, { width }).to(real))));
+    });
+    const sums = totals.map((total) => warp.reduce<Float>(total.get(), (a, b) => a.add(b), team.size));
+    p.gradWeights.store(item.mul(CORNERS), Vec.of(sums), { mask: item.lt(p.items).and(own.from.eq(0)) });
+  }),
+);
+
+const sourceKernel = memoize((spec: BlendSpec, team: Team) => {
+  const params = { ...blendParams(spec).sourceGradients, heads: input(u32), next: input(u32) };
+  return kernel({ name: "deformSourceBackward", threads: THREADS, params }, (p) => {
+    const [{ item, own, startOf }, { width }] = [shareOf(team, p.channels), team];
+    exit(item.ge(p.items));
+    loop(own, (channel) => {
+      const [entry, totals] = [
+        variable(p.heads.load(item)),
+        range(width).map(() => variable(elementType(spec.precision).of(0))),
+      ];
+      loopWhile(
+        () => entry.get().ne(END),
+        () => {
+          const at = entry.get();
+          const [weight, { lanes }] = [
+            p.weights.load(at),
+            p.gradColumns.at(startOf(at.div(CORNERS))).load(channel, { width }),
+          ];
+          entry.set(p.next.load(at));
+          for (const [lane, total] of totals.entries()) total.update((sum) => lanes[lane].fma(weight, sum));
+        },
+      );
+      p.gradSource.at(startOf(item)).store(channel, Vec.of(totals.map((total) => total.get())));
+    });
+  });
+});
+
+export const gpuBlender: Blender = {
+  sample(planner, blend, columns) {
+    const [team, items] = [teamFor(blend, columns), blend.samples];
+    planner.launch(sampleKernel(specOf(blend), team), blocksFor(items, team), { ...blend, columns, items });
+  },
+  weightGradients(planner, blend, gradColumns, gradWeights) {
+    const [team, items] = [teamFor(blend, blend.source), blend.samples];
+    planner.launch(weightKernel(specOf(blend), team), blocksFor(items, team), {
+      ...blend,
+      gradColumns,
+      gradWeights,
+      items,
+    });
+  },
+  sourceGradients(planner, blend, gradColumns, gradSource) {
+    const [team, items] = [teamFor(blend, gradSource), blend.pixels];
+    const args = { ...blend, ...planLists(planner, blend), gradColumns, gradSource, items };
+    planner.launch(sourceKernel(specOf(blend), team), blocksFor(items, team), args);
+  },
+};

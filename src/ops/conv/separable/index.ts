@@ -1,0 +1,118 @@
+import { checkChoice, checkOptions } from "../../../core/check.js";
+import { fail } from "../../../core/errors.js";
+import { layoutOf, showShape } from "../../../core/shapes.js";
+import {
+  checkAllowsTf32,
+  checkOptionalReal,
+  checkReal,
+  checkTyped,
+  type OutOption,
+  type PrecisionOption,
+  spatialRankOf,
+} from "../../../engines/checks.js";
+import { checkStage, type Epilogue, type StageOptions } from "../../../engines/epilogue.js";
+import type { DeviceBuffer } from "../../../runtime/memory/buffer.js";
+import { operator, type Planned } from "../../../runtime/operator.js";
+import { solve } from "../../../runtime/plan/algorithm.js";
+import type { View } from "../../../runtime/plan/view.js";
+import type { Tensor } from "../../../runtime/tensor.js";
+import { checkGeometry, type GeometryOptions, outputShapeOf } from "../geometry.js";
+import { hostFused } from "./host/algorithm.js";
+import { gpuStrips } from "./strips/algorithm.js";
+import { gpuTiles } from "./tiles/algorithm.js";
+import { unfused } from "./unfused.js";
+
+/** `stride`, `padding` and `dilation` belong to the depthwise stage, and `precision` to the pointwise one. */
+export interface SeparableConvOptions extends Omit<GeometryOptions, "groups">, PrecisionOption, OutOption {
+  readonly depthwise?: StageOptions;
+  readonly pointwise?: StageOptions;
+  /** `true` is one launch, and `false` is two convolutions. Left out, the cost model picks. */
+  readonly fused?: boolean;
+  /** Holds the intermediate when the stages are not fused. Left out, it comes from the device's pool. */
+  readonly workspace?: DeviceBuffer;
+}
+
+const ALGORITHMS = [hostFused, gpuTiles, gpuStrips, unfused];
+
+function checkWeights(x: View, depthwise: View, pointwise: View): void {
+  const rank = spatialRankOf("x", checkReal("x", x));
+  checkTyped("depthwiseWeight", depthwise, [x.dtype]);
+  checkTyped("pointwiseWeight", pointwise, [x.dtype]);
+  const [channels, filters] = [x.shape[1], depthwise.shape[0]];
+  if (channels === 0) fail("INVALID_SHAPE", `x must have at least one channel, got ${showShape(x.shape)}`);
+  if (depthwise.rank !== x.rank || depthwise.shape[1] !== 1 || filters === 0 || filters % channels !== 0) {
+    fail(
+      "INVALID_SHAPE",
+      `depthwiseWeight must be [${channels} × multiplier, 1, ...taps] with ${rank} axes of taps, got ${showShape(depthwise.shape)}`,
+    );
+  }
+  if (pointwise.rank !== x.rank || pointwise.shape.slice(1).some((size, axis) => size !== (axis === 0 ? filters : 1))) {
+    fail(
+      "INVALID_SHAPE",
+      `pointwiseWeight must be [K, ${filters}${", 1".repeat(rank)}], got ${showShape(pointwise.shape)}`,
+    );
+  }
+}
+
+function checkNamedStage(name: string, stage: Planned<StageOptions> = {}, { shape, dtype }: View): Epilogue {
+  checkOptions(name, stage, ["bias", "batchNorm", "activation"]);
+  return checkStage(stage, shape[0], dtype, `${name}.`);
+}
+
+const run = operator(
+  "separableConv",
+  ["x", "depthwiseWeight", "pointwiseWeight"],
+  (planner, x: View, depthwiseWeight: View, pointwiseWeight: View, options: Planned<SeparableConvOptions>) => {
+    const { fused } = checkOptions("the options", options, [
+      "stride",
+      "padding",
+      "dilation",
+      "depthwise",
+      "pointwise",
+      "fused",
+      "precision",
+      "workspace",
+      "out",
+    ]);
+    checkWeights(x, depthwiseWeight, pointwiseWeight);
+    const depthwise = {
+      geometry: checkGeometry(x.shape, depthwiseWeight.shape, { ...options, groups: x.shape[1] }),
+      x,
+      weight: depthwiseWeight,
+      epilogue: checkNamedStage("depthwise", options.depthwise, depthwiseWeight),
+    };
+    const geometry = checkGeometry(outputShapeOf(depthwise.geometry), pointwiseWeight.shape, {});
+    const epilogue = checkNamedStage("pointwise", options.pointwise, pointwiseWeight);
+    const allowTf32 = checkAllowsTf32(options);
+    const forced = fused === undefined ? "auto" : checkChoice("fused", fused, [true, false]) ? "fused" : "unfused";
+    planner.useWorkspace(options.workspace);
+    const output = planner.result(
+      { shape: outputShapeOf(geometry), dtype: x.dtype, layout: layoutOf(x) },
+      checkOptionalReal("out", options.out),
+    );
+    const pointwise = { geometry, weight: pointwiseWeight, output, epilogue, allowTf32 };
+    if (output.count > 0) solve(ALGORITHMS, { depthwise, pointwise }, planner, forced);
+    return output;
+  },
+);
+
+/**
+ * A depthwise convolution with `[C × multiplier, 1, ...taps]`, then a pointwise one with
+ * `[K, C × multiplier, 1, ...]`, each with its own bias, batch norm and activation. Fused, the intermediate stays in
+ * shared memory or in the cache.
+ *
+ * @example
+ * const y = separableConv(x, depthwiseWeight, pointwiseWeight, {
+ *   padding: 1,
+ *   depthwise: { batchNorm: first, activation: "relu6" },
+ *   pointwise: { batchNorm: second, activation: "relu6" },
+ * });
+ */
+export function separableConv(
+  x: Tensor,
+  depthwiseWeight: Tensor,
+  pointwiseWeight: Tensor,
+  options: SeparableConvOptions = {},
+): Tensor {
+  return run(x, depthwiseWeight, pointwiseWeight, options);
+}

@@ -1,0 +1,71 @@
+// The strips of a separable convolution, and the shared memory that they take.
+
+import { WARP_SIZE } from "../../../../compiler/ptx/targets.js";
+import { sizeOf } from "../../../../core/dtypes.js";
+import { ceilPowerOfTwo } from "../../../../core/integers.js";
+import { operandParams } from "../../../../engines/gemm/operand.js";
+import { type ResultSpec, resultParams } from "../../../../engines/gemm/result.js";
+import type { LoaderSpec } from "../../../../engines/gemm/sm80/loader.js";
+import { type Patch, patchFor } from "../../../../engines/gemm/sm80/store.js";
+import { type ParamsOf, u32 } from "../../../../kernel.js";
+import {
+  CHUNK_BYTES,
+  type StripShape,
+  type StripSpec,
+  stageBytesOf,
+  stripParams,
+  stripShape,
+} from "../../direct/strips/spec.js";
+
+/** The 16-bit elements in one access. */
+export const CHUNK = CHUNK_BYTES / 2;
+
+/** One block takes all the channels. */
+export interface FusedSpec extends StripSpec {
+  readonly weights: LoaderSpec;
+  readonly result: ResultSpec;
+  /** The pointwise filters, rounded up. */
+  readonly filters: number;
+  readonly hasSpareChannels: boolean;
+}
+
+export interface FusedLayout extends StripShape {
+  /** In one step. */
+  readonly pixels: number;
+  /** Each warp's part of a step's result. */
+  readonly warp: { readonly pixels: number; readonly filters: number };
+  readonly patch: Patch;
+  /** Shared memory holds the pointwise weights, the intermediate, and the stages, in that order. */
+  readonly weightBytes: number;
+  readonly intermediateBytes: number;
+  readonly stageBytes: number;
+  readonly bytes: number;
+}
+
+export function fusedLayout(spec: FusedSpec): FusedLayout {
+  const { window, threads, filters, rows, stages } = spec;
+  const shape = stripShape(spec);
+  const [size, warps, pixels] = [sizeOf(spec.element), threads / WARP_SIZE, rows * shape.columns];
+  const area = (pixels * filters) / warps;
+  const warpPixels = Math.min(pixels, area / Math.min(filters, ceilPowerOfTwo(Math.sqrt(area))));
+  const warp = { pixels: warpPixels, filters: area / warpPixels };
+
+  // A stage whose rows have been used passes the sums on.
+  const patch = patchFor(warp.pixels, warp.filters, shape.inputBytes / warps / sizeOf(window.precision));
+  const stageBytes = stageBytesOf(spec, warps * patch.elements);
+  const [weightBytes, intermediateBytes] = [filters * shape.channels * size, pixels * shape.channels * size];
+  const bytes = weightBytes + intermediateBytes + stages * stageBytes;
+  return { ...shape, pixels, warp, patch, weightBytes, intermediateBytes, stageBytes, bytes };
+}
+
+export function fusedParams(spec: FusedSpec) {
+  return {
+    ...stripParams(spec),
+    weights: operandParams(spec.weights),
+    result: resultParams(spec.result, spec.window.precision),
+    pixels: u32,
+    filters: u32,
+  };
+}
+
+export type FusedParams = ParamsOf<ReturnType<typeof fusedParams>>;

@@ -1,0 +1,25 @@
+import { GPU } from "../../../engines/gpu.js";
+import { hostStreamingCost } from "../../../engines/host.js";
+import { type Algorithm, leastCost, solve } from "../../../runtime/plan/algorithm.js";
+import { DIRECT } from "../direct/index.js";
+import { byteCount } from "../direct/problem.js";
+import { intermediateSpec, type SeparableProblem, stagesOf } from "./problem.js";
+
+/** Two direct convolutions, with the intermediate in the workspace. */
+export const unfused: Algorithm<SeparableProblem> = {
+  name: "unfused",
+  obstacle: () => undefined,
+  cost(problem, hardware) {
+    const stages = stagesOf(problem);
+    const [first, second] = stages.map((stage) => leastCost(DIRECT, stage, hardware));
+    // A product's cost counts only its arithmetic, and a pointwise one often waits for memory instead.
+    const bytes = byteCount(stages[1].x, stages[1].output);
+    return hardware.host
+      ? first + second + hostStreamingCost(hardware, byteCount(stages[1].x))
+      : first + Math.max(second, GPU.launchSeconds + bytes / (GPU.bytesPerSecond * hardware.target.multiprocessors));
+  },
+  plan(problem, planner) {
+    for (const stage of stagesOf(problem, planner.scratch(intermediateSpec(problem.depthwise))))
+      solve(DIRECT, stage, planner);
+  },
+};

@@ -1,0 +1,119 @@
+// What follows every norm: activation(x̂ × weight + bias), and the gradients of that.
+import type { Real } from "../../core/arithmetic.js";
+import { checkNumber, checkOptions } from "../../core/check.js";
+import { lastOf, memoize } from "../../core/collections.js";
+import { layoutOf, type Shape } from "../../core/shapes.js";
+import { type Activation, activationGradient, applyActivation, checkActivation } from "../../engines/activation.js";
+import { checkOptionalReal, checkPerChannel, checkShaped } from "../../engines/checks.js";
+import { type FoldFormula, sumsInRange } from "../../engines/reduce/index.js";
+import type { Planned } from "../../runtime/operator.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
+import type { Tensor } from "../../runtime/tensor.js";
+import { standardise } from "./statistics.js";
+
+export interface NormOptions {
+  /** A gain for each channel, or for each element of a row. It has the dtype of `x`, or f32. */
+  readonly weight?: Tensor;
+  /** Added after the gain, and shaped like it. */
+  readonly bias?: Tensor;
+  /** Default 1e-5. */
+  readonly eps?: number;
+  /** Applied last. */
+  readonly activation?: Activation;
+}
+
+/** Each has the dtype and shape of what it is the gradient of, and is there even if that was left out. */
+export interface NormGradients {
+  gradInput: Tensor;
+  gradWeight: Tensor;
+  gradBias: Tensor;
+}
+
+/** The options of a forward operator, as its backward takes them. */
+export type Backward<Options, Gradients = NormGradients> = Omit<Options, "out"> & {
+  /** Tensors or views to write into. */
+  readonly out?: Partial<Gradients>;
+};
+
+export const NORM_OPTIONS = ["weight", "bias", "eps", "activation", "out"] as const;
+
+export interface AffineSpec {
+  readonly hasWeight: boolean;
+  readonly hasBias: boolean;
+  readonly activation?: Activation;
+}
+
+export interface Affine {
+  readonly spec: AffineSpec;
+  /** The weight and the bias, or those of them that there are. A formula takes their values in this order. */
+  readonly views: readonly View[];
+  readonly eps: number;
+}
+
+export function checkAffine(options: Planned<NormOptions>, channels: number, { dtype }: View): Affine {
+  const { weight, bias, activation, eps = 1e-5 } = options;
+  return {
+    spec: {
+      hasWeight: weight !== undefined,
+      hasBias: bias !== undefined,
+      activation: activation === undefined ? undefined : checkActivation("activation", activation),
+    },
+    views: Object.entries({ weight, bias }).flatMap(([name, view]) =>
+      view === undefined ? [] : [checkPerChannel(name, view, channels, dtype)],
+    ),
+    eps: checkNumber("eps", eps, 0),
+  };
+}
+
+export const gainOf = <V>({ hasWeight }: AffineSpec, values: readonly V[]): V | number => (hasWeight ? values[0] : 1);
+
+function beforeActivation<V extends Real<V>>(spec: AffineSpec, unit: V, values: readonly V[]): V {
+  const gain = gainOf(spec, values);
+  return spec.hasBias ? unit.fma(gain, lastOf(values)) : unit.mul(gain);
+}
+
+export function applyAffine<V extends Real<V>>(spec: AffineSpec, unit: V, values: readonly V[]): V {
+  return applyActivation(spec.activation, beforeActivation(spec, unit, values));
+}
+
+/** The gradient of x̂ × weight + bias, from that of the output. */
+export function throughActivation<V extends Real<V>>(spec: AffineSpec, gradient: V, unit: V, values: readonly V[]): V {
+  return spec.activation
+    ? activationGradient(spec.activation, gradient, beforeActivation(spec, unit, values))
+    : gradient;
+}
+
+/** Sums to the gradients of the weight and the bias. The inputs are gradOutput, x, the statistics and the affine's. */
+export const affineGradients = memoize(
+  (spec: AffineSpec): FoldFormula => ({
+    variant: spec,
+    ...sumsInRange("affineGradients", 2, ([gradOutput, x, prescale, shift, scale, ...values]) => {
+      const unit = standardise(x, [prescale, shift, scale]);
+      const gradient = throughActivation(spec, gradOutput, unit, values);
+      return [gradient.mul(unit), gradient];
+    }),
+  }),
+);
+
+/** Checks `gradOutput`, and gives the tensors that a norm's gradients go to. `keys` are the ones that it has. */
+export function gradientResults<Key extends keyof NormGradients>(
+  planner: Planner,
+  [x, gradOutput]: readonly View[],
+  { weight, bias, out = {} }: Planned<Backward<NormOptions>>,
+  keys: readonly Key[],
+  parameterShape: Shape,
+): Record<Key, View> {
+  checkShaped("gradOutput", gradOutput, x.shape, "like x");
+  checkOptions("out", out, keys);
+  const specs = {
+    gradInput: { shape: x.shape, dtype: x.dtype, layout: layoutOf(x) },
+    gradWeight: { shape: parameterShape, dtype: (weight ?? x).dtype },
+    gradBias: { shape: parameterShape, dtype: (bias ?? weight ?? x).dtype },
+  };
+  const resultOf = (key: Key): View => {
+    const name = `out.${key}`;
+    return planner.result(specs[key], checkOptionalReal(name, out[key]), { name });
+  };
+  return Object.fromEntries(keys.map((key) => [key, resultOf(key)])) as Record<Key, View>;
+}

@@ -1,0 +1,114 @@
+// Batch, group and instance norm differ only in which elements share their statistics.
+import { type Precision, precisionOf } from "../../core/dtypes.js";
+import { fail } from "../../core/errors.js";
+import { product } from "../../core/integers.js";
+import { type Shape, showShape } from "../../core/shapes.js";
+import { checkReal } from "../../engines/checks.js";
+import { COPY, planMap } from "../../engines/map/index.js";
+import { planFold } from "../../engines/reduce/index.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
+import type { Affine, NormGradients } from "./affine.js";
+import { CORRECTIONS, inputGradient, normalise, partialGradients, SUM_PAIRS } from "./channel-formulas.js";
+
+export const GRADIENTS = ["gradInput", "gradWeight", "gradBias"] as const;
+
+/** Gives the number of channels. */
+export function checkChannels(x: View): number {
+  if (checkReal("x", x).rank >= 2) return x.shape[1];
+  return fail("INVALID_SHAPE", `x must be [N, C, ...spatial], got ${showShape(x.shape)}`);
+}
+
+/** Shows every tensor as `[N, groups, C / groups, ...spatial]`, or in a shape that broadcasts to that. */
+export class Grouping {
+  readonly x: View;
+  /** How many elements share their statistics. */
+  readonly count: number;
+  private readonly precision: Precision;
+  private readonly images: number;
+
+  constructor(
+    private readonly planner: Planner,
+    x: View,
+    private readonly groups: number,
+    scope: "image" | "batch",
+  ) {
+    this.x = this.split(x);
+    this.count = product(this.x.shape.slice(2)) * (scope === "batch" ? x.shape[0] : 1);
+    this.precision = precisionOf(x.dtype);
+    this.images = scope === "batch" ? 1 : x.shape[0];
+  }
+
+  /** A tensor shaped like x. */
+  split(view: View): View {
+    const [size, stride] = [view.shape[1] / Math.max(this.groups, 1), view.strides[1]];
+    return view.restride(
+      view.shape.toSpliced(1, 1, this.groups, size),
+      view.strides.toSpliced(1, 1, size * stride, stride),
+    );
+  }
+
+  /** A tensor `[C]`. */
+  perChannel(view: View): View {
+    const ones = this.x.shape.slice(3).map(() => 1);
+    return this.split(view.restride([1, view.shape[0], ...ones], [0, view.strides[0], ...ones]));
+  }
+
+  /** Room for `count` statistics of each group, stacked along a new first axis. */
+  statistics(count: number, dtype: Precision = this.precision): View {
+    return this.scratch(count, 1, dtype);
+  }
+
+  normalise(output: View, statistics: readonly View[], { spec, views }: Affine): void {
+    const parameters = views.map((view) => this.perChannel(view));
+    planMap(this.planner, normalise(spec), this.split(output), [this.x, ...statistics, ...parameters]);
+  }
+
+  /** `isFixed` says that the statistics do not depend on x. */
+  differentiate(
+    results: Record<keyof NormGradients, View>,
+    gradOutput: View,
+    statistics: readonly View[],
+    { spec, views }: Affine,
+    isFixed = false,
+  ): void {
+    const { planner } = this;
+    const [inputs, parameters] = [
+      [this.split(gradOutput), this.x, ...statistics],
+      views.map((it) => this.perChannel(it)),
+    ];
+    const partials = unstack(this.scratch(5, this.x.shape[2]));
+    planFold(planner, partialGradients(spec), {
+      inputs: [...inputs, ...parameters],
+      outputs: partials,
+      scalars: [-0.5 / this.count],
+    });
+    const outputs = [results.gradWeight, results.gradBias].map((view) => this.perChannel(view));
+    planFold(planner, SUM_PAIRS, { inputs: partials.slice(0, 3), areStates: true, outputs });
+    const corrections = this.statistics(2);
+    if (!isFixed) {
+      const weighted = [...partials.slice(3), ...parameters.slice(0, Number(spec.hasWeight))];
+      planFold(planner, CORRECTIONS, { inputs: weighted, outputs: unstack(corrections) });
+    }
+    const all = [...inputs, ...(isFixed ? [] : this.spread(corrections)), ...parameters];
+    planMap(planner, inputGradient({ ...spec, isFixed }), this.split(results.gradInput), all);
+  }
+
+  /** Unstacks statistics. Where channels are innermost each gets a copy, so that vectors run on from group to group. */
+  spread(statistics: View): View[] {
+    if (this.x.shape[2] === 1 || this.x.strides[2] !== 1) return unstack(statistics);
+    const copies = this.scratch(statistics.shape[0], this.x.shape[2]);
+    planMap(this.planner, COPY, copies, [statistics]);
+    return unstack(copies);
+  }
+
+  private scratch(count: number, perGroup: number, dtype: Precision = this.precision): View {
+    const shape: Shape = [count, this.images, this.groups, perGroup, ...this.x.shape.slice(3).map(() => 1)];
+    return this.planner.scratch({ shape, dtype });
+  }
+}
+
+export function unstack(stacked: View): View[] {
+  const [shape, strides] = [stacked.shape.slice(1), stacked.strides.slice(1)];
+  return Array.from({ length: stacked.shape[0] }, (_, i) => stacked.restride(shape, strides, i * stacked.strides[0]));
+}

@@ -1,0 +1,81 @@
+// Kernels cannot throw. One that meets an id out of range raises a flag in device memory, and the host throws for it.
+import type { Allocation, Backend } from "../../backends/backend.js";
+import { fail } from "../../core/errors.js";
+
+/** Two words: the id of the first check that failed, or zero, and the value that it refused. */
+export const FLAG_WORDS = 2;
+
+let lastId = 0;
+
+/** A place in a plan where values are checked. */
+export class RangeCheck {
+  readonly id: number;
+
+  constructor(
+    /** The operator's name. */
+    readonly call: string | undefined,
+    /** Words the error, given the refused value as an i32. */
+    readonly complaint: (value: number) => string,
+  ) {
+    lastId = (lastId % (2 ** 32 - 1)) + 1;
+    this.id = lastId;
+  }
+}
+
+type Checks = ReadonlyMap<number, RangeCheck>;
+
+/** One device's flag. A read costs nothing extra unless a check has been launched since the last one. */
+export class RangeFlag {
+  private allocation: Allocation | undefined;
+  private launched = new Map<number, RangeCheck>();
+
+  constructor(private readonly backend: Backend) {}
+
+  get address(): number {
+    return this.memory.address;
+  }
+
+  /** Notes checks that are about to be launched. */
+  watch(checks: Iterable<RangeCheck>): void {
+    if (this.backend.details.execute === false) return;
+    for (const check of checks) this.launched.set(check.id, check);
+  }
+
+  /** Throws if a check has failed, and lowers the flag. It waits for the device. */
+  throwIfRaised(): void {
+    if (this.launched.size === 0) return;
+    const bytes = this.backend.readSync(this.memory, 0, this.memory.bytes);
+    this.report(bytes, this.lower());
+  }
+
+  /** The same for the work that is enqueued now, without blocking. */
+  async rejectIfRaised(): Promise<void> {
+    if (this.launched.size === 0) return;
+    const bytes = this.backend.read(this.memory, 0, this.memory.bytes);
+    const checks = this.lower();
+    this.report(await bytes, checks);
+  }
+
+  private get memory(): Allocation {
+    if (!this.allocation) {
+      this.allocation = this.backend.allocate(4 * FLAG_WORDS);
+      this.backend.zero(this.allocation);
+    }
+    return this.allocation;
+  }
+
+  private lower(): Checks {
+    const checks = this.launched;
+    this.launched = new Map();
+    this.backend.zero(this.memory);
+    return checks;
+  }
+
+  private report(bytes: Uint8Array, checks: Checks): void {
+    const words = new DataView(bytes.buffer, bytes.byteOffset);
+    const check = checks.get(words.getUint32(0, true));
+    if (!check) return;
+    const complaint = `${check.call ?? "an operator"}: ${check.complaint(words.getInt32(4, true))}`;
+    fail("INVALID_ARGUMENT", this.backend.kind === "cpu" ? complaint : `an earlier call failed: ${complaint}`);
+  }
+}
