@@ -9,7 +9,11 @@ export interface Bars {
 }
 
 const COLOURS = ["#2563eb", "#93c5fd"];
-const [LABELS, SCALE, BAR, GAP, TOP] = [340, 150, 11, 9, 40];
+const LABELS = 340;
+const SCALE = 150;
+const BAR = 11;
+const GAP = 9;
+const TOP = 40;
 /** Longer bars are cut here; their figure stands beside them. */
 const MOST = 3;
 
@@ -22,7 +26,8 @@ const box = (x: number, y: number, width: number, height: number, fill: string):
 
 export function ratioChart(series: readonly string[], rows: readonly Bars[]): string {
   const pitch = series.length * BAR + GAP;
-  const [width, bottom] = [xOf(MOST) + 60, TOP + rows.length * pitch];
+  const width = xOf(MOST) + 60;
+  const bottom = TOP + rows.length * pitch;
   const legend = [...series, "goal"].flatMap((name, i) => [
     box(LABELS + 100 * i, 12, i < series.length ? BAR : 2, BAR, i < series.length ? COLOURS[i] : "#dc2626"),
     label(LABELS + 100 * i + 16, 22, name),

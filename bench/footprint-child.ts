@@ -37,7 +37,8 @@ const TASKS: Readonly<Record<string, () => Promise<unknown>>> = {
       import("../examples/lib/resnet.js"),
     ]);
     const { tensors } = await loadSafetensors(openDevice("cpu"), file);
-    const [model, { images }] = [resnet(tensors, "f32"), Object.fromEntries(tensors)];
+    const model = resnet(tensors, "f32");
+    const { images } = Object.fromEntries(tensors);
     for (let run = 0; run < RUNS; run++) model(images).dispose();
   },
   "peer-startup": () => runPeer("x", [4], 1),

@@ -15,8 +15,12 @@ const LAYERS = 4;
 
 function callsOf(empty: (...shape: number[]) => Tensor, image: (...shape: number[]) => Tensor) {
   const [a, b, out, sum] = range(4).map(() => empty(1024, 1024));
-  const [gain, row, rowOut] = [empty(1024), empty(1, 1024), empty(1, 1024)];
-  const [x, filters, y] = [image(8, 64, 56, 56), image(64, 64, 3, 3), image(8, 64, 56, 56)];
+  const gain = empty(1024);
+  const row = empty(1, 1024);
+  const rowOut = empty(1, 1024);
+  const x = image(8, 64, 56, 56);
+  const filters = image(64, 64, 3, 3);
+  const y = image(8, 64, 56, 56);
   const [mean, variance, weight, bias] = range(4).map(() => empty(64));
   return {
     add: () => add(a, b, { out }),

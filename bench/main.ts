@@ -57,7 +57,8 @@ function save(): void {
 }
 
 async function runSection(device: Device, offered: readonly Workload[], withModels = false): Promise<void> {
-  const [isCpu, threads] = [device.kind === "cpu", Number(device.info.threads ?? 1)];
+  const isCpu = device.kind === "cpu";
+  const threads = Number(device.info.threads ?? 1);
   const workloads = offered.filter(({ suite = "", name }) => wanted(`${suite} ${name}`));
   if (workloads.length === 0 && !(withModels && modelRows(size).some(wanted))) return;
   const ceilings = await measureCeilings(device, size, effort);

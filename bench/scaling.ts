@@ -29,25 +29,25 @@ const GROWTHS: readonly Growth[] = [
   {
     name: "conv 3×3, batch",
     prepare(random, size, times) {
-      const [x, weight] = [random(2 * times, 64, size(56, 4), size(56, 4)), random(64, 64, 3, 3)];
+      const x = random(2 * times, 64, size(56, 4), size(56, 4));
+      const weight = random(64, 64, 3, 3);
       return () => conv(x, weight, { padding: 1 });
     },
   },
   {
     name: "separable block, batch",
     prepare(random, size, times) {
-      const [x, depthwise, pointwise] = [
-        random(2 * times, 128, size(56, 4), size(56, 4)),
-        random(128, 1, 3, 3),
-        random(128, 128, 1, 1),
-      ];
+      const x = random(2 * times, 128, size(56, 4), size(56, 4));
+      const depthwise = random(128, 1, 3, 3);
+      const pointwise = random(128, 128, 1, 1);
       return () => separableConv(x, depthwise, pointwise, { padding: 1 });
     },
   },
   {
     name: "linear, rows",
     prepare(random, size, times) {
-      const [x, weight] = [random(size(256, 20) * times, 768), random(size(3072, 16), 768)];
+      const x = random(size(256, 20) * times, 768);
+      const weight = random(size(3072, 16), 768);
       return () => linear(x, weight);
     },
   },
@@ -72,7 +72,8 @@ const GROWTHS: readonly Growth[] = [
 function peakBytes(device: Device, call: () => unknown): number {
   const { backend } = device as unknown as { backend: Backend };
   const { allocate, free } = backend;
-  let [held, peak] = [0, 0];
+  let held = 0;
+  let peak = 0;
   backend.allocate = (bytes: number): Allocation => {
     held += bytes;
     peak = Math.max(peak, held);

@@ -36,7 +36,8 @@ async function run(
 ): Promise<void> {
   const device = threads === undefined ? openDevice() : openDevice("cpu", { threads });
   const source = await loadModel(device, name);
-  const [text, precision] = [textCodec(source.tokenizer), dtype ?? defaultDType(device, source)];
+  const text = textCodec(source.tokenizer);
+  const precision = dtype ?? defaultDType(device, source);
   const model = llama(source.config, source.weights, precision, exact ? "f32" : i8 ? "i8" : undefined);
   const ids = text.encode(prompt, !raw);
   const textOf = text.streamAfter(ids);

@@ -5,7 +5,9 @@ import { saveSafetensors } from "warpsmith/io";
 import { DigitNet } from "./lib/digit-net.js";
 import { loadDigits, seededRandom, shuffled } from "./lib/digits.js";
 
-const [BATCH, LEARNING_RATE, MAX_NORM] = [32, 0.01, 1];
+const BATCH = 32;
+const LEARNING_RATE = 0.01;
+const MAX_NORM = 1;
 
 interface Options {
   readonly epochs: number;
@@ -21,9 +23,12 @@ async function take(tensor: Tensor): Promise<number[]> {
 }
 
 async function train({ epochs, seed, out, losses: showsLosses }: Options): Promise<void> {
-  const [start, device, random] = [performance.now(), openDevice(), seededRandom(seed)];
+  const start = performance.now();
+  const device = openDevice();
+  const random = seededRandom(seed);
   const { training, heldOut } = loadDigits(device);
-  const [[count], net] = [training.labels.shape, new DigitNet(device, random)];
+  const [count] = training.labels.shape;
+  const net = new DigitNet(device, random);
   const optimizer = adamW(net.parameters);
   const steps = Math.floor(count / BATCH);
   console.log(`Training on ${count} digits, with ${heldOut.labels.shape[0]} held out (${device.kind})\n`);

@@ -9,7 +9,8 @@ import { rolldown } from "rolldown";
 import { parseAst } from "rolldown/parseAst";
 
 const ROOT = fileURLToPath(new URL("..", import.meta.url));
-const [SOURCE, DIST] = [join(ROOT, "src"), join(ROOT, "dist")];
+const SOURCE = join(ROOT, "src");
+const DIST = join(ROOT, "dist");
 const PUBLIC = ["index", "kernel", "io/index"];
 const COMMAND = "cli/main";
 /** What `loadEntry` and the workers' owners ask for. */

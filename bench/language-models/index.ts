@@ -80,7 +80,8 @@ interface Phase {
 }
 
 function phasesOf([title, , dtype]: (typeof MODELS)[number], size: Size): Phase[] {
-  const [prefill, decode] = [size(128, 8), size(32, 2)];
+  const prefill = size(128, 8);
+  const decode = size(32, 2);
   const tokens = { prefill, decode: 0 };
   return [
     { name: `Llama decode, ${dtype}, ${title}, ${decode} tokens`, goal: 1, tokens: { prefill: 0, decode } },
@@ -98,11 +99,15 @@ export async function* compareModels(
   { open, size, effort, wanted }: ModelOptions,
 ): AsyncGenerator<Comparison> {
   for (const entry of MODELS) {
-    const [[, full, dtype], phases] = [entry, phasesOf(entry, size).filter(({ name }) => wanted(name))];
+    const [, full, dtype] = entry;
+    const phases = phasesOf(entry, size).filter(({ name }) => wanted(name));
     if (phases.length === 0) continue;
-    const [device, folder, shape] = [open(), mkdtempSync(join(tmpdir(), "warpsmith-bench-")), size(0, 1) ? TINY : full];
+    const device = open();
+    const folder = mkdtempSync(join(tmpdir(), "warpsmith-bench-"));
+    const shape = size(0, 1) ? TINY : full;
     try {
-      const [path, found] = [join(folder, "model.gguf"), llamaCpp(Number(device.info.threads))];
+      const path = join(folder, "model.gguf");
+      const found = llamaCpp(Number(device.info.threads));
       writeRandomModel(path, shape, dtype);
       const peer = typeof found === "string" ? undefined : found;
       const theirs = peer?.logits(path, TEXT);

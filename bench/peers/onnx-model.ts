@@ -9,7 +9,9 @@ export interface OnnxTensor {
   readonly values?: Float32Array;
 }
 
-const [IR_VERSION, OPSET, FLOAT] = [10, 20, 1];
+const IR_VERSION = 10;
+const OPSET = 20;
+const FLOAT = 1;
 const ATTRIBUTE_TYPES = { float: 1, int: 2, ints: 7 } as const;
 
 function varint(value: number): Buffer {

@@ -81,7 +81,8 @@ export function preparer(open: (job: Job) => Promise<Session>): Peer["prepare"] 
     return {
       ...session,
       async errorOf(ours) {
-        const [got, want] = [await ours.read(), await session.result()];
+        const got = await ours.read();
+        const want = await session.result();
         const typical = Math.sqrt(want.reduce((sum, value) => sum + value * value, 0) / want.length);
         return got.length === want.length
           ? want.reduce((worst, value, i) => Math.max(worst, Math.abs(got[i] - value)), 0) / typical

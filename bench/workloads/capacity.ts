@@ -1,7 +1,8 @@
 import { adjustCapacities, expertCapacity, overflowMask } from "warpsmith";
 import type { Family, Size, Workload } from "../workload.js";
 
-const [EXPERTS, TOP_K] = [64, 2];
+const EXPERTS = 64;
+const TOP_K = 2;
 
 function workloads(size: Size): Workload[] {
   const tokens = size(16384, 96);

@@ -15,7 +15,8 @@ function forced(
   images: number,
   dtype: Workload["dtype"],
 ): Workload {
-  const [padding, filter] = [taps >> 1, sides.map(() => taps)];
+  const padding = taps >> 1;
+  const filter = sides.map(() => taps);
   const macs = sides.reduce((count, side) => count * side * taps, (images * channels * channels) / groups);
   const attributes = { group: groups, pads: [...sides, ...sides].map(() => padding) };
   return {
@@ -36,7 +37,8 @@ function forced(
 }
 
 function cases(size: Size): Case[] {
-  const [channels, sides] = [size(64, 8), [size(56, 8), size(56, 8)]];
+  const channels = size(64, 8);
+  const sides = [size(56, 8), size(56, 8)];
   return [
     { algorithm: "im2col", channels, taps: 3, sides },
     { algorithm: "fft", channels, taps: size(9, 5), sides },

@@ -44,7 +44,8 @@ function gradient(of: "data" | "filter", layer: Layer, { batch, ...setting }: Se
 
 /** One of each kind that ResNet-50 and MobileNet have. */
 function sampleLayers(size: Size): Layer[] {
-  const [narrow, side] = [size(64, 8), size(56, 8)];
+  const narrow = size(64, 8);
+  const side = size(56, 8);
   return [
     { inputs: narrow, outputs: narrow, taps: 3, stride: 1, side },
     { inputs: 2 * narrow, outputs: 2 * narrow, taps: 3, stride: 2, side },

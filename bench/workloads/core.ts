@@ -45,7 +45,8 @@ export function convWorkload(
   suite: string,
   goal: number,
 ): Workload {
-  const [stride, padding] = [it.stride, it.taps >> 1];
+  const stride = it.stride;
+  const padding = it.taps >> 1;
   return {
     name: `conv ${describeLayer(it)}`,
     suite,

@@ -7,8 +7,11 @@ const TORCH_ROPE = `(lambda a: x * a.cos().to(x.dtype) + torch.cat((-x[..., 64:]
   p[:, None] * 10000 ** (torch.arange(128, device=x.device, dtype=torch.float64) % 64 / -64))`;
 
 function workloads(dtype: "f32" | "bf16", tokens: number, size: Size): Workload[] {
-  const [bytes, compile] = [dtype === "f32" ? 4 : 2, dtype === "bf16"];
-  const [heads, inner, vocabulary] = [size(32, 2), size(14336, 64), size(128256, 512)];
+  const bytes = dtype === "f32" ? 4 : 2;
+  const compile = dtype === "bf16";
+  const heads = size(32, 2);
+  const inner = size(14336, 64);
+  const vocabulary = size(128256, 512);
   // Narrow logits would tie, and the two sides need not break ties alike.
   const logits = { x: { shape: [1, vocabulary], dtype: "f32", range: [-12, 12] } } as const;
   return [

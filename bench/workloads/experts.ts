@@ -1,7 +1,8 @@
 import { moe } from "warpsmith";
 import type { Family, Workload } from "../workload.js";
 
-const [EXPERTS, TOP_K] = [8, 2];
+const EXPERTS = 8;
+const TOP_K = 2;
 
 /** Sorts the assignments, multiplies with PyTorch's grouped matmul and sums, all without a trip to the host. */
 const TORCH_LAYER = `(

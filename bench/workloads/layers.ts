@@ -47,7 +47,9 @@ function streaming(
 }
 
 function layerNorms(shape: readonly [number, number], dtype: DType, extra: Partial<Workload>): Workload[] {
-  const [title, count, inputs] = [shape.join("×"), countOf(shape), { x: { shape }, ...affine(shape[1]) }];
+  const title = shape.join("×");
+  const count = countOf(shape);
+  const inputs = { x: { shape }, ...affine(shape[1]) };
   const normalised = `(${shape[1]},)`;
   const forward = streaming(
     `layer norm ${title}`,
@@ -70,7 +72,9 @@ function layerNorms(shape: readonly [number, number], dtype: DType, extra: Parti
 }
 
 function imageLayers(shape: readonly [number, number, number, number], dtype: DType, layout: Layout): Workload[] {
-  const [[images, channels, side], count, x] = [shape, countOf(shape), { shape, layout }];
+  const [images, channels, side] = shape;
+  const count = countOf(shape);
+  const x = { shape, layout };
   const [half, double] = [side / 2, 2 * side].map((size) => ({ shape: [images, channels, size, size], layout }));
   const statistics = {
     m: { shape: [channels], dtype: "f32" },

@@ -30,10 +30,12 @@ export function resnet50(size: Size): { stem: ConvLayer; blocks: Bottleneck[] } 
     stride: 2,
     side: size(224, 16),
   };
-  let [inputs, side] = [stem.outputs, stem.side / 4];
+  let inputs = stem.outputs;
+  let side = stem.side / 4;
   const blocks = [3, 4, 6, 3].slice(0, size(4, 1)).flatMap((count, stage) =>
     Array.from({ length: count }, (_, index): Bottleneck => {
-      const [prefix, narrow] = [`resnet.encoder.stages.${stage}.layers.${index}`, stem.outputs << stage];
+      const prefix = `resnet.encoder.stages.${stage}.layers.${index}`;
+      const narrow = stem.outputs << stage;
       const stride = stage > 0 && index === 0 ? 2 : 1;
       const layers = [
         { name: `${prefix}.layer.0`, inputs, outputs: narrow, taps: 1, stride: 1, side },

@@ -35,9 +35,12 @@ const torchStage = (stage: string, from: string, options: string): string =>
   `F.batch_norm(F.conv2d(${from}, ${stage}${options}), ${stage}_mean, ${stage}_variance, ${stage}_weight, ${stage}_bias).relu_()`;
 
 function blocks(size: Size, batch: number, dtype: Workload["dtype"], goal: number): Workload[] {
-  const [layout, activation]: [InputSpec["layout"], Activation] = ["channels-last", "relu"];
+  const layout: InputSpec["layout"] = "channels-last";
+  const activation: Activation = "relu";
   return BLOCKS.slice(0, size(BLOCKS.length, 2)).map(([fullInputs, fullOutputs, stride, fullSide]) => {
-    const [inputs, outputs, side] = [size(fullInputs, 8), size(fullOutputs, 16), size(fullSide, 8)];
+    const inputs = size(fullInputs, 8);
+    const outputs = size(fullOutputs, 16);
+    const side = size(fullSide, 8);
     return {
       name: `separable /${stride} ${inputs}→${outputs} at ${side}`,
       suite: "MobileNet's separable blocks",

@@ -24,8 +24,10 @@ const STAGES = [
   { filter: "conv1.weight", norm: "norm1", inputs: 1, channels: 16 },
   { filter: "conv2.weight", norm: "norm2", inputs: 16, channels: 32 },
 ] as const;
-const [PADDING, POOLING] = [{ padding: 1 }, { size: 2 }];
-const [FEATURES, CLASSES] = [STAGES[1].channels * (SIDE / POOLING.size) ** 2, 10];
+const PADDING = { padding: 1 };
+const POOLING = { size: 2 };
+const FEATURES = STAGES[1].channels * (SIDE / POOLING.size) ** 2;
+const CLASSES = 10;
 
 export class DigitNet {
   /** What the optimizer changes. */
@@ -65,7 +67,8 @@ export class DigitNet {
   differentiate({ images, labels }: Digits): { loss: Tensor; gradients: Named } {
     let x = images;
     const stages = STAGES.map((stage) => {
-      const [input, sums] = [x, conv(x, this.parameters[stage.filter], PADDING)];
+      const input = x;
+      const sums = conv(x, this.parameters[stage.filter], PADDING);
       const normed = batchNormTraining(sums, {
         ...this.affine(stage.norm),
         ...this.running(stage.norm),
@@ -74,7 +77,8 @@ export class DigitNet {
       x = normed.output;
       return { ...stage, input, sums, ...normed };
     });
-    const [pooled, { weight, bias }] = [maxPool(x, POOLING), this.affine("head")];
+    const pooled = maxPool(x, POOLING);
+    const { weight, bias } = this.affine("head");
     const features = pooled.reshape([-1, FEATURES]);
     const { loss, gradInput: gradLogits } = crossEntropyBackward(linear(features, weight, { bias }), labels);
 

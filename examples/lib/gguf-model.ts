@@ -46,7 +46,8 @@ function parseMetadata(metadata: GgufMetadata): LlamaConfig & Omit<Sizes, "isTie
   const scaling = setting("rope.scaling.type") ?? "linear";
   if (scaling !== "linear" && scaling !== "none") throw new Error(`the rope scaling "${scaling}" is not supported`);
 
-  const [hidden, heads] = [positive("embedding_length"), positive("attention.head_count")];
+  const hidden = positive("embedding_length");
+  const heads = positive("attention.head_count");
   const headDim = positive("attention.key_length", hidden / heads);
   const rope = { rotaryDim: positive("rope.dimension_count", headDim), theta: positive("rope.freq_base", 10000) };
   const stretch = scaling === "none" ? 1 : positive("rope.scaling.factor", positive("rope.scale_linear", 1));
@@ -67,7 +68,8 @@ function parseMetadata(metadata: GgufMetadata): LlamaConfig & Omit<Sizes, "isTie
 export async function loadGgufModel(device: Device, path: string): Promise<ModelSource> {
   // An unsupported model is refused before its weights are read.
   const { metadata, tensors: few } = await loadGguf(device, path, { filter: (name) => name === ROPE_FACTORS });
-  const [config, tokenizer] = [parseMetadata(metadata), ggufTokenizer(metadata)];
+  const config = parseMetadata(metadata);
+  const tokenizer = ggufTokenizer(metadata);
   const factors = await few.get(ROPE_FACTORS)?.read();
   if (factors && factors.length !== config.frequencies.length)
     throw new Error(

@@ -49,7 +49,8 @@ function bytePairs(setting: Setting) {
 
 /** SentencePiece keeps no merges. It joins whichever two neighbours make the token with the highest score. */
 function sentencePiece(setting: Setting, tokens: readonly string[], types: ArrayLike<number>) {
-  const [known, scores] = [new Set(tokens), listOf<number>(setting, "scores")];
+  const known = new Set(tokens);
+  const scores = listOf<number>(setting, "scores");
   const merges = [...tokens.keys()]
     .filter((id) => types[id] === TOKEN_TYPES.normal)
     .sort((a, b) => scores[b] - scores[a])
@@ -77,7 +78,8 @@ export function ggufTokenizer(metadata: GgufMetadata): TokenizerSource {
   const kind = setting("model");
   if (kind !== "gpt2" && kind !== "llama")
     throw new Error(`the tokenizer "${kind}" is not supported, only gpt2 and llama`);
-  const [tokens, types] = [Array.from(listOf<string>(setting, "tokens")), listOf<number>(setting, "token_type")];
+  const tokens = Array.from(listOf<string>(setting, "tokens"));
+  const types = listOf<number>(setting, "token_type");
   const { model, ...steps } = kind === "gpt2" ? bytePairs(setting) : sentencePiece(setting, tokens, types);
   const [bosToken, eosToken] = ["bos", "eos"].map(
     (name): string | undefined => tokens[Number(setting(`${name}_token_id`))],

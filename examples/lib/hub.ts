@@ -33,7 +33,8 @@ async function download(repo: string, file: string, destination: string, isOptio
       return await writeFile(destination + ABSENT, "");
     }
     if (!response.ok || !response.body) throw new Error(`HTTP ${response.status} for ${file}`);
-    const [reader, total] = [response.body.getReader(), Number(response.headers.get("content-length"))];
+    const reader = response.body.getReader();
+    const total = Number(response.headers.get("content-length"));
     let done = 0;
     await pipeline(async function* () {
       for (let next = await reader.read(); !next.done; next = await reader.read()) {
@@ -66,7 +67,8 @@ export async function modelFolder(
   const folder = join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "warpsmith", "models", model);
   await mkdir(folder, { recursive: true });
   for (const file of [...files, ...optional]) {
-    const [path, isOptional] = [join(folder, file), optional.includes(file)];
+    const path = join(folder, file);
+    const isOptional = optional.includes(file);
     if (existsSync(path) || (isOptional && existsSync(path + ABSENT))) continue;
     await download(model, file, path, isOptional).catch((cause: Error) => {
       const reason = cause.message.split("\n")[0];

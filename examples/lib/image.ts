@@ -21,7 +21,8 @@ export async function readImage(path: string): Promise<Float32Array> {
       throw new Error(`cannot read the image ${path}: ${cause.message.split("\n")[0]}`, { cause });
     });
   return Float32Array.from({ length: 3 * SIDE * SIDE }, (_, i) => {
-    const [channel, pixel] = [Math.floor(i / SIDE ** 2), i % SIDE ** 2];
+    const channel = Math.floor(i / SIDE ** 2);
+    const pixel = i % SIDE ** 2;
     return (bytes[3 * pixel + channel] / 255 - MEAN[channel]) / DEVIATION[channel];
   });
 }

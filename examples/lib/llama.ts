@@ -82,7 +82,8 @@ const split = (whole: Tensor, axis: number, sizes: readonly number[]): Tensor[] 
 /** Joins tensors along their first axis, and frees them. */
 function stacked(parts: readonly Tensor[]): Tensor {
   if (parts.length === 1) return parts[0];
-  const [{ device, shape, dtype }, sizes] = [parts[0], parts.map((part) => part.shape[0])];
+  const { device, shape, dtype } = parts[0];
+  const sizes = parts.map((part) => part.shape[0]);
   const whole = device.empty({ shape: shape.with(0, sum(sizes)), dtype });
   device.scope(() => void split(whole, 0, sizes).map((out, i) => copy(parts[i], { out })));
   for (const part of parts) part.dispose();
@@ -97,10 +98,12 @@ function projector(projections: readonly Projection[], dtype: DType, precision?:
     weight: asWeight(weight, dtype),
     bias: bias && converted(bias, dtype),
   }));
-  const [first, biases] = [parts[0].weight, parts.flatMap(({ bias }) => bias ?? [])];
+  const first = parts[0].weight;
+  const biases = parts.flatMap(({ bias }) => bias ?? []);
   const areAlike = parts.every(({ weight }) => weight.dtype === first.dtype) && biases.length % parts.length === 0;
   if (parts.length === 1 || areAlike) {
-    const [weight, bias] = [stacked(parts.map((part) => part.weight)), biases.length > 0 ? stacked(biases) : undefined];
+    const weight = stacked(parts.map((part) => part.weight));
+    const bias = biases.length > 0 ? stacked(biases) : undefined;
     return (x) => linear(x, weight, { bias, precision });
   }
   const sizes = parts.map(({ weight }) => weight.shape[0]);
@@ -116,7 +119,8 @@ function projector(projections: readonly Projection[], dtype: DType, precision?:
 function gated(gate: Projection, up: Projection, dtype: DType, precision?: Precision): (x: Tensor) => Tensor {
   if (isQuantized(gate.weight.dtype) && gate.weight.dtype === up.weight.dtype && !gate.bias && !up.bias)
     return (x) => gatedLinear(x, gate.weight, up.weight, { precision });
-  const [inner, project] = [gate.weight.shape[0], projector([gate, up], dtype, precision)];
+  const inner = gate.weight.shape[0];
+  const project = projector([gate, up], dtype, precision);
   return (x) => {
     const both = project(x);
     return swiglu(both.slice(2, 0, inner), both.slice(2, inner));
@@ -130,7 +134,8 @@ function gated(gate: Projection, up: Projection, dtype: DType, precision?: Preci
 export function llama(config: LlamaConfig, weights: LlamaWeights, dtype: DType, precision?: Precision): Llama {
   const { heads, kvHeads, headDim, eps, slidingWindow } = config;
   const table = asWeight(weights.embedding, dtype);
-  const [{ device }, head] = [table, weights.head ? asWeight(weights.head, dtype) : table];
+  const { device } = table;
+  const head = weights.head ? asWeight(weights.head, dtype) : table;
   const vocabulary = head.shape[0];
   const frequencies = device.tensor(config.frequencies, { shape: [config.frequencies.length], dtype: "f64" });
   const rotation = { frequencies, rotaryDim: 2 * config.frequencies.length, style: config.ropeStyle };
@@ -152,7 +157,8 @@ export function llama(config: LlamaConfig, weights: LlamaWeights, dtype: DType, 
     const step = cache.extend(length);
     const stream = embedding(table, tokens, { out: device.empty({ shape: [batch, length, table.shape[1]], dtype }) });
     const x = rmsNorm(stream, norms[0]);
-    const [mixed, out] = [device.empty({ shape: [batch, length, heads * headDim], dtype }), { output: x, sum: stream }];
+    const mixed = device.empty({ shape: [batch, length, heads * headDim], dtype });
+    const out = { output: x, sum: stream };
     for (const [index, layer] of layers.entries()) {
       device.scope(() => {
         const qkv = byHead(layer.qkv(x));

@@ -49,7 +49,8 @@ export function resnet(weights: ReadonlyMap<string, Tensor>, dtype: DType): (ima
   };
 
   const stem = convLayer("resnet.embedder.embedder", 2);
-  const [classifier, bias] = [converted("classifier.1.weight"), get("classifier.1.bias")];
+  const classifier = converted("classifier.1.weight");
+  const bias = get("classifier.1.bias");
   const steps: Layer[] = [
     (x) =>
       maxPool(stem(copy(x, { dtype, layout: "channels-last" }), { activation: "relu" }), {

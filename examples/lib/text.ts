@@ -43,7 +43,8 @@ export function textCodec({ definition, chatTemplate, bosToken, eosToken, stops 
     },
     streamAfter(prompt) {
       // Some decoders drop a leading space, so new tokens are decoded behind those that came just before.
-      let [before, held]: number[][] = [prompt.slice(-MAX_HELD_TOKENS), []];
+      let before: number[] = prompt.slice(-MAX_HELD_TOKENS);
+      let held: number[] = [];
       return (token) => {
         held.push(token);
         const text = decode([...before, ...held]).slice(decode(before).length);

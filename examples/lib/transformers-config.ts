@@ -43,7 +43,8 @@ export function parseConfig(json: Json): TransformersConfig {
   if (json.use_sliding_window) throw new Error("use_sliding_window is not supported");
   if (json.quantization_config)
     throw new Error(`the quantization "${(json.quantization_config as Json).quant_method}" is not supported`);
-  const [hidden, heads] = [positive(json, "hidden_size"), positive(json, "num_attention_heads")];
+  const hidden = positive(json, "hidden_size");
+  const heads = positive(json, "num_attention_heads");
   const headDim = positive(json, "head_dim", hidden / heads);
   return {
     layers: positive(json, "num_hidden_layers"),

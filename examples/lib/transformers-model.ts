@@ -17,7 +17,8 @@ export interface ModelSource {
   readonly tokenizer: TokenizerSource;
 }
 
-const [WEIGHTS, INDEX] = ["model.safetensors", "model.safetensors.index.json"];
+const WEIGHTS = "model.safetensors";
+const INDEX = "model.safetensors.index.json";
 const OPTIONAL = ["tokenizer_config.json", "generation_config.json", "chat_template.jinja", WEIGHTS];
 const NAMES: TensorNames = {
   source: "config.json",
@@ -54,7 +55,8 @@ async function readTokenizer(folder: string, config: Json): Promise<TokenizerSou
     OPTIONAL.slice(0, 2).map((file) => readJson(join(folder, file), true)),
   );
   const textOf = (token: unknown) => ((token as Json | undefined)?.content ?? token ?? undefined) as string | undefined;
-  const [templateFile, inline] = [join(folder, "chat_template.jinja"), settings.chat_template ?? undefined];
+  const templateFile = join(folder, "chat_template.jinja");
+  const inline = settings.chat_template ?? undefined;
   const template = Array.isArray(inline) ? inline.find(({ name }) => name === "default")?.template : inline;
   return {
     definition: await readJson(join(folder, "tokenizer.json")),

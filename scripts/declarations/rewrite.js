@@ -71,7 +71,8 @@ export function rewrite(declaration, root, reach, inlining = []) {
   }
 
   function printChildren(node, end = node.end) {
-    let [text, at] = ["", node.start];
+    let text = "";
+    let at = node.start;
     for (const child of childrenOf(node).filter(({ start }) => start < end)) {
       if (child.start < at) continue;
       text += source(at, child.start) + print(child, node);

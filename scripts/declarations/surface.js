@@ -22,7 +22,8 @@ export function readSurface() {
     path,
     exports: exportsOf(join(DIST, "internal", `${path}.d.ts`)),
   }));
-  const [reached, uses] = [new Set(), new Map()];
+  const reached = new Set();
+  const uses = new Map();
   const reach = (declaration, isMentioned) => {
     declaration.isMentioned ||= isMentioned;
     if (reached.has(declaration)) return declaration.alias;

@@ -43,7 +43,8 @@ export function polynomial<V extends Real<V>>(x: V, [first, second, ...rest]: re
 
 /** Splits e^(x + low) into 2ⁿ·(1 + excess). */
 function reduceExp<V extends Real<V>>(x: V, low?: V): { n: V; excess: V } {
-  const [ln2, { expTail }] = [LN2[x.precision], CONSTANTS[x.precision]];
+  const ln2 = LN2[x.precision];
+  const { expTail } = CONSTANTS[x.precision];
   const n = x.mul(Math.LOG2E).round();
   const rest = n.fma(-ln2[1], n.fma(-ln2[0], x));
   const r = low ? rest.add(low) : rest;

@@ -26,7 +26,8 @@ function splitLog<V extends Real<V>>(x: V): { high: V; low: V } {
   const sLow = residual(s.fma(-2, f), s, f).mul(reciprocal);
   const square = s.mul(s);
   const tail = polynomial(square, SERIES[x.precision]).fma(square.mul(s), sLow.mul(square.fma(2, 2)));
-  const [whole, part] = [n.mul(ln2[0]), s.mul(2)];
+  const whole = n.mul(ln2[0]);
+  const part = s.mul(2);
   const sum = whole.add(part);
   const rest = whole.sub(sum).add(part).add(n.fma(ln2[1], tail));
   const high = sum.add(rest);
@@ -45,7 +46,8 @@ export function log<V extends Real<V>>(x: V): V {
 
 export function log2<V extends Real<V>>(x: V): V {
   // The extra bits make powers of two come out whole.
-  const [{ high, low }, ln2] = [splitLog(x), LN2[x.precision]];
+  const { high, low } = splitLog(x);
+  const ln2 = LN2[x.precision];
   const n = high.mul(Math.LOG2E).round();
   return withLimits(x, n.fma(-ln2[1], n.fma(-ln2[0], high)).add(low).fma(Math.LOG2E, n));
 }
@@ -60,7 +62,9 @@ export function log1p<V extends Real<V>>(x: V): V {
 
 /** xʸ, with the special cases of C's `pow`. */
 export function pow<V extends Real<V>>(x: V, y: V): V {
-  const [zero, one, size] = [x.constant(0), x.constant(1), x.abs()];
+  const zero = x.constant(0);
+  const one = x.constant(1);
+  const size = x.abs();
   const { high, low } = splitLog(size);
   // An error in y·log x is a relative error in the result, so the product is kept to twice the precision.
   const product = withLimits(size, high).mul(y);

@@ -15,7 +15,8 @@ export function randomBlocks(
   const blocks = count / blockSize;
   const planes = blockBytes.map((bytes) => new Uint8Array(blocks * bytes).map(() => 256 * random()));
   const fill = ({ dtype, field, times }: Factor, size: number): void => {
-    const [plane, largest] = [field.plane ?? 0, size / 2 ** (times ? bitsOf(times) - 1 : 0)];
+    const plane = field.plane ?? 0;
+    const largest = size / 2 ** (times ? bitsOf(times) - 1 : 0);
     const view = new DataView(planes[plane].buffer);
     for (let first = 0; first < count; first += groupSize) {
       const at = Math.floor(first / blockSize) * blockBytes[plane] + field.at(first % blockSize) / 8;

@@ -119,7 +119,8 @@ export function reshapeStrides(view: Strided, shape: Shape): number[] | undefine
   if (shape.includes(0)) return denseStrides(shape);
   const runs = coalesce(jointAxes(view.shape, [view]));
   const strides = new Array<number>(shape.length);
-  let [left, stride] = [1, 1];
+  let left = 1;
+  let stride = 1;
   for (let axis = shape.length - 1; axis >= 0; axis--) {
     const run = left === 1 && shape[axis] > 1 ? runs.pop() : undefined;
     if (run) [left, stride] = [run.size, run.strides[0]];

@@ -78,7 +78,8 @@ function tensorMapObstacle(layout: TensorMapLayout): string | undefined {
   if (strideBytes.some((stride) => stride % TMA_ALIGNMENT !== 0))
     return `strideBytes must be multiples of ${TMA_ALIGNMENT}, got ${show(strideBytes)}`;
   if (![0, 32, 64, 128].includes(swizzle)) return `swizzle must be 0, 32, 64 or 128, got ${show(swizzle)}`;
-  const [rowBytes, boxBytes] = [box[0] * sizeOf(dtype), product(box) * sizeOf(dtype)];
+  const rowBytes = box[0] * sizeOf(dtype);
+  const boxBytes = product(box) * sizeOf(dtype);
   if (rowBytes % TMA_ALIGNMENT !== 0) return `box[0] must span a multiple of ${TMA_ALIGNMENT} bytes, got ${rowBytes}`;
   if (swizzle > 0 && rowBytes > swizzle) return `box[0] spans ${rowBytes} bytes, more than the swizzle of ${swizzle}`;
   return boxBytes > MAX_BOX_BYTES ? `the box has ${boxBytes} bytes, more than a block's shared memory` : undefined;

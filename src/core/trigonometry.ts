@@ -104,7 +104,8 @@ function shiftedSine<V extends Real<V>>(x: V, shift: number): V {
         .reverse()
         .map((i) => (-1) ** (i + 1) / factorial(2 * i + first)),
     );
-  const [sine, cosine] = [series(3).fma(square.mul(r), r), series(2).fma(square, 1)];
+  const sine = series(3).fma(square.mul(r), r);
+  const cosine = series(2).fma(square, 1);
   const shifted = quarters.add(shift);
   const quadrant = floor(shifted.mul(0.25)).fma(-4, shifted);
   const size = quadrant.sub(2).abs().eq(1).select(cosine, sine);

@@ -60,7 +60,8 @@ export function positionOf({ blockSize, blockBytes }: WeightFormat, field: Field
 /** Unpacks whole blocks in JavaScript, to the same f32 values as the kernels. */
 export function decodeBlocks(format: WeightFormat, planes: readonly Uint8Array[]): Float32Array {
   const read = (field: Field, index: number): number => {
-    const [bytes, position] = [planes[field.plane ?? 0], positionOf(format, field, index)];
+    const bytes = planes[field.plane ?? 0];
+    const position = positionOf(format, field, index);
     let word = 0;
     for (let i = 0; 8 * i < field.bits; i++) word |= bytes[Math.floor(position / 8) + i] << (8 * i);
     return (word >>> (position % 8)) % 2 ** field.bits;

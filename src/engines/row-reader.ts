@@ -36,7 +36,9 @@ export interface RowsSpec {
 }
 
 export function describeRows({ x, others }: Rows) {
-  const [shape, length, step] = [x.shape.slice(0, -1), x.shape[x.rank - 1], x.strides[x.rank - 1]];
+  const shape = x.shape.slice(0, -1);
+  const length = x.shape[x.rank - 1];
+  const step = x.strides[x.rank - 1];
   const views = [x, ...others].map((view) => view.restride(shape, view.strides.slice(0, shape.length)));
   const axes = atLeastOneAxis(coalesce(jointAxes(shape, views)), views.length);
   const spec: RowsSpec = { dtype: x.dtype, axes: axes.length, others: others.length, isContiguous: step === 1 };

@@ -31,7 +31,8 @@ export function firstOfBest(
   across: Across,
   competes?: (key: U32, index: U32) => Pred,
 ): { key: U32; index: U32 } {
-  const [best, at] = [variable(sortKey(reader.real.of(Number.NaN), "lowest")), variable(u32.of(NO_INDEX))];
+  const best = variable(sortKey(reader.real.of(Number.NaN), "lowest"));
+  const at = variable(u32.of(NO_INDEX));
   reader.forEach(seat, team, { from: 0, to: length }, ({ value, index, exists }) => {
     const key = sortKey(value, "highest");
     const wins = allOf([exists, key.gt(best.get()), ...(competes ? [competes(key, index)] : [])]);

@@ -54,7 +54,9 @@ function split({ body }: Entry): Block[] {
 
 /** Depth first, without recursion, since an unrolled kernel can have thousands of blocks in a row. */
 function postOrder<T>(root: T, nextOf: (node: T) => readonly T[], onBackEdge?: (from: T, to: T) => void): T[] {
-  const [done, seen, open] = [[] as T[], new Set([root]), new Set([root])];
+  const done = [] as T[];
+  const seen = new Set([root]);
+  const open = new Set([root]);
   for (const stack = [{ node: root, rest: nextOf(root).toReversed() }]; stack.length > 0; ) {
     const { node, rest } = lastOf(stack);
     const next = rest.pop();

@@ -80,7 +80,9 @@ class Inspection {
     const module = parsePtx(ptx);
     const declared = module.entries.find((it) => it.name === name) as Entry;
     const entry = withCallees(module, declared);
-    const [flow, locate, threads] = [new Flow(entry), locator(sourceOf), product(shape.block)];
+    const flow = new Flow(entry);
+    const locate = locator(sourceOf);
+    const threads = product(shape.block);
     const arch = /[af]$/.test(module.target) ? module.target : target.name;
     const assembly = remember(this.assemblies, name + ptx, () => assemble(ptx, name, arch) ?? null);
 

@@ -54,7 +54,8 @@ export function staticWarnings(flow: Flow, locate: Locate, isCounted: boolean): 
 
 export function resourceWarnings({ resources, grid }: Omit<KernelReport, "warnings">, target: Target): Warning[] {
   const { spillBytes, stackBytes, occupancy, source } = resources;
-  const [blocks, warnings] = [product(grid), [] as Warning[]];
+  const blocks = product(grid);
+  const warnings = [] as Warning[];
   if (spillBytes)
     warnings.push({ rule: "spills", message: `ptxas spills ${spillBytes} bytes of registers per thread.` });
   else if (stackBytes > 0)
@@ -88,7 +89,8 @@ export function counterWarnings({ lines, executed, activeLanes }: Counters): War
     const others = harmed.length > 1 ? ` This is the worst of ${harmed.length} lines.` : "";
     warnings.push({ rule, message: describe(harmed[0], total) + others, at: placeOf(harmed[0]) });
   };
-  const [used, moved] = [sumOf(lines, (it) => it.usedBytes), sumOf(lines, (it) => it.movedBytes)];
+  const used = sumOf(lines, (it) => it.usedBytes);
+  const moved = sumOf(lines, (it) => it.movedBytes);
   warn(
     "sectors",
     ({ usedBytes = 0, movedBytes = 0 }) => movedBytes - usedBytes,

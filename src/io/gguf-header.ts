@@ -70,13 +70,15 @@ function readMetadata(reader: HeaderReader, count: number): GgufMetadata {
 
 /** Its `start` still counts from the end of the header. */
 function readEntry(reader: HeaderReader): GgufEntry {
-  const [name, rank] = [reader.name(), reader.u32()];
+  const name = reader.name();
+  const rank = reader.u32();
   if (rank > MAX_RANK) reader.reject(`the tensor ${show(name)} has ${rank} axes, and the limit is ${MAX_RANK}`);
   // GGML lists the innermost axis first.
   const shape = range(rank)
     .map(() => reader.u64())
     .reverse();
-  const [code, start] = [reader.u32(), reader.u64()];
+  const code = reader.u32();
+  const start = reader.u64();
   const type = (TYPE_NAMES[code] ?? "-") === "-" ? `number ${code}` : TYPE_NAMES[code];
   const dtype = GGUF_DTYPES.find((it) => it === type);
   const described = `the tensor ${show(name)} is ${type}${showShape(shape)}`;

@@ -17,7 +17,9 @@ const NUMBER_TYPES = {
   11: BigInt64Array,
   12: Float64Array,
 } as const;
-const [BOOL, STRING, ARRAY] = [7, 8, 9];
+const BOOL = 7;
+const STRING = 8;
+const ARRAY = 9;
 type Numbers = NumericArray | Uint16Array | Int16Array | BigUint64Array | BigInt64Array;
 
 /** An array of numbers is a typed array. A 64-bit integer is a bigint only if a number cannot hold it. */
@@ -96,7 +98,8 @@ export class HeaderReader {
 
   private array(owner: string, depth: number): GgufValue {
     if (depth > GGUF_LIMITS.nesting) this.reject(`${owner} nests arrays more than ${GGUF_LIMITS.nesting} deep`);
-    const [type, length] = [this.u32(), this.u64()];
+    const type = this.u32();
+    const length = this.u64();
     if (type !== BOOL && type !== STRING && type !== ARRAY) return this.numbers(owner, type, length);
     this.items += length;
     if (this.items > GGUF_LIMITS.arrayItems)
@@ -124,7 +127,8 @@ export class HeaderReader {
 
   /** Gives where the bytes start. */
   private advance(length: number): number {
-    const [start, end] = [this.position, this.position + length];
+    const start = this.position;
+    const end = this.position + length;
     if (end > this.fileSize) this.reject(`it is truncated: the header needs ${end} bytes, and it has ${this.fileSize}`);
     if (end > GGUF_LIMITS.headerBytes)
       this.reject(`its header has over ${end} bytes, and the limit is ${GGUF_LIMITS.headerBytes}`);

@@ -75,7 +75,8 @@ function parseEntry(path: string, name: string, description: unknown, dataStart:
   }
   if (shape.length > MAX_RANK) reject(`has ${shape.length} axes, and the limit is ${MAX_RANK}`);
   if (product(shape.filter((size) => size > 0)) > MAX_ELEMENTS) reject(`is ${show(shape)}, which no file could hold`);
-  const [stored, bytes] = [STORED_TYPES.get(type), offsets[1] - offsets[0]];
+  const stored = STORED_TYPES.get(type);
+  const bytes = offsets[1] - offsets[0];
   const needed = stored ? product(shape) * (stored.convertFrom?.BYTES_PER_ELEMENT ?? sizeOf(stored.dtype)) : bytes;
   if (bytes !== needed) reject(`is ${type}${show(shape)}, which takes ${needed} bytes, but has ${bytes}`);
   return { name, type, shape, start: dataStart + offsets[0], bytes };

@@ -86,7 +86,8 @@ export class Device implements Disposable {
   /** A tensor from its stored bits in logical row-major order, as a weight file holds them. */
   tensorFromBytes(bytes: Uint8Array, spec: TensorSpec): Tensor {
     return this.create("tensorFromBytes", spec, ({ shape, dtype }) => {
-      const [data, needed] = [checkBytes("bytes", bytes), product(shape) * sizeOf(dtype)];
+      const data = checkBytes("bytes", bytes);
+      const needed = product(shape) * sizeOf(dtype);
       if (data.length !== needed)
         fail("INVALID_SHAPE", `${dtype}${showShape(shape)} takes ${needed} bytes, got ${data.length}`);
       return data;
@@ -99,7 +100,8 @@ export class Device implements Disposable {
   }
 
   zeros(spec: TensorSpec): Tensor {
-    const [{ backend }, { capture }] = [this, this.kernels];
+    const { backend } = this;
+    const { capture } = this.kernels;
     const tensor = this.create("zeros", spec, undefined, capture?.memory);
     const { allocation } = tensor.storage;
     if (capture) {
@@ -165,7 +167,8 @@ export class Device implements Disposable {
    */
   async profile(fn: () => unknown): Promise<KernelProfile[]> {
     this.call("profile", () => checkFunction("fn", fn));
-    const [outer, profile] = [this.kernels.profile, new Profile(this.backend)];
+    const outer = this.kernels.profile;
+    const profile = new Profile(this.backend);
     this.kernels.profile = profile;
     try {
       const result = fn();

@@ -147,7 +147,8 @@ export class Tensor extends Resource {
       const size = this.shape[along];
       const position = (name: string, index: number): number =>
         checkInteger(name, index, -size, size) + (index < 0 ? size : 0);
-      const [from, to] = [position("start", start), position("end", end ?? size)];
+      const from = position("start", start);
+      const to = position("end", end ?? size);
       if (from > to) fail("INVALID_ARGUMENT", `start (${start}) must not come after end (${end})`);
       const count = ceilDiv(to - from, checkInteger("step", step, 1, Number.MAX_SAFE_INTEGER));
       return {

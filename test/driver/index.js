@@ -25,7 +25,8 @@ function layoutAndAddressOf(fields) {
 
 function callbacksFor(target, arch) {
   const backend = new EmulatorBackend(target);
-  const [modules, launchers] = [[], []];
+  const modules = [];
+  const launchers = [];
   const place = (address) => [{ address: address - (address % WINDOW) }, address % WINDOW];
   return {
     allocate: ["uint64_t", ["size_t"], (size) => backend.allocate(size).address],

@@ -5,7 +5,9 @@ import { test } from "node:test";
 import { dequantize, linear, openDevice } from "warpsmith";
 import { assertValuesClose, randomSource } from "../support/tensors.js";
 
-const [ROWS, COLUMNS, LAYERS] = [14336, 4096, 104];
+const ROWS = 14336;
+const COLUMNS = 4096;
+const LAYERS = 104;
 const ROW_BYTES = (COLUMNS / 32) * 34;
 const device = openDevice("cpu");
 const skip = (device.info.emitter === "wasm" || freemem() < 8e9) && "it needs AVX2 and 8 GB of free memory";

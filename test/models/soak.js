@@ -46,7 +46,8 @@ function step(device, i) {
 
 /** Gives the most that each measure came to in each half of the run. */
 async function soak(device, calls, measures) {
-  const [steps, halves] = [calls / CALLS_PER_STEP, [{}, {}]];
+  const steps = calls / CALLS_PER_STEP;
+  const halves = [{}, {}];
   for (let i = 0; i < steps; i++) {
     device.scope(() => step(device, i));
     if (i % 250 !== 249) continue;

@@ -21,10 +21,8 @@ test("its first ten losses are PyTorch's, it learns the held-out digits, and it 
   const { status, stdout, stderr } = train("--losses");
   assert.equal(status, 0, stderr);
   const numbers = (pattern) => Array.from(stdout.matchAll(pattern), ([, value]) => Number(value));
-  const [got, { losses }] = [
-    numbers(/^step \d+ +loss (\S+)/gm),
-    JSON.parse(readFileSync(join(ROOT, "test/fixtures/digits.json"))),
-  ];
+  const got = numbers(/^step \d+ +loss (\S+)/gm);
+  const { losses } = JSON.parse(readFileSync(join(ROOT, "test/fixtures/digits.json")));
   assert.equal(losses.length, 10);
   for (const [step, loss] of losses.entries())
     assert.ok(Math.abs(got[step] - loss) < 1e-4 * loss, `${got[step]} for ${loss}`);

@@ -79,7 +79,9 @@ onEachDevice("attention", (device) => {
 
   test("bad arguments are refused", () => {
     const zeros = (shape, dtype) => device.zeros({ shape, dtype });
-    const [q, kv, ids] = [zeros([2, 4, 3, 8]), zeros([2, 2, 5, 8]), zeros([2, 1], "i32")];
+    const q = zeros([2, 4, 3, 8]);
+    const kv = zeros([2, 2, 5, 8]);
+    const ids = zeros([2, 1], "i32");
     for (const [call, code, message] of [
       [() => attention(zeros([3, 8]), kv, kv), "INVALID_SHAPE", /^attention: q must be \[batch, heads, length, dim\]/],
       [() => attention(q, zeros([2, 2, 5, 9]), kv), "INVALID_SHAPE", /k must be \[2, heads, length, 8\]/],

@@ -153,7 +153,8 @@ onEachDevice("capacity", (device) => {
   });
 
   test("bad input is refused by name", () => {
-    const [ids, floats] = [integers([0, 1]), device.zeros({ shape: [2] })];
+    const ids = integers([0, 1]);
+    const floats = device.zeros({ shape: [2] });
     const mask = (change) => () => overflowMask(ids, { experts: 2, capacity: 1, ...change });
     assertThrows(() => overflowMask(floats, { experts: 2, capacity: 1 }), "INVALID_ARGUMENT", /assignments is f32/);
     assertThrows(() => overflowMask(ids), "INVALID_ARGUMENT", /options must be/);

@@ -187,7 +187,8 @@ onEachDevice("planConv", (device) => {
 
   test("refuses tensors that it was not made for", () => {
     const plan = planConv(first.tensor, weight.tensor, { padding: 1 });
-    const [out, gone] = [device.empty(plan.output), device.empty(plan.output)];
+    const out = device.empty(plan.output);
+    const gone = device.empty(plan.output);
     gone.dispose();
     assertThrows(() => plan.run(), "INVALID_ARGUMENT", /out must be a tensor/);
     assertThrows(() => plan.run({ out: device.empty({ shape: out.shape }) }), "INVALID_SHAPE", /out is .* plan is for/);

@@ -113,7 +113,8 @@ onEachDevice("conv's algorithms", (device) => {
     test(`${algorithm} takes no images, no channels, and a result of another dtype`, () => {
       const zeros = (...shape) => device.zeros({ shape });
       assert.deepEqual(conv(zeros(0, 2, 5), zeros(3, 2, 2), { algorithm }).shape, [0, 3, 4]);
-      const [bias, out] = [device.tensor([1, 2], { shape: [2] }), device.empty({ shape: [1, 2, 2], dtype: "f64" })];
+      const bias = device.tensor([1, 2], { shape: [2] });
+      const out = device.empty({ shape: [1, 2, 2], dtype: "f64" });
       assert.deepEqual([...conv(zeros(1, 0, 3), zeros(2, 0, 2), { algorithm, bias, out }).readSync()], [1, 1, 2, 2]);
     });
   }

@@ -171,7 +171,9 @@ onEachDevice("convolution gradients", (device) => {
 
   test("bad input is refused by name", () => {
     const t = (...shape) => device.zeros({ shape });
-    const [x, weight, y] = [t(1, 4, 5, 5), t(2, 4, 3, 3), t(1, 2, 3, 3)];
+    const x = t(1, 4, 5, 5);
+    const weight = t(2, 4, 3, 3);
+    const y = t(1, 2, 3, 3);
     const data = (options) => () => convBackwardData(y, weight, { inputShape: x.shape, ...options });
     const filter = (options) => () => convBackwardFilter(x, y, { filterShape: weight.shape, ...options });
     const transpose = (options) => () => convTranspose(y, weight, options);
@@ -206,7 +208,9 @@ async function recordGradients(
 ) {
   const device = openDevice("emulator", { target: "sm_80", execute: false });
   const pixels = (count) => device.empty({ shape: [images, channels, count, count], dtype, layout: LAST });
-  const [x, y, geometry] = [pixels(side), pixels(side / stride), { stride, padding: 1, ...options }];
+  const x = pixels(side);
+  const y = pixels(side / stride);
+  const geometry = { stride, padding: 1, ...options };
   const weight = device.empty({ shape: [channels, channels, 3, 3], dtype, layout: weightLayout });
   try {
     return {

@@ -74,10 +74,8 @@ onEachDevice("conv", (device) => {
   }
 
   test('"same" puts the odd cell of padding after, and "valid" has none', () => {
-    const [x, weight] = [
-      device.tensor([1, 2, 3, 4], { shape: [1, 1, 4] }),
-      device.tensor([1, 10, 100], { shape: [1, 1, 3] }),
-    ];
+    const x = device.tensor([1, 2, 3, 4], { shape: [1, 1, 4] });
+    const weight = device.tensor([1, 10, 100], { shape: [1, 1, 3] });
     assertClose(conv(x, weight, { stride: 2, padding: "same" }), new Dense([1, 1, 2], [321, 43]));
     assertClose(conv(x, weight, { padding: "valid" }), new Dense([1, 1, 2], [321, 432]));
   });
@@ -90,7 +88,8 @@ onEachDevice("conv", (device) => {
 
   test("bad input is refused by name", () => {
     const t = (...shape) => device.zeros({ shape });
-    const [x, weight] = [t(1, 4, 5, 5), t(2, 4, 3, 3)];
+    const x = t(1, 4, 5, 5);
+    const weight = t(2, 4, 3, 3);
     assertThrows(() => conv(t(1, 3, 5, 5), weight), "INVALID_SHAPE", /^conv: .*needs 4 channels/);
     assertThrows(() => conv(t(4, 5), weight), "INVALID_SHAPE", /spatial/);
     assertThrows(() => conv(x, weight, { dilation: 3 }), "INVALID_SHAPE", /reaches 7/);

@@ -26,11 +26,13 @@ function reference({ x, offsets, weight, mask, upstream }, { stride, padding, di
   const [output, gradInput, gradOffsets, gradWeight, gradMask] = [upstream, x, offsets, weight, mask].map((it) =>
     it?.map(() => 0),
   );
-  const [[filters, perGroup, rows, columns], [images, channels, ...sizes]] = [weight.shape, x.shape];
+  const [filters, perGroup, rows, columns] = weight.shape;
+  const [images, channels, ...sizes] = x.shape;
   const perOffsetGroup = (channels * 2 * rows * columns) / offsets.shape[1];
   forEachIndex([images, channels, ...upstream.shape.slice(2), rows, columns, 2, 2], ([n, c, i, j, r, s, ...sides]) => {
     const tap = (Math.floor(c / perOffsetGroup) * rows + r) * columns + s;
-    const [offsetAt, maskAt] = [(axis) => flat(offsets, [n, 2 * tap + axis, i, j]), mask && flat(mask, [n, tap, i, j])];
+    const offsetAt = (axis) => flat(offsets, [n, 2 * tap + axis, i, j]);
+    const maskAt = mask && flat(mask, [n, tap, i, j]);
     const place = [0, 1].map(
       (axis) =>
         [i, j][axis] * stride[axis] - padding[axis] + [r, s][axis] * dilation[axis] + offsets.values[offsetAt(axis)],
@@ -38,14 +40,14 @@ function reference({ x, offsets, weight, mask, upstream }, { stride, padding, di
     const cell = place.map((it, axis) => Math.floor(it) + sides[axis]);
     if (cell.some((it, axis) => it < 0 || it >= sizes[axis])) return;
     const shares = place.map((it, axis) => 1 - Math.abs(it - cell[axis]));
-    const [from, scale, first] = [
-      flat(x, [n, c, ...cell]),
-      mask?.values[maskAt] ?? 1,
-      (Math.floor(c / perGroup) * filters) / groups,
-    ];
-    const [value, blend] = [x.values[from], shares[0] * shares[1]];
+    const from = flat(x, [n, c, ...cell]);
+    const scale = mask?.values[maskAt] ?? 1;
+    const first = (Math.floor(c / perGroup) * filters) / groups;
+    const value = x.values[from];
+    const blend = shares[0] * shares[1];
     for (let k = first; k < first + filters / groups; k++) {
-      const [to, at] = [flat(output, [n, k, i, j]), flat(weight, [k, c % perGroup, r, s])];
+      const to = flat(output, [n, k, i, j]);
+      const at = flat(weight, [k, c % perGroup, r, s]);
       const gradient = upstream.values[to] * weight.values[at];
       output.values[to] += weight.values[at] * value * blend * scale;
       gradWeight.values[at] += upstream.values[to] * value * blend * scale;
@@ -69,18 +71,17 @@ onEachDevice("deformable convolution", (device) => {
     const counts = { images: size(2, 0), groups: size(2), offsetGroups: size(2), unit: size(12), filters: size(5) };
     const places = { x: placement, others: placement, mask: maybe(placement), out: maybe(placement) };
     checkProperty(device, 1, { seed, dtype: realDType, ...counts, ...places, axes: fc.tuple(axis, axis) }, (it) => {
-      const [sample, of, { images, groups, dtype }] = [
-        sampler(device, it.seed),
-        (key) => it.axes.map((each) => each[key]),
-        it,
-      ];
+      const sample = sampler(device, it.seed);
+      const of = (key) => it.axes.map((each) => each[key]);
+      const { images, groups, dtype } = it;
       const sizes = it.axes.map((a) =>
         Math.max((a.outputs - 1) * a.stride + (a.taps - 1) * a.dilation + 1 - 2 * a.padding, 1),
       );
       const pixels = it.axes.map(
         (a, i) => Math.floor((sizes[i] + 2 * a.padding - (a.taps - 1) * a.dilation - 1) / a.stride) + 1,
       );
-      const [perGroup, taps] = [it.unit * it.offsetGroups, it.offsetGroups * of("taps")[0] * of("taps")[1]];
+      const perGroup = it.unit * it.offsetGroups;
+      const taps = it.offsetGroups * of("taps")[0] * of("taps")[1];
       const inputs = {
         x: sample([images, groups * perGroup, ...sizes], dtype, it.x),
         offsets: sample([images, 2 * taps, ...pixels], dtype, it.others, (uniform) => 2 * uniform),
@@ -137,7 +138,9 @@ onEachDevice("deformable convolution", (device) => {
 
   testInTurn("bad input is refused by name", () => {
     const zeros = (...shape) => device.zeros({ shape });
-    const [x, offsets, weight] = [zeros(1, 3, 4, 4), zeros(1, 18, 2, 2), zeros(2, 3, 3, 3)];
+    const x = zeros(1, 3, 4, 4);
+    const offsets = zeros(1, 18, 2, 2);
+    const weight = zeros(2, 3, 3, 3);
     assertThrows(() => deformConv(zeros(1, 3, 4), offsets, weight), "INVALID_SHAPE", /x must be \[N, C, H, W\]/);
     assertThrows(
       () => deformConv(x, zeros(1, 18, 4, 4), weight),

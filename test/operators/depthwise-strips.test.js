@@ -95,7 +95,8 @@ describe("depthwise strips on three multiprocessors, where a block's steps cross
   }
 
   test("a NaN reaches only the windows that hold it, and no later strip", () => {
-    const [shape, weight] = [[3, 8, 4, 3], device.tensor(new Array(72).fill(1), { shape: [8, 1, 3, 3] })];
+    const shape = [3, 8, 4, 3];
+    const weight = device.tensor(new Array(72).fill(1), { shape: [8, 1, 3, 3] });
     const filled = (isSpoilt) => Dense.from(shape, (place) => (isSpoilt(...place) ? Number.NaN : 0));
     const x = device.tensor(filled((image, _, row) => image === 0 && row === 3).values, {
       shape,

@@ -60,7 +60,8 @@ onEachDevice("direct convolution", (device) => {
   test("a depthwise data gradient runs on it, with the filters read backwards", async () => {
     for (const layout of ["contiguous", "channels-last"]) {
       const sample = sampler(device, 5);
-      const [gradient, weight] = [sample([1, 16, 7, 7], "f32", layout), sample([16, 1, 3, 3], "f32")];
+      const gradient = sample([1, 16, 7, 7], "f32", layout);
+      const weight = sample([16, 1, 3, 3], "f32");
       const flipped = Dense.from([16, 1, 3, 3], ([c, , r, s]) => weight.dense.at([c, 0, 2 - r, 2 - s]));
       const options = { inputShape: [1, 16, 7, 7], padding: 1, groups: 16 };
       const launches = await device.record(() =>
@@ -76,7 +77,8 @@ onEachDevice("direct convolution", (device) => {
 
   test("it is the automatic choice for a depthwise convolution", async () => {
     for (const layout of ["contiguous", "channels-last"]) {
-      const [x, weight] = [device.zeros({ shape: [1, 32, 14, 14], layout }), device.zeros({ shape: [32, 1, 3, 3] })];
+      const x = device.zeros({ shape: [1, 32, 14, 14], layout });
+      const weight = device.zeros({ shape: [32, 1, 3, 3] });
       const launches = await device.record(() => conv(x, weight, { padding: 1, groups: 32 }));
       assert.equal(launches.at(-1).algorithm, "direct");
     }

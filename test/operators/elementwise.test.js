@@ -112,11 +112,13 @@ onEachDevice("elementwise", (device) => {
 
   test("many short rows are each written once, and nothing past them", () => {
     const sample = sampler(device, 1);
-    const [x, bias] = [sample([2, 500, 19], "f32"), sample([2, 1, 19], "f16")];
+    const x = sample([2, 500, 19], "f32");
+    const bias = sample([2, 1, 19], "f16");
     const rows = x.tensor.slice(1, 0, 450);
     add(rows, bias.tensor, { out: rows });
     const want = x.dense.values.map((value, i) => {
-      const [image, row] = [Math.floor(i / (500 * 19)), Math.floor(i / 19) % 500];
+      const image = Math.floor(i / (500 * 19));
+      const row = Math.floor(i / 19) % 500;
       return row < 450 ? value + bias.dense.values[19 * image + (i % 19)] : value;
     });
     assertClose(x.tensor, new Dense(x.dense.shape, want));

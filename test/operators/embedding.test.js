@@ -25,7 +25,8 @@ onEachDevice("block formats and embedding", (device) => {
   test("read and dequantize give gguf-py's values, bit for bit", async () => {
     const { tensors } = await loadGguf(device, BLOCKS);
     for (const dtype of BLOCK_DTYPES) {
-      const [blocks, values] = [tensors.get(dtype), tensors.get(`${dtype}.values`)];
+      const blocks = tensors.get(dtype);
+      const values = tensors.get(`${dtype}.values`);
       assert.deepEqual(await blocks.read(), await values.read(), dtype);
       assert.deepEqual(await dequantize(blocks).read(), await values.read(), dtype);
       const [part, expected] = [blocks, values].map((tensor) => tensor.slice(1, 256).reshape([2, 1, 256]));
@@ -106,7 +107,8 @@ onEachDevice("block formats and embedding", (device) => {
 
   test("refuses what would part a block, or compute on one", () => {
     const blocks = device.zeros({ shape: [4, 64], dtype: "q4_0" });
-    const [plain, ids] = [device.zeros({ shape: [4, 64] }), device.zeros({ shape: [2], dtype: "i32" })];
+    const plain = device.zeros({ shape: [4, 64] });
+    const ids = device.zeros({ shape: [2], dtype: "i32" });
     const values = new Float32Array(countOf(blocks.shape));
     for (const [action, code, pattern] of [
       [() => device.empty({ shape: [4, 96], dtype: "q4_k" }), "INVALID_SHAPE", /q4_k packs blocks of 256/],

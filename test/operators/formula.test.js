@@ -44,8 +44,10 @@ onEachDevice("formulas", (device) => {
       2,
       { seed, rows: size(4), columns: size(50), dtype: realDType, a: placement, b: placement, out: placement },
       (it) => {
-        const [sample, shape] = [sampler(device, it.seed), [2, it.rows, it.columns]];
-        const [a, b] = [sample(shape, it.dtype, it.a), sample([it.rows, 1], "f32", it.b)];
+        const sample = sampler(device, it.seed);
+        const shape = [2, it.rows, it.columns];
+        const a = sample(shape, it.dtype, it.a);
+        const b = sample([it.rows, 1], "f32", it.b);
         const [first, second] = map([a.tensor, b.tensor, 3], both, {
           out: [a.tensor, placed(device, shape, "f32", it.out)],
         });
@@ -74,7 +76,8 @@ onEachDevice("formulas", (device) => {
   });
 
   test("closures with the same text and other constants are other formulas", () => {
-    const [x, weight] = [t([[-8, 8]]), t([[1, 0]])];
+    const x = t([[-8, 8]]);
+    const weight = t([[1, 0]]);
     for (const slope of [0.5, 0.25]) {
       assert.deepEqual(list(activate(x, leaky(slope))), [-8 * slope, 8]);
       assert.deepEqual(list(linear(x, weight, { activation: leaky(slope) })), [-8 * slope]);
@@ -90,7 +93,8 @@ onEachDevice("formulas", (device) => {
       [8, 8, 2048],
     ];
     for (const [i, [m, n, k]] of shareOf(device, [...shapes.entries()])) {
-      const [sample, dtype] = [sampler(device, m), i % 2 ? "f32" : "f16"];
+      const sample = sampler(device, m);
+      const dtype = i % 2 ? "f32" : "f16";
       const [a, b, bias, addend] = [[m, k], [k, n], [n], [m, n]].map((shape) => sample(shape, dtype));
       const options = { alpha: 0.5, bias: bias.tensor, out: device.empty({ shape: [m, n] }) };
       const plain = Dense.from([m, n], ([row, column]) => {

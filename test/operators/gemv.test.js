@@ -59,9 +59,12 @@ onEachDevice("gemv and skinny products", (device) => {
       activation,
     };
     checkProperty(device, 14, drawn, ({ dtype, few, many, k, batches: [left, right], ...it }) => {
-      const [sample, [m, n]] = [sampler(device, it.seed), it.hasFewRows ? [few, many] : [many, few]];
-      const [a, b] = [sample([...left, m, k], dtype, it.a), sample([...right, k, n], dtype, it.b)];
-      const [bias, addend] = [sample([n], dtype), it.addend && sample([m, n], dtype, it.addend)];
+      const sample = sampler(device, it.seed);
+      const [m, n] = it.hasFewRows ? [few, many] : [many, few];
+      const a = sample([...left, m, k], dtype, it.a);
+      const b = sample([...right, k, n], dtype, it.b);
+      const bias = sample([n], dtype);
+      const addend = it.addend && sample([m, n], dtype, it.addend);
       const want = referenceProduct(a.dense, b.dense).map((sum, index) =>
         activated(it.activation, 0.25 * sum + bias.dense.at(index) - 2 * (addend?.dense.at(index) ?? 0)),
       );
@@ -76,7 +79,8 @@ onEachDevice("gemv and skinny products", (device) => {
     const drawn = { seed, dtypes, rows: size(8), n: size(90, 17), k: size(300), x: placement, weight: placement };
     checkProperty(device, 5, drawn, ({ dtypes, rows, n, k, ...it }) => {
       const sample = sampler(device, it.seed);
-      const [x, weight] = [sample([2, rows, k], dtypes[0], it.x), sample([k, n], dtypes[1], it.weight)];
+      const x = sample([2, rows, k], dtypes[0], it.x);
+      const weight = sample([k, n], dtypes[1], it.weight);
       assertClose(linear(x.tensor, weight.tensor.permute([1, 0])), referenceProduct(x.dense, weight.dense));
     });
   });
@@ -92,7 +96,8 @@ onEachDevice("gemv and skinny products", (device) => {
         sample([batch, ...sides], dtype, undefined, skewed),
       );
       const right = alongDepth ? b.tensor.permute([0, 2, 1]) : b.tensor;
-      const [bias, sum] = [sample([n], "f32"), sample([batch, m, n], dtype)];
+      const bias = sample([n], "f32");
+      const sum = sample([batch, m, n], dtype);
       const want = referenceProduct(a.dense, new Dense(right.shape, right.readSync())).map(
         (product, index) => (4 * product) / k + bias.dense.at(index) + sum.dense.at(index),
       );
@@ -141,7 +146,8 @@ onEachDevice("gemv and skinny products", (device) => {
 
   test("bad input is refused by name", () => {
     const t = (shape, dtype) => device.zeros({ shape, dtype });
-    const [a, x] = [t([2, 3]), t([3])];
+    const a = t([2, 3]);
+    const x = t([3]);
     assertThrows(() => gemv(a, t([2])), "INVALID_SHAPE", /^gemv: x must be \[3\], one value per column/);
     assertThrows(() => gemv(a, x, { transpose: true }), "INVALID_SHAPE", /x must be \[2\], one value per row/);
     assertThrows(() => gemv(a, t([3, 1])), "INVALID_SHAPE", /got \[3, 1\]/);
@@ -192,7 +198,8 @@ for (const emitter of ["auto", "wasm"]) {
       [1, 261, 4133, "reversed"],
       [4, 37, 2061, "reversed"],
     ]) {
-      const [a, b] = [sample([m, k], "f32"), sample([k, n], "f32", lies)];
+      const a = sample([m, k], "f32");
+      const b = sample([k, n], "f32", lies);
       const launches = await device.record(() =>
         assertClose(matmul(a.tensor, b.tensor), referenceProduct(a.dense, b.dense)),
       );

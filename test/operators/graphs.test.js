@@ -20,7 +20,8 @@ onEachDevice("graphs", (device) => {
   const spectral = (x, weight) => conv(x, weight, { algorithm: "fft" });
 
   test("a replay gives the bits of the calls, on what the inputs hold now", async () => {
-    const [x, weight] = [sample(16, 8), sample(8, 8)];
+    const x = sample(16, 8);
+    const weight = sample(8, 8);
     const block = () => addRmsNorm(linear(rmsNorm(x), weight, { activation: "relu" }), x);
     const graph = device.capture(block);
     for (const input of [x, weight, x]) {
@@ -34,7 +35,8 @@ onEachDevice("graphs", (device) => {
   });
 
   test("capturing runs nothing, and each replay runs everything once", async () => {
-    const [total, one] = [vector(0, 10), vector(1, 1)];
+    const total = vector(0, 10);
+    const one = vector(1, 1);
     let graph;
     const launches = await device.record(() => {
       graph = device.capture(() => add(total, one, { out: total }));
@@ -56,7 +58,8 @@ onEachDevice("graphs", (device) => {
 
   test("it keeps its memory alive, and apart from everybody else's", () => {
     const graph = device.scope(() => {
-      const [x, y] = [vector(1, 2, 3, 4), vector(1, 1, 1, 1)];
+      const x = vector(1, 2, 3, 4);
+      const y = vector(1, 1, 1, 1);
       return device.capture(() => device.scope(() => add(mul(add(x, y), x), y)));
     });
     const bystanders = Array.from({ length: 8 }, () => vector(9, 9, 9, 9));
@@ -70,7 +73,8 @@ onEachDevice("graphs", (device) => {
   test("temporaries share memory within a graph, and all of it comes back", (t) => {
     const x = vector(1, 2, 3, 4);
     add(x, x).dispose();
-    const [allocate, free] = [t.mock.method(device.backend, "allocate"), t.mock.method(device.backend, "free")];
+    const allocate = t.mock.method(device.backend, "allocate");
+    const free = t.mock.method(device.backend, "free");
     const graph = device.capture(() => {
       let sum = add(x, x);
       for (let i = 0; i < 10; i++) {
@@ -87,10 +91,12 @@ onEachDevice("graphs", (device) => {
   });
 
   test("what is derived from weights follows writes from outside, and is not made again otherwise", async () => {
-    const [x, weight] = [sample(1, 1, 6), sample(1, 1, 3)];
+    const x = sample(1, 1, 6);
+    const weight = sample(1, 1, 3);
     const graph = device.capture(() => spectral(x, weight));
     const count = async () => (await device.record(() => graph.replay())).length;
-    const [first, second] = [await count(), await count()];
+    const first = await count();
+    const second = await count();
     assert.ok(first > second);
     weight.write(draw([3]));
     assert.equal(await count(), first);
@@ -101,9 +107,11 @@ onEachDevice("graphs", (device) => {
   });
 
   test("a graph may update weights, for its own later calls and for everybody else's", () => {
-    const [x, start] = [sample(1, 1, 6), sample(1, 1, 3)];
+    const x = sample(1, 1, 6);
+    const start = sample(1, 1, 3);
     const step = (weight) => [spectral(x, weight), spectral(x, add(weight, start, { out: weight }))];
-    const [captured, called] = [copy(start), copy(start)];
+    const captured = copy(start);
+    const called = copy(start);
     const graph = device.capture(() => step(captured));
     for (let i = 0; i < 2; i++) {
       assert.deepEqual(graph.replay().map(values), step(called).map(values));
@@ -112,7 +120,9 @@ onEachDevice("graphs", (device) => {
   });
 
   test("it takes kernels of your own, raw PTX and kept plans", async () => {
-    const [x, y, word] = [vector(1, 2, 3, 4), device.empty({ shape: [4] }), device.alloc(4)];
+    const x = vector(1, 2, 3, 4);
+    const y = device.empty({ shape: [4] });
+    const word = device.alloc(4);
     const raw = device.loadPtx(entry("st.global.u32 [%rd1], 7;", "sm_75")).kernel("test");
     const plan = planConv(y.reshape([1, 1, 4]), vector(1, 1).reshape([1, 1, 2]));
     const graph = device.capture(() => {
@@ -126,7 +136,8 @@ onEachDevice("graphs", (device) => {
   });
 
   test("what cannot be captured is refused, and the device carries on", async () => {
-    const [x, buffer] = [vector(1), device.alloc(4)];
+    const x = vector(1);
+    const buffer = device.alloc(4);
     const graph = device.capture(() => add(x, x));
     for (const [fn, pattern] of [
       [() => x.read(), /a read cannot be part of device.capture/],
@@ -151,7 +162,9 @@ onEachDevice("graphs", (device) => {
   });
 
   test("compile loads every kernel, and launches none", async (t) => {
-    const [x, weight, out] = [sample(1, 2, 5), sample(3, 2, 2), device.zeros({ shape: [1, 3, 4] })];
+    const x = sample(1, 2, 5);
+    const weight = sample(3, 2, 2);
+    const out = device.zeros({ shape: [1, 3, 4] });
     const call = () => conv(x, weight, { activation: "tanh", out });
     assert.deepEqual(await device.record(() => device.compile(call)), []);
     assert.ok(values(out).every((value) => value === 0));

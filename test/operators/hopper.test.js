@@ -42,7 +42,9 @@ describe("products", () => {
       const device = hopper(blocks);
       const [dtype] = tile.split("_");
       const sample = sampler(device, m);
-      const [a, b, bias] = [sample([m, k], dtype, left), sample([k, n], dtype, right), sample([n], dtype)];
+      const a = sample([m, k], dtype, left);
+      const b = sample([k, n], dtype, right);
+      const bias = sample([n], dtype);
       const want = referenceProduct(a.dense, b.dense).map((sum, index) => 0.5 * sum + bias.dense.at(index));
       const options = { alpha: 0.5, bias: bias.tensor, out: placed(device, [m, n], out, "padded") };
       const launch = await lastLaunch(device, () =>
@@ -81,7 +83,8 @@ describe("products", () => {
   test("tf32 keeps 11 significant bits", async () => {
     const device = hopper(1);
     const sample = sampler(device, 4);
-    const [x, weight] = [sample([130, 300], "f32"), sample([300, 72], "f32", "reversed")];
+    const x = sample([130, 300], "f32");
+    const weight = sample([300, 72], "f32", "reversed");
     const launch = await lastLaunch(device, () =>
       assertClose(
         linear(x.tensor, weight.tensor.permute([1, 0]), { precision: "tf32" }),
@@ -98,7 +101,9 @@ describe("products", () => {
   ]) {
     test(`${dtype} with a scale for each row and column`, async () => {
       const device = hopper(2);
-      const [m, n, k] = [250, 248, 912];
+      const m = 250;
+      const n = 248;
+      const k = 912;
       // Small integers, whose sums are exact on any tensor core.
       const values = (count, period) => Array.from({ length: count }, (_, i) => (((i * i) % period) % 5) - 2);
       const a = device.tensor(values(m * k, 1009), { shape: [m, k], dtype });
@@ -120,7 +125,8 @@ describe("products", () => {
 
   test("the first tokens of each sequence, against one weight", async () => {
     const device = hopper(2);
-    const [x, weight] = [sampler(device, 1)([2, 260, 16], "f16"), sampler(device, 2)([16, 24], "f16")];
+    const x = sampler(device, 1)([2, 260, 16], "f16");
+    const weight = sampler(device, 2)([16, 24], "f16");
     const longer = device.zeros({ shape: [2, 300, 16], dtype: "f16" }).slice(1, 0, 260);
     longer.write(x.dense.values);
     const launch = await lastLaunch(device, () =>
@@ -131,7 +137,8 @@ describe("products", () => {
 
   test("what TMA cannot address takes mma.sync", async () => {
     const device = hopper(1);
-    const [a, b] = [sampler(device, 1)([24, 40], "f16", "offset"), sampler(device, 2)([40, 24], "f16")];
+    const a = sampler(device, 1)([24, 40], "f16", "offset");
+    const b = sampler(device, 2)([40, 24], "f16");
     const launch = await lastLaunch(device, () =>
       assertClose(matmul(a.tensor, b.tensor), referenceProduct(a.dense, b.dense)),
     );
@@ -224,7 +231,8 @@ describe("convolutions", () => {
       const options = { padding: 1, groups, activation: "relu", algorithm: "implicit-gemm" };
       const run = (more) =>
         device.record(() => assertClose(conv(x.tensor, weight.tensor, { ...options, ...more }), want));
-      const [[split, total], whole] = [await run(), await run({ maxWorkspaceBytes: 0 })];
+      const [split, total] = await run();
+      const whole = await run({ maxWorkspaceBytes: 0 });
       assert.ok(split.name.startsWith(kernel) && total.name.startsWith("matrix_total"));
       assert.equal(whole.length, 1);
       assert.ok(split.grid[0] > whole[0].grid[0]);

@@ -13,7 +13,8 @@ test("fp8 weights, keys and values take host kernels, and give what their f32 co
       [3, "e5m2"],
       [37, "e4m3"],
     ]) {
-      const [x, narrow] = [wave([1, 1, rows, 43]), wave([1, 1, 29, 43], dtype)];
+      const x = wave([1, 1, rows, 43]);
+      const narrow = wave([1, 1, 29, 43], dtype);
       for (const call of [(it) => linear(x, it.reshape([29, 43])), (it) => attention(x, it, it)]) {
         const want = call(copy(narrow, { dtype: "f32" }));
         assertClose(call(narrow), new Dense(want.shape, want.readSync()));

@@ -11,11 +11,9 @@ const times = (count, make) => Array.from({ length: count }, (_, i) => make(i));
 
 /** What attention would find in a layer: for each sequence and token, its keys and then its values. */
 function contentsOf({ keys, values, kvLengths, blockTable }) {
-  const [pools, table, [, heads, pageSize, dim]] = [
-    [keys, values].map(denseOf),
-    blockTable && denseOf(blockTable),
-    keys.shape,
-  ];
+  const pools = [keys, values].map(denseOf);
+  const table = blockTable && denseOf(blockTable);
+  const [, heads, pageSize, dim] = keys.shape;
   return Array.from(kvLengths.readSync(), (length, b) =>
     times(length, (j) => {
       const page = table ? table.at([b, Math.floor(j / pageSize)]) : b;
@@ -27,7 +25,8 @@ function contentsOf({ keys, values, kvLengths, blockTable }) {
 }
 
 onEachDevice("KV caches", (device) => {
-  const [SEQUENCES, CAPACITY] = [3, 12];
+  const SEQUENCES = 3;
+  const CAPACITY = 12;
   const sequence = fc.nat(SEQUENCES - 1);
   const action = fc.oneof(
     { weight: 4, arbitrary: fc.record({ extend: fc.nat(4), range: fc.tuple(sequence, sequence), where: placement }) },
@@ -54,9 +53,12 @@ onEachDevice("KV caches", (device) => {
         dtype,
         ...paging,
       });
-      const [random, lists, allPages] = [sampler(device, it.seed), times(SEQUENCES, () => []), cache.freePages];
+      const random = sampler(device, it.seed);
+      const lists = times(SEQUENCES, () => []);
+      const allPages = cache.freePages;
       const extend = ({ extend: tokens, range, where }) => {
-        const [start, end] = [Math.min(...range), Math.max(...range) + 1];
+        const start = Math.min(...range);
+        const end = Math.max(...range) + 1;
         const pagesBefore = cache.freePages;
         let step;
         try {
@@ -215,7 +217,8 @@ onEachDevice("KV caches", (device) => {
     assertThrows(() => kvCache(device, { ...geometry, dtype: "i8" }), "INVALID_ARGUMENT", /dtype must be one of/);
     assertThrows(() => kvCache(device, { ...geometry, keyScale: [1] }), "INVALID_ARGUMENT", /each of the 2 layers/);
     assertThrows(() => kvCache(device, { ...geometry, valueScale: [1, -1] }), "INVALID_ARGUMENT", /valueScale\[1\]/);
-    const [cache, k] = [kvCache(device, geometry), device.zeros({ shape: [1, 2, 3, 4] })];
+    const cache = kvCache(device, geometry);
+    const k = device.zeros({ shape: [1, 2, 3, 4] });
     const step = cache.extend(3);
     assertThrows(() => step.append(2, k, k), "INVALID_ARGUMENT", /^append: layer must be an integer from 0 to 1/);
     assertThrows(() => step.append(0, k, k.slice(2, 1)), "INVALID_SHAPE", /v must be \[1, 2, 3, 4\]/);

@@ -24,7 +24,8 @@ const ARRAYS = {
 onEachDevice("the kernel language", (device) => {
   /** Runs one thread per element of the columns, and gives each result of `body` as an array. */
   async function perThread(type, columns, count, body) {
-    const [Stored, threads] = [ARRAYS[type.name], columns[0].length];
+    const Stored = ARRAYS[type.name];
+    const threads = columns[0].length;
     const [from, to] = [columns.length, count].map((rows) => device.alloc(rows * threads * Stored.BYTES_PER_ELEMENT));
     from.write(new Uint8Array(Stored.from(columns.flat()).buffer));
     const each = kernel({ name: "each", threads, params: { from: input(type), to: output(type) } }, (p) => {
@@ -40,7 +41,8 @@ onEachDevice("the kernel language", (device) => {
     test(`${type.name} arithmetic wraps, at run time and when folded`, async () => {
       const wrap = (value) => (type.kind === "signed" ? BigInt.asIntN : BigInt.asUintN)(type.bits, value);
       const edges = [1n, 3n, 8n, -7n, 100n, 2n ** BigInt(type.bits - 1) - 1n, 0x123456789abcdefn].map(wrap);
-      const [left, right] = [edges.flatMap((a) => edges.map(() => a)), edges.flatMap(() => edges)];
+      const left = edges.flatMap((a) => edges.map(() => a));
+      const right = edges.flatMap(() => edges);
       const operations = [
         [(a, b) => a.add(b), (a, b) => a + b],
         [(a, b) => a.sub(b), (a, b) => a - b],
@@ -208,7 +210,9 @@ onEachDevice("the kernel language", (device) => {
   test("divergent loops, branches, local memory and inline PTX", async () => {
     const seeds = range(40).map((i) => i + 1);
     const [steps, digits, reversed] = await perThread(u32, [seeds], 3, (seed) => {
-      const [value, count, table] = [k.variable(seed), k.variable(u32.of(0)), k.local(u32, 8)];
+      const value = k.variable(seed);
+      const count = k.variable(u32.of(0));
+      const table = k.local(u32, 8);
       k.loopWhile(
         () => value.get().ne(1),
         () => {
@@ -232,7 +236,8 @@ onEachDevice("the kernel language", (device) => {
   test("atomics in global and shared memory, from a 3-D launch", () => {
     const params = { ints: output(i32), total: output(f32), scale: { by: [f32, k.f16] } };
     const tally = kernel({ name: "tally", threads: [8, 2, 2], params }, ({ ints, total, scale }) => {
-      const [own, count] = [thread.index.to(i32), k.shared(i32, 1)];
+      const own = thread.index.to(i32);
+      const count = k.shared(i32, 1);
       count.store(0, 0, { mask: own.eq(0) });
       block.sync();
       count.atomic("add", 0, 1);
@@ -242,7 +247,8 @@ onEachDevice("the kernel language", (device) => {
       ints.compareAndSwap(4, 0, count.load());
       total.atomic("add", 0, scale.by[0].mul(scale.by[1].to(f32)));
     });
-    const [ints, total] = [device.zeros({ shape: [5], dtype: "i32" }), device.zeros({ shape: [1] })];
+    const ints = device.zeros({ shape: [5], dtype: "i32" });
+    const total = device.zeros({ shape: [1] });
     device.launch(tally, { grid: [1, 2, 3] }, { ints, total, scale: { by: [0.5, 3] } });
     const xor = [0, 1, 2, 1, 2, 3].flatMap((shift) => range(32).map((i) => i - shift)).reduce((a, b) => a ^ b);
     assert.deepEqual([[...ints.readSync()], total.readSync()[0]], [[-3, 31, -1, xor, 32], 288]);
@@ -285,7 +291,9 @@ onEachDevice("the kernel language", (device) => {
       },
     );
     const sample = sampler(device, 4);
-    const [a, b, c] = [sample([16, 16], "f16"), sample([16, 16], "f16"), device.empty({ shape: [16, 16] })];
+    const a = sample([16, 16], "f16");
+    const b = sample([16, 16], "f16");
+    const c = device.empty({ shape: [16, 16] });
     device.launch(product, { grid: 1 }, { a: a.tensor, b: b.tensor, c });
     assertClose(c, referenceProduct(a.dense, b.dense));
   });

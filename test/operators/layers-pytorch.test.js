@@ -46,7 +46,8 @@ onEachDevice("layers against PyTorch", (device) => {
             tensor.write(dense.values);
             return tensor;
           });
-          const [got, want] = [operators.get(operator)(...given), withTensors(results, ({ dense }) => dense)];
+          const got = operators.get(operator)(...given);
+          const want = withTensors(results, ({ dense }) => dense);
           if (want instanceof Dense) return assertClose(got, want);
           // Running statistics are updated among the options.
           for (const [key, values] of Object.entries(want))

@@ -44,11 +44,10 @@ onEachDevice("matmul and linear", (device) => {
     };
     checkProperty(device, 24, drawn, ({ dtype, m, n, k, batches: [left, right], alpha, beta, ...it }) => {
       const sample = sampler(device, it.seed);
-      const [a, b] = [sample([...left, m, k], dtype, it.a), sample([...right, k, n], dtype, it.b)];
-      const [bias, addend] = [
-        it.bias ? sample([n], dtype, "offset") : undefined,
-        it.addend && sample([m, n], dtype, it.addend),
-      ];
+      const a = sample([...left, m, k], dtype, it.a);
+      const b = sample([...right, k, n], dtype, it.b);
+      const bias = it.bias ? sample([n], dtype, "offset") : undefined;
+      const addend = it.addend && sample([m, n], dtype, it.addend);
       const want = referenceProduct(a.dense, b.dense).map((sum, index) =>
         activated(
           it.activation,
@@ -85,11 +84,9 @@ onEachDevice("matmul and linear", (device) => {
       { seed, dtypes, rows, n: size(70), k: size(70), x: placement, weight: placement, activation },
       (it) => {
         const sample = sampler(device, it.seed);
-        const [x, weight, bias] = [
-          sample([...it.rows, it.k], it.dtypes[0], it.x),
-          sample([it.k, it.n], it.dtypes[1], it.weight),
-          sample([it.n], "f32"),
-        ];
+        const x = sample([...it.rows, it.k], it.dtypes[0], it.x);
+        const weight = sample([it.k, it.n], it.dtypes[1], it.weight);
+        const bias = sample([it.n], "f32");
         const sums = referenceProduct(new Dense([x.dense.values.length / it.k, it.k], x.dense.values), weight.dense);
         const want = new Dense([...it.rows, it.n], sums.values).map((sum, index) =>
           activated(it.activation, sum + bias.dense.at(index)),
@@ -105,7 +102,8 @@ onEachDevice("matmul and linear", (device) => {
   test("a long sum is kept in f32, and its result may be f32 too", () => {
     const sample = sampler(device, 1);
     for (const dtype of ["f16", "bf16"]) {
-      const [a, b] = [sample([3, 2500], dtype, undefined, Math.abs), sample([2500, 20], dtype, undefined, Math.abs)];
+      const a = sample([3, 2500], dtype, undefined, Math.abs);
+      const b = sample([2500, 20], dtype, undefined, Math.abs);
       assertClose(
         matmul(a.tensor, b.tensor, { out: placed(device, [3, 20], "f32") }),
         referenceProduct(a.dense, b.dense),
@@ -120,7 +118,8 @@ onEachDevice("matmul and linear", (device) => {
       ["contiguous", "reversed"],
       ["reversed", "contiguous"],
     ]) {
-      const [a, b] = [sample([40, 56], "f32", left), sample([56, 24], "f32", right)];
+      const a = sample([40, 56], "f32", left);
+      const b = sample([56, 24], "f32", right);
       const want = referenceProduct(a.dense, b.dense);
       assertClose(matmul(a.tensor, b.tensor), want);
       const [launch] = await device.record(() =>
@@ -131,10 +130,8 @@ onEachDevice("matmul and linear", (device) => {
   });
 
   test("vectors lose their axis, as in PyTorch", () => {
-    const [matrix, vector] = [
-      device.tensor([1, 2, 3, 4, 5, 6], { shape: [2, 3] }),
-      device.tensor([1, 0, -1], { shape: [3] }),
-    ];
+    const matrix = device.tensor([1, 2, 3, 4, 5, 6], { shape: [2, 3] });
+    const vector = device.tensor([1, 0, -1], { shape: [3] });
     assertClose(matmul(matrix, vector), new Dense([2], [-2, -2]));
     assertClose(matmul(vector, matrix.permute([1, 0])), new Dense([2], [-2, -2]));
     assertClose(matmul(vector, vector), new Dense([], [2]));

@@ -49,7 +49,8 @@ function doorkeeper(experts, capacityOf) {
 }
 
 function layer(x, logits, { gate, up, down }, topK, capacityOf) {
-  const [fits, [experts, inner, hidden]] = [doorkeeper(gate.shape[0], capacityOf), gate.shape];
+  const fits = doorkeeper(gate.shape[0], capacityOf);
+  const [experts, inner, hidden] = gate.shape;
   const [gates, ups, downs] = [gate, up, down].map(rowsOf);
   const expert = (id, token) => {
     const active = times(inner, (i) => {
@@ -75,10 +76,8 @@ function checkGrouped(device, { ends, m, n, k, dtype, stored = dtype, ...it }) {
     const at = (i) => (it.isTransposed ? [group, column, i] : [group, i, column]);
     return group < 0 ? 0 : sumOver([k], ([i]) => a.dense.at([row, i]) * b.dense.at(at(i)));
   });
-  const [matrices, out] = [
-    it.isTransposed ? b.tensor.permute([0, 2, 1]) : b.tensor,
-    placed(device, [m, n], dtype, it.out),
-  ];
+  const matrices = it.isTransposed ? b.tensor.permute([0, 2, 1]) : b.tensor;
+  const out = placed(device, [m, n], dtype, it.out);
   assertClose(
     groupedMatmul(a.tensor, matrices, device.tensor(ends, { shape: [ends.length], dtype: "i32" }), {
       out,
@@ -108,7 +107,8 @@ onEachDevice("mixture of experts", (device) => {
         it.where,
         (u) => Math.round(12 * u) / 4,
       );
-      const [k, shape] = [Math.min(it.k, it.experts), [2, it.tokens, Math.min(it.k, it.experts)]];
+      const k = Math.min(it.k, it.experts);
+      const shape = [2, it.tokens, Math.min(it.k, it.experts)];
       const got = routeTopK(logits.tensor, { k, out: { weights: placed(device, shape, it.dtype, it.where) } });
       const want = rowsOf(logits.dense).map((row) => route(row, k));
       assertClose(
@@ -143,7 +143,8 @@ onEachDevice("mixture of experts", (device) => {
       2,
       { seed, sizes, dtype: realDType, where: placement, capacity, weighted: fc.boolean() },
       (it) => {
-        const [[tokens, topK, experts, hidden], random] = [it.sizes, sampler(device, it.seed)];
+        const [tokens, topK, experts, hidden] = it.sizes;
+        const random = sampler(device, it.seed);
         const x = random([tokens, hidden], it.dtype, it.where);
         const ids = Array.from(
           random([tokens * topK], "f32").dense.values,
@@ -216,14 +217,16 @@ onEachDevice("mixture of experts", (device) => {
     );
     const arbitraries = { seed, sizes, dtype: realDType, capacity, x: placement, out: maybe(placement) };
     checkProperty(device, device.kind === "cpu" ? 3 : 1, arbitraries, (it) => {
-      const [[leading, experts, wanted, inner, hidden], random] = [it.sizes, sampler(device, it.seed)];
+      const [leading, experts, wanted, inner, hidden] = it.sizes;
+      const random = sampler(device, it.seed);
       const [x, logits] = [hidden, experts].map((length) => random([...leading, length], it.dtype, it.x));
       const [gate, up, down] = [
         [inner, hidden],
         [inner, hidden],
         [hidden, inner],
       ].map((shape) => random([experts, ...shape], it.dtype));
-      const [topK, [limit, limitOf]] = [Math.min(wanted, experts), capacityFor(it.capacity, experts, 2)];
+      const topK = Math.min(wanted, experts);
+      const [limit, limitOf] = capacityFor(it.capacity, experts, 2);
       const want = layer(x.dense, logits.dense, { gate: gate.dense, up: up.dense, down: down.dense }, topK, limitOf);
       for (const algorithm of ["per-token", "grouped"]) {
         const out = it.out && placed(device, want.shape, it.dtype, it.out);
@@ -242,7 +245,8 @@ onEachDevice("mixture of experts", (device) => {
       [1, "per-token"],
       [40, "grouped"],
     ]) {
-      const [x, logits] = [random([tokens, 16], "f16"), random([tokens, 4], "f32")];
+      const x = random([tokens, 16], "f16");
+      const logits = random([tokens, 4], "f32");
       logits.tensor.slice(1, 3).write(new Array(tokens).fill(-9));
       const [gate, up, down] = weights.map(({ tensor }) => tensor);
       const graph = device.capture(() => moe(x.tensor, logits.tensor, { gate, up, down, topK: 2 }));
@@ -266,10 +270,8 @@ onEachDevice("mixture of experts", (device) => {
       const logits = sampler(device, it.seed)([tokens, experts], it.dtype, it.where, (u) => 3 * u + 20);
       const rows = rowsOf(logits.dense);
       const ids = rows.flatMap((row) => route(row, 2).ids);
-      const [assignments, counts] = [
-        integers(ids, [tokens, 2]),
-        times(experts, (e) => ids.filter((id) => id === e).length),
-      ];
+      const assignments = integers(ids, [tokens, 2]);
+      const counts = times(experts, (e) => ids.filter((id) => id === e).length);
       const scalar = (value) => new Dense([], [value]);
       const balance = (experts * sum(rows.map((row) => dot(softmaxOf(row), counts)))) / (tokens * ids.length);
       assertClose(loadBalanceLoss(logits.tensor, assignments), scalar(0.01 * balance));
@@ -280,11 +282,9 @@ onEachDevice("mixture of experts", (device) => {
       );
 
       const [limit, limitOf] = capacityFor(it.capacity, experts, 9);
-      const [got, fits, mean] = [
-        loadStatistics(assignments, { experts, capacity: limit }),
-        doorkeeper(experts, limitOf),
-        ids.length / experts,
-      ];
+      const got = loadStatistics(assignments, { experts, capacity: limit });
+      const fits = doorkeeper(experts, limitOf);
+      const mean = ids.length / experts;
       assert.deepEqual([...got.counts.readSync()], counts);
       assertClose(got.dropRate, scalar(ids.filter((id) => !fits(id)).length / ids.length));
       assertClose(got.variation, scalar(Math.sqrt(sum(counts.map((count) => (count - mean) ** 2)) / experts) / mean));
@@ -292,7 +292,9 @@ onEachDevice("mixture of experts", (device) => {
   });
 
   test("no tokens", () => {
-    const [x, logits, none] = [device.zeros({ shape: [0, 4] }), device.zeros({ shape: [0, 2] }), integers([], [0, 1])];
+    const x = device.zeros({ shape: [0, 4] });
+    const logits = device.zeros({ shape: [0, 2] });
+    const none = integers([], [0, 1]);
     const weights = device.zeros({ shape: [2, 4, 4] });
     assert.deepEqual(moe(x, logits, { gate: weights, up: weights, down: weights }).shape, [0, 4]);
     assert.deepEqual([...permuteTokens(x, none, { experts: 2 }).ends.readSync()], [0, 0]);

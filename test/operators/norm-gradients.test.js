@@ -59,7 +59,8 @@ const powerOf = (p) => (values) => {
 
 /** `setOf` and `parameterOf` number an element's statistics and its weight, from its flat index. */
 function reference({ x, upstream, weight, bias, hasTanh }, { measure, setOf, parameterOf, parameters }) {
-  const [output, gradInput] = [x.map(() => 0), x.map(() => 0)];
+  const output = x.map(() => 0);
+  const gradInput = x.map(() => 0);
   const [gradWeight, gradBias] = [0, 1].map(() => Dense.from([parameters], () => 0));
   const sets = [];
   for (const i of x.values.keys()) {
@@ -70,7 +71,8 @@ function reference({ x, upstream, weight, bias, hasTanh }, { measure, setOf, par
     const { centre, spread, slope, isCentred } = measure(places.map((i) => x.values[i]));
     const unit = (i) => (x.values[i] - centre) / spread;
     const gradients = places.map((i) => {
-      const [k, gain] = [parameterOf(i), weight?.values[parameterOf(i)] ?? 1];
+      const k = parameterOf(i);
+      const gain = weight?.values[parameterOf(i)] ?? 1;
       const y = unit(i) * gain + (bias?.values[k] ?? 0);
       const gradient = upstream.values[i] * (hasTanh ? 1 - Math.tanh(y) ** 2 : 1);
       output.values[i] = hasTanh ? Math.tanh(y) : y;
@@ -78,7 +80,8 @@ function reference({ x, upstream, weight, bias, hasTanh }, { measure, setOf, par
       gradBias.values[k] += gradient;
       return gradient * gain;
     });
-    const [shift, stretch] = [isCentred ? mean(gradients) : 0, total(places.map((i, j) => gradients[j] * unit(i)))];
+    const shift = isCentred ? mean(gradients) : 0;
+    const stretch = total(places.map((i, j) => gradients[j] * unit(i)));
     for (const [j, i] of places.entries())
       gradInput.values[i] = (gradients[j] - shift - stretch * slope(x.values[i])) / spread;
   }
@@ -120,7 +123,8 @@ const TRAINING = [
 ];
 
 function channelNorm(kind, [images, groups, perGroup, ...spatial]) {
-  const [channels, cells] = [groups * perGroup, countOf(spatial)];
+  const channels = groups * perGroup;
+  const cells = countOf(spatial);
   const parameterOf = (i) => Math.floor(i / cells) % channels;
   const specific = {
     group: {
@@ -147,11 +151,10 @@ const tensors = {
 };
 
 function checkNorm(device, it, norm) {
-  const [{ shape, operators, parameters }, sample] = [norm, sampler(device, it.seed)];
-  const [x, upstream] = [
-    sample(shape, it.dtype, it.x),
-    sample(shape, it.dtype, it.upstream === "x" ? it.x : it.upstream),
-  ];
+  const { shape, operators, parameters } = norm;
+  const sample = sampler(device, it.seed);
+  const x = sample(shape, it.dtype, it.x);
+  const upstream = sample(shape, it.dtype, it.upstream === "x" ? it.x : it.upstream);
   const [weight, bias] = [it.weight, norm.lacksBias ? undefined : it.bias].map(
     (where) => where && sample([parameters], it.isF32 ? "f32" : it.dtype, where),
   );
@@ -243,7 +246,8 @@ onEachDevice("norms and their gradients", (device) => {
   });
 
   testInTurn("an empty batch has gradients of zero", () => {
-    const [x, out] = [device.zeros({ shape: [0, 2, 2] }), { gradWeight: placed(device, [2], "f32") }];
+    const x = device.zeros({ shape: [0, 2, 2] });
+    const out = { gradWeight: placed(device, [2], "f32") };
     assertClose(groupNormBackward(x, x, { groups: 1, out }).gradWeight, new Dense([2], [0, 0]), 0);
   });
 

@@ -47,7 +47,8 @@ onEachDevice("norms", (device) => {
   test("rmsNorm of any view, into any view or in place", () => {
     checkProperty(device, 16, { ...problem, out: fc.oneof(maybe(placement), fc.constant("x")) }, (it) => {
       const sample = sampler(device, it.seed);
-      const [x, weight] = [sample(it.shape, it.dtype, it.x), drawWeight(sample, it)];
+      const x = sample(it.shape, it.dtype, it.x);
+      const weight = drawWeight(sample, it);
       const out = it.out === "x" ? x.tensor : it.out && placed(device, it.shape, it.dtype, it.out);
       assertClose(
         rmsNorm(x.tensor, { weight: weight?.tensor, eps: it.eps, out }),
@@ -76,7 +77,8 @@ onEachDevice("norms", (device) => {
   test("at any row length, in place, the norm sees the rounded sum", () => {
     for (const length of [5, 77, 16392, 9001]) {
       const sample = sampler(device, length);
-      const [x, residual] = [sample([2, length], "bf16"), sample([2, length], "bf16")];
+      const x = sample([2, length], "bf16");
+      const residual = sample([2, length], "bf16");
       const rounded = denseOf(add(x.tensor, residual.tensor));
       const out = { output: placed(device, [2, length], "f32"), sum: residual.tensor };
       addRmsNorm(x.tensor, residual.tensor, { out });
@@ -87,7 +89,8 @@ onEachDevice("norms", (device) => {
 
   test("an f32 residual stream takes narrow updates, in one launch", async () => {
     const sample = sampler(device, 1);
-    const [x, stream] = [sample([3, 64], "f16"), sample([3, 64], "f32")];
+    const x = sample([3, 64], "f16");
+    const stream = sample([3, 64], "f32");
     let output;
     const launches = await device.record(() => {
       ({ output } = addRmsNorm(x.tensor, stream.tensor, { out: { sum: stream.tensor } }));
@@ -103,7 +106,8 @@ onEachDevice("norms", (device) => {
     const into = fc.constantFrom(undefined, 0, 1);
     checkProperty(device, 8, { seed, shape, dtype: realDType, a: placement, b: placement, into }, (it) => {
       const sample = sampler(device, it.seed);
-      const [a, b] = [sample(it.shape, it.dtype, it.a), sample(it.shape, it.dtype, it.b)];
+      const a = sample(it.shape, it.dtype, it.a);
+      const b = sample(it.shape, it.dtype, it.b);
       assertClose(add(a.tensor, b.tensor, { out: [a, b][it.into]?.tensor }), sumOf(a, b));
     });
   });
@@ -127,7 +131,8 @@ onEachDevice("norms", (device) => {
 
   test("bad input is refused by name", () => {
     const zeros = (shape, dtype) => device.zeros({ shape, dtype });
-    const [x, y] = [zeros([2, 4]), zeros([2, 4])];
+    const x = zeros([2, 4]);
+    const y = zeros([2, 4]);
     assertThrows(() => rmsNorm(zeros([])), "INVALID_SHAPE", /x must have an axis/);
     assertThrows(() => rmsNorm(zeros([4], "i32")), "UNSUPPORTED", /x is i32/);
     assertThrows(() => rmsNorm(x, { weight: zeros([2]) }), "INVALID_SHAPE", /weight must be \[4\]/);

@@ -128,7 +128,9 @@ onEachDevice("pointwise", (device) => {
     const names = [...EXACT, "bitwiseNot", ...ARITHMETIC, ...BITWISE, "eq", "lt", "ge"];
     // On the CPU these run the GPU's kernels, so no device need take them all.
     for (const [dtype, name] of shareOf(device, cases(["i32", "i8", "u8"], names), { hasHostKernels: false })) {
-      const [a, b, want] = [upload(device, `${dtype}.a`), upload(device, `${dtype}.b`), pytorch(`${dtype}.${name}`)];
+      const a = upload(device, `${dtype}.a`);
+      const b = upload(device, `${dtype}.b`);
+      const want = pytorch(`${dtype}.${name}`);
       const result =
         want.shape.length === 1
           ? unary(a, name)
@@ -139,7 +141,9 @@ onEachDevice("pointwise", (device) => {
   });
 
   test("dtypes are promoted, and numbers stand for tensors", () => {
-    const [bytes, truths, large] = [t([200, 3], "u8"), t([true, false], "bool"), t([2 ** 32 - 1, 5], "u32")];
+    const bytes = t([200, 3], "u8");
+    const truths = t([true, false], "bool");
+    const large = t([2 ** 32 - 1, 5], "u32");
     for (const [call, want] of shareOf(device, [
       [() => add(bytes, t([-100, 100], "i8")), ["i32", 100, 103]],
       [() => add(bytes, 100), ["u8", 44, 103]],
@@ -221,8 +225,10 @@ onEachDevice("pointwise", (device) => {
       out: placement,
     };
     checkProperty(device, 2, drawn, (it) => {
-      const [sample, shape] = [sampler(device, it.seed), [2, it.rows, it.columns]];
-      const [a, b] = [sample(shape, it.dtype, it.a), sample(shape.slice(1), it.dtype, it.b)];
+      const sample = sampler(device, it.seed);
+      const shape = [2, it.rows, it.columns];
+      const a = sample(shape, it.dtype, it.a);
+      const b = sample(shape.slice(1), it.dtype, it.b);
       const result = select(compare(a.tensor, b.tensor, "lt"), a.tensor, 2, {
         out: placed(device, shape, it.dtype, it.out),
       });
@@ -255,10 +261,8 @@ onEachDevice("pointwise", (device) => {
         margin: fc.constantFrom("offset", "padded", "contiguous"),
       },
       (it) => {
-        const [shape, places] = [
-          [2, it.channels, it.pixels],
-          [it.margin, "padded-channels-last"],
-        ];
+        const shape = [2, it.channels, it.pixels];
+        const places = [it.margin, "padded-channels-last"];
         const x = sampler(device, it.seed)(shape, it.pair[0], places[Number(it.last)]);
         assertClose(copy(x.tensor, { out: placed(device, shape, it.pair[1], places[Number(!it.last)]) }), x.dense, 0);
       },
@@ -273,7 +277,9 @@ onEachDevice("pointwise", (device) => {
   });
 
   test("bad input is refused by name", () => {
-    const [floats, integers, truths] = [t([1]), t([1], "i32"), t([true], "bool")];
+    const floats = t([1]);
+    const integers = t([1], "i32");
+    const truths = t([true], "bool");
     assertThrows(() => unary(floats, "tan"), "INVALID_ARGUMENT", /^unary: operation must be one of "neg"/);
     assertThrows(() => unary(floats, "bitwiseNot"), "UNSUPPORTED", /integers or bool, got f32/);
     assertThrows(() => unary(truths, "neg"), "UNSUPPORTED", /logicalNot/);

@@ -22,7 +22,8 @@ function slidingWindows({ input, window, stride, padding }, { ceilMode, countPad
   const windows = [];
   const limit = input + padding + (ceilMode ? stride - 1 : 0);
   for (let start = -padding; start < input && start + window <= limit; start += stride) {
-    const [from, to] = [Math.max(start, 0), Math.min(start + window, input)];
+    const from = Math.max(start, 0);
+    const to = Math.min(start + window, input);
     windows.push(evenTaps(from, to, countPadding ? Math.min(start + window, input + padding) - start : to - from));
   }
   return windows;
@@ -76,7 +77,8 @@ onEachDevice("pooling", (device) => {
 
   test("max pooling of any view, with its indices and its gradient", () => {
     checkProperty(device, 5, { ...problem, returnIndices: fc.boolean() }, (it) => {
-      const [{ shape, isAdaptive, windows, options }, sample] = [geometryOf(it), sampler(device, it.seed)];
+      const { shape, isAdaptive, windows, options } = geometryOf(it);
+      const sample = sampler(device, it.seed);
       const [forward, backward] = isAdaptive ? [adaptiveMaxPool, adaptiveMaxPoolBackward] : [maxPool, maxPoolBackward];
       // Few distinct values, so that maxima tie.
       const x = sample(shape, it.dtype, it.x, (uniform) => Math.round(4 * uniform) + 0.5);
@@ -88,7 +90,8 @@ onEachDevice("pooling", (device) => {
       assertClose(output, want.output, 0);
       if (indices) assertClose(indices, want.indices, 0);
 
-      const [upstream, gradient] = [sample(output.shape, it.dtype, it.upstream), Dense.from(shape, () => 0)];
+      const upstream = sample(output.shape, it.dtype, it.upstream);
+      const gradient = Dense.from(shape, () => 0);
       for (const [i, place] of want.places.values.entries()) gradient.values[place] += upstream.dense.values[i];
       const into = it.out && placed(device, shape, it.dtype, it.out);
       assertClose(backward(x.tensor, upstream.tensor, { ...options, indices, out: into }), gradient);

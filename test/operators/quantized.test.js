@@ -32,7 +32,8 @@ const ROUNDED = { ...TOLERANCES, f16: 2e-3, bf16: 1.6e-2 };
 function product(x, weight) {
   const [n, k] = weight.shape;
   return Dense.from(x.shape.with(-1, n), (_, flat) => {
-    const [row, line] = [Math.floor(flat / n) * k, (flat % n) * k];
+    const row = Math.floor(flat / n) * k;
+    const line = (flat % n) * k;
     let sum = 0;
     for (let i = 0; i < k; i++) sum += x.values[row + i] * weight.values[line + i];
     return sum;
@@ -164,10 +165,8 @@ onEachDevice("packed weights", (device) => {
     const types = { stored: fc.constantFrom(...BLOCK_DTYPES), dtype: realDType };
     checkProperty(device, 3, { ...shapes, ...types, where: placement, seed }, (c) => {
       const k = c.blocks * blockSizeOf(c.stored);
-      const [x, weight] = [
-        roundable(device, [...c.rows, k], c.dtype, c.where, c.seed),
-        quantized(device, [c.n, k], c.stored, "whole", c.seed),
-      ];
+      const x = roundable(device, [...c.rows, k], c.dtype, c.where, c.seed);
+      const weight = quantized(device, [c.n, k], c.stored, "whole", c.seed);
       const bias = sampler(device, c.seed)([c.n], "f32", "offset");
       const expected = product(x.dense, weight.dense).map((sum, index) => silu(sum + bias.dense.at(index)));
       assertClose(
@@ -213,7 +212,8 @@ onEachDevice("packed weights", (device) => {
       ]) {
         const result = linear(x, weight.tensor, { precision });
         for (const [row, scale] of scales.entries()) {
-          const [got, want] = [result.slice(0, row, row + 1), expected.values.subarray(9 * row, 9 * row + 9)];
+          const got = result.slice(0, row, row + 1);
+          const want = expected.values.subarray(9 * row, 9 * row + 9);
           if (Number.isFinite(scale)) assertClose(got, new Dense([1, 9], want), tolerance);
           else assert.ok(!got.readSync().some(Number.isFinite));
         }
@@ -246,7 +246,8 @@ onEachDevice("packed weights", (device) => {
   });
 
   test("refuses weights that do not fit", () => {
-    const [x, weight] = [device.zeros({ shape: [2, 64] }), device.zeros({ shape: [3, 64], dtype: "q8_0" })];
+    const x = device.zeros({ shape: [2, 64] });
+    const weight = device.zeros({ shape: [3, 64], dtype: "q8_0" });
     for (const [action, code, pattern] of [
       [() => linear(x.slice(1, 32), weight), "INVALID_SHAPE", /must agree on in/],
       [() => linear(weight, weight), "UNSUPPORTED", /x is the block format q8_0/],

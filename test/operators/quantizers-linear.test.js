@@ -31,7 +31,9 @@ function checkpoint(device, name, where) {
 
 /** With "i8" every activation is the largest size in its block or zero, so that rounding to 8 bits changes none. */
 function checkLinear(device, weight, values, { m, dtype, precision, from, to, seed }) {
-  const [[n, k], draw, random] = [values.shape, sampler(device, seed), randomSource(seed)];
+  const [n, k] = values.shape;
+  const draw = sampler(device, seed);
+  const random = randomSource(seed);
   const x = draw([m, k], dtype, from, (uniform) => (precision === "i8" ? 0.75 * Math.round(1.4 * random()) : uniform));
   const bias = draw([n], dtype);
   const want = Dense.from([m, n], ([row, line]) => {
@@ -57,7 +59,8 @@ onEachDevice("linear on quantized weights", (device) => {
     test(`${name}, as its tool packed it`, () => {
       checkProperty(device, 1, varied(index, CALL), (call) => {
         const weight = importWeight(checkpoint(device, name, call.to));
-        const [{ values, someValues }, got] = [fixture(name), dequantize(weight)];
+        const { values, someValues } = fixture(name);
+        const got = dequantize(weight);
         const kept = Array.from(got.readSync()).filter((_, i) => values || i % 31 === 0);
         assert.deepEqual(kept, (values ?? someValues).values);
         if (sweeps(device) || weight.order)

@@ -31,7 +31,8 @@ const list = (tensor) => Array.from(tensor.readSync());
 
 /** The scale, by the format's rule, of values from `min` to `max`. nvfp4's is then rounded to e4m3. */
 function scaleFor(format, symmetric, min, max) {
-  const [peak, highest] = [Math.max(-min, max), Math.max(...LEVELS[format])];
+  const peak = Math.max(-min, max);
+  const highest = Math.max(...LEVELS[format]);
   if (!symmetric) return (max - min) / (LEVELS[format].length - 1);
   return format === "mxfp4" ? 2 ** (Math.floor(Math.log2(peak)) - 2) : peak / (format === "int4" ? 7 : highest);
 }
@@ -93,7 +94,8 @@ onEachDevice("quantizers", (device) => {
   for (const format of ["e4m3", "e5m2"]) {
     test(`${format} agrees with ml_dtypes on every code, tie and overflow`, () => {
       const { values, x, codes } = fixture(format);
-      const [scale, largest] = [one(1), Math.max(...LEVELS[format])];
+      const scale = one(1);
+      const largest = Math.max(...LEVELS[format]);
       const all = device.tensorFromBytes(
         Uint8Array.from(values.values, (_, code) => code),
         { shape: [256], dtype: format },
@@ -152,7 +154,8 @@ onEachDevice("quantizers", (device) => {
     channelAverage: { momentum: 0.25, axis: 0 },
   })) {
     test(`the ${name} observer, fake quantization and its gradient are PyTorch's`, () => {
-      const [want, all] = [fixture(name), fixture("observed").batches.on(device)];
+      const want = fixture(name);
+      const all = fixture("observed").batches.on(device);
       const batches = [0, 1, 2].map((i) => all.slice(0, i, i + 1).reshape([5, 24]));
       const empty = Object.fromEntries(
         Object.entries({ min: Infinity, max: -Infinity }).map(([end, value]) => [
@@ -244,7 +247,8 @@ onEachDevice("quantizers", (device) => {
 
   test("one launch quantizes each token, into out, for scaledMatmul", async () => {
     const draw = sampler(device, 1);
-    const [x, weight] = [draw([5, 48], "f16"), draw([48, 7], "f16")];
+    const x = draw([5, 48], "f16");
+    const weight = draw([48, 7], "f16");
     const [a, b] = [x, weight].map(({ tensor }, axis) => quantize(tensor, { format: "int8", axis }));
     const next = draw([5, 48], "f16");
     const launches = await device.record(() => quantize(next.tensor, { format: "int8", axis: 0, out: a }));

@@ -7,7 +7,8 @@ import * as W from "warpsmith";
 import { onEachDevice } from "../support/devices.js";
 import { assertRejects, assertThrows, checkProperty, seed, size } from "../support/tensors.js";
 
-const [LOWEST, HIGHEST] = [-(2 ** 31), 2 ** 31 - 1];
+const LOWEST = -(2 ** 31);
+const HIGHEST = 2 ** 31 - 1;
 
 onEachDevice("values out of range", (device) => {
   const ints = (values, dtype = "i32", shape = [values.length]) => device.tensor(values, { shape, dtype });
@@ -75,7 +76,8 @@ onEachDevice("values out of range", (device) => {
   });
 
   test("a value out of range is refused even where the result is empty", () => {
-    const [bare, empty] = [table.slice(1, 0, 0), (...shape) => device.zeros({ shape })];
+    const bare = table.slice(1, 0, 0);
+    const empty = (...shape) => device.zeros({ shape });
     for (const call of [
       () => W.embedding(bare, ints([7])),
       () => W.gather(bare, ints([7])),
@@ -93,7 +95,8 @@ onEachDevice("values out of range", (device) => {
   });
 
   test('outOfRange: "zero" gives zeros, and no gradient', () => {
-    const [ids, options] = [ints([3, 1, -1]), { outOfRange: "zero" }];
+    const ids = ints([3, 1, -1]);
+    const options = { outOfRange: "zero" };
     for (const pick of [W.embedding, W.gather])
       assert.deepEqual([...pick(table, ids, options).readSync()], [0, 0, 3, 4, 0, 0]);
     const gradient = W.embeddingBackward(table, ids, { tableShape: [2, 2], ...options });

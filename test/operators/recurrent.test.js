@@ -28,11 +28,9 @@ const affine = (weight, bias, x) =>
   );
 
 function step(of, x, [hidden, cell]) {
-  const [a, b, n] = [
-    affine(of("weight_ih"), of("bias_ih"), x),
-    affine(of("weight_hh"), of("bias_hh"), hidden),
-    hidden.length,
-  ];
+  const a = affine(of("weight_ih"), of("bias_ih"), x);
+  const b = affine(of("weight_hh"), of("bias_hh"), hidden);
+  const n = hidden.length;
   const gate = (k, i) => sigmoid(a[k * n + i] + b[k * n + i]);
   if (!cell)
     return [hidden.map((h, i) => gate(1, i) * h + (1 - gate(1, i)) * tanh(a[2 * n + i] + gate(0, i) * b[2 * n + i]))];
@@ -46,7 +44,8 @@ function sequence(weights, inputs, states, directions) {
   for (let layer = 0; layer < states.length / directions; layer++) {
     const outputs = flow.map(() => []);
     for (let direction = 0; direction < directions; direction++) {
-      const [index, times] = [layer * directions + direction, [...flow.keys()]];
+      const index = layer * directions + direction;
+      const times = [...flow.keys()];
       for (const time of direction ? times.toReversed() : times) {
         states[index] = step(
           (stem) => weights[`${stem}_l${layer}${direction ? "_reverse" : ""}`]?.dense,
@@ -81,8 +80,11 @@ onEachDevice("recurrent layers", (device) => {
       1,
       { seed, dtype: realDType, ...counts, ...flags, where: placement, out: maybe(placement) },
       (it) => {
-        const [sample, { steps, batch, units, directions, dtype, where }] = [sampler(device, it.seed), it];
-        const [rows, keys, weights] = [(it.isLstm ? 4 : 3) * units, it.isLstm ? ["hidden", "cell"] : ["hidden"], {}];
+        const sample = sampler(device, it.seed);
+        const { steps, batch, units, directions, dtype, where } = it;
+        const rows = (it.isLstm ? 4 : 3) * units;
+        const keys = it.isLstm ? ["hidden", "cell"] : ["hidden"];
+        const weights = {};
         for (let index = 0; index < it.layers * directions; index++) {
           const features = index < directions ? it.features : directions * units;
           const shapes = {
@@ -99,10 +101,8 @@ onEachDevice("recurrent layers", (device) => {
             );
         }
         const lengths = listOf(batch, (b) => (it.hasLengths ? (b + 1) % (steps + 1) : steps));
-        const [x, first] = [
-          sample([steps, batch, it.features], dtype, where),
-          keys.map(() => sample([it.layers * directions, batch, units], dtype, where)),
-        ];
+        const x = sample([steps, batch, it.features], dtype, where);
+        const first = keys.map(() => sample([it.layers * directions, batch, units], dtype, where));
         x.tensor.write(x.dense.map((value, [time, b]) => (time < lengths[b] ? value : Number.NaN)).values);
         const states = listOf(batch, (b) =>
           listOf(it.layers * directions, (index) => first.map(({ dense }) => rowOf(dense, index, b))),
@@ -116,10 +116,8 @@ onEachDevice("recurrent layers", (device) => {
           ),
         );
 
-        const [shape, given] = [
-          [steps, batch, directions * units],
-          Object.fromEntries(keys.map((key, i) => [key, first[i].tensor])),
-        ];
+        const shape = [steps, batch, directions * units];
+        const given = Object.fromEntries(keys.map((key, i) => [key, first[i].tensor]));
         const got = (it.isLstm ? lstm : gru)(
           x.tensor,
           new Map(Object.entries(weights).map(([name, { tensor }]) => [name, tensor])),
@@ -162,7 +160,8 @@ onEachDevice("recurrent layers", (device) => {
 
   testInTurn("bad input is refused by name", () => {
     const zeros = (...shape) => device.zeros({ shape });
-    const [x, weights] = [zeros(5, 2, 3), { weight_ih_l0: zeros(8, 3), weight_hh_l0: zeros(8, 2) }];
+    const x = zeros(5, 2, 3);
+    const weights = { weight_ih_l0: zeros(8, 3), weight_hh_l0: zeros(8, 2) };
     assertThrows(() => lstm(zeros(5, 3), weights), "INVALID_SHAPE", /x must be \[time, batch, features\]/);
     assertThrows(() => lstm(x, [weights]), "INVALID_ARGUMENT", /weights must be an object or a Map/);
     assertThrows(() => lstm(zeros(5, 2, 4), weights), "INVALID_SHAPE", /weight_ih_l0 must be \[8, 4\]/);

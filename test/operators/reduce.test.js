@@ -43,7 +43,8 @@ function reduced(x, axes, keepAxes, combine) {
 }
 
 function runningSums(x, axis) {
-  const [sums, step] = [new Dense(x.shape, x.values), x.shape.slice(axis + 1).reduce((a, b) => a * b, 1)];
+  const sums = new Dense(x.shape, x.values);
+  const step = x.shape.slice(axis + 1).reduce((a, b) => a * b, 1);
   forEachIndex(x.shape, (index, flat) => {
     if (index[axis] > 0) sums.values[flat] += sums.values[flat - step];
   });
@@ -178,7 +179,8 @@ onEachDevice("reductions and shaping", (device) => {
       device.kind === "cpu" ? 8 : 3,
       { seed, shape, dtype: realDType, x: placement, out: placement, axis: fc.nat(), inPlace: fc.boolean() },
       (it) => {
-        const [x, axis] = [sampler(device, it.seed)(it.shape, it.dtype, it.x), it.axis % it.shape.length];
+        const x = sampler(device, it.seed)(it.shape, it.dtype, it.x);
+        const axis = it.axis % it.shape.length;
         assertClose(
           cumsum(x.tensor, { axis, out: it.inPlace ? x.tensor : placed(device, it.shape, it.dtype, it.out) }),
           runningSums(x.dense, axis),
@@ -216,7 +218,8 @@ onEachDevice("reductions and shaping", (device) => {
         sizes: fc.tuple(size(9), size(9, 0)),
       },
       (it) => {
-        const [sample, base] = [sampler(device, it.seed), [2, 3, 8]];
+        const sample = sampler(device, it.seed);
+        const base = [2, 3, 8];
         const parts = it.sizes.map((extent, i) => sample(base.with(it.axis, extent), it.dtype, it.places[i]));
         const want = Dense.from(base.with(it.axis, sum(it.sizes)), (index) =>
           index[it.axis] < it.sizes[0]

@@ -61,7 +61,8 @@ onEachDevice("resize", (device) => {
   });
 
   test("bad input is refused by name", () => {
-    const [x, volume] = [device.zeros({ shape: [1, 1, 4, 4] }), device.zeros({ shape: [1, 1, 2, 2, 2] })];
+    const x = device.zeros({ shape: [1, 1, 4, 4] });
+    const volume = device.zeros({ shape: [1, 1, 2, 2, 2] });
     assertThrows(() => resize(x, { size: 0 }), "INVALID_ARGUMENT", /^resize: size/);
     assertThrows(() => resize(x, { size: 2, mode: "area" }), "INVALID_ARGUMENT", /mode must be/);
     assertThrows(() => resize(x, { size: 2, alignCorners: true }), "INVALID_ARGUMENT", /alignCorners/);

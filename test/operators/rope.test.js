@@ -52,7 +52,8 @@ onEachDevice("rope", (device) => {
     };
     checkProperty(device, 8, arbitraries, (it) => {
       const [batch, heads, length, pairs] = it.sizes;
-      const [random, shape] = [sampler(device, it.seed), [batch, heads, length, 2 * pairs + it.tail]];
+      const random = sampler(device, it.seed);
+      const shape = [batch, heads, length, 2 * pairs + it.tail];
       const x = random(shape, it.dtype, it.x);
       const where = it.perBatch ? [batch, length] : [length];
       const positions = integers(
@@ -80,7 +81,8 @@ onEachDevice("rope", (device) => {
   });
 
   test("frequencies as a list, and a wider out", () => {
-    const [x, positions] = [sampler(device, 2)([1, 3, 2, 16], "f16"), integers([5, 70000], [1, 2])];
+    const x = sampler(device, 2)([1, 3, 2, 16], "f16");
+    const positions = integers([5, 70000], [1, 2]);
     const frequencies = ropeFrequencies({ rotaryDim: 16, theta: 77 });
     const out = placed(device, x.dense.shape, "f32");
     assert.equal(rope(x.tensor, positions.tensor, { frequencies, out }), out);
@@ -88,13 +90,15 @@ onEachDevice("rope", (device) => {
   });
 
   test("nothing to turn", () => {
-    const [x, positions] = [sampler(device, 3)([1, 1, 1, 3], "f32"), integers([9], [1])];
+    const x = sampler(device, 3)([1, 1, 1, 3], "f32");
+    const positions = integers([9], [1]);
     assertClose(rope(x.tensor, positions.tensor, { rotaryDim: 0 }), x.dense, 0);
     assert.deepEqual(rope(device.empty({ shape: [1, 0, 1, 8] }), positions.tensor).shape, [1, 0, 1, 8]);
   });
 
   test("bad arguments are refused", () => {
-    const [x, positions] = [device.zeros({ shape: [2, 1, 3, 8] }), device.zeros({ shape: [3], dtype: "i32" })];
+    const x = device.zeros({ shape: [2, 1, 3, 8] });
+    const positions = device.zeros({ shape: [3], dtype: "i32" });
     assertThrows(() => rope(x.reshape([2, 3, 8]), positions), "INVALID_SHAPE", /^rope: x must be \[batch, heads/);
     assertThrows(() => ropeBackward(x, positions.slice(0, 1)), "INVALID_SHAPE", /positions must be \[3\] or \[2, 3\]/);
     assertThrows(() => rope(x, device.zeros({ shape: [3] })), "INVALID_ARGUMENT", /positions is f32/);

@@ -21,7 +21,8 @@ function uniform(seedValue, row, draw) {
   const word = (value) => value & 0xffffffffn;
   let [a, b, c, d, low, high] = [draw, row, 0, 0, seedValue % 2 ** 32, Math.floor(seedValue / 2 ** 32)].map(BigInt);
   for (let round = 0; round < 10; round++) {
-    const [first, second] = [a * 0xd2511f53n, c * 0xcd9e8d57n];
+    const first = a * 0xd2511f53n;
+    const second = c * 0xcd9e8d57n;
     [a, b, c, d] = [(second >> 32n) ^ b ^ low, word(second), (first >> 32n) ^ d ^ high, word(first)];
     [low, high] = [word(low + 0x9e3779b9n), word(high + 0xbb67ae85n)];
   }
@@ -115,10 +116,8 @@ onEachDevice("argmax and sample", (device) => {
   });
 
   test("a long row, where top-k and top-p both cut", () => {
-    const [logits, options] = [
-      sampler(device, 5)([8200], "bf16", "contiguous", (u) => 9 * u),
-      { topK: 700, topP: 0.6 },
-    ];
+    const logits = sampler(device, 5)([8200], "bf16", "contiguous", (u) => 9 * u);
+    const options = { topK: 700, topP: 0.6 };
     const [token] = sample(logits.tensor, options).readSync();
     assertDrawn(token, distribution(Array.from(logits.dense.values), options), uniform(0, 0, 0));
   });

@@ -66,11 +66,10 @@ onEachDevice("scaledMatmul", (device) => {
       out: maybe(placement),
     };
     checkProperty(device, 10, drawn, ({ dtypes, dtype, m, n, k, batches: [left, right], ...it }) => {
-      const [random, sample] = [randomSource(it.seed), sampler(device, it.seed)];
-      const [a, b] = [
-        bytes(device, random, [...left, m, k], dtypes[0], it.a),
-        bytes(device, random, [...right, k, n], dtypes[1], it.b),
-      ];
+      const random = randomSource(it.seed);
+      const sample = sampler(device, it.seed);
+      const a = bytes(device, random, [...left, m, k], dtypes[0], it.a);
+      const b = bytes(device, random, [...right, k, n], dtypes[1], it.b);
       const unit = dtypes[0] === "i8" ? 1 / 128 : 1 / 4;
       const scaleOf = (kind, full, line) => {
         if (kind === "none" && dtype !== "f16") return { option: undefined, at: () => 1 };
@@ -79,7 +78,8 @@ onEachDevice("scaledMatmul", (device) => {
         const { tensor, dense } = sample(shape, "f32", "offset", (uniform) => unit * (1 + uniform / 2));
         return { option: tensor, at: (index) => dense.at(kind === "full" ? index : [index.at(line)]) };
       };
-      const [scaleA, scaleB] = [scaleOf(it.scaleA, [...left, m, 1], -2), scaleOf(it.scaleB, [...right, 1, n], -1)];
+      const scaleA = scaleOf(it.scaleA, [...left, m, 1], -2);
+      const scaleB = scaleOf(it.scaleB, [...right, 1, n], -1);
       const bias = it.bias ? sample([n], "f32") : undefined;
       const want = referenceProduct(a.dense, b.dense).map((sum, index) =>
         activated(it.activation, sum * scaleA.at(index) * scaleB.at(index) + (bias?.dense.at(index) ?? 0)),

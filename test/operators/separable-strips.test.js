@@ -49,7 +49,8 @@ onEachDevice("separable strips", (device) => {
     const ones = (...shape) => device.tensor(new Array(shape[0] * shape[1]).fill(1), { shape, dtype: "f16" });
     const x = device.zeros({ shape: [1, 8, 2, 2], dtype: "f16", layout: LAST });
     const bias = device.tensor([0, 0, 0, 0, 0, 0, 0, Infinity], { shape: [8] });
-    const [first, second] = [ones(8, 1, 1, 1), ones(8, 8, 1, 1)];
+    const first = ones(8, 1, 1, 1);
+    const second = ones(8, 8, 1, 1);
     onStrips(device, {}, () => {
       const y = separableConv(x, first, second, { depthwise: { bias }, fused: true });
       assertClose(y, new Dense(y.shape, new Array(32).fill(Infinity)));

@@ -42,7 +42,8 @@ onEachDevice("separableConv", (device) => {
   const t = (...shape) => device.zeros({ shape });
 
   test("fused is one launch and needs no workspace; unfused is two, and needs the intermediate's", async () => {
-    const [args, workspace] = [[t(1, 8, 6, 6), t(8, 1, 3, 3), t(4, 8, 1, 1)], device.alloc(16)];
+    const args = [t(1, 8, 6, 6), t(8, 1, 3, 3), t(4, 8, 1, 1)];
+    const workspace = device.alloc(16);
     const launches = async (options) => {
       const first = await device.record(() => separableConv(...args, options));
       // The CPU packs the weights on the first call.
@@ -54,10 +55,8 @@ onEachDevice("separableConv", (device) => {
   });
 
   test("an infinity in the last channel does not turn into NaN", () => {
-    const [x, one] = [
-      [1, 2, Infinity],
-      [1, 1, 1],
-    ];
+    const x = [1, 2, Infinity];
+    const one = [1, 1, 1];
     const args = [
       [x, [1, 3, 1]],
       [one, [3, 1, 1]],
@@ -67,7 +66,9 @@ onEachDevice("separableConv", (device) => {
   });
 
   test("bad input is refused by name", () => {
-    const [x, first, second] = [t(1, 4, 5, 5), t(8, 1, 3, 3), t(2, 8, 1, 1)];
+    const x = t(1, 4, 5, 5);
+    const first = t(8, 1, 3, 3);
+    const second = t(2, 8, 1, 1);
     const refuses = (options, code, pattern) =>
       assertThrows(() => separableConv(x, first, second, options), code, pattern);
     assertThrows(() => separableConv(x, t(6, 1, 3, 3), second), "INVALID_SHAPE", /^separableConv: depthwiseWeight/);

@@ -35,7 +35,8 @@ onEachDevice("softmax", (device) => {
       30,
       { seed, shape, dtype: realDType, axis: fc.nat(), x: placement, out: maybe(placement) },
       (it) => {
-        const [x, axis] = [sampler(device, it.seed)(it.shape, it.dtype, it.x, (u) => 4 * u), it.axis % it.shape.length];
+        const x = sampler(device, it.seed)(it.shape, it.dtype, it.x, (u) => 4 * u);
+        const axis = it.axis % it.shape.length;
         assertClose(
           softmax(x.tensor, { axis, out: it.out && placed(device, it.shape, it.dtype, it.out) }),
           reference(x.dense, axis),
@@ -72,7 +73,8 @@ onEachDevice("softmax", (device) => {
       [[70, 43], "f64"],
       [[1100, 11], "f32"],
     ]) {
-      const [x, axis] = [sampler(device, 1)(shape, dtype), shape.length - 2];
+      const x = sampler(device, 1)(shape, dtype);
+      const axis = shape.length - 2;
       assertClose(softmax(x.tensor, { axis, out: x.tensor }), reference(x.dense, axis));
     }
   });
@@ -114,7 +116,8 @@ test("a few long rows are spread over many blocks, and many take one each", asyn
 });
 
 test("a row that rises slowly still sums to one", async () => {
-  const [device, length] = [smallGpu("sm_80", 4), 50000];
+  const device = smallGpu("sm_80", 4);
+  const length = 50000;
   // Eight rows side by side leave each thread a long share of its row.
   const { values, shape } = Dense.from([length, 8], ([i, row]) => i * (7 + row) * 1.4e-6);
   const shares = await softmax(device.tensor(values, { shape }), { axis: 0 }).read();

@@ -42,11 +42,9 @@ onEachDevice("tensors", (device) => {
       const base = device.tensor(all, { shape, dtype, layout: last ? "channels-last" : "contiguous" });
       let view = base;
       for (const { rotate, axis: drawnAxis, cut } of steps) {
-        const [before, order, axis] = [
-          model,
-          shape.map((_, i) => (i + rotate) % shape.length),
-          drawnAxis % shape.length,
-        ];
+        const before = model;
+        const order = shape.map((_, i) => (i + rotate) % shape.length);
+        const axis = drawnAxis % shape.length;
         const start = Math.min(cut, view.shape[order[axis]]);
         view = view.permute(order).slice(axis, start);
         model = Dense.from(view.shape, (index) =>

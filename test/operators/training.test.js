@@ -46,9 +46,11 @@ const OPTIMIZERS = {
 
 /** Philox4x32-10, in BigInt. */
 function philox(counter, key) {
-  let [words, keys] = [counter.map(BigInt), key.map(BigInt)];
+  let words = counter.map(BigInt);
+  let keys = key.map(BigInt);
   for (let round = 0; round < 10; round++) {
-    const [p, q] = [0xd2511f53n * words[0], 0xcd9e8d57n * words[2]];
+    const p = 0xd2511f53n * words[0];
+    const q = 0xcd9e8d57n * words[2];
     words = [(q >> 32n) ^ words[1] ^ keys[0], q, (p >> 32n) ^ words[3] ^ keys[1], p].map((it) =>
       BigInt.asUintN(32, it),
     );
@@ -74,20 +76,16 @@ onEachDevice("training", (device) => {
           pytorch(`activation.${name}`),
         );
 
-      const [y, gradY] = [
-        upload(device, "softmax.y", dtype === "f64" ? dtype : "f32"),
-        upload(device, "softmax.gradOutput", dtype),
-      ];
+      const y = upload(device, "softmax.y", dtype === "f64" ? dtype : "f32");
+      const gradY = upload(device, "softmax.gradOutput", dtype);
       assertClose(softmaxBackward(y, gradY, { axis: 1, out: gradY }), pytorch("softmax.gradInput"));
 
       const [x, weight, gradOutput] = inputs("linear", dtype, "x", "weight", "gradOutput");
       const gradients = linearBackward(x, weight, gradOutput);
       assert.deepEqual(Object.keys(gradients), ["gradInput", "gradWeight", "gradBias"]);
       for (const [name, gradient] of Object.entries(gradients)) assertClose(gradient, pytorch(`linear.${name}`));
-      const [turned, out] = [
-        copy(x, { out: placed(device, x.shape, dtype, "reversed") }),
-        { gradWeight: placed(device, weight.shape, "f32", "offset") },
-      ];
+      const turned = copy(x, { out: placed(device, x.shape, dtype, "reversed") });
+      const out = { gradWeight: placed(device, weight.shape, "f32", "offset") };
       assert.deepEqual(linearBackward(turned, weight, gradOutput, { only: ["gradWeight"], out }), out);
       assertClose(out.gradWeight, pytorch("linear.gradWeight"));
     }
@@ -156,8 +154,10 @@ onEachDevice("training", (device) => {
       ["mean", 0, "f16"],
     ];
     for (const [reduction, labelSmoothing, dtype] of shareOf(device, kinds)) {
-      const [logits, targets] = [upload(device, "crossEntropy.logits", dtype), upload(device, "crossEntropy.targets")];
-      const [options, name] = [{ axis: 1, ignoreIndex: 4, reduction, labelSmoothing }, `crossEntropy.${reduction}`];
+      const logits = upload(device, "crossEntropy.logits", dtype);
+      const targets = upload(device, "crossEntropy.targets");
+      const options = { axis: 1, ignoreIndex: 4, reduction, labelSmoothing };
+      const name = `crossEntropy.${reduction}`;
       assertClose(crossEntropy(logits, targets, options), pytorch(`${name}.loss`));
       const gradOutput =
         dtype === "f32" ? pytorch(`${name}.gradOutput`).values[0] : upload(device, `${name}.gradOutput`, dtype);
@@ -175,10 +175,8 @@ onEachDevice("training", (device) => {
       logits: placement,
     };
     checkProperty(device, device.kind === "cpu" ? 3 : 1, drawn, (it) => {
-      const [[rows, classes], { tensor, dense }] = [
-        it.shape,
-        sampler(device, it.seed)(it.shape, it.dtype, it.logits, (u) => 100 + 4 * u),
-      ];
+      const [rows, classes] = it.shape;
+      const { tensor, dense } = sampler(device, it.seed)(it.shape, it.dtype, it.logits, (u) => 100 + 4 * u);
       const targets = Array.from({ length: rows }, (_, row) => classes - 1 - ((row * 5) % classes));
       const totals = targets.map((_, row) =>
         dense.values.slice(row * classes, (row + 1) * classes).reduce((sum, x) => sum + Math.exp(x - 100), 0),
@@ -298,10 +296,8 @@ onEachDevice("training", (device) => {
   test("each optimizer takes PyTorch's steps", () => {
     const kinds = ["f32", "f64"].flatMap((dtype) => Object.keys(OPTIMIZERS).map((name) => [name, dtype]));
     for (const [name, dtype] of shareOf(device, kinds)) {
-      const [weight, gradients] = [
-        upload(device, "optimizer.start", dtype),
-        upload(device, "optimizer.gradients", "bf16"),
-      ];
+      const weight = upload(device, "optimizer.start", dtype);
+      const gradients = upload(device, "optimizer.gradients", "bf16");
       const optimizer = OPTIMIZERS[name]({ weight });
       for (let step = 0; step < 4; step++) {
         if (step === 2) optimizer.learningRate /= 2;
@@ -314,11 +310,12 @@ onEachDevice("training", (device) => {
   });
 
   test("a captured step counts on, follows the learning rate, and is seen by packed weights", () => {
-    const [weight, wide, x, counter] = [t([[1, 2]], "bf16"), t([1], "f64"), t([[1, 1]], "bf16"), t(0, "u32")];
-    const [optimizer, gradients] = [
-      sgd([weight, wide], { learningRate: 0.5, momentum: 0.5, dampening: 0.5 }),
-      [t([[1, 1]]), t([2])],
-    ];
+    const weight = t([[1, 2]], "bf16");
+    const wide = t([1], "f64");
+    const x = t([[1, 1]], "bf16");
+    const counter = t(0, "u32");
+    const optimizer = sgd([weight, wide], { learningRate: 0.5, momentum: 0.5, dampening: 0.5 });
+    const gradients = [t([[1, 1]]), t([2])];
     assert.deepEqual([optimizer.state["0.velocity"].dtype, list(linear(x, weight))], ["f32", [3]]);
     const graph = device.capture(() => {
       optimizer.step(gradients);
@@ -349,7 +346,9 @@ onEachDevice("training", (device) => {
 
   test("bad input is refused by name, before anything changes", () => {
     const z = (...sizes) => device.zeros({ shape: sizes });
-    const [a, b, ids] = [t([1]), t([1, 1]), t([0, 1], "i32")];
+    const a = t([1]);
+    const b = t([1, 1]);
+    const ids = t([0, 1], "i32");
     const optimizer = sgd({ a, b });
     for (const [call, code, message] of [
       [() => activateBackward(z(2), z(1), "relu"), "INVALID_SHAPE", /^activateBackward: gradOutput must be \[2\]/],

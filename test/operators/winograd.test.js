@@ -71,7 +71,8 @@ function referenceGradient(x, gradOutput, axes, groups) {
   const channels = x.shape[1] / groups;
   return Dense.from([filters, channels, 3, 3], ([filter, channel, ...tap]) =>
     sumOver([images, ...pixels], ([image, down, across]) => {
-      const [row, column] = [down + tap[0] - axes[0].before, across + tap[1] - axes[1].before];
+      const row = down + tap[0] - axes[0].before;
+      const column = across + tap[1] - axes[1].before;
       if (row < 0 || column < 0 || row >= axes[0].input || column >= axes[1].input) return 0;
       const source = Math.floor(filter / (filters / groups)) * channels + channel;
       return x.at([image, source, row, column]) * gradOutput.at([image, filter, down, across]);
@@ -164,7 +165,8 @@ onEachDevice("Winograd convolution", (device) => {
   });
 
   test("a NaN stays in its windows with 2×2 tiles, and in the tiles of those windows with 4×4", () => {
-    const [axes, weight] = [squareAxes(12, 3), device.tensor(new Array(9).fill(1), { shape: [1, 1, 3, 3] })];
+    const axes = squareAxes(12, 3);
+    const weight = device.tensor(new Array(9).fill(1), { shape: [1, 1, 3, 3] });
     const x = device.tensor(new Array(144).fill(1).with(5 * 12 + 4, Number.NaN), { shape: [1, 1, 12, 12] });
     for (const [tile, rows, columns] of [
       [2, [4, 6], [3, 5]],
@@ -200,7 +202,8 @@ onEachDevice("Winograd convolution", (device) => {
   test("empty tensors, and a result of another dtype", () => {
     const zeros = (...shape) => device.zeros({ shape });
     assert.deepEqual(conv(zeros(0, 2, 5, 5), zeros(3, 2, 3, 3), { algorithm }).shape, [0, 3, 3, 3]);
-    const [bias, out] = [device.tensor([7], { shape: [1] }), placed(device, [1, 1, 1, 2], "f64")];
+    const bias = device.tensor([7], { shape: [1] });
+    const out = placed(device, [1, 1, 1, 2], "f64");
     conv(zeros(1, 0, 3, 4), zeros(1, 0, 3, 3), { algorithm, bias, out });
     assertClose(out, new Dense(out.shape, [7, 7]));
   });

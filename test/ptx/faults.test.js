@@ -72,7 +72,8 @@ test("a fault in a built-in kernel names its TypeScript line", () => {
 test("out of bounds, in every space and on both sides", () => {
   faults("out-of-bounds", /at byte -4 of a global buffer/, (x) => x.store(thread.x.to(i32).sub(1), 1));
   faults("out-of-bounds", /shared array shared0/, () => {
-    const [first, second] = [shared(u32, 60), shared(u32, 64)];
+    const first = shared(u32, 60);
+    const second = shared(u32, 64);
     second.store(thread.x, 1);
     first.store(thread.x, 1);
   });

@@ -76,7 +76,9 @@ test("a raw launch is checked against the entry", () => {
       .replace(".param .u64 out", ".param .u64 out, .param .u32 n, .param .b8 blob[3]")
       .replace(")\n", ") .maxntid 64\n"),
   );
-  const [test, buffer, blob] = [module.kernel("test"), device.alloc(4), new Uint8Array(3)];
+  const test = module.kernel("test");
+  const buffer = device.alloc(4);
+  const blob = new Uint8Array(3);
   const launch = (options, args) => () => test.launch({ grid: 1, block: 1, ...options }, args);
   launch({}, [buffer, -1, blob])();
   assertThrows(() => module.kernel("other"), "INVALID_ARGUMENT", /no entry "other"; it has \["test"\]/);

@@ -39,7 +39,8 @@ function forEachQuery(
     const scaled = rowOf(q, [b, h, i]).map((x) => x * scale);
     const seen = [];
     for (let j = Math.max(diagonal - left, 0); j < length && j <= diagonal + (causal ? 0 : right); j++) {
-      const [key, bias] = [[b, Math.floor((h * k.shape[1]) / q.shape[1]), j], mask?.at([b, h, i, j]) ?? 0];
+      const key = [b, Math.floor((h * k.shape[1]) / q.shape[1]), j];
+      const bias = mask?.at([b, h, i, j]) ?? 0;
       if (blockMask?.at([b, h, Math.floor(i / blockSize[0]), Math.floor(j / blockSize[1])]) === 0) continue;
       if (bias !== -Infinity) seen.push({ key, score: dot(scaled, rowOf(k, key)) + bias });
     }
@@ -51,7 +52,8 @@ function forEachQuery(
 }
 
 export function referenceAttention(q, k, v, pattern = {}) {
-  const [output, logSumExp] = [blank(q.shape.with(3, v.shape[3])), blank(q.shape.slice(0, 3))];
+  const output = blank(q.shape.with(3, v.shape[3]));
+  const logSumExp = blank(q.shape.slice(0, 3));
   forEachQuery(q, k, pattern, (row) => {
     for (const { key, weight } of row.weights) addScaled(rowOf(output, row.query), weight, rowOf(v, key));
     logSumExp.values[row.flat] = row.logSumExp;
@@ -76,7 +78,8 @@ function referenceGradients(gradOutput, q, k, v, pattern = {}) {
     });
     return { gradQuery, gradKey, gradValue };
   };
-  const [gradients, errors] = [sum((x) => x, -1), sum(Math.abs, 1)];
+  const gradients = sum((x) => x, -1);
+  const errors = sum(Math.abs, 1);
   for (const [name, gradient] of Object.entries(gradients)) gradient.errors = errors[name];
   return gradients;
 }
@@ -135,7 +138,8 @@ function paged(device, caches, lengths, pageSize, random) {
 /** The tensors and options of a case, with the arrays and the pattern that the references take. `edits` map the random inputs. */
 export function makeAttention(device, it) {
   const { dtype = "f32", batch = 1, keyHeads = 1, sharers = 1, queries, keys, dim = 16, places = [], blockSize } = it;
-  const [sample, random] = [sampler(device, it.seed ?? 1), randomSource((it.seed ?? 1) + 2)];
+  const sample = sampler(device, it.seed ?? 1);
+  const random = randomSource((it.seed ?? 1) + 2);
   const edit = (input, change) => {
     if (!change) return;
     input.tensor.write(input.dense.map(change).values);
@@ -216,7 +220,8 @@ export function checkForward(device, it) {
 /** The forward pass's results come from the reference, so that only the backward pass is on trial. */
 export function checkGradients(device, it) {
   const { tensors, options, arrays, pattern, sample } = makeAttention(device, it);
-  const [{ dtype }, forward] = [tensors[0], referenceAttention(...arrays, pattern)];
+  const { dtype } = tensors[0];
+  const forward = referenceAttention(...arrays, pattern);
   const precision = dtype === "f64" ? "f64" : "f32";
   const [output, logSumExp] = [forward.output, saturated(forward.logSumExp, dtype)].map(({ shape, values }, i) =>
     device.tensor(values, { shape, dtype: i === 0 ? dtype : precision }),

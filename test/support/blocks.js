@@ -12,7 +12,8 @@ export const blockPlacement = fc.constantFrom("whole", "whole", "rows", "columns
 
 export function quantized(device, shape, dtype, where, seed) {
   const [axis, margin] = where === "columns" ? [shape.length - 1, blockSizeOf(dtype)] : [0, where === "rows" ? 1 : 0];
-  const [outer, random] = [shape.with(axis, shape[axis] + margin), randomSource(seed)];
+  const outer = shape.with(axis, shape[axis] + margin);
+  const random = randomSource(seed);
   const [bytes] = randomBlocks(BLOCK_FORMATS[dtype], countOf(outer), () => (random() + 1) / 2);
   const tensor = device.tensorFromBytes(bytes, { shape: outer, dtype }).slice(axis, margin);
   return { tensor, dense: new Dense(shape, tensor.readSync()) };

@@ -38,7 +38,8 @@ function forEachTerm(layer, visit) {
 /** Random tensors for a layer, and both of its gradients by their definitions. */
 export function sampleLayer(device, layer) {
   const { dtype, places = [LAST, LAST, LAST], axes, groups } = layer;
-  const [sample, shapes] = [sampler(device, layer.seed ?? 1), shapesOf(layer)];
+  const sample = sampler(device, layer.seed ?? 1);
+  const shapes = shapesOf(layer);
   const [x, weight, y] = Object.values(shapes).map((shape, i) => sample(shape, dtype, places[i]));
   const [gradX, gradWeight] = [x, weight].map(({ dense }) => dense.map(() => 0));
   forEachTerm(layer, (i, j, k) => {

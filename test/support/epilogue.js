@@ -35,7 +35,11 @@ export const stage = fc.record({
 /** Random `options` for a drawn stage, and `apply(sum, channel, residual)`, which does what they ask. */
 export function sampleStage(sample, { bias, norm, wide, activation: name }, channels, dtype) {
   const draw = (shape) => sample([channels], wide ? "f32" : dtype, "offset", shape);
-  const [offset, mean, variance, scale, shift] = [draw(), draw(), draw((u) => 1.25 + u), draw(), draw()];
+  const offset = draw();
+  const mean = draw();
+  const variance = draw((u) => 1.25 + u);
+  const scale = draw();
+  const shift = draw();
   const eps = 0.01;
   const statistics = { mean: mean.tensor, variance: variance.tensor, eps };
   const batchNorm = {

@@ -25,7 +25,8 @@ export class Dice {
   damage(original, others) {
     const items = [...original];
     for (let left = 1 + this.below(2); left > 0; left--) {
-      const [at, other] = [this.below(items.length), this.below(items.length)];
+      const at = this.below(items.length);
+      const other = this.below(items.length);
       this.pick([
         () => items.splice(at, 1 + this.below(3)),
         () => items.splice(at, 0, items[other]),

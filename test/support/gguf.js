@@ -3,7 +3,9 @@ export const u32 = (value) => Buffer.from(Uint32Array.of(value).buffer);
 export const u64 = (value) => Buffer.from(BigUint64Array.of(BigInt(value)).buffer);
 export const text = (value) => [u64(value.length), Buffer.from(value)];
 export const [U32, STRING, ARRAY] = [4, 8, 9].map(u32);
-export const [F32, Q8_0, IQ4_NL] = [0, 8, 20];
+export const F32 = 0;
+export const Q8_0 = 8;
+export const IQ4_NL = 20;
 export const tensor = (name, dims, type, offset = 0) => [
   text(name),
   u32(dims.length),

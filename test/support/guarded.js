@@ -7,7 +7,8 @@ import { addressOf, koffi } from "#internal/backends/ffi.js";
 import { roundUp } from "#internal/core/integers.js";
 import { addRedZones } from "./red-zones.js";
 
-const [NO_ACCESS, READ_WRITE] = [0, 3];
+const NO_ACCESS = 0;
+const READ_WRITE = 3;
 /** All ones: a NaN in every float dtype, so reading what nothing wrote shows in the result. */
 const POISON = 0xff;
 /** Growing the heap opens all its pages again, so it grows once, beforehand. */
@@ -28,7 +29,9 @@ export function guardedDevice(options, maxBytes = Infinity) {
   const protect = ({ start, end }, access) => {
     for (const at of [start - page, end]) assert.equal(mprotect(base + at, page, access), 0);
   };
-  const [places, free, dispose] = [new Map(), memory.free.bind(memory), memory.dispose.bind(memory)];
+  const places = new Map();
+  const free = memory.free.bind(memory);
+  const dispose = memory.dispose.bind(memory);
   const allocate = memory.allocate.bind(memory);
   let state = 1;
 

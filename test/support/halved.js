@@ -14,7 +14,8 @@ function halve({ target, precision, instructions, scratchBytes }) {
   const lanes = HALF / laneBytes;
   const sizeOf = (packing) => ({ lanes: laneBytes, splat: 0, u8: 1, u16: 2, f16: 2, f32: 4 })[packing];
   const staging = { base: "scratch", offset: Math.ceil(scratchBytes / 64) * 64 };
-  const [registers, out] = [new Map(), []];
+  const registers = new Map();
+  const out = [];
   const halves = (operand) =>
     remember(registers, operand, () =>
       operand.bytes ? [0, HALF].map((at) => ({ bytes: operand.bytes.slice(at, at + HALF) })) : [vector(), vector()],
@@ -37,7 +38,8 @@ function halve({ target, precision, instructions, scratchBytes }) {
   }
 
   function access(it) {
-    const [size, isMasked] = [sizeOf(it.packing), it.lanes !== undefined];
+    const size = sizeOf(it.packing);
+    const isMasked = it.lanes !== undefined;
     if (isMasked && it.op === "load") {
       const zeros = { bytes: new Uint8Array(HALF) };
       for (const at of [0, HALF]) emit({ op: "store", packing: "lanes", at: plus(staging, at), sources: [zeros] });

@@ -2,7 +2,8 @@ import { Dense } from "./arrays.js";
 
 /** `[..., m, k]` times `[..., k, n]`, with the batch axes broadcast. */
 export function referenceProduct(a, b) {
-  const [[m, k], n] = [a.shape.slice(-2), b.shape.at(-1)];
+  const [m, k] = a.shape.slice(-2);
+  const n = b.shape.at(-1);
   const rank = Math.max(a.shape.length, b.shape.length);
   const batch = Array.from({ length: rank - 2 }, (_, axis) =>
     Math.max(...[a, b].map(({ shape }) => shape[axis - rank + shape.length] ?? 1)),

@@ -81,7 +81,9 @@ export function unpack(quantized) {
   const { format, codes, scale, zeroPoint, globalScale } = quantized;
   const shape = isPacked(format) ? codes.shape.with(-1, 2 * codes.shape.at(-1)) : codes.shape;
   const levels = isPacked(format) ? nibbles(codes.readSync()).map((code) => LEVELS[format][code]) : codes.readSync();
-  const [blocks, zeros, factor] = [blockNumbers(shape, quantized), zeroPoint?.readSync(), globalScale?.readSync()[0]];
+  const blocks = blockNumbers(shape, quantized);
+  const zeros = zeroPoint?.readSync();
+  const factor = globalScale?.readSync()[0];
   const scales = Array.from(scale.readSync(), (it) => (format === "mxfp4" ? 2 ** (it - 127) : it * (factor ?? 1)));
   const zeroOf = (block) => zeros?.[block] ?? (format === "int4" ? 8 : 0);
   const values = Dense.from(shape, (_, i) => (levels[i] - zeroOf(blocks[i])) * scales[blocks[i]]);

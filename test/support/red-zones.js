@@ -30,7 +30,8 @@ const zoned = new WeakMap();
 /** Has every launch on a CPU device check that no thread wrote past a piece of scratch memory. */
 export function addRedZones({ backend, info: { threads } }) {
   const { pool, allocator: memory } = backend;
-  const [loadHost, run] = [backend.loadHost.bind(backend), pool.run.bind(pool)];
+  const loadHost = backend.loadHost.bind(backend);
+  const run = pool.run.bind(pool);
   let current;
   backend.loadHost = (source) => {
     const kernel = remember(zoned, source, withZones);

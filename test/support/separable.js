@@ -11,7 +11,8 @@ const PLAIN = { bias: false, norm: "none" };
 
 /** Each pixel's channels times the weights. */
 function referencePointwise(x, weight) {
-  const [[images, channels], filters] = [x.shape, weight.shape[0]];
+  const [images, channels] = x.shape;
+  const filters = weight.shape[0];
   const y = new Dense(x.shape.with(1, filters), new Float64Array((x.values.length / channels) * filters));
   const pixels = x.values.length / channels / images;
   return y.map((_, [image, filter, ...place]) => {
@@ -27,7 +28,8 @@ export function checkSeparable(
   device,
   { dtype, axes, channels, filters, images = 1, multiplier = 1, fused = true, ...it },
 ) {
-  const [sample, middle] = [sampler(device, it.seed ?? 1), channels * multiplier];
+  const sample = sampler(device, it.seed ?? 1);
+  const middle = channels * multiplier;
   const x = sample([images, channels, ...axes.map(({ input }) => input)], dtype, it.x ?? LAST);
   const first = sample([middle, 1, ...axes.map(({ taps }) => taps)], dtype, it.depthwiseWeight);
   const second = sample([filters, middle, ...axes.map(() => 1)], dtype, it.pointwiseWeight);

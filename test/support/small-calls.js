@@ -4,7 +4,10 @@ import { EXAMPLES } from "#internal/cli/problems/examples.js";
 import { realize } from "#internal/cli/problems/tensors.js";
 import { parseNamed, parsePositional } from "#internal/cli/problems/words.js";
 
-const [ROWS, IMAGES, POOLED, IDS] = ["100x200", "2x100x200x300", "2x100x1x1", "100x2:i32:-1..8"];
+const ROWS = "100x200";
+const IMAGES = "2x100x200x300";
+const POOLED = "2x100x1x1";
+const IDS = "100x2:i32:-1..8";
 const weights = (gates, suffix) => `{"weight_ih${suffix}":"@${gates * 2}x200","weight_hh${suffix}":"@${gates * 2}x2"}`;
 const NORM = '{"mean":"@100","variance":"@100:1..2"}';
 const DEFORM = "2x100x200x300 2x2x200x300 400x100x1x1";

@@ -48,7 +48,8 @@ export function placed(device, shape, dtype, where = "contiguous") {
   if (where === "reversed")
     return nan({ shape: shape.toReversed() }).permute(shape.map((_, axis) => shape.length - 1 - axis));
   if (shape.length === 0 || !/offset|padded/.test(where)) return nan({ shape, layout });
-  const [axis, margin] = [layout === "contiguous" ? shape.length - 1 : 1, where === "offset" ? 1 : 16];
+  const axis = layout === "contiguous" ? shape.length - 1 : 1;
+  const margin = where === "offset" ? 1 : 16;
   const parent = nan({ shape: shape.with(axis, shape[axis] + 2 * margin), layout });
   const view = parent.slice(axis, margin, margin + shape[axis]);
   parents.set(view, [parent.slice(axis, 0, margin), parent.slice(axis, margin + shape[axis])]);

@@ -104,7 +104,8 @@ export function normalise({ values, unit }, kind, eps, gradient) {
   const floor = kind === "power" ? eps : Math.sqrt(eps);
   // The larger of the two units keeps every number in range.
   const outer = Math.max(spread > 0 ? unit : 0, floor);
-  const [a, b] = [spread && spread * (unit / outer), floor / outer];
+  const a = spread && spread * (unit / outer);
+  const b = floor / outer;
   const deviation = kind === "power" ? a + b : Math.hypot(a, b);
   const hat = values.map((value) => (value - centre && (value - centre) * (unit / outer)) / deviation);
   const stretch = sum(hat.map((it, i) => it * gradient[i])) * share;

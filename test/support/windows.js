@@ -19,8 +19,10 @@ export const outputShape = (shape, windows) => [...shape.slice(0, 2), ...windows
 
 /** Visits the flat places in the output and the input of every tap, in row-major order, with its weight. */
 export function forEachTap(shape, windows, visit) {
-  const [sizes, positions] = [shape.slice(2), windows.map(({ length }) => length)];
-  const [cells, pixels] = [countOf(sizes), countOf(positions)];
+  const sizes = shape.slice(2);
+  const positions = windows.map(({ length }) => length);
+  const cells = countOf(sizes);
+  const pixels = countOf(positions);
   forEachIndex(positions, (pixel, to) => {
     const taps = pixel.map((position, axis) => windows[axis][position]);
     forEachIndex(
@@ -47,8 +49,10 @@ export function blended(x, windows) {
 export function checkLinear(device, it, { shape, windows, options }, [forward, backward]) {
   const sample = sampler(device, it.seed);
   const outFor = (want) => it.out && placed(device, want.shape, it.dtype, it.out);
-  const [x, upstream] = [sample(shape, it.dtype, it.x), sample(outputShape(shape, windows), it.dtype, it.upstream)];
-  const [want, gradient] = [blended(x.dense, windows), Dense.from(shape, () => 0)];
+  const x = sample(shape, it.dtype, it.x);
+  const upstream = sample(outputShape(shape, windows), it.dtype, it.upstream);
+  const want = blended(x.dense, windows);
+  const gradient = Dense.from(shape, () => 0);
   forEachTap(shape, windows, (to, from, weight) => {
     gradient.values[from] += weight * upstream.dense.values[to];
   });

@@ -58,7 +58,8 @@ conv(x, x, { activation: "swish" });
 matmul(x, x, { transpose: true });
 export const weights: Promise<{ tensors: Map<string, Tensor> }> = loadSafetensors(device, "model.safetensors");
 
-const [square, pair] = [formula((it) => it.mul(it)), formula((a, b) => [a.add(b), a.sub(b)])];
+const square = formula((it) => it.mul(it));
+const pair = formula((a, b) => [a.add(b), a.sub(b)]);
 export const mapped: [Tensor, Tensor[]] = [map([x], square), map([x, 1], pair)];
 // @ts-expect-error: an activation has one result
 matmul(x, x, { activation: pair });

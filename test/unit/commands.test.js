@@ -162,7 +162,8 @@ test("doctor tells a sound GPU from none, an old one and an old driver", { skip:
 });
 
 test("doctor also checks the kernels that only large calls would pick, and names one that is wrong", async () => {
-  const [device, reference] = [openDevice("emulator", { target: "sm_80" }), openDevice("cpu", { threads: 1 })];
+  const device = openDevice("emulator", { target: "sm_80" });
+  const reference = openDevice("cpu", { threads: 1 });
   const { kernels } = device;
   const launch = kernels.launch.bind(kernels);
   for (const [text, label] of [
@@ -181,7 +182,8 @@ test("doctor also checks the kernels that only large calls would pick, and names
 });
 
 test("doctor's check fails on a device that gets one element wrong", async () => {
-  const [device, reference] = [openDevice("emulator"), openDevice("cpu", { threads: 1 })];
+  const device = openDevice("emulator");
+  const reference = openDevice("cpu", { threads: 1 });
   assert.equal((await check(device, reference, "softmax 4x8", "f32")).passed, true);
   const { backend } = device;
   const read = backend.readSync.bind(backend);

@@ -139,7 +139,8 @@ describe("the CUDA device", { skip: driver.skip }, () => {
   });
 
   withDevice("transfers larger than the pinned blocks arrive whole", async (device) => {
-    const [buffer, bytes] = [device.alloc(81 * MIB), Buffer.alloc(81 * MIB, "seven!!")];
+    const buffer = device.alloc(81 * MIB);
+    const bytes = Buffer.alloc(81 * MIB, "seven!!");
     buffer.write(bytes);
     assert.ok(bytes.equals(await buffer.read()));
     buffer.dispose();
@@ -179,7 +180,8 @@ describe("the CUDA device", { skip: driver.skip }, () => {
 
   withDevice("shared memory past 48 KiB is opted into", async (device) => {
     const large = kernel({ name: "large", threads: 1, params: { x: output(u32) } }, ({ x }) => {
-      const [first, second] = [shared(u32, 10_000), shared(u32, 10_000)];
+      const first = shared(u32, 10_000);
+      const second = shared(u32, 10_000);
       first.store(9999, 3);
       second.store(thread.x.add(9999), 4);
       x.store(0, first.load(9999).add(second.load(9999)));
@@ -244,7 +246,8 @@ describe("the CUDA device", { skip: driver.skip }, () => {
         driver.failNext(call, 1);
         assertThrows(() => device.capture(work), "DRIVER", new RegExp(`^capture: ${call} failed`));
       }
-      const [graph, before] = [device.capture(work), driver.graphLaunches()];
+      const graph = device.capture(work);
+      const before = driver.graphLaunches();
       driver.failNext("cuLaunchKernel", 1);
       assert.deepEqual([graph.replay().readSync()[0], driver.graphLaunches()], [4, before + 1]);
       assertThrows(work, "DRIVER", /cuLaunchKernel/);
@@ -257,7 +260,8 @@ describe("the CUDA device", { skip: driver.skip }, () => {
   withDevice("one plan's tensor maps follow its tensors, in calls and in graphs", async (device) => {
     const filled = (value) =>
       device.tensor(new Float32Array(128 * 128).fill(value), { shape: [128, 128], dtype: "f16" });
-    const [one, two] = [filled(1), filled(2)];
+    const one = filled(1);
+    const two = filled(2);
     const products = () => [matmul(one, one), matmul(two, one), matmul(one, one), matmul(two, two)];
     const corners = (results) => results.map((result) => result.readSync().at(-1));
     const graph = device.capture(products);

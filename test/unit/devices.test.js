@@ -207,7 +207,8 @@ test("a recurrent layer's plan is as large for any length", () => {
 
 test("a loop that awaits the device lets the event loop turn", async () => {
   const device = openDevice("cpu", { threads: 1 });
-  const [x, buffer] = [device.zeros({ shape: [1] }), device.alloc(4)];
+  const x = device.zeros({ shape: [1] });
+  const buffer = device.alloc(4);
   for (const wait of [() => x.read(), () => buffer.read(), () => device.synchronize(), () => device.time(() => {})]) {
     let hasFired = false;
     setTimeout(() => {

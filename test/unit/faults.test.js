@@ -32,7 +32,13 @@ test("the CPU names its largest tensors when it runs out of memory", () => {
 function spinner() {
   const section = (id, ...bytes) => [id, bytes.length, ...bytes];
   const name = (text) => [text.length, ...Buffer.from(text)];
-  const [I32, GET, CONST, DROP, LOOP, BRANCH_IF, END] = [0x7f, 0x20, 0x41, 0x1a, 0x03, 0x0d, 0x0b];
+  const I32 = 0x7f;
+  const GET = 0x20;
+  const CONST = 0x41;
+  const DROP = 0x1a;
+  const LOOP = 0x03;
+  const BRANCH_IF = 0x0d;
+  const END = 0x0b;
   const atomic = (opcode) => [0xfe, opcode, 2, 0];
   const body = [
     0,
@@ -68,7 +74,8 @@ test("a worker that dies in a launch is an error, and the pool goes on without i
   const heap = sharedHeap();
   const params = heap.allocate(12);
   const words = new Int32Array(heap.arena.buffer(), params, 3);
-  const [pool, kernel] = [new Pool(heap.arena.wasmMemory(), 2), spinner()];
+  const pool = new Pool(heap.arena.wasmMemory(), 2);
+  const kernel = spinner();
   const job = { kernel: pool.add(kernel, kernel), chunks: 2, params, scratch: params + 4, scratchStride: 4 };
   words.set([0, 0, 1]);
   // This thread's chunk waits until the worker spins in the other one, and then ends it.

@@ -77,7 +77,8 @@ function fuzzOn(device, rounds) {
   test("the methods of devices, tensors and what the operators make", async () => {
     const dice = new Dice("methods");
     const make = (name) => FUNCTIONS.get(name)(...smallCall(name, device, dice).args);
-    const [x, spec] = [device.zeros({ shape: [2, 3] }), { shape: [2], dtype: "u8", layout: "contiguous" }];
+    const x = device.zeros({ shape: [2, 3] });
+    const spec = { shape: [2], dtype: "u8", layout: "contiguous" };
     const calls = [
       [device, "tensor", [1, 2], spec],
       [device, "tensorFromBytes", new Uint8Array(2), spec],

@@ -58,7 +58,8 @@ test("PTX", async () => {
 });
 
 async function loadDamaged(load, bytes) {
-  const [device, path] = [openDevice("cpu", { threads: 1 }), join(folder, "weights")];
+  const device = openDevice("cpu", { threads: 1 });
+  const path = join(folder, "weights");
   writeFileSync(path, bytes);
   await load(device, path).finally(() => device.dispose());
 }
@@ -81,7 +82,8 @@ test("safetensors", async () => {
 
 test("the index of a sharded model", async () => {
   const device = openDevice("cpu", { threads: 1 });
-  const [path, file] = [join(folder, "model.safetensors.index.json"), fixture("pytorch.safetensors")];
+  const path = join(folder, "model.safetensors.index.json");
+  const file = fixture("pytorch.safetensors");
   writeFileSync(join(folder, "shard"), file);
   const index = {
     metadata: {},
@@ -96,7 +98,9 @@ test("the index of a sharded model", async () => {
 test("GGUF", async () => {
   const file = fixture("blocks.gguf");
   await fuzz("gguf", 150, (dice, note) => {
-    const [bytes, at, value] = [Buffer.from(file), dice.below(1024), dice.pick(ODD_BYTES)];
+    const bytes = Buffer.from(file);
+    const at = dice.below(1024);
+    const value = dice.pick(ODD_BYTES);
     bytes.fill(value, at, at + dice.pick([1, 1, 4, 8]));
     note(`${value} from byte ${at}`);
     return loadDamaged(loadGguf, bytes);
@@ -105,7 +109,9 @@ test("GGUF", async () => {
 
 test("no tuning file changes a result, or makes a call fail", async (t) => {
   t.mock.method(process, "emitWarning", () => {});
-  const [tuning, double, dice] = [join(folder, "tuning.json"), doubler(), new Dice("tuning")];
+  const tuning = join(folder, "tuning.json");
+  const double = doubler();
+  const dice = new Dice("tuning");
   const work = (device) => {
     const x = device.tensor([1, 2, 3, 4], { shape: [2, 2] });
     return [double(x), matmul(x, x)];

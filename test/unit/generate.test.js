@@ -18,7 +18,9 @@ import { temporaryFolder } from "../support/process.js";
 import { assertValuesClose } from "../support/tensors.js";
 import { ROOT } from "../support/tools.js";
 
-const [root, cpu, CASES] = [temporaryFolder(), openDevice("cpu", { threads: 1 }), readCases("llama.json")];
+const root = temporaryFolder();
+const cpu = openDevice("cpu", { threads: 1 });
+const CASES = readCases("llama.json");
 const [LLAMA] = CASES;
 const { tensors } = await loadSafetensors(cpu, join(ROOT, "test/fixtures/llama.safetensors"));
 

@@ -18,7 +18,8 @@ import { assertValuesClose } from "../support/tensors.js";
 import { ROOT } from "../support/tools.js";
 
 const { file, prompt, logits, tokens, texts } = readCases("llama-q4_k_m.json");
-const [PATH, cpu] = [join(ROOT, "test/fixtures", file), openDevice("cpu", { threads: 1 })];
+const PATH = join(ROOT, "test/fixtures", file);
+const cpu = openDevice("cpu", { threads: 1 });
 
 for (const [precision, tolerance] of [
   ["f32", 2e-5],
@@ -55,7 +56,8 @@ test("the tokenizer from the metadata gives llama.cpp's tokens, and the command 
 });
 
 test("an architecture or a tokenizer that is not supported is named", async () => {
-  const [original, path] = [readFileSync(PATH), join(temporaryFolder(), "other.gguf")];
+  const original = readFileSync(PATH);
+  const path = join(temporaryFolder(), "other.gguf");
   for (const [key, pattern] of [
     ["general.architecture", /the architecture "mamba" is not supported/],
     ["tokenizer.ggml.model", /the tokenizer "mamba" is not supported/],
@@ -85,7 +87,8 @@ const floats = (values) => Buffer.from(Float32Array.from(values).buffer);
 
 /** A model of the safetensors fixture, as llama.cpp's converter lays it out. */
 async function converted(json) {
-  const [config, architecture] = [parseConfig(json), json.model_type];
+  const config = parseConfig(json);
+  const architecture = json.model_type;
   const theta = json.rope_theta ?? json.rope_parameters.rope_theta;
   const filter = (name) => (architecture === "qwen2" ? name !== "lm_head.weight" : !name.endsWith(".bias"));
   const { tensors } = await loadSafetensors(cpu, join(ROOT, "test/fixtures/llama.safetensors"), { filter });

@@ -10,7 +10,8 @@ import { assertRejects, randomSource } from "../support/tensors.js";
 import { ROOT } from "../support/tools.js";
 
 const FIXTURE = join(ROOT, "test/fixtures/blocks.gguf");
-const [device, folder] = [openDevice("cpu"), mkdtempSync(join(tmpdir(), "gguf-"))];
+const device = openDevice("cpu");
+const folder = mkdtempSync(join(tmpdir(), "gguf-"));
 after(() => rmSync(folder, { recursive: true }));
 
 function write({ name = "x.gguf", dataBytes = 256, ...contents }) {
@@ -113,7 +114,9 @@ test("refuses a bad file before allocating anything", async () => {
 });
 
 test("a damaged header either loads or is refused as a file", async () => {
-  const [original, random, path] = [readFileSync(FIXTURE), randomSource(1), join(folder, "damaged.gguf")];
+  const original = readFileSync(FIXTURE);
+  const random = randomSource(1);
+  const path = join(folder, "damaged.gguf");
   const below = (limit) => Math.floor(Math.abs(random()) * limit);
   for (let round = 0; round < 50; round++) {
     const bytes = Buffer.from(original);

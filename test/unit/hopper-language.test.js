@@ -62,7 +62,8 @@ describe("a fault planted in the matrix engine", () => {
 });
 
 describe("tensor maps as parameters", () => {
-  const [rows, columns] = [16, 128];
+  const rows = 16;
+  const columns = 128;
   const options = { rank: 2, rows, columns };
   const params = { from: k.tensorMap(k.input(k.f16), options), to: k.tensorMap(k.output(k.f16), options), row: k.i32 };
   const shift = k.kernel({ name: "shift", threads: 1, params }, (p) => {
@@ -100,7 +101,8 @@ describe("tensor maps as parameters", () => {
 
 test("named barriers hand data from one warp to another, on any target", () => {
   const relay = k.kernel({ name: "relay", threads: 96, params: { y: k.output(k.u32) } }, ({ y }) => {
-    const [cells, handed] = [k.shared(k.u32, 32), new k.NamedBarrier(64)];
+    const cells = k.shared(k.u32, 32);
+    const handed = new k.NamedBarrier(64);
     k.when(k.thread.warp.eq(2), () => {
       cells.store(k.thread.lane, k.thread.x);
       handed.arrive();

@@ -163,7 +163,8 @@ test("the Windows entry takes its arguments from rcx, rdx and r8", {
   // System V passes its fourth, third and fifth arguments in those registers.
   const call = (code, count) =>
     koffi.decode(BigInt(install(code)), koffi.proto("void", new Array(count).fill("uintptr_t")));
-  const [direct, wrapped] = [new Uint32Array(4), new Uint32Array(4)];
+  const direct = new Uint32Array(4);
+  const wrapped = new Uint32Array(4);
   call(queryStub("cpuid"), 3)(addressOf(direct), 0, 0x80000002);
   call(withWindowsEntry(queryStub("cpuid")), 5)(0, 0, 0, addressOf(wrapped), 0x80000002);
   assert.notEqual(direct[0], 0);
@@ -171,7 +172,8 @@ test("the Windows entry takes its arguments from rcx, rdx and r8", {
 });
 
 test("what comes into a slow path takes no register from the usual path, however deep its loops", () => {
-  const [carried, hot] = [{ bank: "vector" }, { bank: "vector" }];
+  const carried = { bank: "vector" };
+  const hot = { bank: "vector" };
   const define = (to) => ({ op: "load", packing: "lanes", to, at: { base: "scratch", offset: 0 } });
   const use = (value) => ({ op: "store", packing: "lanes", sources: [value], at: { base: "scratch", offset: 0 } });
   const condition = { test: "lt", sources: [0, 1] };

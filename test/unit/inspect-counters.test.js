@@ -36,7 +36,8 @@ process.env.WARPSMITH_CUDA_TOOLS = import.meta.dirname;
 async function reportOn(body, { threads = 32, grid = 1, sampling = "all" } = {}) {
   const subject = kernel({ name: "subject", threads, params: { x: input(f32), y: output(f32), n: u32 } }, body);
   const run = (device) => {
-    const [x, y] = [device.alloc(2 ** 22), device.alloc(2 ** 22)];
+    const x = device.alloc(2 ** 22);
+    const y = device.alloc(2 ** 22);
     device.launch(subject, { grid }, { x, y, n: 3 });
     return new Map(Object.entries({ x, y }));
   };
@@ -199,7 +200,8 @@ test("a long Hopper block that skips its arithmetic is counted like one that doe
     const target = { ...TARGETS.sm_90a, multiprocessors: 1 };
     return (await inspect(subject, { target, sampling })).kernels.map(({ counters }) => counters);
   };
-  const [quick, full] = [await countersOf("auto"), await countersOf("all")];
+  const quick = await countersOf("auto");
+  const full = await countersOf("all");
   assert.ok(quick[0].lines.some(({ kind, requests }) => kind === "TMA load" && requests > 2 * 128));
   assert.deepEqual(quick, full);
 });

@@ -140,7 +140,8 @@ for (const [name, device] of [["emulator", emulator], ...cpus]) {
   test(`8-bit weights and copies past 2³¹ elements on ${name}`, () => {
     device.scope(() => {
       const far = farApart(device, "e4m3", 2 ** 31);
-      const [weight, copied] = [far.view([3, 2]), far.view([3, 2])];
+      const weight = far.view([3, 2]);
+      const copied = far.view([3, 2]);
       weight.write([1, 2, 3, 4, 5, 6]);
       assert.deepEqual([...ws.copy(weight, { out: copied }).readSync()], [1, 2, 3, 4, 5, 6]);
       assert.deepEqual([...ws.linear(device.tensor([1, 10], { shape: [2] }), weight).readSync()], [21, 43, 65]);
@@ -257,7 +258,8 @@ for (const [name, device] of [["emulator", emulator], cpus.at(-1)]) {
 test("dense problems past 2³¹ elements are planned along grid.x alone", async () => {
   const device = ws.openDevice("emulator", { execute: false });
   const t = (...shape) => device.empty({ shape, dtype, layout: shape.length > 3 ? "channels-last" : "contiguous" });
-  const [rows, batch] = [t(2 ** 20 + 8, 4096), t(70000, 64, 24, 24)];
+  const rows = t(2 ** 20 + 8, 4096);
+  const batch = t(70000, 64, 24, 24);
   for (const call of [
     () => ws.matmul(t(70000, 192, 192), t(70000, 192, 192)),
     () => ws.matmul(t(70000, 1, 192), t(70000, 192, 192)),

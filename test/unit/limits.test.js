@@ -14,7 +14,8 @@ import { entry } from "../support/ptx.js";
 import { assertRejects, assertThrows } from "../support/tensors.js";
 
 const folder = temporaryFolder();
-const [cpu, emulator] = [openDevice("cpu", { threads: 1 }), openDevice("emulator")];
+const cpu = openDevice("cpu", { threads: 1 });
+const emulator = openDevice("emulator");
 const LONG = 500_000;
 
 test("PTX that is too large, or that a careless scanner takes quadratic time over", () => {
@@ -43,7 +44,8 @@ test("a declaration with more names than a call takes arguments", () => {
 });
 
 test("ranks, sizes and lists are refused before they are walked or allocated", () => {
-  const [x, endless] = [cpu.zeros({ shape: [1] }), new Array(2 ** 32 - 1)];
+  const x = cpu.zeros({ shape: [1] });
+  const endless = new Array(2 ** 32 - 1);
   assertThrows(() => cpu.empty({ shape: endless }), "INVALID_SHAPE", /4294967295 axes; the limit is 8/);
   assertThrows(() => x.reshape(endless), "INVALID_SHAPE", /limit is 8/);
   assertThrows(() => cpu.empty({ shape: [2 ** 25, 2 ** 24] }), "OUT_OF_MEMORY", /2\^48 elements/);
@@ -131,7 +133,8 @@ test("saveSafetensors refuses what could not be loaded again, and leaves no file
 });
 
 test("a tuning file that is too large is not read", (t) => {
-  const [tuning, { mock }] = [join(folder, "tuning.json"), t.mock.method(process, "emitWarning", () => {})];
+  const tuning = join(folder, "tuning.json");
+  const { mock } = t.mock.method(process, "emitWarning", () => {});
   writeFileSync(tuning, "");
   truncateSync(tuning, 2 ** 26 + 1);
   const x = openDevice("cpu", { threads: 1, tuning }).tensor([3], { shape: [1, 1] });
@@ -149,7 +152,8 @@ test("a name never becomes PTX, and a path never drives the terminal", async () 
 });
 
 test("a string that only looks like a formula is refused", () => {
-  const [x, real] = [cpu.tensor([2], { shape: [1] }), formula((x) => x.gt(-0).select(x.exp(), Number.NaN))];
+  const x = cpu.tensor([2], { shape: [1] });
+  const real = formula((x) => x.gt(-0).select(x.exp(), Number.NaN));
   assert.equal(map([x], real).dtype, "f32");
   const edits = {
     exp: "constructor",

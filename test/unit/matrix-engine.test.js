@@ -24,7 +24,8 @@ for (const [target, dtype, [m, n, k], left, right, tile] of [
   test(`${tile} on ${target}, ${left} by ${right}`, async () => {
     const device = smallGpu(target);
     const sample = sampler(device, m);
-    const [a, b] = [sample([m, k], dtype, left), sample([k, n], dtype, right)];
+    const a = sample([m, k], dtype, left);
+    const b = sample([k, n], dtype, right);
     const [launch] = await device.record(() =>
       assertClose(matmul(a.tensor, b.tensor), referenceProduct(a.dense, b.dense)),
     );
@@ -56,7 +57,8 @@ for (const [target, dtype, algorithm] of [
 test("a channels-first weight is repacked once for a channels-last input", async () => {
   const device = smallGpu("sm_80");
   const sample = sampler(device, 5);
-  const [x, weight] = [sample([1, 8, 16, 16], "f16", "channels-last"), sample([8, 8, 3, 3], "f16")];
+  const x = sample([1, 8, 16, 16], "f16", "channels-last");
+  const weight = sample([8, 8, 3, 3], "f16");
   const want = referenceConv(x.dense, weight.dense, squareAxes(16, 3));
   const run = () => assertClose(conv(x.tensor, weight.tensor, { padding: 1, algorithm: "implicit-gemm" }), want);
   assert.deepEqual([(await device.record(run)).length, (await device.record(run)).length], [2, 1]);
@@ -90,7 +92,8 @@ for (const emitter of ["auto", "wasm"]) {
         [530, 20, 1170],
         [23, 531, 590],
       ]) {
-        const [a, b] = [sample([m, k], dtype), sample([k, n], dtype, right)];
+        const a = sample([m, k], dtype);
+        const b = sample([k, n], dtype, right);
         const want = referenceProduct(a.dense, b.dense);
         assertClose(matmul(a.tensor, b.tensor), want);
         assertClose(linear(a.tensor, b.tensor.permute([1, 0])), want);

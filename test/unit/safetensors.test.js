@@ -9,7 +9,8 @@ import { temporaryFolder } from "../support/process.js";
 import { assertRejects } from "../support/tensors.js";
 import { ROOT } from "../support/tools.js";
 
-const [device, root] = [openDevice("cpu"), temporaryFolder()];
+const device = openDevice("cpu");
+const root = temporaryFolder();
 const FIXTURE = join(ROOT, "test/fixtures/pytorch.safetensors");
 const contents = (tensors) =>
   Object.fromEntries(
@@ -64,7 +65,8 @@ test("every dtype, views and odd names survive a round trip", async () => {
 test("shards load by their name, index or folder, and replace an unsharded file", async () => {
   const tensors = new Map(["a", "b", "c"].map((name, i) => [name, device.tensor([i, i], { shape: [2] })]));
   const where = folder("sharded");
-  const [path, index] = [join(where, "model.safetensors"), join(where, "model.safetensors.index.json")];
+  const path = join(where, "model.safetensors");
+  const index = join(where, "model.safetensors.index.json");
   await saveSafetensors(path, { old: tensors.get("a") });
   await saveSafetensors(path, tensors, { maxShardBytes: 16 });
   assert.deepEqual(readdirSync(where), [
@@ -87,7 +89,8 @@ test("shards load by their name, index or folder, and replace an unsharded file"
 });
 
 test("a save removes the shards of an earlier one", async () => {
-  const [where, x] = [folder("resaved"), device.zeros({ shape: [2] })];
+  const where = folder("resaved");
+  const x = device.zeros({ shape: [2] });
   const path = join(where, "model.safetensors");
   for (const [maxShardBytes, files] of [
     [8, 4],
@@ -100,7 +103,8 @@ test("a save removes the shards of an earlier one", async () => {
 });
 
 test("a file cut short anywhere is INVALID_FILE", async () => {
-  const [whole, path] = [readFileSync(FIXTURE), join(root, "cut.safetensors")];
+  const whole = readFileSync(FIXTURE);
+  const path = join(root, "cut.safetensors");
   for (let length = 0; length < whole.length; length += 13) {
     writeFileSync(path, whole.subarray(0, length));
     await assertRejects(

@@ -32,7 +32,8 @@ import { countingLaunches, doubler, launchCount, WAYS } from "../support/tunable
 const folder = temporaryFolder();
 const driver = installTestDriver();
 const double = doubler();
-const [USUAL, QUICK] = [4, 2];
+const USUAL = 4;
+const QUICK = 2;
 
 let files = 0;
 const newFile = () => join(folder, `${files++}`, "tuning.json");
@@ -62,7 +63,8 @@ for (const name of ["cpu", "cuda"]) {
   }, async (t) => {
     const tuning = newFile();
     const device = countingLaunches(openDevice(name, { tuning }));
-    const [x, out] = [device.tensor([1, 2, 3], { shape: [3] }), device.tensor([7, 7, 7], { shape: [3] })];
+    const x = device.tensor([1, 2, 3], { shape: [3] });
+    const out = device.tensor([7, 7, 7], { shape: [3] });
     assert.equal(await launchesOf(device), USUAL);
     const [allocate, free] = ["allocate", "free"].map((method) => t.mock.method(device.backend, method));
     const seen = new Set();

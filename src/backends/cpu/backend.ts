@@ -145,7 +145,8 @@ export class CpuBackend extends SynchronousBackend implements Backend {
       const { code, scratchBytes } = emitX64(program);
       return { kernel: install(code, source), scratchBytes };
     });
-    const [id, scratchStride] = [this.pool.add(kernel, source), roundUp(scratchBytes, 4096)];
+    const id = this.pool.add(kernel, source);
+    const scratchStride = roundUp(scratchBytes, 4096);
     return ({ grid }, params) => {
       this.params.bytes.set(params);
       const scratch = this.reserve(this.threads * scratchStride);

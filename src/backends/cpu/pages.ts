@@ -23,7 +23,10 @@ function posixPages(): Pages {
   const DONT_NEED = 4;
   const HUGE_PAGES = 14;
   const FIXED = 0x10;
-  const [READ, WRITE, EXECUTE, PRIVATE] = [1, 2, 4, 2];
+  const READ = 1;
+  const WRITE = 2;
+  const EXECUTE = 4;
+  const PRIVATE = 2;
   const anonymous = process.platform === "linux" ? 0x20 : 0x1000;
   return {
     map: (bytes) => Number(mmap(0, bytes, READ | WRITE, PRIVATE | anonymous, -1, 0)),
@@ -44,7 +47,10 @@ function windowsPages(): Pages {
   const protect = kernel32.func("VirtualProtect", "int", ["uintptr_t", "size_t", "uint32_t", "void *"]);
   const free = kernel32.func("VirtualFree", "int", ["uintptr_t", "size_t", "uint32_t"]);
   const discard = kernel32.func("DiscardVirtualMemory", "uint32_t", ["uintptr_t", "size_t"]);
-  const [COMMIT_AND_RESERVE, RELEASE, READ_WRITE, EXECUTE_READ] = [0x3000, 0x8000, 0x04, 0x20];
+  const COMMIT_AND_RESERVE = 0x3000;
+  const RELEASE = 0x8000;
+  const READ_WRITE = 0x04;
+  const EXECUTE_READ = 0x20;
   return {
     map: (bytes) => Number(alloc(0, bytes, COMMIT_AND_RESERVE, READ_WRITE)),
     seal: (address, bytes) => protect(address, bytes, EXECUTE_READ, new Uint32Array(1)) !== 0,

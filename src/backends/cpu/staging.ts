@@ -17,8 +17,10 @@ export function withStaging(memory: CpuMemory, launch: Launcher, entry: Entry, i
   const places = addressPlaces(entry);
   return (shape, params) => {
     if (memory.outsideHeap.size === 0) return launch(shape, params);
-    const [patched, outside] = [new DataView(params.slice().buffer), [...memory.outsideHeap]];
-    const [copies, written] = [new Map<Allocation, Allocation>(), new Set<Allocation>()];
+    const patched = new DataView(params.slice().buffer);
+    const outside = [...memory.outsideHeap];
+    const copies = new Map<Allocation, Allocation>();
+    const written = new Set<Allocation>();
     const transfer = (to: Allocation, from: Allocation): Allocation => {
       memory.copy(to, from);
       return to;

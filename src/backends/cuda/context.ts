@@ -32,7 +32,9 @@ export class Context {
     call.cuDeviceGetName(name, name.length, device);
     this.name = textOf(name);
 
-    const [major, minor, multiprocessors] = [attribute("major"), attribute("minor"), attribute("multiprocessors")];
+    const major = attribute("major");
+    const minor = attribute("minor");
+    const multiprocessors = attribute("multiprocessors");
     const version = intFrom(call.cuDriverGetVersion);
     const newestIsa = isaOfCuda(version);
     const target = targetForArch(10 * major + minor, newestIsa);

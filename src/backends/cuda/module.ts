@@ -8,7 +8,8 @@ import type { Context } from "./context.js";
 import { handleFrom, textOf } from "./driver.js";
 import type { Stream } from "./stream.js";
 
-const [JIT_ERROR_LOG_BUFFER, JIT_ERROR_LOG_BUFFER_SIZE_BYTES] = [5, 6];
+const JIT_ERROR_LOG_BUFFER = 5;
+const JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6;
 const MAX_DYNAMIC_SHARED_SIZE_BYTES = 8;
 const LOG_BYTES = 16384;
 

@@ -8,7 +8,10 @@ import type { Context } from "./context.js";
 /** `CUtensorMapDataType`. A copy only moves bits, so whatever is one byte wide counts as `UINT8`. */
 const DATA_TYPES: Partial<Record<DType, number>> = { u32: 2, i32: 3, f16: 6, f32: 7, f64: 8, bf16: 9 };
 const SWIZZLES = [0, 32, 64, 128];
-const [UINT8, INTERLEAVE_NONE, L2_PROMOTION_128B, FILL_WITH_ZEROS] = [0, 0, 2, 0];
+const UINT8 = 0;
+const INTERLEAVE_NONE = 0;
+const L2_PROMOTION_128B = 2;
+const FILL_WITH_ZEROS = 0;
 /** Drivers up to this one mishandle the edges of tensors below this size, unless bit 85 of the map is cleared. */
 const SMALL_TENSOR_BUG = { lastDriver: 13010, bytes: 128 * 1024, bit: 85 };
 
@@ -23,13 +26,16 @@ const scratch = lazy(() => {
 /** The bytes hold until the next call. */
 export function encodeTensorMap(context: Context, layout: TensorMapLayout, address: number): Uint8Array {
   const { dtype, dims, strideBytes, box, swizzle, im2col } = layout;
-  const [{ call }, map] = [context.enter(), scratch()];
+  const { call } = context.enter();
+  const map = scratch();
   // One stride more than is read keeps the pointer of a one-dimensional map from being null.
-  const [sizes, strides] = [BigUint64Array.from(dims, BigInt), BigUint64Array.from([...strideBytes, 0], BigInt)];
+  const sizes = BigUint64Array.from(dims, BigInt);
+  const strides = BigUint64Array.from([...strideBytes, 0], BigInt);
   const tensor = [map.address, DATA_TYPES[dtype] ?? UINT8, dims.length, address, sizes, strides] as const;
   const modes = [INTERLEAVE_NONE, SWIZZLES.indexOf(swizzle), L2_PROMOTION_128B, FILL_WITH_ZEROS] as const;
   if (im2col) {
-    const [lower, upper] = [Int32Array.from(im2col.lower), Int32Array.from(im2col.upper)];
+    const lower = Int32Array.from(im2col.lower);
+    const upper = Int32Array.from(im2col.upper);
     const steps = Uint32Array.of(1, ...im2col.strides, 1);
     call.cuTensorMapEncodeIm2col(...tensor, lower, upper, box[0], box[1], steps, ...modes);
   } else call.cuTensorMapEncodeTiled(...tensor, Uint32Array.from(box), new Uint32Array(dims.length).fill(1), ...modes);

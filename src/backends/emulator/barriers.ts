@@ -32,7 +32,8 @@ export class Barriers {
   arrive(warp: number, lanes: number, { waits, reduce }: Extract<Meeting, { kind: "barrier" }>): void {
     const { threads } = this;
     const leader = threads.firstOf(warp, lanes);
-    const [id, count] = [threads.get(leader, MAILBOX), threads.get(leader, MAILBOX + 1)];
+    const id = threads.get(leader, MAILBOX);
+    const count = threads.get(leader, MAILBOX + 1);
     if (id >>> 0 >= BARRIERS_PER_BLOCK || count % WARP_SIZE !== 0) {
       throw new Fault("deadlock", leader, `there is no barrier ${id} for ${count} threads`);
     }

@@ -63,7 +63,8 @@ export class ClusterBarrier {
         this.threads.firstOf(warp, lanes),
         "the thread arrives at the cluster's barrier twice without a wait",
       );
-    const [parity, fenced] = [this.arrivals[warp] & 1, this.fenced[warp]];
+    const parity = this.arrivals[warp] & 1;
+    const fenced = this.fenced[warp];
     if (!relaxed) this.leave(warp, lanes);
     else if (fenced) this.signals[parity] = joined(fenced, this.signals[parity]);
     this.arrivals[warp]++;

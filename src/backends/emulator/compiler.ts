@@ -123,7 +123,9 @@ function finishBlocks({ blocks, labels }: BlockBuilder, unit: Unit): Code[] {
 
 function warpDriver(frameBytes: number): Code {
   const code = new Code(["i32", "i32"], ["i32"]);
-  const [lanes, pc, steps] = [1, code.local("i32"), code.local("i32")];
+  const lanes = 1;
+  const pc = code.local("i32");
+  const steps = code.local("i32");
   code.open("loop");
   pushHeader(code, HEADER.state).op("i32.eqz").open("if");
   code

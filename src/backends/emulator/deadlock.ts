@@ -16,14 +16,16 @@ export function deadlockOf(context: Context, sites: readonly Site[]): Fault {
     return new Fault("deadlock", starved.thread, message);
   }
   const waitOf = (thread: number): { cause: (typeof SUSPICION)[number]; awaited: string; site: number } => {
-    const [state, arrivals] = [threads.get(thread, HEADER.state), "arrivals that never come"];
+    const state = threads.get(thread, HEADER.state);
+    const arrivals = "arrivals that never come";
     if (state <= 0)
       return {
         cause: state === STATE.atBarrier ? "barrier" : "mbarrier",
         awaited: arrivals,
         site: threads.get(thread, HEADER.stoppedAt),
       };
-    const [site, { meeting, instruction }] = [state - 1, sites[state - 1]];
+    const site = state - 1;
+    const { meeting, instruction } = sites[state - 1];
     const awaited = meeting?.kind === "barrier" ? undefined : meeting?.awaits?.(context, thread >> 5);
     if (awaited) return { cause: instruction.opcode.startsWith("barrier") ? "barrier" : "resource", awaited, site };
     const cause = meeting?.kind === "warpgroup" ? "warpgroup" : "warp";

@@ -150,7 +150,8 @@ export class Emitter {
 
   /** Whether a 64-bit register stands for a narrower type, as loads, stores and `cvt` allow. */
   private isWider(register: Register, type: string): boolean {
-    const [held, needed] = [bits(register.type), bits(type)];
+    const held = bits(register.type);
+    const needed = bits(type);
     if (held > 64) this.op.unsupported("128-bit registers");
     const mayBeWider = needed > 1 && /^(ld|ldu|st|cvt)$/.test(this.op.name);
     if (held < needed || (held > needed && !mayBeWider)) {

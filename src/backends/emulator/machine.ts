@@ -88,7 +88,8 @@ export class Machine {
   private beginCluster(place: Dim3): void {
     const { context, program, environment } = this;
     const { threads, memory, views, mbarriers } = context;
-    const [{ zeroed, symbols }, perBlock] = [program, threads.warpsPerBlock * WARP_SIZE];
+    const { zeroed, symbols } = program;
+    const perBlock = threads.warpsPerBlock * WARP_SIZE;
     for (let rank = 0; rank < threads.blocks; rank++) {
       const block = coordinates(rank, symbols.cluster).map(
         (within, axis) => place[axis] * symbols.cluster[axis] + within,
@@ -110,7 +111,8 @@ export class Machine {
   private prepare({ grid, block, sharedBytes }: LaunchShape, params: Uint8Array): Threads {
     const { environment, program } = this;
     const { symbols, frameBytes } = program;
-    const [perBlock, blocks] = [roundUp(product(block), WARP_SIZE), product(symbols.cluster)];
+    const perBlock = roundUp(product(block), WARP_SIZE);
+    const blocks = product(symbols.cluster);
     const count = perBlock * blocks;
     const paramsSize = roundUp(symbols.paramBytes, 64);
     const sharedSize = environment.checker ? 0 : roundUp(symbols.dynamicSharedStart + sharedBytes, 64);

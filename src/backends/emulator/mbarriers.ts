@@ -74,7 +74,8 @@ export class Mbarriers {
   }
 
   completeBytes(address: number, bytes: number, thread: number): void {
-    const [barrier, { ordering }] = [this.find(address, thread), this];
+    const barrier = this.find(address, thread);
+    const { ordering } = this;
     const { agent = 0, completedAt } = barrier;
     if (completedAt !== undefined && ordering && !ordering.ordered(completedAt, agent, thread)) {
       const message = `a copy of ${bytes} bytes signals an mbarrier whose phase completed without it, and that nobody is known to have waited for: expect_tx announces too few bytes, or the stage is reused too early`;

@@ -36,7 +36,8 @@ function overflow(mode: Mode, negative: boolean, largest: number): number {
 /** A double rounded to a narrower precision. */
 export function roundTo({ fractionBits, minExponent, largest }: Precision, value: number, mode: Mode): number {
   if (value === 0 || !Number.isFinite(value)) return value;
-  const [negative, size] = [value < 0, Math.abs(value)];
+  const negative = value < 0;
+  const size = Math.abs(value);
   const exponent = Number(f64ToBits(size) >> 52n) - 1023;
   const step = 2 ** (Math.max(exponent, minExponent) - fractionBits);
   const steps = Math.floor(size / step);
@@ -67,14 +68,16 @@ const UNIT = 1074n;
 
 function inUnits(value: number): bigint {
   const pattern = f64ToBits(Math.abs(value));
-  const [exponent, fraction] = [pattern >> 52n, pattern & (2n ** 52n - 1n)];
+  const exponent = pattern >> 52n;
+  const fraction = pattern & (2n ** 52n - 1n);
   const size = exponent === 0n ? fraction : (fraction | (2n ** 52n)) << (exponent - 1n);
   return value < 0 ? -size : size;
 }
 
 /** The double for `scaled` × 2^(−2 × 1074). */
 function fromProductUnits(scaled: bigint, mode: Mode): number {
-  const [negative, size] = [scaled < 0n, scaled < 0n ? -scaled : scaled];
+  const negative = scaled < 0n;
+  const size = scaled < 0n ? -scaled : scaled;
   const dropped = BigInt(Math.max(size.toString(2).length - 53, Number(UNIT)));
   const kept = size >> dropped;
   const rest = size - (kept << dropped);
@@ -95,7 +98,8 @@ export function fmaF64(a: number, b: number, c: number, mode: Mode): number {
 
 export function divideF64(a: number, b: number, mode: Mode): number {
   if (a === 0 || b === 0 || !Number.isFinite(a) || !Number.isFinite(b)) return a / b;
-  const [dividend, divisor] = [inUnits(Math.abs(a)) << (2n * UNIT), inUnits(Math.abs(b))];
+  const dividend = inUnits(Math.abs(a)) << (2n * UNIT);
+  const divisor = inUnits(Math.abs(b));
   const size = (dividend / divisor) | (dividend % divisor === 0n ? 0n : 1n);
   return fromProductUnits(a < 0 === b < 0 ? size : -size, mode);
 }

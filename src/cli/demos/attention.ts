@@ -6,7 +6,9 @@ export const ATTENTION_DEMOS: readonly Demo[] = [
   {
     name: "attention",
     prepare({ random, size }) {
-      const [heads, length, dim] = [size(12, 1), size(512, 64), size(64, 32)];
+      const heads = size(12, 1);
+      const length = size(512, 64);
+      const dim = size(64, 32);
       const shape = [1, heads, length, dim];
       const [q, k, v] = range(3).map(() => random(shape));
       return {

@@ -6,9 +6,12 @@ function forced(algorithm: ConvAlgorithm, taps: number): Demo {
   return {
     name: `conv by ${algorithm}`,
     prepare({ random, size }) {
-      const [c, side] = [size(32, 4), size(64, 12)];
-      const [x, weight] = [random([1, c, side, side], { layout: "channels-last" }), random([c, c, taps, taps])];
-      const [outputs, filter] = [side - taps + 1, [c, taps, taps]];
+      const c = size(32, 4);
+      const side = size(64, 12);
+      const x = random([1, c, side, side], { layout: "channels-last" });
+      const weight = random([c, c, taps, taps]);
+      const outputs = side - taps + 1;
+      const filter = [c, taps, taps];
       return {
         problem: `${taps}×${taps}, ${c} → ${c} at ${side}×${side}`,
         work: { flops: 2 * (c * taps * outputs) ** 2 },

@@ -6,7 +6,8 @@ const geometry = { stride: 2, padding: 1 };
 
 /** A 3×3 layer that halves its input, and the gradient of its result. */
 function layer({ random, size }: Stage) {
-  const [c, side] = [size(128, 16), size(28, 4)];
+  const c = size(128, 16);
+  const side = size(28, 4);
   return {
     c,
     side,

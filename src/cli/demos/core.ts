@@ -9,7 +9,8 @@ export const CORE_DEMOS: readonly Demo[] = [
     name: "matmul",
     prepare({ random, size }) {
       const n = size(1024, 96);
-      const [a, b] = [random([n, n]), random([n, n])];
+      const a = random([n, n]);
+      const b = random([n, n]);
       return {
         problem: `${n}×${n}×${n}`,
         work: { flops: 2 * n ** 3 },
@@ -21,8 +22,12 @@ export const CORE_DEMOS: readonly Demo[] = [
   {
     name: "linear + SiLU",
     prepare({ random, size }) {
-      const [m, k, n] = [size(128, 16), size(768, 64), size(3072, 128)];
-      const [x, weight, bias] = [random([m, k]), random([n, k]), random([n])];
+      const m = size(128, 16);
+      const k = size(768, 64);
+      const n = size(3072, 128);
+      const x = random([m, k]);
+      const weight = random([n, k]);
+      const bias = random([n]);
       return {
         problem: `${m}×${k} → ${n}`,
         work: { flops: 2 * m * k * n },
@@ -38,9 +43,12 @@ export const CORE_DEMOS: readonly Demo[] = [
   {
     name: "conv + norm + ReLU",
     prepare({ random, size }) {
-      const [c, side] = [size(128, 16), size(56, 8)];
-      const [x, weight] = [random([1, c, side, side], { layout }), random([c, c, 3, 3], { layout })];
-      const [scale, shift] = [random([c]), random([c])];
+      const c = size(128, 16);
+      const side = size(56, 8);
+      const x = random([1, c, side, side], { layout });
+      const weight = random([c, c, 3, 3], { layout });
+      const scale = random([c]);
+      const shift = random([c]);
       const pixel = (channel: number, row: number, column: number): number =>
         Math.min(row, column) < 0 || Math.max(row, column) >= side
           ? 0
@@ -70,7 +78,8 @@ export const CORE_DEMOS: readonly Demo[] = [
   {
     name: "maxPool",
     prepare({ random, size }) {
-      const [c, side] = [64, size(112, 8)];
+      const c = 64;
+      const side = size(112, 8);
       const x = random([1, c, side, side], { layout });
       return {
         problem: `2×2, ${c} at ${side}×${side}`,
@@ -88,7 +97,8 @@ export const CORE_DEMOS: readonly Demo[] = [
   {
     name: "softmax",
     prepare({ random, size }) {
-      const [rows, n] = [size(512, 8), size(4096, 512)];
+      const rows = size(512, 8);
+      const n = size(4096, 512);
       const x = random([rows, n]);
       return {
         problem: `${rows}×${n}`,
@@ -102,7 +112,8 @@ export const CORE_DEMOS: readonly Demo[] = [
     name: "add",
     prepare({ random, size }) {
       const shape = [size(512, 8), size(4096, 512)];
-      const [a, b] = [random(shape), random(shape)];
+      const a = random(shape);
+      const b = random(shape);
       return {
         problem: shape.join("×"),
         work: { bytes: 3 * bytesOf(a.tensor) },

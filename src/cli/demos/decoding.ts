@@ -23,11 +23,17 @@ export const DECODING_DEMOS: readonly Demo[] = [
   {
     name: "mixture of experts",
     prepare({ random, size }) {
-      const [tokens, experts, hidden, inner] = [size(256, 16), 8, size(128, 32), size(256, 32)];
-      const [x, logits] = [random([tokens, hidden]), random([tokens, experts])];
+      const tokens = size(256, 16);
+      const experts = 8;
+      const hidden = size(128, 32);
+      const inner = size(256, 32);
+      const x = random([tokens, hidden]);
+      const logits = random([tokens, experts]);
       const matrices = (rows: number, columns: number) =>
         random([experts, rows, columns], { draw: (uniform) => (2 * uniform) / Math.sqrt(columns) });
-      const [gate, up, down] = [matrices(inner, hidden), matrices(inner, hidden), matrices(hidden, inner)];
+      const gate = matrices(inner, hidden);
+      const up = matrices(inner, hidden);
+      const down = matrices(hidden, inner);
       return {
         problem: `${tokens} tokens, top 2 of ${experts}, ${hidden}×${inner}`,
         work: { flops: 2 * tokens * 2 * 3 * hidden * inner },

@@ -5,7 +5,8 @@ export const GEMV_DEMOS: readonly Demo[] = [false, true].map((transpose) => ({
   name: transpose ? "gemv, transposed" : "gemv",
   prepare({ random, size }) {
     const n = size(2048, 128);
-    const [a, x] = [random([n, n]), random([n])];
+    const a = random([n, n]);
+    const x = random([n]);
     return {
       problem: `${n}×${n}`,
       work: { bytes: bytesOf(a.tensor, x.tensor, x.tensor) },

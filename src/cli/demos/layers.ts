@@ -12,8 +12,10 @@ export const LAYERS_DEMOS: readonly Demo[] = [
   {
     name: "layer norm",
     prepare({ random, size }) {
-      const [rows, n] = [size(512, 8), size(4096, 512)];
-      const [x, weight] = [random([rows, n]), random([n])];
+      const rows = size(512, 8);
+      const n = size(4096, 512);
+      const x = random([rows, n]);
+      const weight = random([n]);
       return {
         problem: `${rows}×${n}`,
         work: { bytes: 2 * bytesOf(x.tensor) },
@@ -25,7 +27,8 @@ export const LAYERS_DEMOS: readonly Demo[] = [
   {
     name: "group norm",
     prepare({ random, size }) {
-      const [groups, side] = [size(32, 2), size(64, 8)];
+      const groups = size(32, 2);
+      const side = size(64, 8);
       const shape = [2, 4 * groups, side, side];
       const x = random(shape, { layout: "channels-last" });
       return {
@@ -39,7 +42,8 @@ export const LAYERS_DEMOS: readonly Demo[] = [
   {
     name: "average pooling",
     prepare({ random, size }) {
-      const [channels, side] = [size(128, 8), size(112, 8)];
+      const channels = size(128, 8);
+      const side = size(112, 8);
       const x = random([1, channels, side, side], { layout: "channels-last" });
       return {
         problem: `${channels}×${side}×${side}, by 2`,

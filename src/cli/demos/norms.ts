@@ -5,8 +5,11 @@ export const NORMS_DEMOS: readonly Demo[] = [
   {
     name: "add + RMSNorm",
     prepare({ random, size }) {
-      const [rows, n] = [size(512, 8), size(4096, 512)];
-      const [x, residual, weight] = [random([rows, n]), random([rows, n]), random([n])];
+      const rows = size(512, 8);
+      const n = size(4096, 512);
+      const x = random([rows, n]);
+      const residual = random([rows, n]);
+      const weight = random([n]);
       const sum = (i: number): number => x.values[i] + residual.values[i];
       return {
         problem: `${rows}×${n}`,
@@ -22,7 +25,9 @@ export const NORMS_DEMOS: readonly Demo[] = [
   {
     name: "overflow mask",
     prepare({ random, size }) {
-      const [tokens, experts, topK] = [size(16384, 512), 8, 2];
+      const tokens = size(16384, 512);
+      const experts = 8;
+      const topK = 2;
       const capacity = expertCapacity({ tokens, experts, topK });
       // Squaring crowds the low ids, so that some experts overflow.
       const ids = random([tokens, topK], { dtype: "i32", draw: (uniform) => Math.floor(experts * uniform ** 2) });

@@ -11,8 +11,10 @@ export const QUANTIZED_DEMOS: readonly Demo[] = [
   {
     name: "linear, q4_k",
     prepare({ random, size }) {
-      const [n, k] = [size(2048, 32), size(2048, 256)];
-      const [weight, x] = [random([n, k], { dtype: "q4_k" }), random([k], { draw: roundable() })];
+      const n = size(2048, 32);
+      const k = size(2048, 256);
+      const weight = random([n, k], { dtype: "q4_k" });
+      const x = random([k], { draw: roundable() });
       return {
         problem: `${n}×${k}`,
         work: { bytes: bytesOf(weight.tensor, x.tensor) },

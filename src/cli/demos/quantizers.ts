@@ -6,7 +6,8 @@ export const QUANTIZERS_DEMOS: readonly Demo[] = [
     name: "linear, NF4",
     prepare({ random, size }) {
       const n = size(2048, 128);
-      const [weight, x] = [quantize(random([n, n]).tensor, { format: "nf4" }), random([1, n])];
+      const weight = quantize(random([n, n]).tensor, { format: "nf4" });
+      const x = random([1, n]);
       const values = dequantize(weight).readSync();
       return {
         problem: `${n}×${n}`,

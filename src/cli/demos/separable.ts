@@ -5,9 +5,11 @@ export const SEPARABLE_DEMOS: readonly Demo[] = [
   {
     name: "separable conv",
     prepare({ random, size }) {
-      const [channels, side] = [size(128, 16), size(58, 10)];
+      const channels = size(128, 16);
+      const side = size(58, 10);
       const x = random([1, channels, side, side], { layout: "channels-last" });
-      const [first, second] = [random([channels, 1, 3, 3]), random([channels, channels, 1, 1])];
+      const first = random([channels, 1, 3, 3]);
+      const second = random([channels, channels, 1, 1]);
       const depthwise = (c: number, row: number, column: number): number =>
         sumOver(
           9,

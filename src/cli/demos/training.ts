@@ -5,7 +5,8 @@ export const TRAINING_DEMOS: readonly Demo[] = [
   {
     name: "transpose",
     prepare({ random, size }) {
-      const [rows, columns] = [size(1000, 24), size(2000, 72)];
+      const rows = size(1000, 24);
+      const columns = size(2000, 72);
       const x = random([rows, columns]);
       return {
         problem: `${rows}×${columns}`,
@@ -18,7 +19,8 @@ export const TRAINING_DEMOS: readonly Demo[] = [
   {
     name: "column sums",
     prepare({ random, size }) {
-      const [rows, columns] = [size(512, 16), size(4096, 64)];
+      const rows = size(512, 16);
+      const columns = size(4096, 64);
       const x = random([rows, columns]);
       return {
         problem: `${rows}×${columns}`,
@@ -31,7 +33,8 @@ export const TRAINING_DEMOS: readonly Demo[] = [
   {
     name: "cross-entropy gradient",
     prepare({ random, size }) {
-      const [rows, classes] = [size(512, 8), size(4096, 64)];
+      const rows = size(512, 8);
+      const classes = size(4096, 64);
       const logits = random([rows, classes]);
       const targets = random([rows], {
         dtype: "i32",
@@ -42,7 +45,8 @@ export const TRAINING_DEMOS: readonly Demo[] = [
         work: { bytes: 2 * bytesOf(logits.tensor) },
         run: () => crossEntropyBackward(logits.tensor, targets.tensor, { reduction: "sum" }).gradInput,
         expected(i) {
-          const [row, column] = [Math.floor(i / classes), i % classes];
+          const row = Math.floor(i / classes);
+          const column = i % classes;
           const total = sumOver(classes, (j) => Math.exp(logits.values[row * classes + j]));
           return Math.exp(logits.values[i]) / total - Number(column === targets.values[row]);
         },

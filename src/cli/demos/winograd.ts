@@ -5,7 +5,9 @@ export const WINOGRAD_DEMOS: readonly Demo[] = [
   {
     name: "conv, Winograd",
     prepare({ random, size }) {
-      const [channels, side, layout] = [size(128, 8), size(56, 8), "channels-last" as const];
+      const channels = size(128, 8);
+      const side = size(56, 8);
+      const layout = "channels-last" as const;
       const filterShape = [channels, 3, 3];
       const x = random([1, channels, side + 2, side + 2], { layout });
       const weight = random([channels, ...filterShape], { layout });

@@ -21,7 +21,9 @@ async function checkDevice(device: Device, reference: Device, calls: readonly st
   const isCpu = device.kind === "cpu";
   const dtypes = isCpu ? ["f32"] : ["f32", "f16", "bf16"];
   console.log(`\nOn the ${isCpu ? "CPU" : printable(device.info.name)}, against the CPU${isCpu ? " in f64" : ""}:\n`);
-  const [rows, messages, all] = [[] as string[][], new Set<string>(), [] as Outcome[]];
+  const rows = [] as string[][];
+  const messages = new Set<string>();
+  const all = [] as Outcome[];
   // After a fault the context is lost, and every later check would only say so.
   const isLost = (): boolean => device.kind === "cuda" && all.at(-1)?.failure?.code === "KERNEL_FAULT";
   for (const call of calls) {

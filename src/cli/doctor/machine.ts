@@ -72,7 +72,8 @@ export function surveyMachine(): Survey {
   const { facts, usable } = survey;
   facts.push(["Node", `${process.versions.node} on ${process.platform} ${process.arch}`]);
   surveyGpus(survey);
-  const [cpu, auto] = [withDevice("cpu", describeCpu), withDevice("auto", describeDefault)];
+  const cpu = withDevice("cpu", describeCpu);
+  const auto = withDevice("auto", describeDefault);
   if (cpu.opens) usable.push("cpu");
   facts.push(["CPU", cpu.text], ["Default", auto.opens ? auto.text : `none: ${auto.text}`]);
   for (const tool of ["ptxas", "nvdisasm"] as const)

@@ -91,13 +91,15 @@ export function parseProblem([name, ...given]: readonly string[], defaultDType =
   const dtype = checkDType("--dtype", defaultDType);
   const words = withExample(operator, given);
   if (words.length === 0) fail("INVALID_ARGUMENT", `${operator} needs its tensors, such as: ${operator} 4096x4096`);
-  const [positional, named] = [parsePositional(words), parseNamed(words)];
+  const positional = parsePositional(words);
+  const named = parseNamed(words);
   return {
     operator,
     text: [operator, ...words].join(" "),
     dtype,
     prepare(device, options) {
-      const [filling, tensors] = [{ dtype, ...options }, new Map<string, Tensor>()];
+      const filling = { dtype, ...options };
+      const tensors = new Map<string, Tensor>();
       const args = positional.map((it, i) => realize(device, it, `argument ${i + 1}`, filling, tensors));
       if (words.some(isNamed)) args.push(realize(device, named, "", filling, tensors));
       const run = (): unknown => {

@@ -49,7 +49,8 @@ function makeTensor(device: Device, word: TensorWord, filling: Filling, seed: nu
     layout === "transposed"
       ? device.empty({ shape: swapped.map((axis) => word.shape[axis]), dtype })
       : device.empty({ shape: word.shape, dtype, layout });
-  const [count, isBlock] = [product(word.shape), dtype.startsWith("q")];
+  const count = product(word.shape);
+  const isBlock = dtype.startsWith("q");
   const skipped = (isFloat(dtype) || isBlock) && count > (filling.fillUpTo ?? Infinity);
   if (count > 0 && !skipped && device.info.execute !== false) {
     const pattern = isBlock

@@ -6,12 +6,14 @@ import type { KernelReport, Pipe } from "../../inspect/report.js";
 import { rooflineOf } from "../../inspect/totals.js";
 import { html, type Markup } from "./markup.js";
 
-const [WIDTH, HEIGHT] = [1040, 380];
+const WIDTH = 1040;
+const HEIGHT = 380;
 const PLOT = { left: 64, right: WIDTH - 12, top: 12, bottom: HEIGHT - 48 } as const;
 
 /** A logarithmic axis over whole powers of ten. */
 function axis(low: number, high: number, from: number, to: number) {
-  const [first, last] = [Math.floor(Math.log10(low)), Math.ceil(Math.log10(high))];
+  const first = Math.floor(Math.log10(low));
+  const last = Math.ceil(Math.log10(high));
   const at = (value: number): number =>
     Number((from + ((to - from) * (clamp(Math.log10(value), first, last) - first)) / (last - first)).toFixed(1));
   return { at, low: 10 ** first, ticks: range(last - first + 1).map((i) => Number(`1e${first + i}`)) };
@@ -26,7 +28,8 @@ export function rooflinePlot(kernels: readonly KernelReport[], gpu: Gpu): Markup
   const slope = gpu.bytesPerSecond / 1e12;
   const peakOf = (pipe: Pipe): number => gpu.flopsPerSecond[pipe] / 1e12;
   const pipes = [...new Set<Pipe>([...marks.map(({ pipe }) => pipe), "f32", "tensor f16"])];
-  const [peaks, intensities] = [pipes.map(peakOf), marks.flatMap((it) => [it.intensity, it.uncachedIntensity])];
+  const peaks = pipes.map(peakOf);
+  const intensities = marks.flatMap((it) => [it.intensity, it.uncachedIntensity]);
   const highest = Math.max(...peaks);
   const x = axis(
     Math.min(0.2, ...intensities) / 2,
@@ -35,7 +38,10 @@ export function rooflinePlot(kernels: readonly KernelReport[], gpu: Gpu): Markup
     PLOT.right,
   );
   const y = axis(Math.min(x.low * slope, ...peaks), 1.6 * highest, PLOT.bottom, PLOT.top);
-  const [startX, startY, ridgeX, ridgeY] = [PLOT.left, y.at(x.low * slope), x.at(highest / slope), y.at(highest)];
+  const startX = PLOT.left;
+  const startY = y.at(x.low * slope);
+  const ridgeX = x.at(highest / slope);
+  const ridgeY = y.at(highest);
   const angle = ((180 / Math.PI) * Math.atan2(ridgeY - startY, ridgeX - startX)).toFixed(1);
 
   const grid = [
@@ -56,7 +62,8 @@ export function rooflinePlot(kernels: readonly KernelReport[], gpu: Gpu): Markup
   const taken: number[] = [];
   const drawn = marks.map(({ name, number, pipe, intensity, uncachedIntensity }) => {
     const place = (it: number): [number, number] => [x.at(it), y.at(Math.min(it * slope, peakOf(pipe)))];
-    const [[markX, markY], [uncachedX, uncachedY]] = [place(intensity), place(uncachedIntensity)];
+    const [markX, markY] = place(intensity);
+    const [uncachedX, uncachedY] = place(uncachedIntensity);
     // Kernels of like intensity hang one under another.
     const badgeY = markY + 26 * (1 + taken.filter((other) => Math.abs(other - markX) < 22).length);
     taken.push(markX);

@@ -63,7 +63,8 @@ function resourceFacts({ resources }: KernelReport): Fact[] {
 
 function counterFacts(counters: Counters, gpu: Gpu): Fact[] {
   const { lines, activeLanes } = counters;
-  const [totals, roofline] = [totalsOf(counters), rooflineOf(counters, gpu)];
+  const totals = totalsOf(counters);
+  const roofline = rooflineOf(counters, gpu);
   const conflicts = (inLoops: boolean): number =>
     sumOf(lines, (it) => (it.inMainLoop || !inLoops ? it.bankConflicts : 0));
   const requests = sumOf(lines, ({ kind, requests }) => (kind.startsWith("shared") ? requests : 0));

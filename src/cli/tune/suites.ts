@@ -63,7 +63,8 @@ export const SUITES: Readonly<Record<string, Suite>> = {
     ]),
   mobilenet: (isGpu) =>
     MOBILENET.map((layer) => {
-      const [[inputs, outputs], { x, geometry }] = [layer, wordsOf(layer, isGpu)];
+      const [inputs, outputs] = layer;
+      const { x, geometry } = wordsOf(layer, isGpu);
       return `separableConv ${x}${LAST} ${inputs}x1x3x3 ${outputs}x${inputs}x1x1 ${geometry}`;
     }),
 };

@@ -95,7 +95,8 @@ export class ConstPointer<V extends Value, S extends Space = Space> {
   load(index?: Index, options?: PointerLoadOptions): V;
   load(index: Index = 0, options: PointerLoadOptions & { width?: number } = {}): V | Vec<V> {
     const { width, mask, fill = 0 } = options;
-    const [source, blank] = [this.at(index), this.type.of(fill)];
+    const source = this.at(index);
+    const blank = this.type.of(fill);
     if (width === undefined) return source.fetch(this.type, [blank], mask)[0];
     const parts = source.pieces(range(width)).map(([piece, { length }]) => {
       const blanks = range(length).map(() => blank);

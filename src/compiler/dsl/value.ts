@@ -53,7 +53,8 @@ export abstract class Value {
     if (checkType(type).bits !== this.type.bits) {
       fail("INVALID_ARGUMENT", `bitcast keeps the width, so a ${this.type.name} cannot become a ${type.name}`);
     }
-    const [from, to] = [this.type.register, type.register];
+    const from = this.type.register;
+    const to = type.register;
     if (type.kind === "signed" && type.bits < 32) return compute(type, `cvt.s32.s${type.bits}`, this.resized(to));
     if (this.type.kind === "signed" && type.bits < 32 && to === "b32") {
       return compute(type, "and.b32", this.operand, { kind: "integer", value: (1n << BigInt(type.bits)) - 1n });

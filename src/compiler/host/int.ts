@@ -75,7 +75,8 @@ export class HostInt implements Integer<HostInt> {
   }
 
   private apply(operation: keyof typeof FOLDS, other: IntLike, identity?: number): HostInt {
-    const [a, b] = [this.operand, HostInt.of(other).operand];
+    const a = this.operand;
+    const b = HostInt.of(other).operand;
     if (b === identity) return this;
     if (typeof a === "number" && typeof b === "number") return new HostInt(FOLDS[operation](a, b));
     return new HostInt(builder().define("int", (to) => ({ op: "int", operation, to, sources: [a, b] })));

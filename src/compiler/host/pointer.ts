@@ -77,7 +77,8 @@ export class HostPointer {
   splat(): HostVector {
     const { precision, lanes } = builder();
     if (this.dtype === precision) return this.read("splat");
-    const [narrow, wide] = [scratch(this.dtype, lanes), scratch(precision, lanes)];
+    const narrow = scratch(this.dtype, lanes);
+    const wide = scratch(precision, lanes);
     narrow.copyFrom(this);
     wide.store(narrow.load());
     return wide.splat();
@@ -142,7 +143,8 @@ export class HostPointer {
   }
 
   private read(packing: Packing | Splat, count?: IntLike): HostVector {
-    const [at, lanes] = [this.location, operandOf(count)];
+    const at = this.location;
+    const lanes = operandOf(count);
     return new HostVector(builder().define("vector", (to) => ({ op: "load", packing, to, at, lanes })));
   }
 }

@@ -35,7 +35,8 @@ export function instructionsOf(body: readonly Statement[]): Instruction[] {
 
 /** Drops the instructions that are `pure` and whose results nothing else needs. */
 export function removeDeadCode(body: readonly Statement[], pure: ReadonlySet<Statement>): Statement[] {
-  const [needed, dead] = [new Set<Register>(), new Set<Statement>()];
+  const needed = new Set<Register>();
+  const dead = new Set<Statement>();
   /** The dead writers of each register. Going backwards, only a loop can bring them back. */
   const writers = new Map<Register, Instruction[]>();
   const revived: Instruction[] = [];

@@ -68,7 +68,8 @@ export function pipeline<R extends Value, S extends Value>(options: PipelineOpti
 
   const state = options.initial.map(variable);
   const ahead = readAhead ? read(u32.of(0), 0).map(variable) : [];
-  const [reading, filling] = [variable(u32.of(0)), variable(u32.of(stages - 1))];
+  const reading = variable(u32.of(0));
+  const filling = variable(u32.of(stages - 1));
   comment("Main loop.");
   loop(coerce(u32, options.steps), (step) => {
     const stage = reading.get();

@@ -35,9 +35,11 @@ export interface Consumer {
 
 /** Steps round the ring. The parity flips with each lap, as the barriers' phases do. */
 function cursor(stages: number, firstParity: number): () => { stage: U32; parity: U32 } {
-  const [position, lap] = [variable(u32.of(0)), variable(u32.of(firstParity))];
+  const position = variable(u32.of(0));
+  const lap = variable(u32.of(firstParity));
   return () => {
-    const [stage, parity] = [position.get(), lap.get()];
+    const stage = position.get();
+    const parity = lap.get();
     const isLast = stage.eq(stages - 1);
     position.set(isLast.select(u32.of(0), stage.add(1)));
     lap.set(parity.xor(isLast.to(u32)));
@@ -83,7 +85,8 @@ export class Ring {
   }
 
   consumer(): Consumer {
-    const [next, oldest] = [cursor(this.stages, 0), cursor(this.stages, 0)];
+    const next = cursor(this.stages, 0);
+    const oldest = cursor(this.stages, 0);
     const consumer: Consumer = {
       acquire: () => {
         const { stage, parity } = next();

@@ -56,7 +56,8 @@ export class SharedTile<V extends Value> {
    */
   at(position: Coordinates<U32 | number>, [down, across]: Coordinates<number> = [0, 0]): Pointer<V, "shared"> {
     const permuted = this.panelColumns / this.chunk;
-    const [nearDown, nearAcross] = [down % SWIZZLE_ROWS, across % this.panelColumns];
+    const nearDown = down % SWIZZLE_ROWS;
+    const nearAcross = across % this.panelColumns;
     const row = coerce(u32, position[0]).add(nearDown);
     const column = coerce(u32, position[1]).add(nearAcross);
     const twist = row.div(SWIZZLE_ROWS / permuted).rem(permuted);

@@ -90,7 +90,8 @@ checkMethods("", Accumulator.prototype, { get: {}, set: { values: ANY } });
 /** The 64 bits that tell the tensor cores where an operand is, for each 32 bytes of its depth. */
 function descriptors({ tile, major, start = 0 }: TileOperand): Operand[] {
   const size = tile.type.bits / 8;
-  const [rowBytes, step] = [tile.panelColumns * size, DEPTH_BYTES / size];
+  const rowBytes = tile.panelColumns * size;
+  const step = DEPTH_BYTES / size;
   if (major === "mn" && size !== 2)
     fail("UNSUPPORTED", `wgmma cannot transpose ${tile.type.name}; its depth must be contiguous`);
   tile.checkAligned();
@@ -161,7 +162,8 @@ export const warpgroup = {
   ): void {
     const { type } = b.tile;
     const left = "tile" in a ? descriptors(a) : a.map(wordsOf);
-    const [right, leftType] = [descriptors(b), "tile" in a ? a.tile.type : type];
+    const right = descriptors(b);
+    const leftType = "tile" in a ? a.tile.type : type;
     if (left.length !== right.length) fail("INVALID_ARGUMENT", "the operands of a product differ in depth");
     checkOperandTypes(leftType, type);
     if (type.kind !== "float" && sums.columns > 32 && sums.columns % 16 !== 0)

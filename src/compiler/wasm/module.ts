@@ -21,7 +21,10 @@ export interface ModuleSpec {
 }
 
 const SECTIONS = { type: 1, import: 2, function: 3, table: 4, export: 7, element: 9, code: 10 } as const;
-const [FUNCTION, MEMORY, FUNCTION_TYPE, FUNCTION_REFERENCE] = [0x00, 0x02, 0x60, 0x70];
+const FUNCTION = 0x00;
+const MEMORY = 0x02;
+const FUNCTION_TYPE = 0x60;
+const FUNCTION_REFERENCE = 0x70;
 const AT_ZERO = [0x41, 0x00, 0x0b];
 
 function unsigned(value: number): number[] {

@@ -16,7 +16,8 @@ const FLOAT_MATH = "abs neg ceil floor trunc nearest sqrt add sub mul div min ma
 const FROM_INTEGER = "convert_i32_s convert_i32_u convert_i64_s convert_i64_u";
 const SATURATING = "trunc_sat_f32_s trunc_sat_f32_u trunc_sat_f64_s trunc_sat_f64_u";
 const VECTOR_MATH = "abs neg - sqrt add sub mul div min max pmin pmax";
-const [MISC, SIMD] = [0xfc, 0xfd];
+const MISC = 0xfc;
+const SIMD = 0xfd;
 
 export const OPCODES: ReadonlyMap<string, readonly number[]> = new Map([
   ...run(0x00, "", "unreachable - block loop if else - - - - - end br br_if - return call call_indirect"),

@@ -60,7 +60,8 @@ function binary<V extends Real<V>>(name: BinaryName, a: Dual<V>, b: Dual<V>): Du
 
 function replay<V extends Real<V>>(formula: Formula<boolean>, inputs: readonly V[], gradient?: V): Dual<V>[] {
   const { steps, results } = programOf(formula);
-  const [duals, conditions]: [Dual<V>[], Chooser<V>[]] = [[], []];
+  const duals: Dual<V>[] = [];
+  const conditions: Chooser<V>[] = [];
   const zero = inputs[0].constant(0);
   for (const [at, step] of steps.entries()) {
     const [a, b, c] = "operands" in step ? step.operands : [];
@@ -87,7 +88,9 @@ function replay<V extends Real<V>>(formula: Formula<boolean>, inputs: readonly V
         conditions[at] = { and: both<V>, or: either<V>, not: opposite<V> }[step.name](conditions[a], conditions[b]);
         break;
       case "select": {
-        const [choose, yes, no] = [conditions[a], duals[b], duals[c]];
+        const choose = conditions[a];
+        const yes = duals[b];
+        const no = duals[c];
         const change = (yes.change ?? no.change) && choose(yes.change ?? zero, no.change ?? zero);
         duals[at] = { value: choose(yes.value, no.value), change, mayBeFlat: true };
       }

@@ -50,7 +50,8 @@ const listKernel = lazy(() => {
   return kernel({ name: "listRowTiles", threads: THREADS, params }, (p) => {
     const tile = block.x.mul(THREADS).add(thread.x);
     exit(tile.ge(p.tiles));
-    const [start, before] = [variable(u32.of(0)), variable(u32.of(0))];
+    const start = variable(u32.of(0));
+    const before = variable(u32.of(0));
     const entry = range(ROW_TILE_WORDS).map(() => variable(u32.of(0)));
     loop(p.groups, (group) => {
       // An end that goes backwards makes an empty group, and none may lie past the last row.
@@ -60,7 +61,8 @@ const listKernel = lazy(() => {
         .max(0)
         .to(u32)
         .max(start.get());
-      const [tiles, place] = [end.sub(start.get()).add(p.rows.value).sub(1).div(p.rows), tile.sub(before.get())];
+      const tiles = end.sub(start.get()).add(p.rows.value).sub(1).div(p.rows);
+      const place = tile.sub(before.get());
       for (const [i, word] of [group, place.mul(p.rows.value).add(start.get()), end].entries())
         entry[i].update((known) => place.lt(tiles).select(word, known));
       start.set(end);
@@ -72,7 +74,8 @@ const listKernel = lazy(() => {
 
 /** The list for a grouped product. The entries that are not needed have no rows. */
 export function planRowTiles(problem: MatrixProblem, rows: number, planner: Planner): View | undefined {
-  const [{ groups: ends, m }, tiles] = [problem, rowTileCount(problem, rows)];
+  const { groups: ends, m } = problem;
+  const tiles = rowTileCount(problem, rows);
   if (!ends) return undefined;
   const list = planner.scratch({ shape: [tiles, ROW_TILE_WORDS], dtype: "u32" });
   const args = { ends, endStride: ends.strides[0], groups: ends.count, m, rows, tiles, list };

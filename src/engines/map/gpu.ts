@@ -51,7 +51,8 @@ const narrowKernel = memoize((spec: MapSpec, counterIsTensor: boolean) =>
     const loaded = p.inputs.map((pointer, i) =>
       Vec.of(elements.map(({ mask, offsets }) => pointer.load(offsets[spec.outputs + i], { mask }))),
     );
-    const [{ noise }, last] = [p, spec.tensors.length - 1];
+    const { noise } = p;
+    const last = spec.tensors.length - 1;
     const drawn = noise
       ? [Vec.concat(elements.map(({ offsets }) => drawUniform(noise, offsets[last], steps[last], 1, false)))]
       : [];
@@ -84,7 +85,8 @@ const wideKernel = memoize(
         });
         const loaded = p.inputs.map((pointer, index) => {
           const tensor = spec.outputs + index;
-          const [start, pair] = [pointer.at(starts[tensor]), pairOf(tensor)];
+          const start = pointer.at(starts[tensor]);
+          const pair = pairOf(tensor);
           if (pair !== undefined) return Vec.of(loadPair(pair).filter((_, lane) => lane % 2 === tensor - pair));
           if (spec.tensors[tensor].spacing === "repeated") return repeat(start.load(), width);
           return Vec.concat(
@@ -146,10 +148,8 @@ export const gpuMap: Algorithm<MapProblem> = {
     const width = Math.min(ceilDiv(widest[0], spans[0]), 16 / Math.max(...streamed));
     const threadAxes = axes.map(({ size }, axis) => ({ size: axis === axes.length - 1 ? ceilDiv(size, width) : size }));
     const items = product(threadAxes.map(({ size }) => size));
-    const [accessWidths, counterIsTensor] = [
-      widest.map((most, i) => Math.min(most, spans[i] * width)),
-      typeof noise?.counter === "object",
-    ];
+    const accessWidths = widest.map((most, i) => Math.min(most, spans[i] * width));
+    const counterIsTensor = typeof noise?.counter === "object";
     const chosen =
       width > 1 ? wideKernel(spec, width, accessWidths, counterIsTensor) : narrowKernel(spec, counterIsTensor);
     planner.launch(chosen, ceilDiv(items, THREADS * (width > 1 ? 1 : IN_FLIGHT)), {

@@ -50,7 +50,8 @@ export interface Run {
 
 /** Does what is the same for a whole launch, and gives a function that draws for one run of elements. */
 export function hostNoise(p: Params, lanes: number): (run: Run) => Line["load"] {
-  const [key, count] = [p.key.map(splat), splat(p.counter?.loadInt() ?? p.count)];
+  const key = p.key.map(splat);
+  const count = splat(p.counter?.loadInt() ?? p.count);
   const [zero, stream] = [0, STREAM].map((bits) => new HostWords(HostVector.bits(bits)));
   const blocksAt = (block: HostWords): HostWords[] =>
     philoxWith((word, factor) => word.mulWide(factor), [block, zero, count, stream], key);
@@ -67,7 +68,9 @@ export function hostNoise(p: Params, lanes: number): (run: Run) => Line["load"] 
       };
     }
     // Neighbours share blocks, so whole blocks are drawn ahead, and a transposition puts their words in order.
-    const [groups, skipped, square] = [lanes / WORDS_PER_BLOCK, start.rem(WORDS_PER_BLOCK), lanes * lanes];
+    const groups = lanes / WORDS_PER_BLOCK;
+    const skipped = start.rem(WORDS_PER_BLOCK);
+    const square = lanes * lanes;
     const drawn = scratch("f32", maxLength + 2 * square);
     const firsts = wordsOf(lanes, (lane) => start.div(WORDS_PER_BLOCK).add(lane * groups));
     loop({ to: length.add(skipped), step: square }, (at) => {

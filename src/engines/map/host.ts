@@ -115,7 +115,8 @@ export const hostMap: Algorithm<MapProblem> = {
   name: "host-map",
   obstacle(problem, hardware) {
     if (problem.formula.integers) return "host kernels have no integer arithmetic";
-    const [{ views }, precision] = [asHostDTypes(problem), precisionOfMap(problem)];
+    const { views } = asHostDTypes(problem);
+    const precision = precisionOfMap(problem);
     const numbering = problem.noise && lastOf(views);
     if (numbering && (precision === "f64" || numbering.origin.byteOffset / 4 + spanOf(numbering) > MAX_HOST_NOISE))
       return "host kernels draw random numbers in 32-bit lanes";

@@ -50,7 +50,8 @@ const shorterSide = (problem: MapProblem): number =>
   Math.min(...[-1, inputAxis(problem)].map((axis) => problem.axes.at(axis)?.size ?? 0));
 
 function obstacleOf(problem: MapProblem, minSide: number): string | undefined {
-  const [along, across] = [lastOf(problem.axes), problem.axes[inputAxis(problem)]];
+  const along = lastOf(problem.axes);
+  const across = problem.axes[inputAxis(problem)];
   if (!isCopy(problem.formula) || !across || across === along || along.strides[0] !== 1)
     return "it is no transposition";
   return shorterSide(problem) < minSide ? `a side is shorter than ${minSide}` : undefined;
@@ -67,7 +68,8 @@ function paramsOf({ to, from, axes }: Spec) {
 }
 
 function describe(problem: MapProblem) {
-  const [[to, from], across] = [problem.views, inputAxis(problem)];
+  const [to, from] = problem.views;
+  const across = inputAxis(problem);
   const axes = problem.axes.toSpliced(across, 1).toSpliced(-1, 0, problem.axes[across]);
   const tiles = axes.map(({ size }, i) => ({ size: i < axes.length - 2 ? size : ceilDiv(size, TILE) }));
   const args = {
@@ -83,7 +85,8 @@ function describe(problem: MapProblem) {
 
 /** Where one thread's accesses start in a tile. A warp takes 32 columns of `width` rows, one element for each bank. */
 function placesOf(width: number): { row: U32; column: U32 }[] {
-  const [perRow, warpsAcross] = [WARP_SIZE / width, TILE / WARP_SIZE];
+  const perRow = WARP_SIZE / width;
+  const warpsAcross = TILE / WARP_SIZE;
   const column = thread.warp.rem(warpsAcross).mul(WARP_SIZE).add(thread.lane.rem(perRow).mul(width));
   const row = thread.warp.div(warpsAcross).mul(width).add(thread.lane.div(perRow));
   const rowsAtOnce = (THREADS * width) / TILE;
@@ -94,7 +97,8 @@ const gpuKernel = memoize((spec: Spec, [storeWidth, loadWidth]: readonly number[
   kernel({ name: "transpose", threads: THREADS, params: paramsOf(spec) }, (p) => {
     const corner = unravel(block.x, p.tiles).map((index, axis) => (axis < spec.axes - 2 ? index : index.mul(TILE)));
     const [down, right] = corner.slice(-2).map((first, i) => p.sides[i].sub(first));
-    const [to, from] = [p.output.at(offsetOf(corner, p.strides[0])), p.input.at(offsetOf(corner, p.strides[1]))];
+    const to = p.output.at(offsetOf(corner, p.strides[0]));
+    const from = p.input.at(offsetOf(corner, p.strides[1]));
     // Each element has a bank's word to itself, and the odd pitch spreads a column over all the banks.
     const bits: Type = { 8: u8, 16: u16 }[to.type.bits] ?? to.type;
     const cell: Type = to.type.bits < 32 ? u32 : to.type;
@@ -141,22 +145,26 @@ export const gpuTranspose: Algorithm<MapProblem> = {
 };
 
 const hostKernel = memoize((spec: Spec, precision: Precision, target: host.HostTarget) => {
-  const [lanes, params] = [host.lanesOf(target, precision), { ...paramsOf(spec), items: u32, perChunk: u32 }];
+  const lanes = host.lanesOf(target, precision);
+  const params = { ...paramsOf(spec), items: u32, perChunk: u32 };
   return host.hostKernel({ name: "transpose", target, precision, params }, (p, chunk) =>
     forEachItem(chunk, p, (item) => {
       const tile = host.unravel(item, p.tiles);
       const [to, from] = [p.output.as(spec.to), p.input.as(spec.from)].map((pointer, i) =>
         pointer.at(dot([...tile.slice(0, -2), host.HostInt.of(0)], p.strides[i])),
       );
-      const [toStep, fromStep] = [p.strides[0][spec.axes - 2], p.strides[1][spec.axes - 1]];
+      const toStep = p.strides[0][spec.axes - 2];
+      const fromStep = p.strides[1][spec.axes - 1];
       // At a ragged edge the last square moves back and overlaps its neighbour, so that no vector is partial.
       const squares = (side: number, body: (first: host.HostInt) => void): void => {
-        const [start, size] = [tile[spec.axes - 2 + side].mul(TILE), p.sides[side]];
+        const start = tile[spec.axes - 2 + side].mul(TILE);
+        const size = p.sides[side];
         host.loop({ from: start, to: start.add(TILE).min(size), step: lanes }, (at) => body(at.min(size.sub(lanes))));
       };
       squares(0, (row) =>
         squares(1, (column) => {
-          const [target, source] = [to.at(row.mul(toStep).add(column)), from.at(column.mul(fromStep).add(row))];
+          const target = to.at(row.mul(toStep).add(column));
+          const source = from.at(column.mul(fromStep).add(row));
           const vectors = host.transpose(range(lanes).map((i) => source.at(fromStep.mul(i)).load()));
           for (const [i, vector] of vectors.entries()) target.at(toStep.mul(i)).store(vector);
         }),

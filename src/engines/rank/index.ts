@@ -23,7 +23,8 @@ const ASSIGNMENTS_PER_CPU_THREAD = 32;
  * `rankedParams`, and that writes something for each assignment to `marks`.
  */
 export function planRanks(planner: Planner, assignments: View, counts: View, marks: View = assignments) {
-  const [{ count }, experts] = [assignments, counts.count];
+  const { count } = assignments;
+  const experts = counts.count;
   const wanted = Math.max(MIN_SEGMENT_LENGTH, count / MAX_SEGMENTS, experts / TALLIES_PER_ASSIGNMENT);
   const segmentLength = roundUp(wanted, WARP_SIZE);
   const segments = Math.max(ceilDiv(count, segmentLength), 1);

@@ -148,12 +148,14 @@ function foldAlong(spec: StageSpec, { width, items }: Mapping, p: Params): void 
 }
 
 function foldAcross(spec: StageSpec, { width, items }: Mapping, p: Params): void {
-  const [depth, firstItem] = [THREADS / items, block.x.mul(items)];
+  const depth = THREADS / items;
+  const firstItem = block.x.mul(items);
   const states = foldInRange<Float>(spec.formula, (factors) =>
     foldShare(spec, width, p, firstItem.add(thread.x.rem(items)), thread.x.div(items), depth, factors),
   );
   // From here on a thread has one row.
-  const [own, lane] = [thread.x.div(width), thread.x.rem(width)];
+  const own = thread.x.div(width);
+  const lane = thread.x.rem(width);
   // Each 16 bytes of a thread's rows go to a plane of their own, half the banks on, so that nothing conflicts.
   const run = Math.min(width, 4);
   const pitch = THREADS * run + WARP_SIZE / 2;

@@ -73,7 +73,8 @@ function foldLines(
   );
   when(end.lt(length), () => {
     const count = length.sub(end);
-    const [tail, mask] = [stateOf(spec, [lines.map((line) => line.load(end, count))], factor), firstLanes(count)];
+    const tail = stateOf(spec, [lines.map((line) => line.load(end, count))], factor);
+    const mask = firstLanes(count);
     take(tail.map((value, i) => mask.select(value, formula.identity[i])));
   });
 
@@ -103,7 +104,8 @@ function foldAlong(spec: StageSpec, lanes: number, p: Params, coordinates: HostI
 function foldAcross(spec: StageSpec, p: Params, segment: HostInt[], length: HostInt): void {
   const { formula } = spec;
   const first = lastOf(segment).mul(SEGMENT);
-  const [coordinates, rows] = [segment.with(-1, first), p.width.sub(first).min(SEGMENT)];
+  const coordinates = segment.with(-1, first);
+  const rows = p.width.sub(first).min(SEGMENT);
   const startOf = ({ data, strides }: Params["outputs"][number], { dtype }: StageSpec["outputs"][number]) =>
     data.as(dtype).at(dot(coordinates, strides));
   const states = formula.identity.map(() => scratch(spec.precision, SEGMENT));
@@ -175,11 +177,13 @@ function foldAcross(spec: StageSpec, p: Params, segment: HostInt[], length: Host
 }
 
 const foldKernel = memoize((spec: StageSpec, target: HostTarget) => {
-  const [{ formula }, precision] = [spec, spec.precision as Precision];
+  const { formula } = spec;
+  const precision = spec.precision as Precision;
   return hostKernel({ name: formula.name, target, precision, params: hostParams(spec) }, (p, chunk) => {
     const foldItems = (): void =>
       forEachItem(chunk, p, (item) => {
-        const [coordinates, length] = [unravel(item, p.sizes), new IntVariable(p.length)];
+        const coordinates = unravel(item, p.sizes);
+        const length = new IntVariable(p.length);
         when(coordinates[0].eq(p.lastPart), () => length.set(p.rest));
         if (spec.across) foldAcross(spec, p, coordinates, length);
         else foldAlong(spec, lanesOf(target, precision), p, coordinates, length);
@@ -202,7 +206,8 @@ export const hostFold: Algorithm<Stage> = {
         ),
   cost: ({ sources, along }, hardware) => hostStreamingCost(hardware, along.size * bytesOf(sources)),
   plan(stage, planner) {
-    const [width, run] = [lastRowAxis(stage).size, stage.across ? SEGMENT : 1];
+    const width = lastRowAxis(stage).size;
+    const run = stage.across ? SEGMENT : 1;
     const args = stageArguments(stage, run);
     const { chunks, perChunk } = share(planner.hardware, args.items, args.length * Math.min(width, run));
     planner.launchHost(foldKernel(specOf(stage), narrowTarget(planner.hardware)), chunks, {

@@ -41,7 +41,8 @@ const PART_MULTIPLE = 32;
 const LANE_PENALTY = 8;
 
 /** Along a shorter axis most lanes would be idle, so where there are rows enough each lane takes one. */
-const [MIN_ALONG, MIN_ROWS] = [16, 64];
+const MIN_ALONG = 16;
+const MIN_ROWS = 64;
 /** Kernels count their items in 32 bits. */
 const MAX_SUMS = 2 ** 30;
 
@@ -80,7 +81,8 @@ function planStages(
   const shape = [parts, ...staying.map(({ size }) => size)];
   const stridesOf = (i: number): number[] => [length * axis.strides[i], ...staying.map(({ strides }) => strides[i])];
   const shown = views.map((view, i) => view.restride(shape, stridesOf(i)));
-  const [sources, others] = [shown.slice(0, inputs.length), shown.slice(inputs.length)];
+  const sources = shown.slice(0, inputs.length);
+  const others = shown.slice(inputs.length);
   const states = isLast ? [] : range(cellsOf(formula)).map(() => planner.scratch({ shape, dtype: precision }));
   const used = [...sources, ...(isLast ? others : states)];
   const [first, ...rest] = jointAxes(shape, used);

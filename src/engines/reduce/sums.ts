@@ -74,7 +74,8 @@ const WELFORD: Pick<FoldFormula, "identity" | "start" | "merge"> = {
     return [first.constant(elements.length), mean, tail.reduce((sum, it) => it.fma(it, sum), head.mul(head))];
   },
   merge([countA, meanA, squaresA], [countB, meanB, squaresB]) {
-    const [count, gap] = [countA.add(countB), meanB.sub(meanA)];
+    const count = countA.add(countB);
+    const gap = meanB.sub(meanA);
     const shift = gap.mul(countA.eq(0).select(count.constant(1), countB.quickDiv(count)));
     return [count, meanA.add(shift), gap.mul(countA).fma(shift, squaresA.add(squaresB))];
   },

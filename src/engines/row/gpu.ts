@@ -76,7 +76,8 @@ function rowsPerBlock({ threadsPerRow, across }: Mapping): number {
 
 /** Gives each thread the combination of the values of its row's threads. */
 function combineThreads(mapping: Mapping, value: Float, combine: Combine<Float>, type: Type<Float>): Float {
-  const [{ threadsPerRow, across }, rows] = [mapping, rowsPerBlock(mapping)];
+  const { threadsPerRow, across } = mapping;
+  const rows = rowsPerBlock(mapping);
   if (threadsPerRow === 1) return value;
   if (!across) return rows === 1 ? block.reduce(value, combine) : warp.reduce(value, combine, threadsPerRow);
   const partials = shared(type, rows * threadsPerRow);
@@ -98,14 +99,17 @@ function anyOfTeam(mapping: Mapping, condition: Pred, hasRow: Pred): Pred {
 
 const rowKernel = memoize((spec: RowSpec, mapping: Mapping) => {
   const { width, threadsPerRow, across, held } = mapping;
-  const [rows, real] = [rowsPerBlock(mapping), elementType(spec.precision)];
+  const rows = rowsPerBlock(mapping);
+  const real = elementType(spec.precision);
   // Left to itself ptxas would rather spill such a kernel than give up a block.
   const minBlocks = spec.formula.isHeavy || spec.precision === "f64" ? 1 : undefined;
   return kernel({ name: spec.formula.name, threads: rows * threadsPerRow, minBlocks, params: rowParams(spec) }, (p) => {
     // Threads past the last row stay, masked, since the reductions need whole warps.
     const row = block.x.mul(rows).add(across ? thread.x.rem(rows) : thread.x.div(threadsPerRow));
     const first = (across ? thread.x.div(rows) : thread.x.rem(threadsPerRow)).mul(width);
-    const [stride, inside, coordinates] = [threadsPerRow * width, row.lt(p.items), unravel(row, p.sizes)];
+    const stride = threadsPerRow * width;
+    const inside = row.lt(p.items);
+    const coordinates = unravel(row, p.sizes);
     const starts = p.strides.map((strides) => offsetOf(coordinates, strides));
     // Along a contiguous row the pieces then differ by constants, and share the registers of one address.
     const addressOf = <P extends { at(offset: I64): P }>(tensor: P, slot: number, { start, ahead }: Piece): P => {
@@ -148,7 +152,8 @@ const rowKernel = memoize((spec: RowSpec, mapping: Mapping) => {
       terms: readonly Term<Float, Place>[],
       alongside: (pieces: readonly Piece[]) => void,
     ): Float[] => {
-      const [combine, identity] = [COMBINE[reduction], IDENTITIES[reduction]];
+      const combine = COMBINE[reduction];
+      const identity = IDENTITIES[reduction];
       const totals = terms.map(() => variable(real.of(identity)));
       pass((pieces) => {
         alongside(pieces);
@@ -208,7 +213,8 @@ function accessWidth(problem: RowProblem): number {
 
 /** `more` scales the number of threads that share a row. */
 function mappingFor(problem: RowProblem, spec: RowSpec, more: number): Mapping {
-  const [width, across] = [accessWidth(problem), rowsAreAdjacent(problem, MIN_NEIGHBOURS)];
+  const width = accessWidth(problem);
+  const across = rowsAreAdjacent(problem, MIN_NEIGHBOURS);
   const accesses = ceilDiv(problem.along.size, width);
   const share = spec.formula.isHeavy ? 2 : 1;
   const wanted = ceilPowerOfTwo((more * share * accesses) / IN_FLIGHT);
@@ -227,7 +233,8 @@ export const gpuRows: Algorithm<RowProblem> = {
   obstacle: () => undefined,
   cost: (problem, hardware) => streamingCost(hardware, bytesOf(viewsOf(problem))),
   plan(problem, planner) {
-    const [spec, args] = [specOf(problem), rowArguments(problem)];
+    const spec = specOf(problem);
+    const args = rowArguments(problem);
     const mappingAt = (more: number): Mapping => mappingFor(problem, spec, more);
     const mapping = planner.prefer("row mapping", mappingAt(1), () => [2, 4, 1 / 2].map(mappingAt));
     planner.launch(rowKernel(spec, mapping), ceilDiv(args.items, rowsPerBlock(mapping)), args);

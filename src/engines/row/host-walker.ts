@@ -108,7 +108,8 @@ export class HostWalker implements Walker<HostVector, Place> {
     terms: readonly Term<HostVector, Place>[],
     save?: Save<HostVector, Place>,
   ): HostVector[] {
-    const [combine, identity] = [COMBINE[reduction], IDENTITIES[reduction]];
+    const combine = COMBINE[reduction];
+    const identity = IDENTITIES[reduction];
     const { end, tail } = this.course;
     const totals = terms.map(() => new VectorVariable(identity));
     const last = this.pass(save, (visit) =>
@@ -188,7 +189,8 @@ export class HostWalker implements Walker<HostVector, Place> {
     if (this.saved.length !== 2 || this.saved[0]) return;
     for (const { next } of this.tracks) {
       if (!next) continue;
-      const [from, perLine] = [next.at(column), CACHE_LINE_BYTES / sizeOf(next.dtype)];
+      const from = next.at(column);
+      const perLine = CACHE_LINE_BYTES / sizeOf(next.dtype);
       for (let i = 0; i < UNROLL * this.columns; i += perLine) from.at(i).prefetch();
     }
   }

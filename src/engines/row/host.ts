@@ -93,7 +93,8 @@ export const hostRows: Algorithm<RowProblem> = {
   obstacle: (problem, hardware) => hostObstacleFor(hardware, viewsOf(problem), problem.formula.hasCodes),
   cost: (problem, hardware) => hostStreamingCost(hardware, bytesOf(viewsOf(problem))),
   plan(problem, planner) {
-    const [args, width] = [rowArguments(problem), acrossOf(problem).size];
+    const args = rowArguments(problem);
+    const width = acrossOf(problem).size;
     const { target } = hostOf(suitedTo(rowsAreAdjacent(problem, 2) ? width : args.length, planner.hardware));
     const lanes = lanesOf(target, precisionOfAll(viewsOf(problem)));
     const across = args.length < lanes || rowsAreAdjacent(problem, lanes);

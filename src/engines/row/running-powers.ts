@@ -20,7 +20,8 @@ export class RunningPowers {
 
   /** −∞ adds nothing. */
   add(values: readonly Float[]): void {
-    const [before, peak] = [this.shift.get(), values.reduce((a, b) => a.max(b))];
+    const before = this.shift.get();
+    const peak = values.reduce((a, b) => a.max(b));
     const shift = peak.gt(before.add(LAG)).select(peak, before);
     const added = values.map((value) => value.sub(shift).exp()).reduce((a, b) => a.add(b));
     this.total.update((total) => total.fma(before.sub(shift).exp(), added));

@@ -77,7 +77,8 @@ function walker(
     const { from, to } = pixel.covers[axis];
     if (reaches) {
       return range(reaches[axis]).reduce((state, i) => {
-        const [cell, last] = [from.add(i), pixel.axes[axis].window.size.sub(1)];
+        const cell = from.add(i);
+        const last = pixel.axes[axis].window.size.sub(1);
         return next(cell.min(last), state).map((lanes, k) =>
           lanes.map((value, lane) => cell.lt(to).select(value, state[k][lane])),
         );
@@ -121,7 +122,8 @@ const windowKernel = memoize((spec: WindowSpec, { layout, lanes, widths, reaches
     }));
     const piecesOf = (tensor: number) => {
       const { strides } = [...p.inputs, ...p.outputs][tensor];
-      const [{ spacing }, width] = [[...spec.inputs, ...spec.outputs][tensor], widths[tensor]];
+      const { spacing } = [...spec.inputs, ...spec.outputs][tensor];
+      const width = widths[tensor];
       const step = spacing === "contiguous" ? i64.of(1) : strides[1];
       return range(lanes / width).map((piece) => ({ first: piece * width, width, offset: step.mul(piece * width) }));
     };
@@ -187,7 +189,8 @@ export const gpuWindows: Algorithm<WindowProblem> = {
   obstacle: () => undefined,
   cost: (problem, hardware) => streamingCost(hardware, bytesOf(viewsOf(problem))),
   plan(problem, planner) {
-    const [{ shape, rank }, mapping] = [problem.outputs[0], mappingFor(problem)];
+    const { shape, rank } = problem.outputs[0];
+    const mapping = mappingFor(problem);
     const sizes = axisOrder(rank, mapping.layout).map((axis) => shape[axis] / (axis === 1 ? mapping.lanes : 1));
     const items = product(sizes);
     const args = { ...windowArguments(problem), sizes: sizes.slice(1), items };

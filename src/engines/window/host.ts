@@ -158,7 +158,8 @@ const windowKernel = memoize((spec: WindowSpec, hasShortSpans: boolean, target: 
         return values;
       };
       loop(p.width, (position) => {
-        const [covers, next] = [[...outer, coverAt(position, rank - 3)], new IntVariable(0)];
+        const covers = [...outer, coverAt(position, rank - 3)];
+        const next = new IntVariable(0);
         for (const vectors of [VECTORS, 1]) {
           const bounds = { from: next, to: p.channels.sub(vectors * lanes - 1), step: vectors * lanes };
           next.set(loop(bounds, (channel) => gather(starts, covers, channel, vectors, tally())));
@@ -179,9 +180,11 @@ const windowKernel = memoize((spec: WindowSpec, hasShortSpans: boolean, target: 
 });
 
 function launch(planner: Planner, problem: WindowProblem): void {
-  const [[source], [result]] = [problem.inputs, problem.outputs];
+  const [source] = problem.inputs;
+  const [result] = problem.outputs;
   const [images, channels, ...spatial] = result.shape;
-  const [sizes, width] = [spatial.slice(0, -1), lastOf(spatial)];
+  const sizes = spatial.slice(0, -1);
+  const width = lastOf(spatial);
   const items = images * product(sizes);
   const { chunks, perChunk } = share(planner.hardware, items, (source.count + result.count) / items);
   const args = { ...windowArguments(problem), sizes, channels, width, items, perChunk };

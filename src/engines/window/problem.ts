@@ -55,7 +55,8 @@ export function specOf(problem: WindowProblem): WindowSpec {
 }
 
 export function windowParams({ inputs, outputs, rank, precision }: WindowSpec) {
-  const [strides, rule] = [strideParams(rank), { step: i32, begin: i32, end: i32, divisor, size: i32 }];
+  const strides = strideParams(rank);
+  const rule = { step: i32, begin: i32, end: i32, divisor, size: i32 };
   return {
     inputs: inputs.map(({ dtype }) => ({ data: input(elementType(dtype)), strides })),
     outputs: outputs.map(({ dtype }) => ({ data: output(elementType(dtype)), strides })),

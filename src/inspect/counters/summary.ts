@@ -82,7 +82,8 @@ function operandsOf({ footprints }: Tally, scale: number, operands: readonly Ope
         distinctBytes: Math.min(total("distinctBytes"), bytes),
       };
     };
-    const [read, written] = [traffic(own.map(([, it]) => it.read)), traffic(own.map(([, it]) => it.written))];
+    const read = traffic(own.map(([, it]) => it.read));
+    const written = traffic(own.map(([, it]) => it.written));
     return own.length > 0 ? [{ name, bytes, scratch, read, written }] : [];
   });
 }

@@ -86,7 +86,8 @@ export class Tally implements Listener {
       cursors[lane] < traces[lane].length ? ~traces[lane].words[cursors[lane]] : -1;
     cursors.fill(0);
     for (;;) {
-      let [earliest, lanes] = [-1, 0];
+      let earliest = -1;
+      let lanes = 0;
       for (let lane = 0; lane < traces.length; lane++) {
         const next = nextOf(lane);
         if (next < 0) continue;
@@ -109,7 +110,9 @@ export class Tally implements Listener {
   private request(traces: readonly Trace[], lanes: number, number: number): void {
     const { cursors, addresses, sectors, masks } = this;
     const tally = this.accesses[number];
-    let [shared, local, count] = [0, 0, 0];
+    let shared = 0;
+    let local = 0;
+    let count = 0;
     for (let lane = 0; lane < traces.length; lane++) {
       const { words, length } = traces[lane];
       const at = cursors[lane];

@@ -36,7 +36,8 @@ export interface Assembly {
 
 /** Assembles one entry of a module. Gives nothing without `ptxas`. */
 export function assemble(ptx: string, entry: string, arch: string): Assembly | undefined {
-  const [ptxas, nvdisasm] = [findTool("ptxas"), findTool("nvdisasm")];
+  const ptxas = findTool("ptxas");
+  const nvdisasm = findTool("nvdisasm");
   if (!ptxas) return undefined;
   const folder = mkdtempSync(join(tmpdir(), "warpsmith-"));
   try {

@@ -121,7 +121,8 @@ export function checkAttention(q: View, k: View, v: View, options: Options): Att
     value === undefined
       ? undefined
       : checkSizes(name, checkTyped(name, value, ["i32"]), [batch, ...more], ", one for each sequence");
-  const [lengths, table] = [perSequence("kvLengths", kvLengths), perSequence("blockTable", blockTable, "pages")];
+  const lengths = perSequence("kvLengths", kvLengths);
+  const table = perSequence("blockTable", blockTable, "pages");
   if (table && !lengths) fail("INVALID_ARGUMENT", "blockTable needs kvLengths, to say how many keys there are");
   const keys = k.shape[2] * (table?.shape[1] ?? 1);
   if (Math.max(queries, keys) > MAX_LENGTH || heads * queries > MAX_INT32) {

@@ -85,7 +85,9 @@ export function checkGeometry(input: Shape, filter: Shape, options: GeometryOpti
     );
   }
   const axes = strides.map((stride, axis): SpatialAxis => {
-    const [size, taps, dilation] = [input[axis + 2], filter[axis + 2], dilations[axis]];
+    const size = input[axis + 2];
+    const taps = filter[axis + 2];
+    const dilation = dilations[axis];
     const reach = (taps - 1) * dilation + 1;
     const [before, after] = paddingOf(padding, axis, { input: size, stride, reach });
     const padded = size + before + after;

@@ -68,7 +68,8 @@ export function filtersOf(weight: View, x: View, { groups, inputChannels, output
 
 /** `[N, groups × K, ...spatial]` as the product's `[groups, N, ...spatial, K]`. */
 export function byGroup(view: View, groups: number): View {
-  const [[images, channels, ...spatial], [imageStride, channelStride, ...strides]] = [view.shape, view.strides];
+  const [images, channels, ...spatial] = view.shape;
+  const [imageStride, channelStride, ...strides] = view.strides;
   return view.restride(
     [groups, images, ...spatial, channels / groups],
     [(channels / groups) * channelStride, imageStride, ...strides, channelStride],

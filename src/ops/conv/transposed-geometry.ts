@@ -33,7 +33,10 @@ export function checkTransposedGeometry(
   const isSame = options.padding === "same";
 
   const sizes = strides.map((stride, axis) => {
-    const [size, taps, dilation, extra] = [x[axis + 2], filter[axis + 2], dilations[axis], extras[axis]];
+    const size = x[axis + 2];
+    const taps = filter[axis + 2];
+    const dilation = dilations[axis];
+    const extra = extras[axis];
     if (isSame && extra > 0)
       fail("INVALID_ARGUMENT", `padding "same" fixes the result's size, so outputPadding must be 0, got ${extra}`);
     if (extra >= Math.max(stride, dilation)) {

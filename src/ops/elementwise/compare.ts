@@ -95,7 +95,8 @@ const runClamp = operator("clamp", ["x"], (planner, x: View, options: Planned<Cl
   const sides = (["min", "max"] as const).filter((side) => options[side] !== undefined);
   if (sides.length === 0) fail("INVALID_ARGUMENT", "min or max is required");
   const operands = [checkNumeric("x", x), ...sides.map((side) => checkOperand(side, options[side]))];
-  const [name, float] = [`clamp_${sides.join("_")}`, floatDTypeOf(operands)];
+  const name = `clamp_${sides.join("_")}`;
+  const float = floatDTypeOf(operands);
   const formula: MapFormula = float
     ? {
         name,

@@ -58,14 +58,16 @@ const runMatmul = operator("matmul", ["a", "b"], (planner, a: View, b: View, opt
   const { dtype } = checkReal("a", a);
   checkTyped("b", b, [dtype]);
   // A vector counts as one row of A or one column of B, and that axis is left out of the result.
-  const [left, right] = [a.rank === 1 ? a.unsqueeze(0) : a, b.rank === 1 ? b.unsqueeze(0) : b.transpose()];
+  const left = a.rank === 1 ? a.unsqueeze(0) : a;
+  const right = b.rank === 1 ? b.unsqueeze(0) : b.transpose();
   if (a.rank === 0 || b.rank === 0 || left.shape.at(-1) !== right.shape.at(-1)) {
     fail(
       "INVALID_SHAPE",
       `a [..., m, k] and b [..., k, n] must agree on k, got ${showShape(a.shape)} and ${showShape(b.shape)}`,
     );
   }
-  const [m, n] = [left.shape[left.rank - 2], right.shape[right.rank - 2]];
+  const m = left.shape[left.rank - 2];
+  const n = right.shape[right.rank - 2];
   const batch = checkBroadcast("the batch axes of a and b", left.shape.slice(0, -2), right.shape.slice(0, -2));
   const shape = [...batch, ...(a.rank > 1 ? [m] : []), ...(b.rank > 1 ? [n] : [])];
   const asMatrices = (view: View): View => {
@@ -73,7 +75,8 @@ const runMatmul = operator("matmul", ["a", "b"], (planner, a: View, b: View, opt
     return b.rank > 1 ? withRows : withRows.unsqueeze(batch.length + 1);
   };
 
-  const [alpha, beta] = [checkNumber("alpha", options.alpha ?? 1), checkNumber("beta", options.beta ?? 1)];
+  const alpha = checkNumber("alpha", options.alpha ?? 1);
+  const beta = checkNumber("beta", options.beta ?? 1);
   const given = checkOptionalReal("addend", options.addend);
   if (!given && beta !== 0 && beta !== 1)
     fail("INVALID_ARGUMENT", `beta is ${beta}, but there is no addend for it to scale`);

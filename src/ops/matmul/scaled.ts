@@ -87,7 +87,8 @@ const run = operator("scaledMatmul", ["a", "b"], (planner, a: View, b: View, opt
       "INVALID_SHAPE",
       `a [..., m, k] and b [..., k, n] must agree on k, got ${showShape(a.shape)} and ${showShape(b.shape)}`,
     );
-  const [m, n] = [a.shape[a.rank - 2], b.shape[b.rank - 1]];
+  const m = a.shape[a.rank - 2];
+  const n = b.shape[b.rank - 1];
   const batch = checkBroadcast("the batch axes of a and b", a.shape.slice(0, -2), b.shape.slice(0, -2));
   const [factorA, rowScale] = checkScale("scaleA", options.scaleA, a, -1);
   const [factorB, scale] = checkScale("scaleB", options.scaleB, b, -2);

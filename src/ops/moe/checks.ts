@@ -36,7 +36,8 @@ export function namedResult<Key extends string>(
   shape: Shape,
   dtype: DType,
 ): View {
-  const [name, given] = [`out.${key}`, out[key]];
+  const name = `out.${key}`;
+  const given = out[key];
   if (dtype !== "i32") checkOptionalReal(name, given);
   else if (given !== undefined) checkIndices(name, given);
   return planner.result({ shape, dtype }, given, { name });

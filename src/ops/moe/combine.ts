@@ -107,7 +107,8 @@ function describe(problem: Combination, pieceWidth: number) {
 /** A block takes one piece of one token's row. */
 const combineKernel = memoize((spec: CombineSpec, width: number) =>
   kernel({ name: "unpermuteTokens", threads: THREADS, params: combineParams(spec) }, (p) => {
-    const [real, [token, piece]] = [elementType(spec.precision), unravel(block.x, [p.pieces])];
+    const real = elementType(spec.precision);
+    const [token, piece] = unravel(block.x, [p.pieces]);
     const column = piece.mul(THREADS).add(thread.x).mul(width);
     exit(column.ge(p.hidden));
     const sums = range(width).map(() => variable(real.of(0)));
@@ -140,7 +141,8 @@ const gpuCombine: Algorithm<Combination> = {
 };
 
 const hostCombineKernel = memoize((spec: CombineSpec, target: HostTarget) => {
-  const [{ precision, tensors }, params] = [spec, { ...combineParams(spec), items: u32, perChunk: u32 }];
+  const { precision, tensors } = spec;
+  const params = { ...combineParams(spec), items: u32, perChunk: u32 };
   return hostKernel({ name: "unpermuteTokens", target, precision, params }, (p, chunk) => {
     const sums = scratch(precision, SEGMENT);
     forEachItem(chunk, p, (item) => {

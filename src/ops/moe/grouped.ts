@@ -83,7 +83,8 @@ const clearKernel = memoize((dtype: DType, isChecked: boolean) => {
 
 /** Zeroes the rows past the last group, which a grouped product leaves alone. */
 export function planClearing(planner: Planner, rows: View, ends: View, flags?: FlagArguments[]): void {
-  const [{ host, target }, [m, n]] = [planner.hardware, rows.shape];
+  const { host, target } = planner.hardware;
+  const [m, n] = rows.shape;
   const blocks = rows.count === 0 ? 0 : Math.min(m, host ? 1 : 4 * target.multiprocessors);
   const args = { ends, endStride: ends.strides[0], groups: ends.count, rows, strides: rows.strides, m, n };
   planner.launch(clearKernel(rows.dtype, flags !== undefined), blocks, { ...args, flags });

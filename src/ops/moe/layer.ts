@@ -63,7 +63,9 @@ const run = operator("moe", ["x", "logits"], (planner, x: View, logits: View, op
   planner.useWorkspace(options.workspace);
   const { shape, dtype, rank } = checkReal("x", x);
   if (rank === 0) fail("INVALID_SHAPE", "x must be [..., hidden], got []");
-  const [experts, leading, hidden] = [checkLogits(logits), shape.slice(0, -1), shape[rank - 1]];
+  const experts = checkLogits(logits);
+  const leading = shape.slice(0, -1);
+  const hidden = shape[rank - 1];
   checkSizes("logits", logits, [...leading, "experts"]);
   const gate = checkMatrices("gate", options.gate, dtype, [experts, "inner", hidden]);
   const up = checkMatrices("up", options.up, dtype, gate.shape);
@@ -71,7 +73,8 @@ const run = operator("moe", ["x", "logits"], (planner, x: View, logits: View, op
   const topK = checkInteger("topK", options.topK ?? 1, 1, experts);
   if (product(leading) * topK > MAX_INT32)
     fail("UNSUPPORTED", `there may be up to 2^31 − 1 assignments, got ${product(leading) * topK}`);
-  const [capacity, allowTf32] = [checkOptionalCapacity(options.capacity, experts), checkAllowsTf32(options)];
+  const capacity = checkOptionalCapacity(options.capacity, experts);
+  const allowTf32 = checkAllowsTf32(options);
   const { algorithm = "auto" } = options;
   checkChoice("algorithm", algorithm, ["auto", "per-token", "grouped"]);
   const result = planner.result({ shape, dtype }, checkOptionalReal("out", options.out));

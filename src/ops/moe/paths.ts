@@ -58,7 +58,8 @@ function readingCost({ gate, up, down }: LayerProblem, hardware: Hardware, exper
 
 /** A batch of one-row products. The axes of `rows` but the last number the assignments. */
 function pickedProduct(rows: View, matrices: View, into: View, picks: View): Product {
-  const [batchAxes, batch] = [rows.rank - 1, rows.shape.slice(0, -1)];
+  const batchAxes = rows.rank - 1;
+  const batch = rows.shape.slice(0, -1);
   const { strides } = unallocated({ shape: [...batch, 1, into.shape[1]] });
   const output = into.restride([...batch, 1, into.shape[1]], strides);
   return { a: denseOperand(rows.unsqueeze(batchAxes), batchAxes), b: denseOperand(matrices, 1), output, picks };
@@ -77,7 +78,8 @@ export const perToken: Algorithm<LayerProblem> = {
   cost: (problem, hardware) => readingCost(problem, hardware, problem.assignments.count),
   plan(problem, planner) {
     const { x, result, assignments, weights } = problem;
-    const [topK, hidden] = [assignments.shape[1], x.shape[1]];
+    const topK = assignments.shape[1];
+    const hidden = x.shape[1];
     const slots = mayDrop(problem) ? planSorting(planner, problem).slots : undefined;
     const repeated = x.unsqueeze(1).broadcast("x", [...assignments.shape, hidden]);
     const rows = planner.scratch({ shape: [assignments.count, hidden], dtype: x.dtype });
@@ -96,7 +98,8 @@ export const grouped: Algorithm<LayerProblem> = {
   name: "grouped",
   obstacle: () => undefined,
   cost(problem, hardware) {
-    const [[tokens, topK], experts] = [problem.assignments.shape, problem.gate.shape[0]];
+    const [tokens, topK] = problem.assignments.shape;
+    const experts = problem.gate.shape[0];
     const busy = experts * (1 - (1 - topK / experts) ** tokens);
     return readingCost(problem, hardware, busy * TILED_SLOWDOWN[hardware.host ? "host" : "gpu"]);
   },

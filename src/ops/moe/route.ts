@@ -41,8 +41,10 @@ const routeKernel = memoize((spec: RowsSpec, weightDType: DType, team: number) =
   return kernel({ name: "routeTopK", threads: THREADS, params }, (p) => {
     const [token, seat] = seatIn(team, THREADS);
     // Threads past the last token stay, with nothing to read, since the reductions need whole warps.
-    const [inside, coordinates] = [token.lt(p.items), unravel(token, p.sizes)];
-    const [logits, writes] = [p.x.at(offsetOf(coordinates, p.strides)), inside.and(seat.eq(0))];
+    const inside = token.lt(p.items);
+    const coordinates = unravel(token, p.sizes);
+    const logits = p.x.at(offsetOf(coordinates, p.strides));
+    const writes = inside.and(seat.eq(0));
     const reader = new RowReader(logits, spec.isContiguous ? 1 : p.step, elementType(precisionOf(spec.dtype)), 1);
     const placeOf = (result: number, rank: U32) =>
       offsetOf([...coordinates, rank], [...p.otherStrides[result], p.steps[result]]);
@@ -50,7 +52,8 @@ const routeKernel = memoize((spec: RowsSpec, weightDType: DType, team: number) =
     const lastKey = variable(sortKey(elementType(precisionOf(spec.dtype)).of(Number.NaN), "highest"));
     const firstTie = variable(u32.of(0));
     loop(p.k, (rank) => {
-      const [below, from] = [lastKey.get(), firstTie.get()];
+      const below = lastKey.get();
+      const from = firstTie.get();
       const { key, index } = firstOfBest(
         reader,
         { seat, team, length: inside.select(p.length, 0) },

@@ -12,7 +12,8 @@ import { checkIndices, checkOptionalCapacity, namedResult } from "./checks.js";
 const STATISTICS: RowFormula = {
   name: "loadStatistics",
   apply(row) {
-    const [[count, capacity], [experts, assignments]] = [row.inputs, row.scalars];
+    const [count, capacity] = row.inputs;
+    const [experts, assignments] = row.scalars;
     const [total, kept] = row.sums([count, (at) => count(at).atMost(capacity(at)).atLeast(0)]);
     const mean = total.div(experts);
     const squares = row.reduce("sum", (at) => count(at).sub(mean).mul(count(at).sub(mean)));
@@ -35,7 +36,8 @@ const runStatistics = operator(
   (planner, ids: View, options: Planned<LoadStatisticsOptions>) => {
     const { out = {} } = checkOptions("the options", options, ["experts", "capacity", "out"]);
     checkOptions("out", out, ["counts", "dropRate", "variation"]);
-    const [assignments, experts] = [checkIndices("assignments", ids), checkInteger("experts", options.experts, 1)];
+    const assignments = checkIndices("assignments", ids);
+    const experts = checkInteger("experts", options.experts, 1);
     const capacity = checkOptionalCapacity(options.capacity, experts);
     const counts = namedResult(planner, out, "counts", [experts], "i32");
     const [dropRate, variation] = (["dropRate", "variation"] as const).map((key) =>

@@ -46,7 +46,8 @@ export interface BatchNormBackwardOptions extends Backward<BatchNormOptions> {
 /** Checks the statistics that a caller gave, and plans those that the formulas take. */
 function given(planner: Planner, x: View, options: Planned<Omit<BatchNormOptions, "out">>) {
   const channels = checkChannels(x);
-  const [affine, grouping] = [checkAffine(options, channels, x), new Grouping(planner, x, channels, "batch")];
+  const affine = checkAffine(options, channels, x);
+  const grouping = new Grouping(planner, x, channels, "batch");
   const [mean, variance] = (["mean", "variance"] as const).map((key) =>
     grouping.perChannel(checkPerChannel(key, options[key], channels, x.dtype)),
   );
@@ -95,7 +96,8 @@ const runTraining = operator(
     ]);
     checkOptions("out", out, ["output", "mean", "variance"]);
     const channels = checkChannels(x);
-    const [affine, grouping] = [checkAffine(options, channels, x), new Grouping(planner, x, channels, "batch")];
+    const affine = checkAffine(options, channels, x);
+    const grouping = new Grouping(planner, x, channels, "batch");
     if (grouping.count === 1 && channels > 0)
       fail("INVALID_SHAPE", `a variance takes two or more values per channel, but x is ${showShape(x.shape)}`);
     const momentum = checkNumber("momentum", options.momentum ?? 0.1, 0);

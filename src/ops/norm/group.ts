@@ -41,7 +41,8 @@ function measure(planner: Planner, x: View, options: Planned<Omit<GroupNormOptio
   const groups = hasGroups ? checkInteger("groups", options.groups, 1) : channels;
   if (hasGroups && channels % groups !== 0)
     fail("INVALID_SHAPE", `groups (${groups}) must divide the ${channels} channels of x`);
-  const [affine, grouping] = [checkAffine(options, channels, x), new Grouping(planner, x, groups, "image")];
+  const affine = checkAffine(options, channels, x);
+  const grouping = new Grouping(planner, x, groups, "image");
   const statistics = grouping.statistics(STATISTICS);
   planFold(planner, groupStatistics(affine.eps, statistics.dtype), {
     inputs: [grouping.x],
@@ -72,11 +73,10 @@ const backward = (name: string, hasGroups: boolean) =>
     },
   );
 
-const [runGroupNorm, runGroupNormBackward] = [forward("groupNorm", true), backward("groupNormBackward", true)];
-const [runInstanceNorm, runInstanceNormBackward] = [
-  forward("instanceNorm", false),
-  backward("instanceNormBackward", false),
-];
+const runGroupNorm = forward("groupNorm", true);
+const runGroupNormBackward = backward("groupNormBackward", true);
+const runInstanceNorm = forward("instanceNorm", false);
+const runInstanceNormBackward = backward("instanceNormBackward", false);
 
 /**
  * Normalises each group of channels of each image in `[N, C, ...spatial]`, then applies a gain and a bias per channel.

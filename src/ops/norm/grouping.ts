@@ -41,7 +41,8 @@ export class Grouping {
 
   /** A tensor shaped like x. */
   split(view: View): View {
-    const [size, stride] = [view.shape[1] / Math.max(this.groups, 1), view.strides[1]];
+    const size = view.shape[1] / Math.max(this.groups, 1);
+    const stride = view.strides[1];
     return view.restride(
       view.shape.toSpliced(1, 1, this.groups, size),
       view.strides.toSpliced(1, 1, size * stride, stride),
@@ -73,10 +74,8 @@ export class Grouping {
     isFixed = false,
   ): void {
     const { planner } = this;
-    const [inputs, parameters] = [
-      [this.split(gradOutput), this.x, ...statistics],
-      views.map((it) => this.perChannel(it)),
-    ];
+    const inputs = [this.split(gradOutput), this.x, ...statistics];
+    const parameters = views.map((it) => this.perChannel(it));
     const partials = unstack(this.scratch(5, this.x.shape[2]));
     planFold(planner, partialGradients(spec), {
       inputs: [...inputs, ...parameters],
@@ -109,6 +108,7 @@ export class Grouping {
 }
 
 export function unstack(stacked: View): View[] {
-  const [shape, strides] = [stacked.shape.slice(1), stacked.strides.slice(1)];
+  const shape = stacked.shape.slice(1);
+  const strides = stacked.strides.slice(1);
   return Array.from({ length: stacked.shape[0] }, (_, i) => stacked.restride(shape, strides, i * stacked.strides[0]));
 }

@@ -30,7 +30,8 @@ const SMALLEST_NORMAL = { f32: 2 ** -126, f64: 2 ** -1022 } as const;
 function powerMeasurer(power: Raise, root: Raise, slope: Raise): Measurer {
   return <V extends Real<V>, Place>(row: Row<V, Place>, x: Term<V, Place>): Measure<V, Place> => {
     const [share, eps, , p] = row.scalars;
-    const [zero, one] = [p.constant(0), p.constant(1)];
+    const zero = p.constant(0);
+    const one = p.constant(1);
     const smallest = SMALLEST_NORMAL[p.precision];
     const peak = row.reduce("max", (at) => x(at).abs());
     const prescale = stepFor(square(peak.add(eps)));
@@ -121,7 +122,8 @@ export const rowNormFormula = memoize(
     variant: spec,
     isHeavy: spec.measurer === "power",
     apply(row) {
-      const [[given, residual], parameters] = [row.inputs, row.inputs.slice(hasResidual ? 2 : 1)];
+      const [given, residual] = row.inputs;
+      const parameters = row.inputs.slice(hasResidual ? 2 : 1);
       // The norm sees the sum as stored, just as it would after a separate `add`.
       const x = hasResidual ? row.store(1, (at) => given(at).add(residual(at))) : given;
       const { unit } = (MEASURERS[spec.measurer] as Measurer)(row, x);
@@ -143,7 +145,8 @@ export const rowNormBackwardFormula = memoize(
     variant: spec,
     isHeavy: true,
     apply(row) {
-      const [[x, gradOutput, ...parameters], [share]] = [row.inputs, row.scalars];
+      const [x, gradOutput, ...parameters] = row.inputs;
+      const [share] = row.scalars;
       const { statistics, unit, direction = unit } = (MEASURERS[spec.measurer] as Measurer)(row, x);
       const [prescale, , scale] = statistics;
       for (const [i, value] of statistics.entries()) row.report(1 + i, value);

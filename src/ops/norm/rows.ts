@@ -27,9 +27,12 @@ export interface RmsNormBackwardOptions extends Backward<RmsNormOptions, GainGra
 export interface ScaleNormBackwardOptions extends Backward<ScaleNormOptions, GainGradients> {}
 export interface PowerNormBackwardOptions extends Backward<PowerNormOptions> {}
 
-const [runRmsNorm, runAddRmsNorm] = [normOperator("rmsNorm", "rms"), addNormOperator("addRmsNorm", "rms")];
-const [runLayerNorm, runAddLayerNorm] = [normOperator("layerNorm", "layer"), addNormOperator("addLayerNorm", "layer")];
-const [runScaleNorm, runPowerNorm] = [normOperator("scaleNorm", "scale"), normOperator("powerNorm", "power")];
+const runRmsNorm = normOperator("rmsNorm", "rms");
+const runAddRmsNorm = addNormOperator("addRmsNorm", "rms");
+const runLayerNorm = normOperator("layerNorm", "layer");
+const runAddLayerNorm = addNormOperator("addLayerNorm", "layer");
+const runScaleNorm = normOperator("scaleNorm", "scale");
+const runPowerNorm = normOperator("powerNorm", "power");
 const runLayerNormBackward = backwardOperator("layerNormBackward", "layer", "gradBias");
 const runRmsNormBackward = backwardOperator("rmsNormBackward", "rms");
 const runScaleNormBackward = backwardOperator("scaleNormBackward", "scale");

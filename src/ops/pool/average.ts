@@ -52,11 +52,10 @@ const backward = <Options>(name: string, geometry: Geometry<Options>) =>
     },
   );
 
-const [runAvgPool, runAvgPoolBackward] = [forward("avgPool", COUNTING), backward("avgPoolBackward", COUNTING)];
-const [runAdaptive, runAdaptiveBackward] = [
-  forward("adaptiveAvgPool", ADAPTIVE),
-  backward("adaptiveAvgPoolBackward", ADAPTIVE),
-];
+const runAvgPool = forward("avgPool", COUNTING);
+const runAvgPoolBackward = backward("avgPoolBackward", COUNTING);
+const runAdaptive = forward("adaptiveAvgPool", ADAPTIVE);
+const runAdaptiveBackward = backward("adaptiveAvgPoolBackward", ADAPTIVE);
 
 /**
  * The mean of each window of `[N, C, ...spatial]`.

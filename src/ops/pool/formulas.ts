@@ -43,7 +43,8 @@ export const MAX_POOL_WITH_INDICES: WindowFormula = {
       pixel.covers.map(({ from }) => from),
     );
     return scan(pixel, [pixel.splat(-Infinity), pixel.splat(first)], (cells, [best, places]) => {
-      const [values, index] = [pixel.read(0, cells), indexOf(pixel, cells)];
+      const values = pixel.read(0, cells);
+      const index = indexOf(pixel, cells);
       return [
         values.map((value, lane) => maximum(best[lane], value)),
         values.map((value, lane) => value.eq(value).select(best[lane].lt(value).select(index, places[lane]), index)),
@@ -61,17 +62,16 @@ export const MAX_POOL_INDICES: WindowFormula = {
 export const MAX_POOL_BACKWARD: WindowFormula = {
   name: "maxPoolBackward",
   gather(pixel) {
-    const [own, zeros] = [
-      indexOf(
-        pixel,
-        pixel.covers.map(({ position }) => position),
-      ),
-      pixel.splat(0),
-    ];
+    const own = indexOf(
+      pixel,
+      pixel.covers.map(({ position }) => position),
+    );
+    const zeros = pixel.splat(0);
     return [
       weightedSum(pixel, {
         term(cells) {
-          const [gradients, indices] = [pixel.read(0, cells), pixel.read(1, cells)];
+          const gradients = pixel.read(0, cells);
+          const indices = pixel.read(1, cells);
           return indices.map((index, lane) => index.eq(own).select(gradients[lane], zeros[lane]));
         },
       }),
@@ -86,7 +86,8 @@ function countOf<I extends Integer<I>, V>(
   { real }: Conversions<I, V>,
 ): V {
   const origin = position.mul(forward.step);
-  const [start, to] = [origin.add(forward.begin), forward.divide(origin.add(forward.end))];
+  const start = origin.add(forward.begin);
+  const to = forward.divide(origin.add(forward.end));
   const padding = start.min(0).mul(-1).min(margin);
   return real(
     to

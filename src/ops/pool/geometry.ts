@@ -39,7 +39,9 @@ export const SLIDING: Geometry<SlidingOptions> = {
     const paddings = checkPerAxis("padding", options.padding ?? 0, sizes.length, 0);
     const round = checkBoolean("ceilMode", options.ceilMode ?? false) ? Math.ceil : Math.floor;
     return sizes.map((size, axis) => {
-      const [window, step, padding] = [windows[axis], strides[axis], paddings[axis]];
+      const window = windows[axis];
+      const step = strides[axis];
+      const padding = paddings[axis];
       if (2 * padding > window)
         fail("INVALID_ARGUMENT", `padding (${padding}) must be at most half of size (${window})`);
       // No window may start in the padding behind.

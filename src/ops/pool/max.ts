@@ -88,7 +88,8 @@ const backward = <Options>(name: string, geometry: Geometry<Options>) =>
       const { out } = checkOptions("the options", options, [...geometry.keys, "indices", "out"]);
       const windows = geometry.windows("x", checkReal("x", x).shape, options);
       const result = backwardResult(planner, x.shape, windows, { gradOutput, like: x, out });
-      const [{ shape }, given] = [gradOutput, checkIndices("indices", options.indices)];
+      const { shape } = gradOutput;
+      const given = checkIndices("indices", options.indices);
       checkIndexable(x);
       if (given && !sameShape(given.shape, shape))
         fail("INVALID_SHAPE", `indices must be ${showShape(shape)}, like gradOutput, got ${showShape(given.shape)}`);
@@ -103,11 +104,10 @@ const backward = <Options>(name: string, geometry: Geometry<Options>) =>
     },
   );
 
-const [runMaxPool, runMaxPoolBackward] = [forward("maxPool", SLIDING), backward("maxPoolBackward", SLIDING)];
-const [runAdaptive, runAdaptiveBackward] = [
-  forward("adaptiveMaxPool", ADAPTIVE),
-  backward("adaptiveMaxPoolBackward", ADAPTIVE),
-];
+const runMaxPool = forward("maxPool", SLIDING);
+const runMaxPoolBackward = backward("maxPoolBackward", SLIDING);
+const runAdaptive = forward("adaptiveMaxPool", ADAPTIVE);
+const runAdaptiveBackward = backward("adaptiveMaxPoolBackward", ADAPTIVE);
 
 /**
  * The largest value in each window of `[N, C, ...spatial]`, or NaN if the window holds one. Padding never wins.

@@ -66,7 +66,8 @@ interface Span {
 export function regionsOf({ shape, sizes, counts }: Blocks): Region[] {
   if (product(counts) === 0) return [];
   const choices = range(shape.length).map((axis): Span[] => {
-    const [size, rest] = [sizes[axis], shape[axis] % sizes[axis] || 0];
+    const size = sizes[axis];
+    const rest = shape[axis] % sizes[axis] || 0;
     const whole = { first: 0, count: counts[axis] - Math.sign(rest), size };
     return rest === 0 ? [whole] : [whole, { first: whole.count, count: 1, size: rest }];
   });

@@ -93,7 +93,9 @@ const E2M1: Codec = {
   // The sizes lie on three lines, whose least is the code. Rounding that to even rounds the fraction to even.
   encode(value) {
     const size = value.abs();
-    const [low, middle, high] = [size.mul(2).round(), size.round().add(2), size.mul(0.5).round().add(4)];
+    const low = size.mul(2).round();
+    const middle = size.round().add(2);
+    const high = size.mul(0.5).round().add(4);
     const code = low.atMost(middle).atMost(high).add(value.constant(4).copySign(value).neg().add(4));
     // There is no code for NaN. ml_dtypes gives it this one.
     return value.eq(value).select(code, value.constant(8));

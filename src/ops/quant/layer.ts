@@ -40,14 +40,16 @@ export function checkQuantizedWeight(value: Planned<Quantized>, x: View): Stored
 
 function formatOf({ format, hasZeroPoint }: Scheme, groupSize: number, dtype: Factor["dtype"]): WeightFormat {
   const { zero, levels } = CODECS[format];
-  const [blockSize, isSigned] = [Math.max(groupSize, SMALLEST_BLOCK), format === "int8"];
+  const blockSize = Math.max(groupSize, SMALLEST_BLOCK);
+  const isSigned = format === "int8";
   const fieldOf = (plane: number, bits: number, sharers: number): Field => ({
     plane,
     bits,
     at: (index) => bits * Math.floor(index / sharers),
   });
   const code = fieldOf(0, 8 / codesPerElement(format), 1);
-  const [scale, point] = [fieldOf(1, 8 * sizeOf(dtype), groupSize), fieldOf(2, 8, groupSize)];
+  const scale = fieldOf(1, 8 * sizeOf(dtype), groupSize);
+  const point = fieldOf(2, 8, groupSize);
   return {
     name: `${format}_g${groupSize}_${dtype}${hasZeroPoint ? "_zero" : ""}`,
     blockSize,
@@ -67,7 +69,8 @@ function bytesOf({ dtype, shape: [rows, columns], strides, origin }: View): View
 /** Undefined where the kernels cannot unpack the weight. */
 function unpackable(planner: Planner, { scheme, blocks, codes, parameters }: Stored): Weights | undefined {
   const { format, hasZeroPoint } = scheme;
-  const [[n, k], [scale, zeroPoint]] = [blocks.shape, parameters];
+  const [n, k] = blocks.shape;
+  const [scale, zeroPoint] = parameters;
   const groupSize = GROUP_SIZES.find((size) => k % size === 0 && blocks.sizes[1] % size === 0);
   const isFloat = format === "e4m3" || format === "e5m2";
   if (!groupSize || isFloat || k === 0 || k % SMALLEST_BLOCK !== 0 || scale.dtype === "f64") return undefined;

@@ -57,7 +57,8 @@ function checkFormatBlocks(format: QuantizationFormat, shape: Shape, granularity
 /** The shape of the tensor of codes. */
 export function checkCodesShape(format: QuantizationFormat, { shape, sizes }: Blocks): Shape {
   if (codesPerElement(format) === 1) return shape;
-  const [length, size] = [shape.at(-1) ?? 1, sizes.at(-1) ?? 1];
+  const length = shape.at(-1) ?? 1;
+  const size = sizes.at(-1) ?? 1;
   if (length % 2 === 0 && (size === 1 || size % 2 === 0)) return shape.with(-1, length / 2);
   return fail(
     "INVALID_SHAPE",
@@ -152,7 +153,8 @@ export function checkQuantized(name: string, value: Planned<Quantized>): Stored 
   const format = checkChoice(`${name}.format`, value.format, FORMATS);
   const codes = checkDTypeAmong(`${name}.codes`, checkView(`${name}.codes`, value.codes), [CODECS[format].dtype]);
   const shape = codes.shape.map((size, axis) => (axis === codes.rank - 1 ? size * codesPerElement(format) : size));
-  const [blocks, hasZeroPoint] = [checkFormatBlocks(format, shape, value), value.zeroPoint !== undefined];
+  const blocks = checkFormatBlocks(format, shape, value);
+  const hasZeroPoint = value.zeroPoint !== undefined;
   checkCodesShape(format, blocks);
   checkGlobalScale(format, value);
   const specs = specsOf(format, blocks, hasZeroPoint, "f32");

@@ -104,7 +104,8 @@ export function planEach(
 
 /** The elements at even places along an axis, and those at odd ones. */
 function alternating(view: View, axis: number): View[] {
-  const [size, stride] = [view.shape[axis], view.strides[axis]];
+  const size = view.shape[axis];
+  const stride = view.strides[axis];
   return range(2).map((i) =>
     view.restride(view.shape.with(axis, size / 2), view.strides.with(axis, 2 * stride), i * stride),
   );

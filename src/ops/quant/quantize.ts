@@ -37,7 +37,8 @@ const runQuantize = operator("quantize", ["x"], (planner, x: View, options: Plan
   );
   const results: Record<string, View> = {};
   const allocate = (spec: TensorSpec, key: "codes" | (typeof PARAMETER_NAMES)[number]): View => {
-    const [name, given] = [`out.${key}`, out[key]];
+    const name = `out.${key}`;
+    const given = out[key];
     if (given !== undefined) checkTyped(name, given, [spec.dtype ?? "f32"]);
     results[key] = planner.result(spec, given, { name });
     return results[key];

@@ -45,7 +45,8 @@ const bandOf = ({ along, bits }: Packing): number =>
   along === "rows" ? WORD_BITS / commonAlignment(WORD_BITS, [bits]) : 4;
 
 const repackKernel = memoize((packing: Packing, width: number, hasOrder: boolean) => {
-  const [{ bits, along, isInterleaved, offset, perByte }, height] = [packing, bandOf(packing)];
+  const { bits, along, isInterleaved, offset, perByte } = packing;
+  const height = bandOf(packing);
   const params = {
     to: output(u8),
     from: input(u32),
@@ -72,13 +73,15 @@ const repackKernel = memoize((packing: Packing, width: number, hasOrder: boolean
         const own = wordsAt(column);
         return range(height).map((row) => {
           const position = bits * (isInterleaved ? 4 * (row % 2) + (row >> 1) : row);
-          const [word, bit] = [Math.floor(position / WORD_BITS), position % WORD_BITS];
+          const word = Math.floor(position / WORD_BITS);
+          const bit = position % WORD_BITS;
           return bit + bits > WORD_BITS
             ? own[word].shr(bit).or(own[word + 1].shl(WORD_BITS - bit))
             : own[word].shr(bit);
         });
       }
-      const [word, bit] = [column.mul(bits).div(WORD_BITS), column.mul(bits).rem(WORD_BITS)];
+      const word = column.mul(bits).div(WORD_BITS);
+      const bit = column.mul(bits).rem(WORD_BITS);
       const lows = wordsAt(word).map((low) => low.shr(bit));
       if (WORD_BITS % bits === 0) return lows;
       return wordsAt(word.add(1), bit.gt(WORD_BITS - bits)).map((high, i) =>
@@ -97,7 +100,8 @@ const repackKernel = memoize((packing: Packing, width: number, hasOrder: boolean
 
 /** `to` is dense bytes `[rows, columns / perByte]`, and `from` is words `[columns, rows]`, fewer along one axis. */
 export function planRepack(planner: Planner, packing: Packing, to: View, from: View, order?: View): void {
-  const [[rows, rowBytes], [columnStep, rowStep]] = [to.shape, from.strides];
+  const [rows, rowBytes] = to.shape;
+  const [columnStep, rowStep] = from.strides;
   if (packing.along === "columns" && packing.bits === 4 && !order) {
     // Such a word is already four bytes of a row.
     planMap(planner, COPY, new View(from.dtype, [rows, rowBytes / 4], [rowBytes / 4, 1], to.origin), [
@@ -105,7 +109,8 @@ export function planRepack(planner: Planner, packing: Packing, to: View, from: V
     ]);
     return;
   }
-  const [width, bands] = [Math.min(to.widthAlong(1), MOST_BYTES), rows / bandOf(packing)];
+  const width = Math.min(to.widthAlong(1), MOST_BYTES);
+  const bands = rows / bandOf(packing);
   const items = (bands * rowBytes) / width;
   const args = { to, from, order, rowStep, columnStep, rowBytes, bands, items };
   planner.launch(repackKernel(packing, width, order !== undefined), ceilDiv(items, THREADS), args);

@@ -36,8 +36,10 @@ export interface GruOptions extends SequenceOptions, OutOptions<GruResults> {}
 export interface LstmCellOptions extends HiddenOptions, CellOption, OutOptions<LstmState> {}
 export interface GruCellOptions extends HiddenOptions, OutOption {}
 
-const [runLstm, runLstmCell] = [sequenceOperator("lstm"), cellOperator("lstmCell", "lstm")];
-const [runGru, runGruCell] = [sequenceOperator("gru"), cellOperator("gruCell", "gru")];
+const runLstm = sequenceOperator("lstm");
+const runLstmCell = cellOperator("lstmCell", "lstm");
+const runGru = sequenceOperator("gru");
+const runGruCell = cellOperator("gruCell", "gru");
 
 /**
  * PyTorch's `nn.LSTM` over `[time, batch, features]`. The weights' names say how many layers and directions there are.

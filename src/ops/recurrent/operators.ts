@@ -155,7 +155,9 @@ export const sequenceOperator = (kind: CellKind) =>
         `x must be [${batchFirst ? "batch, time" : "time, batch"}, features], got ${showShape(x.shape)}`,
       );
     const layers = checkLayers(kind, x, weights, sequenceSuffixes(weights), checkAllowsTf32(options));
-    const [directions, { outputSize }, [steps, batch]] = [layers[0].length, layers[0][0], x.permute(order).shape];
+    const directions = layers[0].length;
+    const { outputSize } = layers[0][0];
+    const [steps, batch] = x.permute(order).shape;
     const spec = { shape: x.shape.with(2, directions * outputSize), dtype: x.dtype };
     const output = planner.result(spec, checkOptionalReal("out.output", out.output), { name: "out.output" });
     const { first, last } = checkStates(planner, x, layers[0][0], [layers.length * directions, batch], options);
@@ -171,7 +173,8 @@ export const sequenceOperator = (kind: CellKind) =>
       output.permute(order),
     ];
     for (const [index, layer] of layers.flat().entries()) {
-      const [depth, direction] = [Math.floor(index / directions), index % directions];
+      const depth = Math.floor(index / directions);
+      const direction = index % directions;
       planner.reusingScratch(() =>
         planPass(planner, layer, {
           input: flows[depth],

@@ -62,7 +62,8 @@ export function checkLayers(
   );
 
   const { shape } = checkView(`weights.weight_hh${first}`, weights[`weight_hh${first}`]);
-  const [rows, size] = [shape[0], shape[0] / GATES[kind]];
+  const rows = shape[0];
+  const size = shape[0] / GATES[kind];
   if (shape.length !== 2 || !Number.isInteger(size))
     fail(
       "INVALID_SHAPE",

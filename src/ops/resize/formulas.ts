@@ -11,10 +11,8 @@ export const RADII = { bilinear: 1, bicubic: 2 } as const;
 
 /** Keys' cubic with PyTorch's parameter, for distances up to one and from one to two. */
 const A = -0.75;
-const [NEAR, FAR] = [
-  [A + 2, -(A + 3), 0, 1],
-  [A, -5 * A, 8 * A, -4 * A],
-];
+const NEAR = [A + 2, -(A + 3), 0, 1];
+const FAR = [A, -5 * A, 8 * A, -4 * A];
 
 function tapsOf<I extends Integer<I>, V extends Real<V>>(
   mode: ResizeMode,
@@ -63,7 +61,8 @@ export const resizeBackwardFormula = memoize(
     cover: (axis, own, convert) => ({
       // At an edge, several taps of one position fall on the same cell.
       weigh(position) {
-        const [zero, one] = [axis.ratio.constant(0), axis.ratio.constant(1)];
+        const zero = axis.ratio.constant(0);
+        const one = axis.ratio.constant(1);
         return tapsOf(mode, axis, position, convert)
           .map(({ cell, weight = one }) => convert.real(cell.sub(own)).eq(0).select(weight, zero))
           .reduce((a, b) => a.add(b));

@@ -27,7 +27,8 @@ export interface ResizeBackwardOptions extends Omit<ResizeOptions, "size">, Inpu
 const inLowestTerms = (a: number, b: number): number[] => [a / gcd(a, b), b / gcd(a, b)];
 
 function nearestWindows(size: number, positions: number): Windows {
-  const [[step, divisor], ratio] = [inLowestTerms(size, positions), Math.fround(size / positions)];
+  const [step, divisor] = inLowestTerms(size, positions);
+  const ratio = Math.fround(size / positions);
   let isExact = true;
   for (let o = 0; isExact && o < positions; o++)
     isExact = Math.floor(Math.fround(Math.fround(o) * ratio)) === Math.floor((o * step) / divisor);

@@ -30,13 +30,15 @@ const MAX_THREADS = 1024;
 
 /** Each row gets `team` threads: part of a warp, or a whole block. */
 const argmaxKernel = memoize((spec: RowsSpec, width: number, team: number) => {
-  const [threads, real] = [team > WARP_SIZE ? team : MIN_THREADS, elementType(precisionOf(spec.dtype))];
+  const threads = team > WARP_SIZE ? team : MIN_THREADS;
+  const real = elementType(precisionOf(spec.dtype));
   return kernel({ name: "argmax", threads, params: { ...rowsParams(spec), result: output(u32) } }, (p) => {
     const [row, seat] = seatIn(team, threads);
     const across: Across = (value, combine) =>
       team > WARP_SIZE ? block.reduce(value, combine) : warp.reduce(value, combine, team);
     // Threads past the last row stay, with nothing to read, since the reductions need whole warps.
-    const [inside, coordinates] = [row.lt(p.items), unravel(row, p.sizes)];
+    const inside = row.lt(p.items);
+    const coordinates = unravel(row, p.sizes);
     const reader = new RowReader(p.x.at(offsetOf(coordinates, p.strides)), spec.isContiguous ? 1 : p.step, real, width);
     const { index } = firstOfBest(reader, { seat, team, length: inside.select(p.length, 0) }, across);
     p.result.store(offsetOf(coordinates, p.otherStrides[0]), index, { mask: inside.and(seat.eq(0)) });

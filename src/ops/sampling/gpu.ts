@@ -34,7 +34,8 @@ const BINS = 2 ** DIGIT_BITS;
 /** What a probability of one counts as. Rounding cannot carry the sum past 2³². */
 const CERTAIN = 2 ** 31;
 /** With 1,024 threads each could have only 64 registers, and some would spill. */
-const [MIN_THREADS, MAX_THREADS] = [256, 512];
+const MIN_THREADS = 256;
+const MAX_THREADS = 512;
 
 /** How many leading bits of an f32 tell two values of a dtype apart. */
 const keyBitsOf = (dtype: DType): number => (dtype === "bf16" ? 16 : dtype === "f16" ? 19 : 32);
@@ -73,7 +74,8 @@ function threshold(search: Search, weightOf: (element: Element) => U32, targetOf
     const own = weights.reduce(plus);
     const target: U32 = wanted ?? targetOf(block.sum(own)).max(1);
     let above = block.scan(own, plus).sub(own);
-    let [found, passed] = [u32.of(0), u32.of(0)];
+    let found = u32.of(0);
+    let passed = u32.of(0);
     for (const [i, weight] of weights.entries()) {
       const crosses = above.lt(target).and(above.add(weight).ge(target));
       [found, passed] = [crosses.select(bins[i], found), crosses.select(above, passed)];
@@ -101,7 +103,8 @@ function choose(reader: RowReader, length: U32, threads: number, weightOf: (it: 
   const before = warp.shuffle(block.scan(own.get(), plus), WARP_SIZE - 1).sub(ofWarp);
 
   // Only the warp whose segment holds the target reads it again. The differences wrap, so one comparison will do.
-  const [chosen, left] = [variable(u32.of(0)), variable(target.sub(before))];
+  const chosen = variable(u32.of(0));
+  const left = variable(target.sub(before));
   when(left.get().lt(ofWarp), () =>
     loop({ from, to, step: stride }, (start) => {
       const elements = reader.read(start.add(thread.lane.mul(reader.width)), to);

@@ -78,7 +78,8 @@ class StagedRow {
 
   /** The highest bound such that the weights of the values above it reach the target. */
   boundBelow(target: HostVector, weightOf: (value: HostVector) => HostVector): HostVector {
-    const [key, bit] = [new VectorVariable(0), new VectorVariable(HostVector.bits(SIGN_BIT))];
+    const key = new VectorVariable(0);
+    const bit = new VectorVariable(HostVector.bits(SIGN_BIT));
     loop(32, () => {
       const tried = key.bitwise("or", bit);
       const bound = fromSortKey(tried);

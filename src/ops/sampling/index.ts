@@ -18,7 +18,8 @@ const MAX_VOCABULARY = 2 ** 24;
 
 /** An i32 for each row of `x`, which runs along its last axis. */
 function indicesFor(planner: Planner, name: string, x: View, out: View | undefined): View {
-  const [shape, length] = [x.shape.slice(0, -1), x.shape[x.rank - 1]];
+  const shape = x.shape.slice(0, -1);
+  const length = x.shape[x.rank - 1];
   if (length === 0) fail("INVALID_SHAPE", `${name} has nothing to pick from: its rows are empty`);
   if (Math.max(length, product(shape)) > MAX_INT32)
     fail("UNSUPPORTED", `${name} may have up to 2^31 − 1 rows of up to 2^31 − 1, got ${showShape(x.shape)}`);

@@ -24,7 +24,8 @@ export interface SampleSpec extends RowsSpec {
 }
 
 /** The places of the tensors among the rows' others. */
-export const [TOKENS, COUNTER] = [0, 1];
+export const TOKENS = 0;
+export const COUNTER = 1;
 
 export function sampleParams(spec: RowsSpec) {
   return {

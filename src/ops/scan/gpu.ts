@@ -73,7 +73,8 @@ export const gpuScan: Algorithm<ScanProblem> = {
         ? views[i].accessWidth([along.size, ...rows.map(({ strides }) => strides[i])])
         : 1,
     );
-    const [team, args] = [liesAlong ? WARP_SIZE : 1, argumentsOf(problem, rows)];
+    const team = liesAlong ? WARP_SIZE : 1;
+    const args = argumentsOf(problem, rows);
     planner.launch(scanKernel(specOf(problem), team, Math.min(...widths)), ceilDiv(args.items, THREADS / team), args);
   },
 };

@@ -27,7 +27,8 @@ import { argumentsOf, paramsOf, type ScanProblem, type ScanSpec, specOf } from "
 /** Each lane takes a row. `contiguous` says, for each tensor, whether neighbouring rows are neighbours in memory. */
 const scanKernel = memoize((spec: ScanSpec, contiguous: readonly boolean[], liesAlong: boolean, target: HostTarget) => {
   const precision = spec.accumulator as Precision;
-  const [lanes, params] = [lanesOf(target, precision), { ...paramsOf(spec), width: u32, perChunk: u32 }];
+  const lanes = lanesOf(target, precision);
+  const params = { ...paramsOf(spec), width: u32, perChunk: u32 };
   return hostKernel({ name: "cumsum", target, precision, params }, (p, chunk) =>
     forEachItem(chunk, p, (item) => {
       const coordinates = unravel(item, p.sizes);
@@ -76,8 +77,10 @@ export const hostScan: Algorithm<ScanProblem> = {
   cost: ({ views }, hardware) => hostStreamingCost(hardware, bytesOf(views)),
   plan(problem, planner) {
     // Each lane walks a row of its own, and sixteen rows that are a power of two apart overflow a set of the cache.
-    const [{ rows, along }, target] = [problem, narrowTarget(planner.hardware)];
-    const [{ size: width, strides }, lanes] = [lastOf(rows), lanesOf(target, problem.accumulator as Precision)];
+    const { rows, along } = problem;
+    const target = narrowTarget(planner.hardware);
+    const { size: width, strides } = lastOf(rows);
+    const lanes = lanesOf(target, problem.accumulator as Precision);
     const args = argumentsOf(problem, [...rows.slice(0, -1), { size: ceilDiv(width, lanes) }]);
     const { chunks, perChunk } = share(planner.hardware, args.items, along.size * lanes);
     const liesAlong = args.steps.every((step) => step === 1);

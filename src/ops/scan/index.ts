@@ -17,7 +17,8 @@ import { gpuScan } from "./gpu.js";
 import { hostScan } from "./host.js";
 
 /** A row is cut into segments where it is long enough for rounding errors to pile up, or there are too few to share. */
-const [LONG_SEGMENT, SHORT_SEGMENT] = [4096, 512];
+const LONG_SEGMENT = 4096;
+const SHORT_SEGMENT = 512;
 const ENOUGH_ROWS = { gpu: 4096, host: 8 } as const;
 /** Where memory runs across the rows, a GPU gives each a thread and not a warp, so it takes many more to fill one. */
 const ACROSS = { enoughRows: 65536, segment: 128 } as const;
@@ -45,7 +46,8 @@ function planScan(planner: Planner, accumulator: Accumulator, tensors: readonly 
 
 /** The running sums along the last axis. `output` may be `x`. */
 export function planCumsum(planner: Planner, output: View, x: View, accumulator: Accumulator): void {
-  const [last, length] = [x.rank - 1, x.shape[x.rank - 1]];
+  const last = x.rank - 1;
+  const length = x.shape[x.rank - 1];
   const segment = segmentOf(planner, output);
   if (x.count === 0 || length <= 2 * segment) {
     planScan(planner, accumulator, [output, x]);
@@ -77,7 +79,8 @@ export interface CumsumOptions extends OutOption {
 const run = operator("cumsum", ["x"], (planner, x: View, options: Planned<CumsumOptions>) => {
   const { axis = -1, out } = checkOptions("the options", options, ["axis", "out"]);
   const { shape, rank } = checkNumeric("x", x);
-  const [along, dtype] = [checkAxis("axis", axis, Math.max(rank, 1)), summedDTypeOf(x.dtype)];
+  const along = checkAxis("axis", axis, Math.max(rank, 1));
+  const dtype = summedDTypeOf(x.dtype);
   const result = planner.result({ shape, dtype, layout: layoutOf(x) }, checkOut("out", out, dtype), { inPlace: [x] });
   const axisLast = (view: View): View =>
     rank === 0 ? view.unsqueeze(0) : view.permute([...range(rank).toSpliced(along, 1), along]);

@@ -95,7 +95,8 @@ export const gpuGather: Algorithm<GatherProblem> = {
   cost: ({ views }, hardware) => streamingCost(hardware, bytesOf(views)),
   plan(problem, planner) {
     const { views, axes, step, flag } = problem;
-    const [outer, length] = [axes.slice(0, -1), lastOf(axes).size];
+    const outer = axes.slice(0, -1);
+    const length = lastOf(axes).size;
     const widths = [0, 2].map((i) => views[i].accessWidth([length, step, ...outer.map(({ strides }) => strides[i])]));
     const width = copiesRuns(problem) ? Math.min(...widths) : 1;
     const args = argumentsOf(problem, [...outer, { size: length / width }]);

@@ -37,7 +37,9 @@ const run = operator("gather", ["x", "indices"], (planner, x: View, given: View,
   const refuses = checkRefusesOutOfRange(options);
   const along = checkAxis("axis", axis, checkView("x", x).rank);
   const indices = spread(x, checkTyped("indices", given, ["i32", "u32"]), along);
-  const [{ shape }, { dtype }, limit] = [indices, x, x.shape[along]];
+  const { shape } = indices;
+  const { dtype } = x;
+  const limit = x.shape[along];
   if (limit === 0 && indices.count > 0)
     fail("INVALID_SHAPE", `x is ${showShape(x.shape)}, with nothing to pick along axis ${along}`);
   if (limit > MAX_INT32) fail("UNSUPPORTED", `the axis may have up to 2^31 − 1 elements, got ${limit}`);

@@ -77,7 +77,8 @@ const run = operator("pad", ["x"], (planner, x: View, options: Planned<PadOption
   planMap(planner, COPY, inside(x.rank), [kept]);
   // Each axis extends what the later ones have filled, which takes care of the corners.
   for (let axis = x.rank - 1; axis >= 0; axis--) {
-    const [outer, inner] = [inside(axis), inside(axis + 1)];
+    const outer = inside(axis);
+    const inner = inside(axis + 1);
     const borders = [
       outer.slice(axis, 0, starts[axis]),
       outer.slice(axis, starts[axis] + kept.shape[axis], shape[axis]),

@@ -52,7 +52,9 @@ interface Access {
 }
 
 const longKernel = memoize((spec: LongSpec, stage: Stage) => {
-  const [{ width }, threads, real] = [spec, THREADS[stage], elementType(spec.precision)];
+  const { width } = spec;
+  const threads = THREADS[stage];
+  const real = elementType(spec.precision);
   const params = {
     ...rowsParams(spec),
     y: output(elementType(spec.result)),
@@ -62,13 +64,15 @@ const longKernel = memoize((spec: LongSpec, stage: Stage) => {
   return kernel({ name: `softmax_${stage}`, threads, params, minBlocks: 1 }, (p) => {
     const [row, split] = unravel(block.x, [p.splits]);
     const [from, to] = [p.strides, p.otherStrides[0]].map((strides) => offsetOf(unravel(row, p.sizes), strides));
-    const [x, y] = [p.x.at(from), p.y.at(to)];
+    const x = p.x.at(from);
+    const y = p.y.at(to);
     // The aligned body starts `head` elements in. The few before and after it go to the first block, one a thread.
     const head = u32.of(0).sub(from.to(u32)).rem(width);
     const body = p.length.sub(head).div(width).mul(width);
     const edge = thread.x.lt(head).select(thread.x, thread.x.add(body));
     const pass = (visit: (accesses: readonly Access[]) => void): void => {
-      const [round, end] = [IN_FLIGHT * threads * width, head.add(body)];
+      const round = IN_FLIGHT * threads * width;
+      const end = head.add(body);
       visit([{ column: edge, mask: edge.lt(p.length).and(split.eq(0)), width: 1 }]);
       const first = split.mul(round).add(thread.x.mul(width)).add(head);
       loop({ from: first, to: end, step: p.splits.value.mul(round) }, (start) => {
@@ -109,7 +113,8 @@ const longKernel = memoize((spec: LongSpec, stage: Stage) => {
 
 /** Whether the rows, which run along the last axis of both views, are for these kernels. */
 export function areLong({ host }: Hardware, x: View, y: View): boolean {
-  const [last, length] = [x.rank - 1, x.shape[x.rank - 1]];
+  const last = x.rank - 1;
+  const length = x.shape[x.rank - 1];
   if (host || x.count === 0 || length > MAX_INT32 || x.strides[last] !== 1 || y.strides[last] !== 1) return false;
   return length > HELD[Math.min(x.widthAlong(last), y.widthAlong(last)) > 1 ? "aligned" : "unaligned"];
 }

@@ -8,7 +8,8 @@ import type { Row, RowFormula } from "../../engines/row/index.js";
 import { constant } from "../numeric.js";
 
 /** The row engine takes only floats, so each target becomes a float: its class, or one of these. */
-const [IGNORED, OUT_OF_RANGE] = [-1, -2];
+const IGNORED = -1;
+const OUT_OF_RANGE = -2;
 
 export const ENCODE: MapFormula = {
   name: "encodeTargets",
@@ -48,7 +49,8 @@ interface Variant {
 export function rowFormula(variant: Variant): RowFormula {
   const { isSmoothed, hasGradient, isScaled, isMean } = variant;
   const apply = <V extends Real<V>, Place>(row: Row<V, Place>): void => {
-    const [[x, ...perRow], [kept, spread, gain, unit]] = [row.inputs, row.scalars];
+    const [x, ...perRow] = row.inputs;
+    const [kept, spread, gain, unit] = row.scalars;
     const [code, ...factors] = perRow.map((term) => row.uniform(term));
     const zero = code.constant(0);
     const ofTarget = (at: Place): V => row.column(at).eq(code).select(x(at), zero);
@@ -65,7 +67,9 @@ export function rowFormula(variant: Variant): RowFormula {
 
     const scaled = isScaled ? factors[0].mul(gain) : gain;
     const scale = isMean ? scaled.div(factors[Number(isScaled)]) : scaled;
-    const [perPower, others, own] = [scale.div(total), spread.mul(scale).neg(), spread.add(kept).mul(scale).neg()];
+    const perPower = scale.div(total);
+    const others = spread.mul(scale).neg();
+    const own = spread.add(kept).mul(scale).neg();
     const isLeftOut = code.lt(0);
     row.store(0, (at) => isLeftOut.select(zero, power(at).fma(perPower, row.column(at).eq(code).select(own, others))));
   };

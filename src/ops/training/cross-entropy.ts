@@ -44,7 +44,8 @@ const SHARED_OPTIONS = ["axis", "reduction", "ignoreIndex", "labelSmoothing", "o
 
 function checkProblem(logits: View, targets: View, options: Planned<Omit<CrossEntropyOptions, "out">>) {
   const axis = checkAxis("axis", options.axis ?? -1, checkReal("logits", logits).rank);
-  const [classes, rows] = [logits.shape[axis], logits.shape.toSpliced(axis, 1)];
+  const classes = logits.shape[axis];
+  const rows = logits.shape.toSpliced(axis, 1);
   if (!sameShape(checkTyped("targets", targets, ["i32", "u32", "u8"]).shape, rows))
     fail(
       "INVALID_SHAPE",
@@ -73,7 +74,9 @@ function planLoss(
   gradOutput: View | number = 1,
 ): void {
   const { logits, targets, axis, reduction, ignoreIndex, smoothing } = problem;
-  const [classes, dtype, isMean] = [logits.shape[axis], precisionOfAll([logits, loss]), reduction === "mean"];
+  const classes = logits.shape[axis];
+  const dtype = precisionOfAll([logits, loss]);
+  const isMean = reduction === "mean";
   const withAllAxes = (view: View): View =>
     reduction === "none"
       ? view.unsqueeze(axis)

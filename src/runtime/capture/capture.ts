@@ -107,7 +107,8 @@ export class Capture {
 
   /** What every replay runs, and the refreshes that only a write from outside makes necessary. */
   split(): { commands: Command[]; refreshes: Refresh[] } {
-    const [commands, refreshes]: [Command[], Refresh[]] = [[], []];
+    const commands: Command[] = [];
+    const refreshes: Refresh[] = [];
     for (const entry of this.entries) {
       if ("run" in entry) commands.push(entry);
       else if (this.written.has(entry.source)) commands.push(...entry.commands);

@@ -38,7 +38,8 @@ export function writeScalar(into: DataView, offset: number, name: string, type: 
   if (isNarrowFloat(type.name)) pattern = BigInt(encodeFloat(FLOAT_FORMATS[type.name], Number(value)));
   else {
     const half = 2n ** BigInt(type.bits - 1);
-    const [lowest, end] = [type.kind === "unsigned" ? 0n : -half, type.kind === "signed" ? half : 2n * half];
+    const lowest = type.kind === "unsigned" ? 0n : -half;
+    const end = type.kind === "signed" ? half : 2n * half;
     if ((typeof value === "number" && !Number.isInteger(value)) || value < lowest || value >= end) {
       fail(
         "INVALID_ARGUMENT",

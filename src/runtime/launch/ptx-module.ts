@@ -101,7 +101,8 @@ export class PtxKernel {
   }
 
   private packOne(packed: Uint8Array, offset: number, name: string, param: Variable, value: RawArgument): void {
-    const [size, view] = [byteSize(param), new DataView(packed.buffer)];
+    const size = byteSize(param);
+    const view = new DataView(packed.buffer);
     const mismatch = (got: string): never =>
       fail(
         "INVALID_ARGUMENT",
@@ -146,7 +147,8 @@ export class PtxModule {
     const { backend } = device;
     // A driver knows more of PTX than the parser does, so on a GPU the bodies are left to it.
     this.module = parsePtx(this.ptx, { bodies: backend.kind !== "cuda" });
-    const [wanted, { name, arch }] = [this.module.target, backend.hardware.target];
+    const wanted = this.module.target;
+    const { name, arch } = backend.hardware.target;
     // A GPU's driver judges the target itself, and the CPU runs any.
     const fits = wanted.endsWith("a") ? archOf(wanted) === arch : archOf(wanted) <= arch;
     if (backend.kind === "emulator" && !fits) fail("UNSUPPORTED", `PTX for ${wanted} does not run on ${name}`);

@@ -37,7 +37,9 @@ export class TensorMap {
     if (!(buffer instanceof Resource))
       fail("INVALID_ARGUMENT", `buffer must be a buffer or tensor, got ${show(buffer)}`);
     checkResident("buffer", buffer, device);
-    const [{ address }, { allocation }, { backend }] = [buffer, buffer.storage, device];
+    const { address } = buffer;
+    const { allocation } = buffer.storage;
+    const { backend } = device;
     if (address % TMA_ALIGNMENT !== 0)
       fail("INVALID_ARGUMENT", `buffer must start at a multiple of ${TMA_ALIGNMENT} bytes`);
     const room = allocation.address + allocation.bytes - address;

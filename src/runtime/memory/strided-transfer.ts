@@ -8,7 +8,8 @@ import { bytesOfBlocks } from "../blocks.js";
 
 /** Reading a gap this small is cheaper than making another transfer. */
 const READABLE_GAP_BYTES = 64 * 1024;
-const [DEVICE, HOST] = [0, 1];
+const DEVICE = 0;
+const HOST = 1;
 
 function wordsOf(bytes: Uint8Array, size: number): Uint8Array | Uint16Array | Uint32Array {
   const Words = size === 1 ? Uint8Array : size === 2 ? Uint16Array : Uint32Array;
@@ -96,7 +97,8 @@ export class StridedTransfer {
   }
 
   private copy(pieceBytes: Uint8Array, wholeBytes: Uint8Array, start: number, direction: "read" | "write"): void {
-    const [piece, whole] = [wordsOf(pieceBytes, this.wordBytes), wordsOf(wholeBytes, this.wordBytes)];
+    const piece = wordsOf(pieceBytes, this.wordBytes);
+    const whole = wordsOf(wholeBytes, this.wordBytes);
     const {
       size,
       strides: [deviceStep, hostStep],

@@ -71,7 +71,8 @@ function derive(
   const memories = derivations.map((it) => derivedStorage(it, args));
   let derivedAnew = false;
   for (const [index, { slot, source, steps }] of derivations.entries()) {
-    const [derived, { storage }] = [memories[index], args[source]];
+    const derived = memories[index];
+    const { storage } = args[source];
     addresses[slot] = derived.allocation.address;
     if (capture) capture.derive(storage, derived, () => runSteps(device, steps, addresses));
     if (capture || derived.version === storage.version) continue;

@@ -16,7 +16,8 @@ export function toleranceFor(dtypes: readonly DType[], allowsTf32: boolean): num
 
 /** Of the finite elements. */
 export function rootMeanSquare(values: NumericArray): number {
-  let [squares, count] = [0, 0];
+  let squares = 0;
+  let count = 0;
   for (let i = 0; i < values.length; i++) {
     if (!Number.isFinite(values[i])) continue;
     squares += values[i] * values[i];

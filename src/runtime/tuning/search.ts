@@ -118,7 +118,8 @@ export class Search {
 
   /** The challenger's time over the leader's. They take turns, so that a slow spell of the machine hits both. */
   private async race(challenger: Runs): Promise<number> {
-    const [theirs, leaders]: number[][] = [[], []];
+    const theirs: number[] = [];
+    const leaders: number[] = [];
     const bestRatio = (): number => Math.min(...theirs) / Math.min(...leaders);
     while (theirs.length < ROUNDS && (theirs.length < 2 || bestRatio() < HOPELESS)) {
       theirs.push(await this.testbed.time(challenger));

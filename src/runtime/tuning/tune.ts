@@ -60,7 +60,9 @@ async function runJob(
     // One step at least, or a budget that is spread thin would all go into setting up.
     let hasTime = true;
     while (hasTime && (await search.step())) hasTime = goOn();
-    const [milliseconds, { leader, ratio }, { timed, rejected }] = [await search.milliseconds(), search, progress];
+    const milliseconds = await search.milliseconds();
+    const { leader, ratio } = search;
+    const { timed, rejected } = progress;
     return {
       problem: call.problem(),
       milliseconds: rounded(milliseconds),
@@ -90,7 +92,8 @@ async function runJobs(
     // Also leaves any scope that the caller is in, which would take the tuner's tensors for its own.
     await setImmediate();
     device.checkOpen();
-    const [problem, now] = [job.call.problem(), performance.now()];
+    const problem = job.call.problem();
+    const now = performance.now();
     const end = now + (deadline - now) / (queue.length + 1);
     const result = await runJob(device, job, () => {
       onProgress?.({ problem, done: jobs.length - queue.length - 1, total: jobs.length });

@@ -177,7 +177,8 @@ export class CheckedMemory implements Memory {
   private partsOf({ address }: Allocation, offset: number, length: number) {
     return range(windowsFor(offset + length)).flatMap((i) => {
       const start = i * WINDOW_BYTES;
-      const [from, to] = [Math.max(offset - start, 0), Math.min(offset + length - start, WINDOW_BYTES)];
+      const from = Math.max(offset - start, 0);
+      const to = Math.min(offset + length - start, WINDOW_BYTES);
       return from < to ? [{ region: this.regionOf(address + start), from, to, done: start + from - offset }] : [];
     });
   }

@@ -12,7 +12,8 @@ export const BEFORE_ANY_LAUNCH = 1;
 export const ACTOR_BITS = 14;
 /** The stamp of a `cp.async` that nobody has waited for: it comes before nothing. */
 export const IN_FLIGHT = { time: 2 ** 31 - 1, thread: 2 ** ACTOR_BITS - 1 } as const;
-const [MAX_AGENTS, AGENTS_AT_A_TIME] = [2048, 64];
+const MAX_AGENTS = 2048;
+const AGENTS_AT_A_TIME = 64;
 
 export class Clocks implements Ordering {
   now = BEFORE_ANY_LAUNCH;
@@ -100,7 +101,8 @@ export class Clocks implements Ordering {
       return;
     }
     const { threads } = this;
-    const [first, end] = [rank * threads.warpsPerBlock, (rank + 1) * threads.warpsPerBlock];
+    const first = rank * threads.warpsPerBlock;
+    const end = (rank + 1) * threads.warpsPerBlock;
     let joined: Signal | undefined;
     for (let warp = first; warp < end; warp++) joined = this.release(joined, warp, threads.lanesOf(warp));
     for (let warp = first; warp < end; warp++) this.acquire(joined, warp);

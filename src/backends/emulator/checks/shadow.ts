@@ -26,7 +26,8 @@ export class Page {
   refine(bytes: number): void {
     const extra = this.shift - (31 - Math.clz32(bytes));
     if (extra <= 0) return;
-    const [coarse, fine] = [this.cells, new Int32Array(this.cells.length << extra)];
+    const coarse = this.cells;
+    const fine = new Int32Array(this.cells.length << extra);
     for (let cell = 0; cell * CELL.words < fine.length; cell++) {
       for (let i = 0; i < CELL.words; i++) fine[cell * CELL.words + i] = coarse[(cell >> extra) * CELL.words + i];
     }
@@ -79,7 +80,8 @@ export class Shadow {
   /** Calls `visit` with each run of bytes in a range that nothing has written. */
   forEachUnwritten(offset: number, length: number, visit: (from: number, to: number) => void): void {
     for (const [index, from, to] of this.pieces(offset, length)) {
-      const [page, start] = [this.pages[index], index * PAGE_BYTES];
+      const page = this.pages[index];
+      const start = index * PAGE_BYTES;
       if (!page && !this.hostWrote[index]) visit(start + from, start + to);
       for (let at = from; page && at < to; ) {
         const end = Math.min(((at >> page.shift) + 1) << page.shift, to);

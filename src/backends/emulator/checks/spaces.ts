@@ -49,7 +49,8 @@ export class Spaces {
     this.local = new Region("local memory", threads.count * symbols.localBytes, clocks);
     this.perBlock = [this.local];
     this.shared = range(threads.blocks).map((rank) => {
-      const [map, owner]: [Shared["map"], string] = [[], threads.blocks > 1 ? ` in the block of rank ${rank}` : ""];
+      const map: Shared["map"] = [];
+      const owner: string = threads.blocks > 1 ? ` in the block of rank ${rank}` : "";
       for (const { name, start, bytes = sharedBytes } of symbols.sharedArrays) {
         const region = new Region(`the shared array ${name} of ${bytes} bytes${owner}`, bytes, clocks);
         this.perBlock.push(region);

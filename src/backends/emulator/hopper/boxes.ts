@@ -36,7 +36,9 @@ export function linearBox(address: number, bytes: number, thread: number): Box {
 /** Rows of `box[0]` elements. `advance` moves `at`, which is a coordinate for each axis, to the next row. */
 function rowsOf(map: TensorMap, at: number[], advance: () => void, thread: number): Box {
   const { address, dims, strideBytes, elementBytes, box, swizzle } = map;
-  const [first, rowBytes, end] = [at[0] * elementBytes, box[0] * elementBytes, dims[0] * elementBytes];
+  const first = at[0] * elementBytes;
+  const rowBytes = box[0] * elementBytes;
+  const end = dims[0] * elementBytes;
   if (first % CHUNK_BYTES !== 0)
     throw new Fault(
       "misaligned",

@@ -129,7 +129,8 @@ export class BulkCopies {
 
   private gather({ addresses, inside }: Box, thread: number): Int32Array {
     const { spaces, site } = this.memory;
-    const [words, who] = [new Int32Array(inside.length * CHUNK_WORDS), actor(thread, site, PLAIN)];
+    const words = new Int32Array(inside.length * CHUNK_WORDS);
+    const who = actor(thread, site, PLAIN);
     for (let chunk = 0; chunk < inside.length; chunk++) {
       const bytes = inside[chunk];
       if (bytes === 0) continue;

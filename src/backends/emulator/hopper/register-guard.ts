@@ -36,7 +36,8 @@ export class RegisterGuard {
     instructions: readonly Instruction[],
     private readonly slots: Slots,
   ) {
-    const [known, ids] = [new Map<string, Fragment>(), new Map<Register, number>()];
+    const known = new Map<string, Fragment>();
+    const ids = new Map<Register, number>();
     for (const { operands, line } of instructions.filter(isWgmma)) {
       for (const [i, role] of (["accumulator", "A operand"] as const).entries()) {
         const registers = registersOf(operands[i]);

@@ -14,7 +14,8 @@ const MAX_DEPTH = 32;
 /** Where each matrix starts, in floats. A line of an operand is one k; a line of the result is one row. */
 export const MATRIX = { a: 0, b: MAX_DEPTH * PITCH, result: 2 * MAX_DEPTH * PITCH } as const;
 /** What the inner loop keeps in registers: four rows of two vectors. */
-const [TILE_ROWS, TILE_VECTORS] = [4, 2];
+const TILE_ROWS = 4;
+const TILE_VECTORS = 2;
 
 function countUp(code: Code, step: number, pushEnd: () => void, body: (index: number) => void): void {
   const index = code.i32(0).keep("i32");
@@ -27,7 +28,8 @@ function countUp(code: Code, step: number, pushEnd: () => void, body: (index: nu
 
 function productCode(): Code {
   const code = new Code(["i32", "i32"], []);
-  const [columns, depth] = [0, 1];
+  const columns = 0;
+  const depth = 1;
   const tile = (row: number, column: number): void => {
     const sums = range(TILE_ROWS).map(() => range(TILE_VECTORS).map(() => code.v128(new Float32Array(4)).keep("v128")));
     countUp(

@@ -42,7 +42,9 @@ export class Warpgroups {
 
   /** Other compilers let writes of registers sink below the fence, and ptxas makes up for it; `strict` allows none. */
   multiply(firstWarp: number, form: WgmmaForm, fragments: readonly Fragment[], strict: boolean): void {
-    const [{ threads }, clocks, group] = [this, this.memory.ordering, this.groupOf(firstWarp)];
+    const { threads } = this;
+    const clocks = this.memory.ordering;
+    const group = this.groupOf(firstWarp);
     const end = firstWarp + WARPGROUP_SIZE / WARP_SIZE;
     for (let warp = firstWarp; warp < end; warp++) {
       const { fence } = this.stateOf(warp);
@@ -76,7 +78,9 @@ export class Warpgroups {
    * one thread may release a stage for its warpgroup.
    */
   wait(warp: number, pending: number): void {
-    const [clocks, { commits }, { first, agent }] = [this.memory.ordering, this.stateOf(warp), this.groupOf(warp)];
+    const clocks = this.memory.ordering;
+    const { commits } = this.stateOf(warp);
+    const { first, agent } = this.groupOf(warp);
     clocks.warpBarrier(warp, ALL_LANES);
     const issued = commits.splice(0, commits.length - pending).pop();
     if (!issued) return;

@@ -72,7 +72,8 @@ export class WgmmaProduct {
   }
 
   private checkUniform(words: number): void {
-    const [{ i32 }, { box, threads }] = [this.views, this];
+    const { i32 } = this.views;
+    const { box, threads } = this;
     for (let i = 1, own = box + threads.stride; i < WARPGROUP_SIZE; i++, own += threads.stride) {
       for (let word = 0; word < words; word += word === 0 ? WGMMA_MAILBOX.b : 1) {
         if (i32[own + word] !== i32[box + word])
@@ -98,9 +99,12 @@ export class WgmmaProduct {
     to: number,
     reader: AsyncReader,
   ): void {
-    const [{ spaces }, { i32 }, { perWord }] = [this.memory, this.views, widener];
+    const { spaces } = this.memory;
+    const { i32 } = this.views;
+    const { perWord } = widener;
     const descriptor = new Descriptor(i32[this.box + word], i32[this.box + word + 1]);
-    const [block, step] = [this.threads.rankOf(this.first) << RANK_SHIFT, transposed ? 1 : PITCH];
+    const block = this.threads.rankOf(this.first) << RANK_SHIFT;
+    const step = transposed ? 1 : PITCH;
     let region: Region | undefined;
     for (let chunk = 2 * from, base = 0; chunk < 2 * to; chunk++) {
       const address = transposed
@@ -149,7 +153,8 @@ export class WgmmaProduct {
     corner: number,
     accumulates: boolean,
   ): void {
-    const [{ views }, { floats }] = [this, tileProduct()];
+    const { views } = this;
+    const { floats } = tileProduct();
     for (let i = 0; i < columns / 2; i++) {
       const product = sign * floats[corner + placeOf(i)];
       if (sumType === "s32") {

@@ -11,7 +11,8 @@ const REDUCTIONS = {
 const clusterBarrier: Handler = (op, emit) => {
   op.operands(0);
   op.ignore(/^(aligned|release|acquire)$/);
-  const [arrives, relaxed] = [op.need(["arrive", "wait"]) === "arrive", op.take("relaxed")];
+  const arrives = op.need(["arrive", "wait"]) === "arrive";
+  const relaxed = op.take("relaxed");
   emit.send(0, integer(ALL_LANES), "b32");
   emit.meet({
     kind: "masked",

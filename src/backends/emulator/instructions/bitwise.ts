@@ -27,9 +27,12 @@ function logicalNot(op: Decoded, emit: Emitter): void {
 function shift(op: Decoded, emit: Emitter): void {
   const type = op.type([...BIT_TYPES, ...INTEGER_TYPES]);
   const [result, source, amount] = op.operands(3);
-  const [{ code }, kind, width] = [emit, kindOf(type), Math.max(bits(type), 32)];
+  const { code } = emit;
+  const kind = kindOf(type);
+  const width = Math.max(bits(type), 32);
   const instruction = `${kind}.${op.name === "shl" ? "shl" : `shr_${sign(type)}`}`;
-  const [value, count] = [emit.hold(source, type), emit.hold(amount, "u32")];
+  const value = emit.hold(source, type);
+  const count = emit.hold(amount, "u32");
   code.get(value).get(count);
   if (kind === "i64") code.op("i64.extend_i32_u");
   code.op(instruction);
@@ -45,7 +48,8 @@ function shift(op: Decoded, emit: Emitter): void {
 
 function funnelShift(op: Decoded, emit: Emitter): void {
   const type = op.type(["b32"]);
-  const [left, wraps] = [op.need(["l", "r"]) === "l", op.need(["wrap", "clamp"]) === "wrap"];
+  const left = op.need(["l", "r"]) === "l";
+  const wraps = op.need(["wrap", "clamp"]) === "wrap";
   const [result, ...sources] = op.operands(4);
   evaluate(emit, [result, type], allOfType(sources, type), (low, high, amount) => {
     const count = wraps ? amount & 31 : Math.min(amount, 32);

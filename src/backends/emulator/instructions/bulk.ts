@@ -58,7 +58,8 @@ function tensor(op: Decoded, emit: Emitter, address: Operand, offsets: Operand |
 function copy(op: Decoded, emit: Emitter): void {
   const isTensor = op.take("tensor");
   const im2col = isTensor && op.pick(["tile", "im2col"]) === "im2col";
-  const [toSpace, fromSpace] = [op.need(SPACES), op.need(SPACES)];
+  const toSpace = op.need(SPACES);
+  const fromSpace = op.need(SPACES);
   const stores = toSpace === "global";
   if (stores === (fromSpace === "global") || (stores && im2col)) op.unsupported();
   op.need([stores ? "bulk_group" : "mbarrier::complete_tx::bytes"]);
@@ -72,10 +73,12 @@ function copy(op: Decoded, emit: Emitter): void {
   if (barrier) emit.sendAddress(AT.barrier, barrier);
   if (mask) emit.send(AT.mask, mask, "u16");
   emit.perform((context, box, thread) => {
-    const [{ copies }, { i32 }] = [context.hopper(), context.views];
+    const { copies } = context.hopper();
+    const { i32 } = context.views;
     if (i32[box + AT.shared + 1] !== 0 || (barrier && i32[box + AT.barrier + 1] !== 0))
       throw new Fault("out-of-bounds", thread, "a bulk copy takes shared addresses, and got a generic one");
-    const [chunks, address] = [boxOf(context, box, thread), i32[box + AT.shared] >>> 0];
+    const chunks = boxOf(context, box, thread);
+    const address = i32[box + AT.shared] >>> 0;
     if (stores) copies.store(chunks, address, thread);
     else
       copies.load(
@@ -96,7 +99,8 @@ export function copyBulk(op: Decoded, emit: Emitter): void {
   if (step === "prefetch") op.ignore(/./);
   else if (step === "commit_group") emit.perform(({ hopper }, _box, thread) => hopper().copies.commit(thread));
   else if (step === "wait_group") {
-    const [pending, readsOnly] = [op.constant(op.operands(1)[0]), op.take("read")];
+    const pending = op.constant(op.operands(1)[0]);
+    const readsOnly = op.take("read");
     emit.perform(({ hopper }, _box, thread) => hopper().copies.wait(thread, pending, readsOnly));
   } else copy(op, emit);
 }

@@ -62,7 +62,8 @@ function compare(op: Decoded, emit: Emitter, type: string, sources: readonly Ope
     for (const source of sources) emit.push(source, type);
     return [code.op(`${kindOf(type)}.${test}`).keep("i32")];
   }
-  const [name, flushes] = [op.need([...ORDERED_TESTS, "num", ...Object.keys(UNORDERED_TESTS)]), op.take("ftz")];
+  const name = op.need([...ORDERED_TESTS, "num", ...Object.keys(UNORDERED_TESTS)]);
+  const flushes = op.take("ftz");
   return [0, 16].slice(0, lanesOf(type)).map((shift) => {
     const pushers = sources.map((source) => (): void => {
       emit.push(source, type);

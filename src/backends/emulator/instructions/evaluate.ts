@@ -64,7 +64,8 @@ export function evaluateWith<In, Out>(
 ): void {
   for (const [i, [operand, type]] of sources.entries()) emit.send(2 * i + 2, operand, type);
   const [a, b, c, d] = sources.map(([, type]) => codecs[0](type));
-  const [output, lanes] = [codecs[1](resultType), lanesOf(resultType)];
+  const output = codecs[1](resultType);
+  const lanes = lanesOf(resultType);
   emit.perform(({ views }, box) => {
     for (let lane = 0; lane < lanes; lane++) {
       const value = formula(

@@ -11,7 +11,8 @@ export function fence(op: Decoded, emit: Emitter): void {
     return;
   }
   op.ignore(/^(cta|cluster|gl|gpu|sys|sc|acq_rel|acquire|release)$/);
-  const [onlyInits, inCluster] = [op.take("mbarrier_init"), product(emit.unit.symbols.cluster) > 1];
+  const onlyInits = op.take("mbarrier_init");
+  const inCluster = product(emit.unit.symbols.cluster) > 1;
   emit.perform(({ memory, cluster }, _, thread) => {
     if (!onlyInits) memory.ordering?.fence(thread);
     if (onlyInits || inCluster) cluster.fence(thread);

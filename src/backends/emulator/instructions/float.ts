@@ -149,7 +149,8 @@ function arithmetic(op: Decoded, emit: Emitter): void {
     emit.assign(result, type);
     return;
   }
-  const [formula, precision] = [type === "f64" ? wide : narrow, PRECISIONS[elementOf(type)]];
+  const formula = type === "f64" ? wide : narrow;
+  const precision = PRECISIONS[elementOf(type)];
   evaluate(emit, [result, type], allOfType(sources, type), (first, second, c) => {
     const a = skipsNaN && Number.isNaN(first) ? second : first;
     const b = skipsNaN && Number.isNaN(second) ? first : second;

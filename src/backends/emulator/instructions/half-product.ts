@@ -12,7 +12,8 @@ import { range } from "../../../core/integers.js";
  */
 export const HALF_MAILBOX = { top: 0, bottom: 2, column: 4, sums: 8, widened: 12 } as const;
 
-const [BOX, STRIDE] = [0, 1];
+const BOX = 0;
+const STRIDE = 1;
 const splat = (pattern: number): Uint32Array => new Uint32Array(4).fill(pattern);
 
 /** Widens the four halves on the stack. */

@@ -20,8 +20,10 @@ export function saturate(type: string, value: bigint): bigint {
  */
 function withCarry(op: Decoded, emit: Emitter): void {
   const type = op.type(["u32", "s32", "u64", "s64"]);
-  const [width, name] = [bits(type), op.name.slice(0, 3)];
-  const [takes, gives] = [op.name.length > 3, op.take("cc")];
+  const width = bits(type);
+  const name = op.name.slice(0, 3);
+  const takes = op.name.length > 3;
+  const gives = op.take("cc");
   const shift = name === "mad" && op.need(["lo", "hi"]) === "hi" ? BigInt(width) : 0n;
   const [result, ...sources] = op.operands(name === "mad" ? 4 : 3);
   for (const [i, source] of sources.entries()) emit.send(2 * i, source, type);
@@ -118,7 +120,8 @@ function divide(op: Decoded, emit: Emitter): void {
   const type = op.type(INTEGER_TYPES);
   const [result, ...sources] = op.operands(3);
   const [a, b] = sources.map((source) => emit.hold(source, type));
-  const [{ code }, kind] = [emit, kindOf(type)];
+  const { code } = emit;
+  const kind = kindOf(type);
   const byMinusOne = op.name === "div" && isSigned(type);
   code.get(b).op(`${kind}.eqz`).open("if", kind);
   pushInteger(emit, type, -1);
@@ -153,7 +156,8 @@ function minOrMax(op: Decoded, emit: Emitter): void {
 function negateOrAbs(op: Decoded, emit: Emitter): void {
   const type = op.type(["s16", "s32", "s64"]);
   const [result, source] = op.operands(2);
-  const [a, kind] = [emit.hold(source, type), kindOf(type)];
+  const a = emit.hold(source, type);
+  const kind = kindOf(type);
   pushInteger(emit, type, 0);
   emit.code.get(a).op(`${kind}.sub`);
   if (op.name === "abs") {
@@ -173,7 +177,8 @@ function dotProduct(op: Decoded, emit: Emitter): void {
     const top = word << (32 - width * (index + 1));
     return signed ? top >> (32 - width) : top >>> (32 - width);
   };
-  const [leftSigned, rightSigned] = [isSigned(left), isSigned(right)];
+  const leftSigned = isSigned(left);
+  const rightSigned = isSigned(right);
   evaluate(emit, [result, "u32"], allOfType(sources, "u32"), (a, b, c) => {
     let sum = c;
     for (let i = 0; i < count; i++)

@@ -6,7 +6,8 @@ import { PLAIN } from "../memory.js";
 import { spaceOf } from "./memory.js";
 
 /** Mailbox words: after the address, a row and then a fragment of each matrix. */
-const [ROW, FRAGMENTS] = [4, 8];
+const ROW = 4;
+const FRAGMENTS = 8;
 
 function decodeMove(op: Decoded): { count: number; transposes: boolean } {
   op.type(["b16"]);

@@ -66,7 +66,8 @@ function decodeMma(op: Decoded): { rows: number; depth: number; typeA: string; t
 function multiplyHalves(op: Decoded, emit: Emitter, type: "f16" | "bf16", depth: number): (after: Emitter) => void {
   const [d, a, b, c] = op.operands(4);
   const { top, bottom, column, sums } = HALF_MAILBOX;
-  const [left, right] = [op.items(a, depth / 4), op.items(b, depth / 8)];
+  const left = op.items(a, depth / 4);
+  const right = op.items(b, depth / 8);
   for (const slab of [0, 1]) {
     emit.send(top + slab, left[2 * slab] ?? integer(0), "b32");
     emit.send(bottom + slab, left[2 * slab + 1] ?? integer(0), "b32");
@@ -96,7 +97,8 @@ const multiply: Handler = (op, emit) => {
   const words = typeA === "f64" ? 2 : 1;
   const perRegister = (32 * words) / ELEMENT_BITS[typeA];
   // Four lanes share a row, each with `perRegister` neighbouring elements of it; further registers go deeper.
-  const [slab, halves] = [4 * perRegister, rows / 8];
+  const slab = 4 * perRegister;
+  const halves = rows / 8;
   const slabs = depth / slab;
   const countC = typeC === "f16" ? halves : 2 * halves;
   const atB = halves * slabs * words;
@@ -107,8 +109,11 @@ const multiply: Handler = (op, emit) => {
   for (const [i, item] of op.items(b, slabs).entries()) emit.send(atB + i * words, item, register);
   for (const [i, item] of op.items(c, countC).entries()) emit.send(atC + i * words, item, sumType);
 
-  const [unpackA, unpackB, codec] = [unpacker(typeA), unpacker(typeB), numberCodec(typeC)];
-  const [left, right] = [new Float64Array(16 * depth), new Float64Array(8 * depth)];
+  const unpackA = unpacker(typeA);
+  const unpackB = unpacker(typeB);
+  const codec = numberCodec(typeC);
+  const left = new Float64Array(16 * depth);
+  const right = new Float64Array(8 * depth);
   const accumulate = (views: Views, sums: number, index: number, product: number): void => {
     if (typeC === "f32") views.f32[sums + index] += product;
     else {

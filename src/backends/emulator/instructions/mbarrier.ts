@@ -8,7 +8,8 @@ import type { Context } from "../sites.js";
 import { spaceOf } from "./memory.js";
 
 /** Mailbox words: the barrier's address takes 0 and 1, and then the result does. */
-const [GIVEN, SCRATCH] = [2, 4];
+const GIVEN = 2;
+const SCRATCH = 4;
 const BYTES = 8;
 
 /** Checks the use of a barrier as a read of its memory, and gives its key. */
@@ -49,7 +50,8 @@ function arrive(op: Decoded, emit: Emitter, action: string): void {
   emit.send(GIVEN, given, "u32");
   emit.perform((context, box, thread) => {
     const { mbarriers, views, memory } = context;
-    const [key, value] = [touchMbarrier(context, space, box, thread), views.i32[box + GIVEN]];
+    const key = touchMbarrier(context, space, box, thread);
+    const value = views.i32[box + GIVEN];
     if (expects) mbarriers.expectBytes(key, value, thread, memory.site);
     views.i32[box] = mbarriers.arrive(key, expects ? 1 : value, thread, action === "arrive_drop");
   });
@@ -58,7 +60,8 @@ function arrive(op: Decoded, emit: Emitter, action: string): void {
 
 function wait(op: Decoded, emit: Emitter, action: string): void {
   const [done, address, phase] = op.operands(3, action === "try_wait" ? 4 : 3);
-  const [space, site] = [spaceOf(op, emit, address), emit.unit.sites.length];
+  const space = spaceOf(op, emit, address);
+  const site = emit.unit.sites.length;
   emit.sendAddress(0, address);
   // The state that an arrival returns is its phase, so a wait on a state is a wait on that phase's parity.
   emit.send(GIVEN, phase, op.take("parity") ? "u32" : "b64");

@@ -15,7 +15,8 @@ import { flusher } from "./float.js";
 const TYPES = [...BIT_TYPES, ...INTEGER_TYPES, "b8", "u8", "s8", "f32", "f64"];
 const HINTS = /^(weak|nc|ca|cg|cs|lu|cv|wb|wt|cta|cluster|gpu|sys|L1::\w+|L2::(evict_\w+|\d+B))$/;
 /** Mailbox words: the address takes 0 and 1. */
-const [SPARE_ADDRESS, DATA] = [2, 4];
+const SPARE_ADDRESS = 2;
+const DATA = 4;
 
 export function spaceOf(op: Decoded, emit: Emitter, address: Operand): Space {
   const symbol = address.kind === "address" && address.base.kind === "name" ? address.base.name : "";
@@ -62,7 +63,8 @@ function load(op: Decoded, emit: Emitter): void {
   const space = op.pick(["param", "param::entry"]) ? "param" : spaceOf(op, emit, address);
   const strength = op.pick(["volatile", "relaxed", "acquire"]) ? STRONG : PLAIN;
   const bytes = count * size;
-  let [base, offset] = [FRAME, 4 * (MAILBOX + DATA)];
+  let base = FRAME;
+  let offset = 4 * (MAILBOX + DATA);
   if (space === "param") checkParamAccess(op, emit, address, bytes);
   if (space === "param" || (space !== "generic" && !emit.unit.checked))
     [base, offset] = [directAddress(emit, space, address), 0];
@@ -132,8 +134,13 @@ function atomic(op: Decoded, emit: Emitter): void {
   const hasResult = op.name === "atom";
   const operands = operandsOf(op, (hasResult ? 3 : 2) + (name === "cas" ? 1 : 0));
   const [address, ...values] = operands.slice(hasResult ? 1 : 0);
-  const [space, bytes, lanes] = [spaceOf(op, emit, address), bits(type) / 8, lanesOf(type)];
-  const [old, first, second, updated] = [2, 4, 6, 8];
+  const space = spaceOf(op, emit, address);
+  const bytes = bits(type) / 8;
+  const lanes = lanesOf(type);
+  const old = 2;
+  const first = 4;
+  const second = 6;
+  const updated = 8;
   emit.sendAddress(0, address);
   for (const [i, value] of values.entries()) emit.send(first + 2 * i, value, type);
 

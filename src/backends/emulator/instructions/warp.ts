@@ -7,7 +7,9 @@ import type { Context } from "../sites.js";
 
 /** What a lane reads from one that takes no part: the ISA leaves it undefined, and this is a NaN. */
 const UNDEFINED = -1;
-const [VALUE, RESULT, SECOND_RESULT] = [2, 6, 7];
+const VALUE = 2;
+const RESULT = 6;
+const SECOND_RESULT = 7;
 
 function forEachLane(
   { stride }: Context,

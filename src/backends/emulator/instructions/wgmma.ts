@@ -97,7 +97,8 @@ const setMaxRegisters: Handler = (op, emit) => {
   emit.needChecks();
   op.type(["u32"]);
   for (const modifier of ["sync", "aligned"]) op.need([modifier]);
-  const [grows, count] = [op.need(["inc", "dec"]) === "inc", op.constant(op.operands(1)[0])];
+  const grows = op.need(["inc", "dec"]) === "inc";
+  const count = op.constant(op.operands(1)[0]);
   if (count < 24 || count > 256 || count % REGISTER_STEP !== 0)
     op.invalid(`needs a multiple of 8 from 24 to 256, got ${count}`);
   emit.meet({

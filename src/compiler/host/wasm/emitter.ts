@@ -16,7 +16,9 @@ import {
   type VectorOperand,
 } from "../program.js";
 
-const [PARAMS, SCRATCH, CHUNK] = [0, 1, 2];
+const PARAMS = 0;
+const SCRATCH = 1;
+const CHUNK = 2;
 const TESTS = { lt: "i32.lt_s", le: "i32.le_s", eq: "i32.eq", ne: "i32.ne" } as const;
 const COPIES: Readonly<Record<number, readonly [load: string, store: string]>> = {
   1: ["i32.load8_u", "i32.store8"],

@@ -74,7 +74,8 @@ export class Assembler {
     immediate?: number,
   ): void {
     const tail = ((~second & 15) << 3) | (short ? 0 : 4) | PREFIXES.indexOf(prefix);
-    const [r, b] = [register >> 3, this.extension(operand)];
+    const r = register >> 3;
+    const b = this.extension(operand);
     if (map === 0x0f && !w && b === 0) this.bytes(0xc5, ((r ^ 1) << 7) | tail);
     else this.bytes(0xc4, ((r ^ 1) << 7) | 0x40 | ((b ^ 1) << 5) | MAPS.indexOf(map), (w ? 0x80 : 0) | tail);
     this.bytes(opcode);

@@ -3,8 +3,11 @@ import type { Memory, RegisterOrMemory, Vex } from "./assembler.js";
 import { SPARE_VECTOR } from "./places.js";
 import { type Narrowing, plain, VBROADCASTF128, VCVTPD2PS, VectorEmitter, VMOVUPS_STORE, with66 } from "./vectors.js";
 
-const [VPACKUSDW, VPACKUSWB, VMOVQ_STORE] = [with66(0x38, 0x2b), with66(0x0f, 0x67), with66(0x0f, 0xd6)];
-const [VPERMQ, VPERM2F128] = [with66(0x3a, 0x00, { w: true }), with66(0x3a, 0x06)];
+const VPACKUSDW = with66(0x38, 0x2b);
+const VPACKUSWB = with66(0x0f, 0x67);
+const VMOVQ_STORE = with66(0x0f, 0xd6);
+const VPERMQ = with66(0x3a, 0x00, { w: true });
+const VPERM2F128 = with66(0x3a, 0x06);
 const VMOVMSKPS = plain(0x50);
 const VBLENDPS = with66(0x3a, 0x0c);
 

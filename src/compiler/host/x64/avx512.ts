@@ -5,9 +5,13 @@ import { HALF, type Narrowing, plain, QUARTER, VCVTPD2PS, VectorEmitter, VMOVUPS
 
 const withF3 = (opcode: number, extra?: Partial<Vex>): Vex => ({ prefix: 0xf3, map: 0x38, opcode, ...extra });
 
-const [MASK_TO_LANES, LANES_TO_MASK, VBLENDM] = [0x38, 0x39, 0x65];
-const [VPMOVDW, VPMOVDB] = [withF3(0x33, HALF), withF3(0x31, QUARTER)];
-const [VSHUFF32X4, VEXTRACTF32X8] = [with66(0x3a, 0x23), with66(0x3a, 0x1b, HALF)];
+const MASK_TO_LANES = 0x38;
+const LANES_TO_MASK = 0x39;
+const VBLENDM = 0x65;
+const VPMOVDW = withF3(0x33, HALF);
+const VPMOVDB = withF3(0x31, QUARTER);
+const VSHUFF32X4 = with66(0x3a, 0x23);
+const VEXTRACTF32X8 = with66(0x3a, 0x1b, HALF);
 const KMOVW_TO_INTEGER = plain(0x93, { short: true });
 
 export class Avx512Emitter extends VectorEmitter {

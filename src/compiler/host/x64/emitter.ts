@@ -7,7 +7,8 @@ import { CALLEE_SAVED, CHUNK, MOV_STORE, Places } from "./places.js";
 
 const VZEROUPPER = [0xc5, 0xf8, 0x77];
 export const RET = 0xc3;
-const [PREFETCH, TO_SECOND_LEVEL] = [[0x0f, 0x18], 2];
+const PREFETCH = [0x0f, 0x18];
+const TO_SECOND_LEVEL = 2;
 
 /** Position-independent code for `void kernel(void *params, void *scratch, size_t chunk)`, System V convention. */
 export function emitX64(program: Program): { code: Uint8Array; scratchBytes: number } {

@@ -8,9 +8,15 @@ import { MOV_LOAD, MOV_STORE, PARAMS, type Places, SPARE, SPARE_ADDRESS } from "
 const CONDITIONS = { eq: 0x4, ne: 0x5, lt: 0xc, le: 0xe, gt: 0xf } as const;
 /** The opcode extension of each instruction with an immediate; eight times it, plus 3, is the form without. */
 const ARITHMETIC = { add: 0, and: 4, sub: 5, cmp: 7 } as const;
-const [LEA, IMUL, IMUL_IMMEDIATE, MOVSXD, SHIFT, DIVIDE] = [[0x8d], [0x0f, 0xaf], [0x69], [0x63], [0xc1], [0xf7]];
+const LEA = [0x8d];
+const IMUL = [0x0f, 0xaf];
+const IMUL_IMMEDIATE = [0x69];
+const MOVSXD = [0x63];
+const SHIFT = [0xc1];
+const DIVIDE = [0xf7];
 const MOVZX_BYTE = [0x0f, 0xb6];
-const [SHL, SHR] = [4, 5];
+const SHL = 4;
+const SHR = 5;
 const BZHI: Vex = { prefix: 0, map: 0x38, opcode: 0xf5, short: true };
 const KMOVW: Vex = { prefix: 0, map: 0x0f, opcode: 0x92, short: true };
 

@@ -8,9 +8,13 @@ const { rax, rdx, rbx, rcx, rbp, rsi, rdi } = GENERAL;
 export const MOV_LOAD = [0x8b];
 export const MOV_STORE = [0x89];
 /** The System V convention puts the first three arguments here. */
-export const [PARAMS, SCRATCH, CHUNK] = [rdi, rsi, rdx];
+export const PARAMS = rdi;
+export const SCRATCH = rsi;
+export const CHUNK = rdx;
 /** Kept free for operands that live in memory. `div` needs these two general registers anyway. */
-export const [SPARE, SPARE_ADDRESS, SPARE_VECTOR] = [rax, rdx, 15];
+export const SPARE = rax;
+export const SPARE_ADDRESS = rdx;
+export const SPARE_VECTOR = 15;
 export const CALLEE_SAVED = [rbx, rbp, 12, 13, 14, 15];
 
 /** Where each value lives: in a register, or in scratch memory after what the kernel itself reserved. */

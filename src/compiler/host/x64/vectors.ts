@@ -16,13 +16,22 @@ export const with66 = (map: Vex["map"], opcode: number, extra?: Partial<Vex>): V
 /** In AVX-512, an operand in memory that is half a vector or a quarter. */
 export const [HALF, QUARTER] = [{ memoryBytes: 32 }, { memoryBytes: 16 }] as const;
 const DOUBLE = { double: true } as const;
-const [MOVE_LOAD, MOVE_STORE] = [0x10, 0x11];
-export const [VMOVUPS_LOAD, VMOVUPS_STORE] = [plain(MOVE_LOAD), plain(MOVE_STORE)];
+const MOVE_LOAD = 0x10;
+const MOVE_STORE = 0x11;
+export const VMOVUPS_LOAD = plain(MOVE_LOAD);
+export const VMOVUPS_STORE = plain(MOVE_STORE);
 export const VCVTPD2PS = with66(0x0f, 0x5a, DOUBLE);
-const [VCVTPS2PD, VCVTPH2PS, VCVTPS2PH] = [plain(0x5a, HALF), with66(0x38, 0x13, HALF), with66(0x3a, 0x1d, HALF)];
-const [VPMOVZXWD, VPMOVZXBD] = [with66(0x38, 0x33, HALF), with66(0x38, 0x31, QUARTER)];
-const [VINSERTF128, VCVTDQ2PS, SHIFT_SHORTS] = [with66(0x3a, 0x18, QUARTER), plain(0x5b), with66(0x0f, 0x71)];
-const [VSHUF, VPSHUFD, VPMULUDQ] = [0xc6, with66(0x0f, 0x70), with66(0x0f, 0xf4, DOUBLE)];
+const VCVTPS2PD = plain(0x5a, HALF);
+const VCVTPH2PS = with66(0x38, 0x13, HALF);
+const VCVTPS2PH = with66(0x3a, 0x1d, HALF);
+const VPMOVZXWD = with66(0x38, 0x33, HALF);
+const VPMOVZXBD = with66(0x38, 0x31, QUARTER);
+const VINSERTF128 = with66(0x3a, 0x18, QUARTER);
+const VCVTDQ2PS = plain(0x5b);
+const SHIFT_SHORTS = with66(0x0f, 0x71);
+const VSHUF = 0xc6;
+const VPSHUFD = with66(0x0f, 0x70);
+const VPMULUDQ = with66(0x0f, 0xf4, DOUBLE);
 const VBROADCASTSD = with66(0x38, 0x19, { double: true, memoryBytes: 8 });
 export const VBROADCASTF128 = with66(0x38, 0x1a, QUARTER);
 const PACKED = {
@@ -33,7 +42,8 @@ const PACKED = {
   dotShorts: with66(0x0f, 0xf5),
 };
 const VPDPBUSD = with66(0x38, 0x50);
-const [VCVTSI2S, VCVTTS2SI] = [0x2a, 0x2c];
+const VCVTSI2S = 0x2a;
+const VCVTTS2SI = 0x2c;
 const ARITHMETIC: Partial<Record<VectorOperation, number>> = {
   sqrt: 0x51,
   and: 0x54,
@@ -282,7 +292,9 @@ export abstract class VectorEmitter {
   /** FMA overwrites one of its three operands, and its opcode says which. */
   private multiplyAdd(result: number, a: RegisterOrMemory, b: RegisterOrMemory, c: RegisterOrMemory): void {
     const form = (opcode: number): Vex => with66(0x38, opcode, { w: this.double });
-    const [vfmadd132, vfmadd213, vfmadd231] = [form(0x98), form(0xa8), form(0xb8)];
+    const vfmadd132 = form(0x98);
+    const vfmadd213 = form(0xa8);
+    const vfmadd231 = form(0xb8);
     this.busy.push(result);
     if (result !== c && (result === a || result === b)) {
       const factor = result === a ? b : a;

@@ -62,7 +62,8 @@ export const hostProduct: Algorithm<MatrixProblem> = withSuitedVectors(paddedWid
       b: packed ? undefined : operandSpec(b),
       result: resultSpec(result),
     });
-    const [blocksDown, list] = [rowTileCount(problem, blockRows), planRowTiles(problem, blockRows, planner)];
+    const blocksDown = rowTileCount(problem, blockRows);
+    const list = planRowTiles(problem, blockRows, planner);
     planner.launchHost(chosen, parts * batches * blocksDown * ceilDiv(n, blockColumns), {
       a: operandArguments(a),
       b: operandArguments(b),

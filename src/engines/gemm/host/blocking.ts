@@ -54,7 +54,8 @@ function blockingsFor(problem: MatrixProblem, hardware: Hardware, { depthParts, 
   const batches = groups ? ceilDiv(Math.min(groups.count, problem.m), 2) : problem.batches;
   const m = groups ? ceilDiv(problem.m, batches) : problem.m;
   const { target, threads } = hostOf(hardware);
-  const [panel, lanes] = [panelWidth(target, precision), lanesOf(target, precision)];
+  const panel = panelWidth(target, precision);
+  const lanes = lanesOf(target, precision);
   // Even parts, rather than a short last one.
   const evenly = (size: number, parts: number, multiple: number): number =>
     roundUp(ceilDiv(Math.max(size, 1), parts), multiple);

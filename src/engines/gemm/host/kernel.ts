@@ -43,7 +43,8 @@ function forEachStrip(count: HostInt, most: number, body: (first: HostInt, rows:
   loopWhile(
     () => first.lt(count),
     () => {
-      const [left, rows] = [count.sub(first), new IntVariable(most)];
+      const left = count.sub(first);
+      const rows = new IntVariable(most);
       when(left.lt(3 * most), () => rows.set(left.ceilDiv(left.ceilDiv(most))));
       body(first, rows);
       first.set(first.add(rows));
@@ -79,7 +80,8 @@ export const hostProductKernel = memoize((spec: HostProductSpec) => {
     ]);
     const listed = (word: number) => p.rowTiles?.list.at(down.mul(ROW_TILE_WORDS).add(word)).loadInt();
     const [part, batch] = p.cut ? unravel(place, [p.cut.batches]) : [HostInt.of(0), listed(0) ?? place];
-    const [firstRow, firstColumn] = [listed(1) ?? down.mul(p.blockRows), across.mul(p.blockColumns)];
+    const firstRow = listed(1) ?? down.mul(p.blockRows);
+    const firstColumn = across.mul(p.blockColumns);
     const height = (listed(2) ?? p.m).sub(firstRow).min(p.blockRows);
     const columns = p.n.sub(firstColumn).min(p.blockColumns);
     const readA = lineReader(spec.a, p.a, batch, lanes);
@@ -111,7 +113,8 @@ export const hostProductKernel = memoize((spec: HostProductSpec) => {
     const partDepth = p.cut ? p.k.sub(partStart).min(p.cut.partDepth) : p.k;
     // Once even where k is zero, for the epilogue's sake, but not for a listed block without rows.
     loop({ to: partDepth.max(1).mul(p.rowTiles ? height.min(1) : 1), step: p.blockDepth }, (done) => {
-      const [firstDepth, depth] = [partStart.add(done), partDepth.sub(done).min(p.blockDepth)];
+      const firstDepth = partStart.add(done);
+      const depth = partDepth.sub(done).min(p.blockDepth);
       const panels = panelsOf({ firstColumn, columns, firstDepth, depth });
       const ahead = p.packed && aheadOf(p.packed, firstDepth.add(depth));
       const multiply = (strip: Strip, first: HostInt, rows: HostInt): void => {

@@ -44,14 +44,17 @@ function multiplyRows(
   { target, precision, strip, panels, columns, depth, sums, firstDepth, ahead }: StripProduct,
   rows: number,
 ): void {
-  const [lanes, size] = [lanesOf(target, precision), sizeOf(precision)];
+  const lanes = lanesOf(target, precision);
+  const size = sizeOf(precision);
   const { vectors } = target.tile;
-  const [panel, depthBytes] = [vectors * lanes, strip.depthPitch * size];
+  const panel = vectors * lanes;
+  const depthBytes = strip.depthPitch * size;
   const right = new IntVariable(panels.address);
   loop({ to: columns, step: panel }, (column) => {
     const corner = sums.at(column);
     const tile = range(rows * vectors).map((i) => {
-      const [row, vector] = [Math.floor(i / vectors), i % vectors];
+      const row = Math.floor(i / vectors);
+      const vector = i % vectors;
       return { row, vector, sum: new VectorVariable(0), home: corner.at(row * PITCH.sums + vector * lanes) };
     });
     when(firstDepth.ne(0), () => {

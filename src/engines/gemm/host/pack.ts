@@ -42,7 +42,8 @@ export function packBlock(
   { firstColumn, columns, firstDepth, depth }: Block,
   to: HostPointer,
 ): void {
-  const [panel, lanes] = [panelWidth(target, precision), lanesOf(target, precision)];
+  const panel = panelWidth(target, precision);
+  const lanes = lanesOf(target, precision);
   const vectors = range(target.tile.vectors).map((i) => i * lanes);
   if (spec.major === "mn") {
     const line = scratch(precision, MAX_BLOCK.columns + 2 * panel);
@@ -51,7 +52,8 @@ export function packBlock(
       for (const offset of vectors) line.at(columns).at(offset).store(HostVector.of(0));
       const row = to.at(k.mul(panel));
       loop({ to: columns, step: panel }, (column) => {
-        const [source, destination] = [line.at(column), row.at(column.mul(depth))];
+        const source = line.at(column);
+        const destination = row.at(column.mul(depth));
         for (const offset of vectors) destination.at(offset).store(source.at(offset).load());
       });
     });
@@ -70,7 +72,8 @@ export function packBlock(
     });
     const top = to.at(first.mul(depth));
     loop(depth, (k) => {
-      const [source, row] = [lines.at(k), top.at(k.mul(panel))];
+      const source = lines.at(k);
+      const row = top.at(k.mul(panel));
       for (const column of range(panel)) row.at(column).copyFrom(source.at(column * PITCH.strip));
     });
   });
@@ -82,7 +85,8 @@ export function packRows(
   read: LineReader,
   { firstRow, rows, firstDepth, depth }: Record<"firstRow" | "rows" | "firstDepth" | "depth", HostInt>,
 ): (row: HostInt) => Strip {
-  const [height, lanes] = [target.tile.rows, lanesOf(target, precision)];
+  const height = target.tile.rows;
+  const lanes = lanesOf(target, precision);
   // The extra cache line takes what the last depth writes past its rows.
   const pitch = MAX_BLOCK.depth * height + 16;
   const strips = scratch(precision, ceilDiv(MAX_BLOCK.rows, height) * pitch);

@@ -31,7 +31,8 @@ export type LineReader = (along: Side, fixed: HostInt, first: HostInt, count: Ho
 /** Also asks for the elements that lie `ahead` further on. */
 function copyContiguous(to: HostPointer, from: HostPointer, count: HostInt, lanes: number, ahead?: HostInt): void {
   const move = (index: HostInt, vectors: number): void => {
-    const [source, destination] = [from.at(index), to.at(index)];
+    const source = from.at(index);
+    const destination = to.at(index);
     const later = ahead && source.at(ahead);
     for (let i = 0; i < vectors * lanes; i += CACHE_LINE_BYTES / sizeOf(from.dtype)) later?.at(i).prefetch();
     for (const i of range(vectors)) destination.at(i * lanes).store(source.at(i * lanes).load());
@@ -52,7 +53,8 @@ function copyStrided(to: HostPointer, from: HostPointer, count: HostInt, stride:
     sweep(count, (index, partial) => to.at(index).store(from.at(index.mul(stride)).load({ count: partial, stride })));
     return;
   }
-  const [source, step] = [new IntVariable(from.address), stride.mul(sizeOf(from.dtype))];
+  const source = new IntVariable(from.address);
+  const step = stride.mul(sizeOf(from.dtype));
   const move = (index: HostInt, elements: number): void => {
     const destination = to.at(index);
     for (const i of range(elements)) {
@@ -109,12 +111,14 @@ export function lineReader(
         : copyStrided(destination, source, length, stride);
 
     forEachRun(p[along], first, count, ({ coordinates, done, length }) => {
-      const [source, destination] = [start.at(dot(coordinates, p[along].strides)), to.at(done)];
+      const source = start.at(dot(coordinates, p[along].strides));
+      const destination = to.at(done);
       if (spec.windows === 0) {
         copy(destination, source, length);
         return;
       }
-      const [low, high] = [new IntVariable(0), new IntVariable(length)];
+      const low = new IntVariable(0);
+      const high = new IntVariable(length);
       for (const [i, { size }] of p.windows.entries()) {
         const position = origins[i].add(moveOf(along, coordinates, i));
         const step = p[along].steps[last];

@@ -47,7 +47,8 @@ export function rowWriter(p: Params, { spec, precision, batch, firstColumn, colu
       });
     });
   }
-  const [outputOrigin, addendOrigin] = [originOf(p.output), p.addend && originOf(p.addend)];
+  const outputOrigin = originOf(p.output);
+  const addendOrigin = p.addend && originOf(p.addend);
 
   return (row, sums) => {
     const rowCoordinates = unravel(row, p.sizes.rows);
@@ -73,7 +74,8 @@ export function rowWriter(p: Params, { spec, precision, batch, firstColumn, colu
         lineOf(inRow(originOf(p.crossScale), p.crossScale), p.crossScale, spec.crossScale, coordinates);
       sweep(length, (index, count) => {
         const column = done.add(index);
-        const [affine, sum] = [ofRow ?? folded.load(column), sums.at(column).load()];
+        const affine = ofRow ?? folded.load(column);
+        const sum = sums.at(column).load();
         const scaled = scales?.load(index, count).mul(sum) ?? sum;
         output.store(index, finish(scaled, affine, spec.activation, addend?.load(index, count), p.beta), count);
       });

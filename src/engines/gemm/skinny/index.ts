@@ -26,7 +26,8 @@ export function withReadingCost(tiled: Algorithm<MatrixProblem>): Algorithm<Matr
   return {
     ...tiled,
     cost(problem, hardware) {
-      const [skinny, cost] = [toSkinny(problem), tiled.cost(problem, hardware)];
+      const skinny = toSkinny(problem);
+      const cost = tiled.cost(problem, hardware);
       if (skinnyObstacle(skinny)) return cost;
       return (tiled === hostProduct ? tiledHostCost : tiledGpuCost)(skinny, hardware, cost);
     },

@@ -64,7 +64,8 @@ export function partition(
   step: number,
 ): Partition {
   const sliceDepth = roundUp(ceilDiv(k, mostSlices), step);
-  const [tiles, slices] = [ceilDiv(n, tileLines), ceilDiv(k, sliceDepth)];
+  const tiles = ceilDiv(n, tileLines);
+  const slices = ceilDiv(k, sliceDepth);
   return { tileLines, sliceDepth, tiles, slices, parts: batches * slices * tiles };
 }
 

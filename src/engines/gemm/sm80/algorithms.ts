@@ -77,7 +77,8 @@ function gpuProduct(
       const { batches, m, n, k, parts, partDepth } = problem;
       const { spec, tilings, seconds } = specialise(core, problem, planner.hardware);
       const tiling = planner.pick(`${core} tiling`, tilings, seconds);
-      const [tilesDown, tilesAcross] = [rowTileCount(problem, tiling.rows), ceilDiv(n, tiling.columns)];
+      const tilesDown = rowTileCount(problem, tiling.rows);
+      const tilesAcross = ceilDiv(n, tiling.columns);
       planner.launch(productKernel({ ...spec, tiling }), parts * batches * tilesDown * tilesAcross, {
         a: operandArguments(problem.a),
         b: operandArguments(problem.b),

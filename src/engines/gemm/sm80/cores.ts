@@ -39,13 +39,15 @@ export function tensorCore(type: Type<Float>, a: WarpStrip, b: WarpStrip): Core;
 export function tensorCore(type: Type, a: WarpStrip, b: WarpStrip, typeOfB: Type): Core<Value>;
 export function tensorCore(type: Type, a: WarpStrip, b: WarpStrip, typeOfB: Type = type): Core<Value> {
   const mma = new Mma(type, typeOfB);
-  const [down, across] = [a.extent / Mma.ROWS, b.extent / Mma.COLUMNS];
+  const down = a.extent / Mma.ROWS;
+  const across = b.extent / Mma.COLUMNS;
   return {
     sliceDepth: mma.depth,
     readAhead: true,
     position: mma.position,
     places: range(down * across * 4).map((i) => {
-      const [row, column] = [Math.floor(i / 4 / across), Math.floor(i / 4) % across];
+      const row = Math.floor(i / 4 / across);
+      const column = Math.floor(i / 4) % across;
       return [row * Mma.ROWS + (i & 2) * 4, column * Mma.COLUMNS + (i & 1)];
     }),
     run: 2,
@@ -57,13 +59,15 @@ export function tensorCore(type: Type, a: WarpStrip, b: WarpStrip, typeOfB: Type
       ].flat(),
     multiply(registers, sums) {
       const words = registers as readonly U32[];
-      const [left, right] = [chunked(words.slice(0, 4 * down), 4), chunked(words.slice(4 * down), 2)];
+      const left = chunked(words.slice(0, 4 * down), 4);
+      const right = chunked(words.slice(4 * down), 2);
       return chunked(sums, 4).flatMap((four, i) => mma.multiply(left[Math.floor(i / across)], right[i % across], four));
     },
   };
 }
 
-const [LANES_DOWN, LANES_ACROSS] = [4, 8];
+const LANES_DOWN = 4;
+const LANES_ACROSS = 8;
 
 /** A lane's rows of A or columns of B, spread so that every read of shared memory takes 16 bytes without a conflict. */
 function laneStrip({ major, start, extent }: WarpStrip, lane: U32, lanes: number, chunk: number) {
@@ -89,7 +93,8 @@ export function fmaCore(type: Type<Float>, a: WarpStrip, b: WarpStrip): Core {
   const chunk = 128 / type.bits;
   const rows = laneStrip(a, thread.lane.div(LANES_ACROSS), LANES_DOWN, chunk);
   const columns = laneStrip(b, thread.lane.rem(LANES_ACROSS), LANES_ACROSS, chunk);
-  const [down, across] = [rows.places.length, columns.places.length];
+  const down = rows.places.length;
+  const across = columns.places.length;
   return {
     sliceDepth: chunk,
     // A second set of operands would not fit beside the sums.
@@ -101,7 +106,8 @@ export function fmaCore(type: Type<Float>, a: WarpStrip, b: WarpStrip): Core {
     read: (tileA, tileB, k) => [...rows.read(tileA, k), ...columns.read(tileB, k)],
     multiply(registers, sums) {
       const values = registers as readonly Float[];
-      const [left, right] = [chunked(values.slice(0, chunk * down), down), chunked(values.slice(chunk * down), across)];
+      const left = chunked(values.slice(0, chunk * down), down);
+      const right = chunked(values.slice(chunk * down), across);
       return left.reduce<readonly Float[]>(
         (partial, column, depth) =>
           partial.map((sum, i) => column[Math.floor(i / across)].fma(right[depth][i % across], sum)),

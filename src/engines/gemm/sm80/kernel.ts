@@ -68,9 +68,11 @@ export const productKernel = memoize((spec: ProductSpec) =>
 /** One block multiplies one tile of the result, streaming both operands through a ring of shared-memory stages. */
 export function productKernelFrom<S extends Schema>(spec: ProductSpec, source: SourceOfB<S>) {
   const { rows, columns, depthBytes, warpsDown, warpsAcross, stages } = spec.tiling;
-  const [element, real] = [elementType(spec.element), elementType(spec.precision)];
+  const element = elementType(spec.element);
+  const real = elementType(spec.precision);
   const elementOfB = element.bits === 8 ? elementType(spec.b.dtype) : element;
-  const [depth, warps] = [depthBytes / sizeOf(spec.element), warpsDown * warpsAcross];
+  const depth = depthBytes / sizeOf(spec.element);
+  const warps = warpsDown * warpsAcross;
   const params = {
     a: operandParams(spec.a),
     b: source.params,
@@ -90,11 +92,9 @@ export function productKernelFrom<S extends Schema>(spec: ProductSpec, source: S
 
     const [batch, tileRow, tileColumn] = tileAt(p, block.x);
     const listed = p.rowTiles && rowTileAt(p.rowTiles, tileRow);
-    const [firstRow, firstColumn, m] = [
-      listed?.firstRow ?? tileRow.mul(rows),
-      tileColumn.mul(columns),
-      listed?.endRow ?? p.m,
-    ];
+    const firstRow = listed?.firstRow ?? tileRow.mul(rows);
+    const firstColumn = tileColumn.mul(columns);
+    const m = listed?.endRow ?? p.m;
     if (listed) exit(firstRow.ge(m));
     const [part, operandBatch] = p.cut ? unravel(batch, [p.cut.batches]) : [u32.of(0), listed?.group ?? batch];
     const firstDepth = part.mul(p.cut?.partDepth ?? 0);
@@ -108,10 +108,8 @@ export function productKernelFrom<S extends Schema>(spec: ProductSpec, source: S
       return [a.tile(start), b.tile(start.at(rows * depth).as(elementOfB))] as const;
     };
 
-    const [warpRow, warpColumn] = [
-      thread.warp.div(warpsAcross).mul(rows / warpsDown),
-      thread.warp.rem(warpsAcross).mul(patch.columns),
-    ];
+    const warpRow = thread.warp.div(warpsAcross).mul(rows / warpsDown);
+    const warpColumn = thread.warp.rem(warpsAcross).mul(patch.columns);
     const strips = [
       { major: spec.a.major, start: warpRow, extent: rows / warpsDown },
       { major: spec.b.major, start: warpColumn, extent: patch.columns },

@@ -66,7 +66,8 @@ function estimateRegisters(
   target: Target,
 ): number {
   const threads = warpsDown * warpsAcross * WARP_SIZE;
-  const [down, across] = [rows / warpsDown, columns / warpsAcross];
+  const down = rows / warpsDown;
+  const across = columns / warpsAcross;
   const sums = ((down * across) / WARP_SIZE) * (sizeOf(spec.precision) / 4);
   const operands = spec.core === "mma" ? (down + across) / 2 : down + across / 2;
   // With its columns contiguous along the depth, an f64 lane holds both depths of each while it reads the next.
@@ -86,7 +87,8 @@ export function sharedLayout(
   { rows, columns, depthBytes, warpsDown, warpsAcross, stages }: Tiling,
   precision: Precision,
 ): { patch: Patch; bytes: number } {
-  const [ringBytes, patchScale] = [stages * (rows + columns) * depthBytes, warpsDown * warpsAcross * sizeOf(precision)];
+  const ringBytes = stages * (rows + columns) * depthBytes;
+  const patchScale = warpsDown * warpsAcross * sizeOf(precision);
   const patch = patchFor(rows / warpsDown, columns / warpsAcross, ringBytes / patchScale);
   return { patch, bytes: Math.max(ringBytes, patch.elements * patchScale) };
 }

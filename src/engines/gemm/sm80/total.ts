@@ -43,8 +43,10 @@ const totalKernel = memoize((spec: ResultSpec, precision: Precision, lanes: numb
   };
   return kernel({ name: `matrix_total_${precision}`, threads: THREADS, params }, (p) => {
     const [batch, row, tile] = unravel(block.x, [p.m, p.tiles]);
-    const [m, n] = [p.m.value, p.n];
-    const [line, lane] = [tile.mul(THREADS / lanes).add(thread.index.div(lanes)), thread.index.rem(lanes)];
+    const m = p.m.value;
+    const n = p.n;
+    const line = tile.mul(THREADS / lanes).add(thread.index.div(lanes));
+    const lane = thread.index.rem(lanes);
     const sum = variable(real.of(0));
     loop({ from: lane, to: p.slices, step: UNROLL * lanes }, (start) => {
       const parts = range(UNROLL).map((i) => {

@@ -16,10 +16,8 @@ import { legalTilings, type Tiling, tilingSeconds } from "./tilings.js";
 
 function describe(problem: MatrixProblem, { target }: Hardware) {
   // A box would spill from one group into the next.
-  const [operands, resultMap] = [
-    mapOperands(problem) as MappedOperands,
-    problem.groups ? undefined : mapResult(problem),
-  ];
+  const operands = mapOperands(problem) as MappedOperands;
+  const resultMap = problem.groups ? undefined : mapResult(problem);
   return {
     operands,
     resultMap,
@@ -33,7 +31,8 @@ export const hopperProduct: Algorithm<MatrixProblem> = {
 
   obstacle(problem, hardware) {
     if (hardware.target.name !== "sm_90a") return "only Hopper has wgmma";
-    const [size, dtypes] = [sizeOf(problem.dtype), [problem.a.view.dtype, problem.b.view.dtype]];
+    const size = sizeOf(problem.dtype);
+    const dtypes = [problem.a.view.dtype, problem.b.view.dtype];
     if (dtypes.some((dtype) => sizeOf(dtype) !== size)) return "TMA does not convert";
     const operands = mapOperands(problem);
     if (!operands) return "TMA cannot address the operands";
@@ -56,8 +55,11 @@ export const hopperProduct: Algorithm<MatrixProblem> = {
     const { operands, resultMap, tilings, seconds } = describe(problem, planner.hardware);
     const tiling = planner.pick("wgmma tiling", tilings, seconds);
     const { rows, columns, cluster } = tiling;
-    const [a, b, width] = [loaderSpec(operands.a), loaderSpec(operands.b), resultMap ? undefined : resultWidth(result)];
-    const [down, across] = [rowTileCount(problem, rows * cluster), ceilDiv(n, columns)];
+    const a = loaderSpec(operands.a);
+    const b = loaderSpec(operands.b);
+    const width = resultMap ? undefined : resultWidth(result);
+    const down = rowTileCount(problem, rows * cluster);
+    const across = ceilDiv(n, columns);
     const count = parts * batches * down * across;
     const depth = tiling.depthBytes / sizeOf(problem.dtype);
     const perTap = ceilDiv(operands.run, depth);

@@ -96,7 +96,9 @@ const promoted: MainLoop = ({ tiling }, ring, steps, operandsOf) => {
  */
 export const hopperKernel = memoize((spec: HopperSpec) => {
   const { rows, columns, depthBytes, stages, cluster: blocks } = spec.tiling;
-  const [depth, groups, usesTma] = [depthBytes / sizeOf(spec.a.dtype), rows / warpgroup.ROWS, spec.width === undefined];
+  const depth = depthBytes / sizeOf(spec.a.dtype);
+  const groups = rows / warpgroup.ROWS;
+  const usesTma = spec.width === undefined;
   const strips = { a: { extent: rows, depth, multicast: 1 }, b: { extent: columns, depth, multicast: blocks } };
   const params = {
     a: loaderParams(spec.a, strips.a),
@@ -115,7 +117,8 @@ export const hopperKernel = memoize((spec: HopperSpec) => {
   const threads = (groups + 1) * warpgroup.THREADS;
 
   return kernel({ name, threads, params, minBlocks: 1, cluster: blocks }, (p) => {
-    const [stageBytes, warps] = [(rows + columns) * depthBytes, rows / Mma.ROWS];
+    const stageBytes = (rows + columns) * depthBytes;
+    const warps = rows / Mma.ROWS;
     const ring = new Ring({ stages, consumerWarps: warps, multicast: blocks > 1 });
     const memory = shared(u8, stages * stageBytes + warps * stagingBytes(usesTma), { align: 1024 });
     const tilesOf = (stage: U32) => {

@@ -63,7 +63,8 @@ const shapeOf = ({ major }: LoaderSpec, { extent, depth }: Strip) =>
 export function loaderParams(spec: LoaderSpec, strip: Strip) {
   const { kind, batchAxes, tapAxes } = spec;
   const isTurned = kind === "patches" && spec.major === "mn";
-  const [pointer, shape] = [input(elementType(spec.dtype)), shapeOf(spec, strip)];
+  const pointer = input(elementType(spec.dtype));
+  const shape = shapeOf(spec, strip);
   return {
     map:
       kind === "patches"

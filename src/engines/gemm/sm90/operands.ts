@@ -64,7 +64,8 @@ export function isAddressable(tensor: View): boolean {
 }
 
 function asTiles({ view, offset = 0, ...axes }: Operand, taps: readonly Axis[], run: Axis): Tiles | undefined {
-  const [batch, outer] = [joinAxes(axes.batch, false), joinAxes(axes.outer, false)];
+  const batch = joinAxes(axes.batch, false);
+  const outer = joinAxes(axes.outer, false);
   if (outer.length > 1 || axes.windows?.length) return undefined;
   const major = run.stride === 1 ? "k" : "mn";
   const leading = [...batch, ...taps];
@@ -81,7 +82,9 @@ function asTiles({ view, offset = 0, ...axes }: Operand, taps: readonly Axis[], 
 }
 
 function asPatches({ view, offset = 0, batch, outer, depth, windows = [] }: Operand): Patches | undefined {
-  const [[images, ...pixels], taps, channels] = [outer, depth.slice(0, -1), lastOf(depth)];
+  const [images, ...pixels] = outer;
+  const taps = depth.slice(0, -1);
+  const channels = lastOf(depth);
   const movesEachWindow = (axes: readonly Axis[]): boolean =>
     axes.length === windows.length && axes.every(({ window, step = 0 }, i) => window === i && step > 0);
   if (!(windows.length in IM2COL_BITS) || batch.length !== 1 || !movesEachWindow(pixels) || !movesEachWindow(taps))
@@ -132,7 +135,8 @@ export function mapOperands({ a, b, given, k }: MatrixProblem): MappedOperands |
   if (k === 0) return undefined;
   const whole = (simplified: Operand, original: Operand): Tiles | Patches | undefined =>
     (simplified.depth.length === 1 && asTiles(simplified, [], simplified.depth[0])) || asTurnedPatches(original);
-  const [left, right] = [whole(a, given.a), whole(b, given.b)];
+  const left = whole(a, given.a);
+  const right = whole(b, given.b);
   if (left && right) return { a: left, b: right, taps: 1, run: k };
 
   const patches = asPatches(given.a);

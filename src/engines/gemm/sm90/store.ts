@@ -112,7 +112,8 @@ function deposit(piece: SharedTile<Float>, values: Vec<Float>): void {
 /** Reads the channels' parameters at once, so that they arrive while the tensor cores work. */
 export function tmaStore(p: WriterParams, map: TileMap<Value>, tile: WarpTile): Store {
   const { spec, m, n, batch, firstRow, firstColumn } = tile;
-  const [type, [laneRow, laneColumn]] = [elementType(spec.output.dtype as Float["type"]["name"]), Mma.position];
+  const type = elementType(spec.output.dtype as Float["type"]["name"]);
+  const [laneRow, laneColumn] = Mma.position;
   const pieceColumns = (8 * SharedTile.LINE_BYTES) / type.bits;
   const buffers = Math.min(BUFFERS, tile.columns / pieceColumns);
   const { affineAt, crossScaleAt } = lineReader(p, tile);

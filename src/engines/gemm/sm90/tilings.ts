@@ -45,7 +45,8 @@ export function legalTilings(
   target: Target,
 ): Tiling[] {
   const size = sizeOf(problem.dtype);
-  const [runBytes, partBytes] = [operands.run * size, problem.parts > 1 ? problem.partDepth * size : 0];
+  const runBytes = operands.run * size;
+  const partBytes = problem.parts > 1 ? problem.partDepth * size : 0;
   const mustDivide = hasTaps(operands) && problem.batches * problem.parts > 1 ? runBytes : 0;
   // A shallower stage is for a convolution with few channels, whose taps would otherwise be padded with zeros.
   const depths = [128, 64, 32].filter((bytes) => partBytes % bytes === 0 && mustDivide % bytes === 0);

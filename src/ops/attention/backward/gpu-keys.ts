@@ -75,7 +75,9 @@ export const keyGradientKernel = memoize((spec: GpuGradientSpec, tiling: Tiling,
   kernel(
     { name: "attention_backward_keys", threads: threadsOf(tiling), params: gpuGradientParams(spec), minBlocks: 1 },
     (p, target) => {
-      const [height, step, sharers] = [heightOf(tiling), tiling.streamed, p.groupsPerKeyHead.value];
+      const height = heightOf(tiling);
+      const step = tiling.streamed;
+      const sharers = p.groupsPerKeyHead.value;
       const { cache, firstKey } = keyTileAt(p, spec, height, block.x);
       const { batch, group: firstHead } = cache;
       const keys = overlap(spanAt(firstKey, height), spanAt(i32.of(0), cache.length));
@@ -85,11 +87,9 @@ export const keyGradientKernel = memoize((spec: GpuGradientSpec, tiling: Tiling,
       const span = { from: first.from.and(-step), to: keys.from.lt(keys.to).select(last.to, 0) };
       const common = overlap(first, final);
 
-      const [real, core, rings] = [
-        elementType(spec.precision),
-        coreOf(tiling.dtype, tiling.rows),
-        ringsOf(tiling, target),
-      ];
+      const real = elementType(spec.precision);
+      const core = coreOf(tiling.dtype, tiling.rows);
+      const rings = ringsOf(tiling, target);
       const own = (wanted.includes("gradKey") ? (["k", "v"] as const) : (["k"] as const)).map((of) => {
         const ring = new TileRing(rings.own, spec[of], p[of].strides[3]);
         ring.fill(u32.of(0), (row) => cache.keyRow(of, keys.from.add(row.to(i32)), keys));
@@ -97,10 +97,8 @@ export const keyGradientKernel = memoize((spec: GpuGradientSpec, tiling: Tiling,
       });
       const streamed = ["q", "gradOutput"] as const;
       const [queries, gradients] = streamed.map((of) => new TileRing(rings.streamed, spec[of], p[of].strides[3]));
-      const [ownKeys, scoring] = [
-        ownRows(tiling.rows).map((row) => keys.from.add(row.to(i32))),
-        new Scoring(spec, p.scale),
-      ];
+      const ownKeys = ownRows(tiling.rows).map((row) => keys.from.add(row.to(i32)));
+      const scoring = new Scoring(spec, p.scale);
       const sums = wanted.map((of) => ({ of, sheet: new SheetVariable(zeros(real, tiling.rows, depthOf(spec[of]))) }));
 
       loop({ from: firstHead, to: firstHead.add(sharers) }, (head) => {

@@ -48,7 +48,8 @@ import { isCoarse, spansMoreKeys } from "./statistics.js";
 
 /** Σ weight × slope over a row's keys, which is output · gradOutput. */
 function meanSlope(p: ParamsOf<ReturnType<typeof gradientParams>>, spec: GpuGradientSpec, row: readonly U32[]): Float {
-  const [real, width] = [elementType(spec.precision), Math.min(spec.output.width, spec.gradOutput.width)];
+  const real = elementType(spec.precision);
+  const width = Math.min(spec.output.width, spec.gradOutput.width);
   const sum = variable(real.of(0));
   loop({ from: quadLane().mul(width), to: spec.output.size, step: QUAD * width }, (column) => {
     const [a, b] = [p.output, p.gradOutput].map((tensor) =>
@@ -96,7 +97,9 @@ export const queryGradientKernel = memoize((spec: GpuGradientSpec, tiling: Tilin
     { name: "attention_backward_queries", threads: threadsOf(tiling), params: gpuGradientParams(spec), minBlocks: 1 },
     (p, target) => {
       const tile = new RowTile(p, spec, [heightOf(tiling), tiling.streamed]);
-      const [{ sequence }, core, rings] = [tile, coreOf(tiling.dtype, tiling.rows), ringsOf(tiling, target)];
+      const { sequence } = tile;
+      const core = coreOf(tiling.dtype, tiling.rows);
+      const rings = ringsOf(tiling, target);
       const own = (["q", "gradOutput"] as const).map((of) => {
         const ring = new TileRing(rings.own, spec[of], p[of].strides[3]);
         ring.fill(u32.of(0), (row) => ({ pointer: elementAt(p[of], sequence.locate(tile.first.add(row))) }));
@@ -113,7 +116,9 @@ export const queryGradientKernel = memoize((spec: GpuGradientSpec, tiling: Tilin
       const forEachTile = startTiles();
       tile.checkRanges();
 
-      const [real, rows, scoring] = [elementType(spec.precision), ownRows(tiling.rows), new Scoring(spec, p.scale)];
+      const real = elementType(spec.precision);
+      const rows = ownRows(tiling.rows);
+      const scoring = new Scoring(spec, p.scale);
       const [multiplyQueries, multiplyGradients] = own.map(({ ring, depth }) =>
         core.scorer(ring.at(), depth, tiling.holds),
       );

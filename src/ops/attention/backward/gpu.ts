@@ -43,7 +43,8 @@ function passesOf(problem: BackwardProblem, target: Target): Wanted[] {
 /** The tiling of one kernel, whose blocks share out `length` rows of each of `groups` heads. */
 function pickTiling(problem: BackwardProblem, planner: Planner, wanted?: Wanted) {
   const { target } = planner.hardware;
-  const [footprint, { shape }] = [footprintOf(problem, target, wanted), wanted ? problem.k : problem.q];
+  const footprint = footprintOf(problem, target, wanted);
+  const { shape } = wanted ? problem.k : problem.q;
   const specOf = (tiling: Tiling) => {
     const sides = [heightOf(tiling), tiling.streamed];
     return gpuSpecOf(problem, tiling.dtype, 1, wanted ? sides.reverse() : sides);
@@ -82,7 +83,8 @@ export const gpuBackward: Algorithm<BackwardProblem> = {
 
     for (const wanted of passesOf(problem, planner.hardware.target)) {
       const keys = pickTiling(problem, planner, wanted);
-      const [groups, tiles] = [k.shape[0] * k.shape[1], ceilDiv(k.shape[2], heightOf(keys.tiling))];
+      const groups = k.shape[0] * k.shape[1];
+      const tiles = ceilDiv(k.shape[2], heightOf(keys.tiling));
       const section = sectionOf(groups, [q, problem.gradOutput]);
       planner.launch(keyGradientKernel(keys.spec, keys.tiling, wanted), groups * tiles, { ...args, tiles, section });
     }

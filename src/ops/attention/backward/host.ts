@@ -51,13 +51,17 @@ import {
 import { isCoarse } from "./statistics.js";
 
 /** The lines that the workspace has for each panel of rows. A weight is e^(score − shift − level), and the mean slope is negated. */
-const [SHIFT, LEVEL, MEAN, SUMS] = [0, 1, 2, 3];
+const SHIFT = 0;
+const LEVEL = 1;
+const MEAN = 2;
+const SUMS = 3;
 /** Of the forward pass's two products, against the five here. */
 const PRODUCTS = 2.5;
 
 const backwardKernel = memoize((spec: AttentionSpec & GradientSpec, target: HostTarget) => {
   const { precision } = spec;
-  const [dim, valueDim] = [spec.k.size, spec.v.size];
+  const dim = spec.k.size;
+  const valueDim = spec.v.size;
   const params = {
     ...attentionParams(spec),
     ...gradientParams(spec),
@@ -186,10 +190,8 @@ const backwardKernel = memoize((spec: AttentionSpec & GradientSpec, target: Host
         loop(p.capacity.sub(start).min(BLOCK_KEYS), (line) => {
           for (const of of ["gradKey", "gradValue"] as const) {
             const [sums, factor] = of === "gradKey" ? [keySums, p.inverseKeyScale] : [valueSums, 1];
-            const [from, to] = [
-              sums.start.at(line.mul(width)),
-              rowOf(p[of], spec[of], [batch, group, start.add(line)]),
-            ];
+            const from = sums.start.at(line.mul(width));
+            const to = rowOf(p[of], spec[of], [batch, group, start.add(line)]);
             let found = HostVector.of(0);
             for (const piece of piecesOf(spec[of].size, lanes)) {
               const column = piece.at % width;
@@ -224,9 +226,11 @@ export const hostBackward: Algorithm<BackwardProblem> = {
     ),
   cost: (problem, hardware) => PRODUCTS * hostAttentionCost(problem, hardware),
   plan(problem, planner) {
-    const [{ target }, [batch, heads, , dim]] = [hostOf(planner.hardware), problem.k.shape];
+    const { target } = hostOf(planner.hardware);
+    const [batch, heads, , dim] = problem.k.shape;
     const spec = { ...specOf(problem, hostRows), ...gradientSpecOf(problem, hostRows) };
-    const [args, panels] = [attentionArguments(problem, sharersOf(problem)), new Panels(target, spec.precision)];
+    const args = attentionArguments(problem, sharersOf(problem));
+    const panels = new Panels(target, spec.precision);
     const shape = [batch, heads, ceilDiv(args.rows, panels.width), SUMS * panels.width + panels.sizeOf(dim)];
     const kept = withStrides(planner.scratch({ shape, dtype: spec.precision }));
     const items = batch * heads;

@@ -73,7 +73,8 @@ function splitsOf(problem: ForwardProblem, tiling: Tiling, target: Target): numb
 }
 
 function secondsOf(problem: ForwardProblem, tiling: Tiling, target: Target): number {
-  const [height, pack] = [heightOf(tiling), packOf(problem)];
+  const height = heightOf(tiling);
+  const pack = packOf(problem);
   const { blocks } = rowGridOf(problem, pack, height);
   const scores = height * Math.max(keysInReach(problem, problem.band.queries), 1);
   // Decoding always fills the GPU by splitting. Otherwise a few tall tiles leave multiprocessors without work.
@@ -85,7 +86,9 @@ function secondsOf(problem: ForwardProblem, tiling: Tiling, target: Target): num
 function planSlab(problem: ForwardProblem, planner: Planner): void {
   const { target } = planner.hardware;
   const tiling = planner.pick("attention tiling", tilingsFor(problem, target), (it) => secondsOf(problem, it, target));
-  const [height, pack, splits] = [heightOf(tiling), packOf(problem), splitsOf(problem, tiling, target)];
+  const height = heightOf(tiling);
+  const pack = packOf(problem);
+  const splits = splitsOf(problem, tiling, target);
   const { blocks, args } = rowGridOf(problem, pack, height, splits);
   const spec = gpuSpecOf(problem, tiling.dtype, pack, [height, tiling.streamed]);
   planInSplits(planner, problem, splits, (into) =>
@@ -103,7 +106,8 @@ export const gpuForward: Algorithm<ForwardProblem> = {
       ? undefined
       : `heads of ${problem.q.shape[3]} in ${problem.q.dtype} do not fit the shared memory of ${target.name}`,
   cost(problem, hardware) {
-    const [{ target }, slabs] = [hardware, slabsOf(problem)];
+    const { target } = hardware;
+    const slabs = slabsOf(problem);
     const times = tilingsFor(slabs[0], target).map(
       (it) => secondsOf(slabs[0], it, target) / splitsOf(slabs[0], it, target),
     );

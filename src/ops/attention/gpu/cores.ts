@@ -57,7 +57,9 @@ function tensorCore(type: Type<Float>, rows: number): Core {
         .loadB({ tile, major, start: 0, k: step * mma.depth }, QUAD * sums[0].length)
         .entries()) {
         for (const [pair, fragment] of left.entries()) {
-          const [upper, lower, n] = [sums[2 * pair], sums[2 * pair + 1], 2 * j];
+          const upper = sums[2 * pair];
+          const lower = sums[2 * pair + 1];
+          const n = 2 * j;
           [upper[n], upper[n + 1], lower[n], lower[n + 1]] = mma.multiply(fragment, right, [
             upper[n],
             upper[n + 1],

@@ -16,7 +16,9 @@ export const forwardKernel = memoize((spec: GpuSpec & ResultSpec, tiling: Tiling
   const params = { ...attentionParams(spec), ...resultParams(spec), ...GRID_PARAMS };
   return kernel({ name: "attention_forward", threads: threadsOf(tiling), params, minBlocks: 1 }, (p, target) => {
     const tile = new RowTile(p, spec, [heightOf(tiling), tiling.streamed]);
-    const [{ sequence }, core, rings] = [tile, coreOf(tiling.dtype, tiling.rows), ringsOf(tiling, target)];
+    const { sequence } = tile;
+    const core = coreOf(tiling.dtype, tiling.rows);
+    const rings = ringsOf(tiling, target);
     const queries = new TileRing(rings.own, spec.q, p.q.strides[3]);
     const [keys, values] = (["k", "v"] as const).map((of) => new TileRing(rings.streamed, spec[of], p[of].strides[3]));
 
@@ -31,7 +33,8 @@ export const forwardKernel = memoize((spec: GpuSpec & ResultSpec, tiling: Tiling
 
     tile.checkRanges();
 
-    const [rows, scoring] = [ownRows(tiling.rows), new Scoring(spec, p.scale, true)];
+    const rows = ownRows(tiling.rows);
+    const scoring = new Scoring(spec, p.scale, true);
     const multiplyQueries = core.scorer(queries.at(), depthOf(spec.q), tiling.holds);
     const softmax = new OnlineSoftmax(scoring, spec, tiling.rows);
     const sums = new SheetVariable(zeros(elementType(spec.precision), tiling.rows, depthOf(spec.v)));

@@ -30,7 +30,8 @@ export function gpuSpecOf(
   pack: number,
   [rows, keys]: readonly number[],
 ): GpuSpec {
-  const [spec, { blocks }] = [specOf(problem, gpuRows), problem];
+  const spec = specOf(problem, gpuRows);
+  const { blocks } = problem;
   const tilesFitBlocks =
     blocks !== undefined &&
     blocks.keys % keys === 0 &&
@@ -52,7 +53,8 @@ export function sectionOf(groups: number, streamed: readonly View[]): number {
 /** The arguments of a kernel whose blocks each own `height` rows, and the number of its blocks. */
 export function rowGridOf(problem: Attention, pack: number, height: number, splits = 1) {
   const args = attentionArguments(problem, pack);
-  const [groups, tiles] = [problem.q.shape[0] * args.groups, ceilDiv(args.rows, height)];
+  const groups = problem.q.shape[0] * args.groups;
+  const tiles = ceilDiv(args.rows, height);
   const section = sectionOf(groups, [problem.k, problem.v]);
   return { blocks: groups * tiles * splits, args: { ...args, tiles, section, splits } };
 }

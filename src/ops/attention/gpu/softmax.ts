@@ -96,7 +96,8 @@ export class OnlineSoftmax {
           ),
         ),
       );
-      const [factor, weights] = [scoring.decay(old.sub(peak)), row.map((score) => scoring.weight(score, peak))];
+      const factor = scoring.decay(old.sub(peak));
+      const weights = row.map((score) => scoring.weight(score, peak));
       peaks[r].set(peak);
       totals[r].update((total) =>
         total.fma(

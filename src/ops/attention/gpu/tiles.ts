@@ -70,7 +70,8 @@ export class TileRing {
   /** Starts to fill a stage. `locate` gives where a row of the tile starts. */
   fill(stage: U32, locate: (row: U32) => Source): void {
     const { target, threads, dtype, height } = this.options;
-    const [tile, { width }] = [this.at(stage), this.rows];
+    const tile = this.at(stage);
+    const { width } = this.rows;
     const chunksPerRow = tile.columns / tile.chunk;
     if (copiesAsync(target, dtype, this.rows) && threads >= chunksPerRow && height * chunksPerRow >= threads) {
       const copy = new TileCopy(tile, width);
@@ -153,11 +154,13 @@ export function streamTiles(
   return (use) => {
     // The tile to use next comes first, and the one to fill next last.
     const queue = starts.map((start) => variable(start));
-    const [reading, filling] = [variable(u32.of(0)), variable(u32.of(stages - 1))];
+    const reading = variable(u32.of(0));
+    const filling = variable(u32.of(stages - 1));
     loopWhile(
       () => queue[0].get().lt(walk.span.to),
       () => {
-        const [stage, ahead] = [stages === 1 ? u32.of(0) : reading.get(), queue.map((cell) => cell.get())];
+        const stage = stages === 1 ? u32.of(0) : reading.get();
+        const ahead = queue.map((cell) => cell.get());
         // The barrier also says that everyone is done with the stage that is filled next.
         arrive(Math.max(stages - 2, 0));
         begin(stages === 1 ? stage : filling.get(), ahead[stages - 1]);

@@ -23,7 +23,8 @@ import { panelWidth } from "./panels.js";
 import { prefillKernel, tilePanelsOf } from "./prefill.js";
 
 /** The decoding kernel is unrolled over its heads and along them. */
-const [MAX_DECODE_HEADS, MAX_DECODE_DIM] = [8, 512];
+const MAX_DECODE_HEADS = 8;
+const MAX_DECODE_DIM = 512;
 /** Fewer keys than this are not worth a second launch to merge them. */
 const MIN_SPLIT_KEYS = 512;
 /** With more rows than this, turning them into panels pays. */
@@ -56,7 +57,8 @@ export const hostPrefill: Algorithm<ForwardProblem> = {
     const { target, threads } = hostOf(planner.hardware);
     const spec = { ...specOf(problem, hostRows), ...resultSpecOf(problem, hostRows) };
     const args = attentionArguments(problem, sharersOf(problem));
-    const [sequences, width] = [q.shape[0] * k.shape[1], panelWidth(target, spec.precision)];
+    const sequences = q.shape[0] * k.shape[1];
+    const width = panelWidth(target, spec.precision);
     // Tall tiles pack each key fewer times, but every thread should have a few.
     const wanted = Math.max(
       ceilDiv(args.rows, tilePanelsOf(spec, target) * width),
@@ -91,7 +93,8 @@ export const hostDecode: Algorithm<ForwardProblem> = {
   cost: (problem, hardware) =>
     hostAttentionCost(problem, hardware) * (sharersOf(problem) * problem.band.queries <= MAX_DECODE_ROWS ? 0.5 : 2),
   plan(problem, planner) {
-    const [target, { threads }] = [narrowTarget(planner.hardware), hostOf(planner.hardware)];
+    const target = narrowTarget(planner.hardware);
+    const { threads } = hostOf(planner.hardware);
     const pack = 1 + range(MAX_DECODE_HEADS).findLastIndex((i) => sharersOf(problem) % (i + 1) === 0);
     const args = attentionArguments(problem, pack);
     const whole = problem.q.shape[0] * args.groups * problem.band.queries;

@@ -34,7 +34,8 @@ import { attendSlowly, probeTotal, storeStatistics, sumLanes, whenNaN } from "./
 
 const BLOCK_KEYS = 64;
 /** The sums that the registers hold beside their operands, and the most heads among them. */
-const [TILE_SUMS, TILE_HEADS] = [9, 4];
+const TILE_SUMS = 9;
+const TILE_HEADS = 4;
 
 /** What one head keeps in scratch memory. */
 interface Head {
@@ -97,7 +98,8 @@ function softmaxStep({ spec, lanes, sequence, keys }: Stream, head: Head, row: r
   const vectors = { to: keys.to.sub(keys.from), step: lanes };
   if (sequence.hasBias) sequence.writeBias(weights, row, keys, lanes);
   loop(vectors, (key) => {
-    const [first, place] = [products.at(key.mul(lanes)), weights.at(key)];
+    const first = products.at(key.mul(lanes));
+    const place = weights.at(key);
     const scores = sumEach(range(lanes).map((i) => first.at(i * lanes).load()));
     place.store(sequence.hasBias ? biased(scores, place.load()) : scores);
   });
@@ -159,12 +161,11 @@ export const decodeKernel = memoize((spec: AttentionSpec & ResultSpec, pack: num
     forEachItem(chunk, p, (item) => {
       const [batch, group, split, query] = unravel(item, [p.groups, p.splits, p.band.queries]);
       const sequence = new Sequence(p, spec, batch, group);
-      const [rows, places] = [
-        spanAt(query.mul(pack), pack),
-        range(pack).map((h) => [batch, group.mul(pack).add(h), query]),
-      ];
+      const rows = spanAt(query.mul(pack), pack);
+      const places = range(pack).map((h) => [batch, group.mul(pack).add(h), query]);
       for (const [h, head] of heads.entries()) {
-        const [row, scale] = [rowOf(p.q, spec.q, places[h]), p.scale.mul(scoreUnit(spec))];
+        const row = rowOf(p.q, spec.q, places[h]);
+        const scale = p.scale.mul(scoreUnit(spec));
         for (const piece of piecesOf(spec.q.size, lanes)) head.query.at(piece.at).store(row.load(piece).mul(scale));
         for (const { at } of piecesOf(spec.v.size, lanes)) head.sums.at(at).store(HostVector.of(0));
         head.total.store(HostVector.of(0));

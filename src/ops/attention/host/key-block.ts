@@ -46,7 +46,8 @@ export class KeyBlock {
 
   /** Writes a line of `sums` for each key: its products, or its value's, with the rows of `panel`. */
   multiply(side: Side, keys: Span<HostInt>, panel: HostPointer, sums: HostPointer): void {
-    const [matrix, depth] = [this.rowOf(side, keys.from), this.sequence.spec[side].size];
+    const matrix = this.rowOf(side, keys.from);
+    const depth = this.sequence.spec[side].size;
     this.panels.multiply({
       matrix,
       steps: [this.packed[side].pitch, 1],
@@ -65,7 +66,8 @@ export class KeyBlock {
     sums: HostPointer,
     initial: PanelProduct["initial"],
   ): void {
-    const [matrix, lines] = [this.rowOf(side, keys.from), this.sequence.spec[side].size];
+    const matrix = this.rowOf(side, keys.from);
+    const lines = this.sequence.spec[side].size;
     this.panels.multiply({
       matrix,
       steps: [1, this.packed[side].pitch],
@@ -79,7 +81,8 @@ export class KeyBlock {
 
   /** The scores of a panel of scaled queries, under the band and the masks. */
   score(scores: HostPointer, queries: HostPointer, [rows, keys]: readonly Span<HostInt>[]): void {
-    const [{ panels, sequence }, count] = [this, keys.to.sub(keys.from)];
+    const { panels, sequence } = this;
+    const count = keys.to.sub(keys.from);
     this.multiply("k", keys, queries, scores);
     if (sequence.hasBias) {
       const bias = panels.reserve(BLOCK_KEYS);
@@ -99,7 +102,8 @@ export class KeyBlock {
       const hidden = panels.reserve(1);
       panels.fill(hidden, 1, -Infinity);
       loop(rows, (row) => {
-        const [seen, column] = [sequence.keysOf(spanAt(row, 1)), scores.at(row.sub(rows.from))];
+        const seen = sequence.keysOf(spanAt(row, 1));
+        const column = scores.at(row.sub(rows.from));
         for (const lines of [
           { to: seen.from.sub(keys.from).min(count) },
           { from: seen.to.sub(keys.from).max(0), to: count },

@@ -118,11 +118,9 @@ export class Panels {
     const staging = this.grid(this.width, size);
     transposeInto(staging, { start: panel, pitch: this.width }, [size, this.width], this.lanes);
     loop(rows.to.sub(rows.from), (i) => {
-      const [from, to, factor] = [
-        staging.start.at(i.mul(staging.pitch)),
-        target(rows.from.add(i)),
-        factors.at(i).splat(),
-      ];
+      const from = staging.start.at(i.mul(staging.pitch));
+      const to = target(rows.from.add(i));
+      const factor = factors.at(i).splat();
       forEachPiece(size, this.lanes, (piece) => to.store(piece, from.at(piece.at).load().mul(factor)));
     });
   }

@@ -29,7 +29,9 @@ import { attendSlowly, probeTotal, sumLanes, whenNaN } from "./slow-path.js";
 
 const MAX_TILE_PANELS = 32;
 /** The lines of a panel's statistics. */
-export const [PEAK, TOTAL, FACTOR] = [0, 1, 2];
+export const PEAK = 0;
+export const TOTAL = 1;
+export const FACTOR = 2;
 
 /** The most panels in a tile. Their queries and sums stay in the second-level cache, beside a block of keys. */
 export function tilePanelsOf({ precision, k, v }: AttentionSpec, target: HostTarget): number {
@@ -84,7 +86,8 @@ export function softmaxStep(
 
 export const prefillKernel = memoize((spec: AttentionSpec & ResultSpec, target: HostTarget) => {
   const { precision } = spec;
-  const [dim, valueDim] = [spec.k.size, spec.v.size];
+  const dim = spec.k.size;
+  const valueDim = spec.v.size;
   const params = {
     ...attentionParams(spec),
     ...resultParams(spec),

@@ -50,7 +50,8 @@ export class Sequence {
   /** Where the row of a key or its value starts. The last key stands in for later ones. */
   startOf(name: "k" | "v", key: HostInt): HostPointer {
     const { p, batch, keyHead } = this;
-    const [{ pages }, index] = [p, key.min(this.length.sub(1))];
+    const { pages } = p;
+    const index = key.min(this.length.sub(1));
     if (!pages) return elementAt(p[name], [batch, keyHead, index]);
     const entry = index.div(pages.size);
     const page = elementAt(pages, [batch, entry]).loadInt().min(pages.last).max(0);
@@ -98,7 +99,9 @@ export class Sequence {
 
   /** Writes what the masks add to one row's scores, −∞ where they hide a key. It may overshoot by part of a vector. */
   writeBias(into: HostPointer, row: readonly HostInt[], keys: Span<HostInt>, lanes: number): void {
-    const [{ mask }, { precision }, count] = [this.p, this.spec, keys.to.sub(keys.from)];
+    const { mask } = this.p;
+    const { precision } = this.spec;
+    const count = keys.to.sub(keys.from);
     const choices = scratch(precision, lanes);
     choices.store(HostVector.of((lane) => (lane === 0 ? -Infinity : 0)));
     const start = mask && elementAt(mask, [...row, keys.from]);

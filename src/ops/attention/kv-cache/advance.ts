@@ -24,7 +24,8 @@ const advanceKernel = lazy(() =>
 
 const hostAdvanceKernel = memoize((target: HostTarget) =>
   hostKernel({ name: "advanceLengths", target, precision: "f32", params }, (p, sequence) => {
-    const [length, positions] = [p.lengths.at(sequence).loadInt(), p.positions.at(sequence.mul(p.tokens))];
+    const length = p.lengths.at(sequence).loadInt();
+    const positions = p.positions.at(sequence.mul(p.tokens));
     loopOnHost(p.tokens, (token) => positions.at(token).storeInt(length.add(token)));
     p.lengths.at(sequence).storeInt(length.add(p.tokens));
   }),
@@ -34,7 +35,8 @@ const hostAdvanceKernel = memoize((target: HostTarget) =>
 export const advance = operator("extend", ["the lengths", "tokens"], (planner, lengths: View, tokens: number) => {
   const [sequences] = planner.result(lengths, lengths).shape;
   const positions = planner.result({ shape: [sequences, tokens], dtype: "i32" }, undefined);
-  const [{ hardware }, args] = [planner, { lengths, positions, tokens }];
+  const { hardware } = planner;
+  const args = { lengths, positions, tokens };
   planner.algorithm = "kv-cache";
   if (hardware.host) planner.launchHost(hostAdvanceKernel(hostOf(hardware).target), sequences, args);
   else planner.launch(advanceKernel(), sequences, args);

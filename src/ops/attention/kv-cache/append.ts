@@ -98,7 +98,8 @@ function appendParams({ sources, stored, isPaged, isScaled, precision }: AppendS
 }
 
 function describe({ sources, keys, values, positions, blockTable, keyScale = 1, valueScale = 1 }: AppendProblem) {
-  const [[batch, heads, tokens, dim], pageSize] = [sources[0].shape, keys.shape[2]];
+  const [batch, heads, tokens, dim] = sources[0].shape;
+  const pageSize = keys.shape[2];
   const spec: AppendSpec = {
     sources: sources.map(({ dtype, strides }) => ({ dtype, spacing: spacingOf(strides[3]) })),
     stored: keys.dtype,
@@ -125,7 +126,8 @@ const appendKernel = memoize((spec: AppendSpec, width: number) =>
     const item = block.x.mul(THREADS).add(thread.x);
     exit(item.ge(p.items));
     const [row, head, piece] = unravel(item, [p.heads, p.pieces]);
-    const [[batch, token], column] = [unravel(row, [p.tokens]), piece.mul(width)];
+    const [batch, token] = unravel(row, [p.tokens]);
+    const column = piece.mul(width);
     const loaded = p.sources.map(({ data, strides }) =>
       data.load(offsetOf([batch, head, token, column], strides), { width }),
     );
@@ -154,7 +156,8 @@ const gpuAppend: Algorithm<AppendProblem> = {
   plan(problem, planner) {
     const { spec, args, rows, dim } = describe(problem);
     const width = Math.min(...[...problem.sources, ...args.pools].map((view) => view.widthAlong(3)));
-    const [pieces, items] = [dim / width, (rows * dim) / width];
+    const pieces = dim / width;
+    const items = (rows * dim) / width;
     planner.launch(appendKernel(spec, width), ceilDiv(items, THREADS), { ...args, pieces, items });
   },
 };
@@ -164,7 +167,8 @@ const hostAppendKernel = memoize((spec: AppendSpec, target: HostTarget) => {
   return hostKernel({ name: "appendKv", target, precision: spec.precision, params }, (p, chunk) => {
     forEachItem(chunk, p, (item) => {
       const [row, head] = unravelOnHost(item, [p.heads]);
-      const [[batch, token], position] = [unravelOnHost(row, [p.tokens]), p.positions.at(row).loadInt()];
+      const [batch, token] = unravelOnHost(row, [p.tokens]);
+      const position = p.positions.at(row).loadInt();
       when(position.max(0).min(p.capacity.sub(1)).eq(position), () => {
         const { table } = p;
         const page = table?.data.at(batch.mul(table.stride).add(position.div(table.pageSize))).loadInt() ?? batch;

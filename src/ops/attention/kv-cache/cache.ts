@@ -73,7 +73,8 @@ export class KvCache implements Disposable {
       checkInteger("tokens", tokens, 0);
       const [start, end] = this.#checkRange(checkOptions("the options", options, ["sequences"]).sequences);
       const growth = this.#lengths.map((_, sequence) => (sequence >= start && sequence < end ? tokens : 0));
-      const [{ capture }, layers] = [this.#device.kernels, this.#memory.layersOf(start, end)];
+      const { capture } = this.#device.kernels;
+      const layers = this.#memory.layersOf(start, end);
       if (!capture) this.#checkRoom(growth);
       const positions = advance(layers[0].kvLengths, tokens);
       if (capture) this.#growOnReplay(capture, growth);
@@ -164,7 +165,9 @@ export class KvCache implements Disposable {
   }
 
   #checkRoom(growth: readonly number[]): void {
-    const [{ capacity }, lengths, book] = [this.#geometry, this.#lengths, this.#book];
+    const { capacity } = this.#geometry;
+    const lengths = this.#lengths;
+    const book = this.#book;
     const full = (reason: string): never =>
       fail("OUT_OF_MEMORY", `the KV cache is full: ${reason}; nothing was changed, so roll back or free a sequence`);
     const long = lengths.findIndex((length, sequence) => length + growth[sequence] > capacity);

@@ -46,10 +46,8 @@ const mergeKernel = memoize((spec: MergeSpec, width: number, lanes: number) => {
       p.queries,
       spec.output.size / width,
     ]);
-    const [row, place] = [
-      [batch, head, query],
-      [batch, head, query, piece.mul(width)],
-    ];
+    const row = [batch, head, query];
+    const place = [batch, head, query, piece.mul(width)];
     const lane = thread.x.rem(lanes);
 
     const forEachLayer = (body: (level: Float, sum: Float | 1, values: () => readonly Float[]) => void): void =>

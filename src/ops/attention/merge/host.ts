@@ -49,7 +49,8 @@ const mergeKernel = memoize((spec: MergeSpec, target: HostTarget) => {
           }
         });
 
-      const [peak, total] = [new VectorVariable(LOWEST[precision]), new VectorVariable(0)];
+      const peak = new VectorVariable(LOWEST[precision]);
+      const total = new VectorVariable(0);
       forEachLayer((level) => peak.set(peak.atLeast(level)));
       for (const { at } of pieces) sums.at(at).store(total);
       forEachLayer((level, share) => total.set(level.sub(peak).exp().fma(share, total)));

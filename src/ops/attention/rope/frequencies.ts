@@ -55,7 +55,8 @@ function llama3Scaling(scaling: NonNullable<RopeFrequenciesOptions["llama3"]>): 
 export function ropeFrequencies(options: RopeFrequenciesOptions): Float64Array {
   return within("ropeFrequencies", () => {
     const { theta = DEFAULT_THETA, llama3 } = checkOptions("the options", options, ["rotaryDim", "theta", "llama3"]);
-    const [pairs, base] = [checkRotaryDim(options.rotaryDim, 2 ** 20) / 2, checkPositive("theta", theta)];
+    const pairs = checkRotaryDim(options.rotaryDim, 2 ** 20) / 2;
+    const base = checkPositive("theta", theta);
     const plain = Float64Array.from({ length: pairs }, (_, pair) => base ** (-pair / pairs));
     return llama3 === undefined ? plain : plain.map(llama3Scaling(llama3));
   });

@@ -63,10 +63,12 @@ function powersFrom(first: HostInt, factors: readonly HostVector[], lanes: numbe
 const tableKernel = memoize((target: HostTarget, source: FrequencySource, style: RopeStyle, dtype: Precision) => {
   const params = { ...angleParams(source), table: output(elementType(dtype)), length: u32, items: u32, perChunk: u32 };
   return hostKernel({ name: "ropeAngles", target, precision: "f64", params }, (p, chunk) => {
-    const [lanes, dim] = [lanesOf(target, "f64"), p.pairs.mul(2)];
+    const lanes = lanesOf(target, "f64");
+    const dim = p.pairs.mul(2);
     forEachItem(chunk, p, (item) => {
       const position = splatInteger(p.positions.at(dot(unravel(item, [p.length]), p.positionStrides)), lanes);
-      const [scale, cosines] = [position.mul(p.turnsPerRadian), p.table.at(item.mul(dim).mul(2))];
+      const scale = position.mul(p.turnsPerRadian);
+      const cosines = p.table.at(item.mul(dim).mul(2));
       sweep(p.pairs, (pair, count) => {
         const given = p.frequencies?.at(pair.mul(p.frequencyStride)).load({ count, stride: p.frequencyStride });
         const turns = (given ?? powersFrom(pair, p.factors, lanes)).mul(scale);
@@ -109,7 +111,8 @@ const turnKernel = memoize((target: HostTarget, { precision, style, tensors: [fr
       const x = lineAt(p.x.at(dot([batch, head, token], p.xStrides)), from.spacing, p.xStrides[3]);
       const y = lineAt(p.y.at(dot([batch, head, token], p.yStrides)), to.spacing, p.yStrides[3]);
       const cosines = p.table.at(batch.mul(p.length).add(token).mul(p.dim).mul(2));
-      const [sines, half] = [cosines.at(p.dim), p.dim.div(2)];
+      const sines = cosines.at(p.dim);
+      const half = p.dim.div(2);
       // With the first half staged again after the row, every partner is half a row on.
       const stage = (start: HostPointer, length: HostInt): void =>
         sweep(length, (index, count) => start.at(index).store(x.load(index, count)));
@@ -135,8 +138,10 @@ export const hostRope: Algorithm<RopeProblem> = {
   plan(problem, planner) {
     const { x, output: y, style } = problem;
     const [batch, heads, length, dim] = x.shape;
-    const [{ target }, precision] = [hostOf(planner.hardware), precisionOfAll([x, y])];
-    const [tokens, table] = [batch * length, planner.scratch({ shape: [batch, length, 2, dim], dtype: precision })];
+    const { target } = hostOf(planner.hardware);
+    const precision = precisionOfAll([x, y]);
+    const tokens = batch * length;
+    const table = planner.scratch({ shape: [batch, length, 2, dim], dtype: precision });
     const angles = share(planner.hardware, tokens, dim * ANGLE_WEIGHT);
     planner.launchHost(tableKernel(target, frequencySource(problem), style, precision), angles.chunks, {
       ...angleArguments(problem),

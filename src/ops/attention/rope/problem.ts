@@ -44,7 +44,8 @@ export function angleParams(source: FrequencySource) {
 
 export function angleArguments(problem: RopeProblem) {
   const { x, positions, frequencies, direction } = problem;
-  const [source, pairs] = [frequencySource(problem), x.shape[3] / 2];
+  const source = frequencySource(problem);
+  const pairs = x.shape[3] / 2;
   const given = typeof frequencies === "number" ? undefined : frequencies;
   return {
     positions,
@@ -67,7 +68,9 @@ function series(first: number, terms: number): number[] {
 
 /** The cosine and sine of up to half a turn either way. They come from half the angle, where the series is short. */
 export function cosineAndSine<V extends Real<V>>(turns: V): [V, V] {
-  const [square, terms] = [turns.mul(turns), turns.precision === "f32" ? 7 : 11];
-  const [cosine, sine] = [polynomial(square, series(0, terms)), polynomial(square, series(1, terms)).mul(turns)];
+  const square = turns.mul(turns);
+  const terms = turns.precision === "f32" ? 7 : 11;
+  const cosine = polynomial(square, series(0, terms));
+  const sine = polynomial(square, series(1, terms)).mul(turns);
   return [cosine.sub(sine).mul(cosine.add(sine)), sine.add(sine).mul(cosine)];
 }

@@ -61,7 +61,8 @@ export const hopperForward: Algorithm<ForwardProblem> = {
       Math.min(...tilingsFor(problem, hardware.target).map((it) => secondsOf(problem, it, hardware.target))),
     ),
   plan(problem, planner) {
-    const [{ target }, { q, k, v }] = [planner.hardware, problem];
+    const { target } = planner.hardware;
+    const { q, k, v } = problem;
     const tiling = planner.pick("attention tiling", tilingsFor(problem, target), (it) =>
       secondsOf(problem, it, target),
     );

@@ -69,7 +69,8 @@ export const hopperKernel = memoize((spec: GpuSpec & ResultSpec, { keys, stages 
 
   return kernel({ name: "attention_hopper", threads, params, minBlocks: 1 }, (p) => {
     const [queryTile, keyTile, valueTile] = (["q", "k", "v"] as const).map((name) => {
-      const [rows, columns] = [name === "q" ? HEIGHT : keys, tileColumnsOf(spec[name])];
+      const rows = name === "q" ? HEIGHT : keys;
+      const columns = tileColumnsOf(spec[name]);
       const memory = shared(type, (name === "q" ? 1 : stages) * rows * columns, { align: 1024 });
       return (stage: U32 = u32.of(0)) => new SharedTile(memory.at(stage.mul(rows * columns)), rows, columns);
     });
@@ -80,7 +81,8 @@ export const hopperKernel = memoize((spec: GpuSpec & ResultSpec, { keys, stages 
 
     // TMA cannot be masked, and the slots past a length may hold NaN. Tiles that end at the last key never reach them.
     const tile = new RowTile(p, spec, [HEIGHT, keys], spec.hasLengths ? "end" : "start");
-    const [{ sequence, walk }, role] = [tile, warpgroup.index];
+    const { sequence, walk } = tile;
+    const role = warpgroup.index;
     const forEachTile = (from: I32, body: (start: I32) => void): void => {
       const cursor = variable(nextShown(walk, from));
       loopWhile(
@@ -93,7 +95,8 @@ export const hopperKernel = memoize((spec: GpuSpec & ResultSpec, { keys, stages 
     };
 
     const produce = (): void => {
-      const [producers, isElected] = [rings.map((ring) => ring.producer()), warp.elect()];
+      const producers = rings.map((ring) => ring.producer());
+      const isElected = warp.elect();
       when(isElected, () => {
         queriesLoaded.expect(p.maps.q.bytes);
         p.maps.q.load(queryTile(), [sequence.batch, sequence.group, tile.first, 0], queriesLoaded);
@@ -109,7 +112,8 @@ export const hopperKernel = memoize((spec: GpuSpec & ResultSpec, { keys, stages 
 
     const consume = (): void => {
       const [keyRing, valueRing] = rings.map((ring) => ring.consumer());
-      const [rows, scoring] = [ownRows(2), new Scoring(spec, p.scale, true)];
+      const rows = ownRows(2);
+      const scoring = new Scoring(spec, p.scale, true);
       const softmax = new OnlineSoftmax(scoring, spec, 2);
       const [products, sums] = [keys, tileColumnsOf(spec.v)].map((columns) => new Accumulator<Float>(f32, columns));
       const fragments = range(keys / 16).map(() => range(4).map(() => variable(u32.of(0))));

@@ -8,7 +8,8 @@ import type { DataGradientProblem } from "./problem.js";
 
 /** The first axis as two: the groups, and what each has. */
 export function splitGroups(view: View, groups: number): View {
-  const [size, stride] = [view.shape[0] / groups, view.strides[0]];
+  const size = view.shape[0] / groups;
+  const stride = view.strides[0];
   return view.restride([groups, size, ...view.shape.slice(1)], [size * stride, ...view.strides]);
 }
 

@@ -55,7 +55,8 @@ const depthwiseKernel = memoize((spec: DepthwiseSpec, { width, across, taps }: M
   const params = { ...depthwiseParams(spec), filterBlocks: divisor, tapBlocks: divisor };
   return kernel({ name: "depthwise_filter_gradient", threads: THREADS, params, minBlocks: 1 }, (p) => {
     const [part, filterBlock, tapBlock] = unravel(block.x, [p.filterBlocks, p.tapBlocks]);
-    const [firstFilter, firstTap] = [filterBlock.mul(across * width), tapBlock.mul(taps)];
+    const firstFilter = filterBlock.mul(across * width);
+    const firstTap = tapBlock.mul(taps);
     const column = thread.x.rem(across).mul(width);
     // Filters and taps past the last repeat it. Their sums are never stored.
     const filter = firstFilter.add(column).min(p.filters.sub(width));
@@ -84,7 +85,8 @@ const depthwiseKernel = memoize((spec: DepthwiseSpec, { width, across, taps }: M
     });
 
     comment("Add up the lanes of each warp, then the warps.");
-    const [columns, entries] = [across * width, taps * across * width];
+    const columns = across * width;
+    const entries = taps * across * width;
     const ofWarps = shared(real, WARPS * entries);
     const own = ofWarps.at(thread.warp.mul(entries).add(column));
     for (const [tap, { sums }] of held.entries()) {
@@ -100,7 +102,8 @@ const depthwiseKernel = memoize((spec: DepthwiseSpec, { width, across, taps }: M
       const total = range(WARPS)
         .map((i) => ofWarps.load(entry.add(i * entries)))
         .reduce((a, b) => a.add(b));
-      const [tap, at] = [firstTap.add(entry.div(columns)), firstFilter.add(entry.rem(columns))];
+      const tap = firstTap.add(entry.div(columns));
+      const at = firstFilter.add(entry.rem(columns));
       const offset = offsetOf([part, ...unravel(tap, p.tapSizes), at], p.into.strides);
       p.into.data.store(offset, total.to(p.into.data.type), { mask: tap.lt(p.taps).and(at.lt(p.filters)) });
     });

@@ -98,7 +98,9 @@ const depthwiseKernel = memoize((spec: DepthwiseSpec, { along, filters, team }: 
         when(HostInt.of(0).le(margin), () => {
           const row = x.at(dot([coordinates[0], ...cells], xStrides));
           const taps = sums.map((own, member) => {
-            const [from, to, shift] = [new IntVariable(0), new IntVariable(length), last.dilation.mul(member)];
+            const from = new IntVariable(0);
+            const to = new IntVariable(length);
+            const shift = last.dilation.mul(member);
             clip(from, to, cells[rank - 1].add(shift), last.stride, last.input);
             return { x: row.at(shift.mul(xStrides[rank])), from, to, sums: own };
           });
@@ -110,7 +112,8 @@ const depthwiseKernel = memoize((spec: DepthwiseSpec, { along, filters, team }: 
       for (const [member, own] of sums.entries())
         for (const [i, total] of members[member].totals.entries()) total.store(total.load().add(own[i]));
     };
-    const [start, band] = [part.mul(p.partPixels), BAND_ELEMENTS / filters];
+    const start = part.mul(p.partPixels);
+    const band = BAND_ELEMENTS / filters;
     const pixels = p.pixels.sub(start).min(p.partPixels);
     loop({ to: pixels, step: band }, (done) =>
       loop(teams, (index) => addBand(index, start.add(done), pixels.sub(done).min(band))),

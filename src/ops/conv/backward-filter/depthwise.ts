@@ -21,7 +21,8 @@ export function depthwiseObstacle({ geometry }: FilterGradientProblem): string |
 
 /** `[...taps, K]`. */
 export function depthwiseTarget({ output }: FilterGradientProblem): View {
-  const [[filters, , ...taps], [filterStride, , ...strides]] = [output.shape, output.strides];
+  const [filters, , ...taps] = output.shape;
+  const [filterStride, , ...strides] = output.strides;
   return output.restride([...taps, filters], [...strides, filterStride]);
 }
 

@@ -14,7 +14,8 @@ function asProduct(
   into: View,
   partDepth: number,
 ): Product {
-  const [gradients, patches] = [denseOperand(byGroup(gradOutput, geometry.groups), 1), patchesOf(x, geometry)];
+  const gradients = denseOperand(byGroup(gradOutput, geometry.groups), 1);
+  const patches = patchesOf(x, geometry);
   return {
     a: { ...gradients, outer: gradients.depth, depth: gradients.outer },
     b: { ...patches, outer: patches.depth, depth: patches.outer },

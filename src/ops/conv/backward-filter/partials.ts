@@ -37,7 +37,9 @@ export const pixelsOf = ({ geometry }: FilterGradientProblem): number =>
   geometry.axes.reduce((count, { output }) => count * output, geometry.images);
 
 function cutsOf(way: PartialSums, problem: FilterGradientProblem, hardware: Hardware, room: number): Cut[] {
-  const [target, pixels, precision] = [way.target(problem), pixelsOf(problem), precisionOf(problem.x.dtype)];
+  const target = way.target(problem);
+  const pixels = pixelsOf(problem);
+  const precision = precisionOf(problem.x.dtype);
   const fitting = Math.floor(Math.min(room, MAX_PARTIAL_BYTES) / Math.max(target.count * sizeOf(precision), 1));
   const most = Math.max(Math.min(fitting, ceilDiv(pixels, PART_MULTIPLE)), 1);
   const fewest = Math.max(Math.min(ceilDiv(pixels, MAX_RUNNING_PIXELS), most), 1);

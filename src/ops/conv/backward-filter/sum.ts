@@ -71,7 +71,8 @@ const sumParams = ({ precision, dtype, axes }: SumSpec) => ({
 
 function describe({ partials, target }: SumProblem) {
   const axes: readonly JointAxis[] = atLeastOneAxis(coalesce(jointAxes(target.shape, [target])), 1, 1);
-  const [strides, run] = [strideArguments(axes, 0), lastOf(axes).size];
+  const strides = strideArguments(axes, 0);
+  const run = lastOf(axes).size;
   const spacing = spacingOf(strides[axes.length - 1]);
   return {
     spec: { precision: precisionOf(partials.dtype), dtype: target.dtype, axes: axes.length, spacing },

@@ -39,7 +39,8 @@ export const specOf = ({ source, weights }: Blend): BlendSpec => ({
 });
 
 export function blendParams({ dtype, precision }: BlendSpec) {
-  const [stored, real] = [elementType(dtype), elementType(precision)];
+  const stored = elementType(dtype);
+  const real = elementType(precision);
   const common = { corners: input(u32), weights: input(real), channels: u32, items: u32 };
   return {
     sample: { ...common, source: input(stored), columns: output(stored) },

@@ -65,7 +65,9 @@ const sampleKernel = memoize((spec: BlendSpec, team: Team) =>
 
 const weightKernel = memoize((spec: BlendSpec, team: Team) =>
   kernel({ name: "deformWeightsBackward", threads: THREADS, params: blendParams(spec).weightGradients }, (p) => {
-    const [{ item, own, startOf }, real, { width }] = [shareOf(team, p.channels), elementType(spec.precision), team];
+    const { item, own, startOf } = shareOf(team, p.channels);
+    const real = elementType(spec.precision);
+    const { width } = team;
     // Threads past the last sample repeat it, since the reduction needs whole warps.
     const sample = item.min(p.items.sub(1));
     const rows = p.corners.load(sample.mul(CORNERS), { width: CORNERS }).lanes.map((row) => p.source.at(startOf(row)));
@@ -83,21 +85,18 @@ const weightKernel = memoize((spec: BlendSpec, team: Team) =>
 const sourceKernel = memoize((spec: BlendSpec, team: Team) => {
   const params = { ...blendParams(spec).sourceGradients, heads: input(u32), next: input(u32) };
   return kernel({ name: "deformSourceBackward", threads: THREADS, params }, (p) => {
-    const [{ item, own, startOf }, { width }] = [shareOf(team, p.channels), team];
+    const { item, own, startOf } = shareOf(team, p.channels);
+    const { width } = team;
     exit(item.ge(p.items));
     loop(own, (channel) => {
-      const [entry, totals] = [
-        variable(p.heads.load(item)),
-        range(width).map(() => variable(elementType(spec.precision).of(0))),
-      ];
+      const entry = variable(p.heads.load(item));
+      const totals = range(width).map(() => variable(elementType(spec.precision).of(0)));
       loopWhile(
         () => entry.get().ne(END),
         () => {
           const at = entry.get();
-          const [weight, { lanes }] = [
-            p.weights.load(at),
-            p.gradColumns.at(startOf(at.div(CORNERS))).load(channel, { width }),
-          ];
+          const weight = p.weights.load(at);
+          const { lanes } = p.gradColumns.at(startOf(at.div(CORNERS))).load(channel, { width });
           entry.set(p.next.load(at));
           for (const [lane, total] of totals.entries()) total.update((sum) => lanes[lane].fma(weight, sum));
         },
@@ -109,11 +108,13 @@ const sourceKernel = memoize((spec: BlendSpec, team: Team) => {
 
 export const gpuBlender: Blender = {
   sample(planner, blend, columns) {
-    const [team, items] = [teamFor(blend, columns), blend.samples];
+    const team = teamFor(blend, columns);
+    const items = blend.samples;
     planner.launch(sampleKernel(specOf(blend), team), blocksFor(items, team), { ...blend, columns, items });
   },
   weightGradients(planner, blend, gradColumns, gradWeights) {
-    const [team, items] = [teamFor(blend, blend.source), blend.samples];
+    const team = teamFor(blend, blend.source);
+    const items = blend.samples;
     planner.launch(weightKernel(specOf(blend), team), blocksFor(items, team), {
       ...blend,
       gradColumns,
@@ -122,7 +123,8 @@ export const gpuBlender: Blender = {
     });
   },
   sourceGradients(planner, blend, gradColumns, gradSource) {
-    const [team, items] = [teamFor(blend, gradSource), blend.pixels];
+    const team = teamFor(blend, gradSource);
+    const items = blend.pixels;
     const args = { ...blend, ...planLists(planner, blend), gradColumns, gradSource, items };
     planner.launch(sourceKernel(specOf(blend), team), blocksFor(items, team), args);
   },

@@ -33,7 +33,8 @@ const sampleKernel = memoize((spec: BlendSpec, target: HostTarget) => {
   const params = { ...blendParams(spec).sample, perChunk: u32 };
   return hostKernel({ name: "deformSample", target, precision: spec.precision, params }, (p, chunk) =>
     forEachItem(chunk, p, (sample) => {
-      const [rows, weights] = [rowsOf(p, sample), entriesOf(p.weights, sample).map((weight) => weight.splat())];
+      const rows = rowsOf(p, sample);
+      const weights = entriesOf(p.weights, sample).map((weight) => weight.splat());
       const result = p.columns.at(sample.mul(p.channels));
       sweep(p.channels, (channel, count) => {
         const [first, ...rest] = rows.map((row) => row.at(channel).load({ count }));
@@ -50,10 +51,12 @@ const weightKernel = memoize((spec: BlendSpec, target: HostTarget) => {
   const params = { ...blendParams(spec).weightGradients, perChunk: u32 };
   return hostKernel({ name: "deformWeightsBackward", target, precision: spec.precision, params }, (p, chunk) =>
     forEachItem(chunk, p, (sample) => {
-      const [rows, gradients] = [rowsOf(p, sample), p.gradColumns.at(sample.mul(p.channels))];
+      const rows = rowsOf(p, sample);
+      const gradients = p.gradColumns.at(sample.mul(p.channels));
       const totals = rows.map(() => new VectorVariable(0));
       sweep(p.channels, (channel, count) => {
-        const [gradient, mask] = [gradients.at(channel).load({ count }), count && firstLanes(count)];
+        const gradient = gradients.at(channel).load({ count });
+        const mask = count && firstLanes(count);
         for (const [i, total] of totals.entries()) {
           const sum = rows[i].at(channel).load({ count }).fma(gradient, total);
           total.set(mask?.select(sum, total) ?? sum);
@@ -77,14 +80,13 @@ const sourceKernel = memoize((spec: BlendSpec, target: HostTarget) => {
       const first = segment.mul(SEGMENT);
       const length = p.channels.sub(first).min(SEGMENT);
       loop({ from: image.mul(p.perImage), to: image.add(1).mul(p.perImage) }, (sample) => {
-        const [gradients, weights] = [
-          p.gradColumns.at(sample.mul(p.channels).add(first)),
-          entriesOf(p.weights, sample),
-        ];
+        const gradients = p.gradColumns.at(sample.mul(p.channels).add(first));
+        const weights = entriesOf(p.weights, sample);
         for (const [i, corner] of entriesOf(p.corners, sample).entries()) {
           const row = corner.loadInt();
           when(row.lt(p.pixels), () => {
-            const [sums, weight] = [p.gradSource.at(row.mul(p.channels).add(first)), weights[i].splat()];
+            const sums = p.gradSource.at(row.mul(p.channels).add(first));
+            const weight = weights[i].splat();
             sweep(length, (channel, count) => {
               const at = sums.at(channel);
               at.store(gradients.at(channel).load({ count }).fma(weight, at.load({ count })), { count });
@@ -98,7 +100,8 @@ const sourceKernel = memoize((spec: BlendSpec, target: HostTarget) => {
 
 export const hostBlender: Blender = {
   sample(planner, blend, columns) {
-    const [{ hardware }, items] = [planner, blend.samples];
+    const { hardware } = planner;
+    const items = blend.samples;
     const { chunks, perChunk } = share(hardware, items, CORNERS * blend.channels);
     planner.launchHost(sampleKernel(specOf(blend), hostOf(hardware).target), chunks, {
       ...blend,
@@ -108,13 +111,15 @@ export const hostBlender: Blender = {
     });
   },
   weightGradients(planner, blend, gradColumns, gradWeights) {
-    const [{ hardware }, items] = [planner, blend.samples];
+    const { hardware } = planner;
+    const items = blend.samples;
     const { chunks, perChunk } = share(hardware, items, CORNERS * blend.channels);
     const args = { ...blend, gradColumns, gradWeights, items, perChunk };
     planner.launchHost(weightKernel(specOf(blend), hostOf(hardware).target), chunks, args);
   },
   sourceGradients(planner, blend, gradColumns, gradSource) {
-    const [segments, perImage] = [ceilDiv(blend.channels, SEGMENT), blend.samples / blend.images];
+    const segments = ceilDiv(blend.channels, SEGMENT);
+    const perImage = blend.samples / blend.images;
     const items = blend.images * segments;
     const { chunks, perChunk } = share(planner.hardware, items, perImage * SEGMENT);
     const args = { ...blend, gradColumns, gradSource, items, perChunk, perImage, segments };

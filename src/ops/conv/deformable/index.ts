@@ -39,7 +39,8 @@ function checkProblem(x: View, offsets: View, weight: View, options: Planned<Sam
   const { dtype, shape } = checkReal("x", x);
   if (x.rank !== 4) fail("INVALID_SHAPE", `x must be [N, C, H, W], got ${showShape(shape)}`);
   const geometry = checkGeometry(shape, checkTyped("weight", weight, [dtype]).shape, options);
-  const [taps, outputShape] = [weight.shape[2] * weight.shape[3], outputShapeOf(geometry)];
+  const taps = weight.shape[2] * weight.shape[3];
+  const outputShape = outputShapeOf(geometry);
   const offsetGroups = checkTyped("offsets", offsets, [dtype, "f32"]).shape[1] / (2 * taps);
   if (
     !Number.isInteger(offsetGroups) ||
@@ -117,7 +118,8 @@ const runBackward = operator(
     const { mask } = problem;
     checkOptions("out", out, ["gradInput", "gradOffsets", "gradWeight", ...(mask ? (["gradMask"] as const) : [])]);
     const resultFor = (key: keyof typeof out, like: View): View => {
-      const [name, spec] = [`out.${key}`, { shape: like.shape, dtype: like.dtype, layout: layoutOf(like) }];
+      const name = `out.${key}`;
+      const spec = { shape: like.shape, dtype: like.dtype, layout: layoutOf(like) };
       return planner.result(spec, checkOptionalReal(name, out[key]), { name });
     };
     const results = {

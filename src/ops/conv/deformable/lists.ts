@@ -63,7 +63,8 @@ const sortKernel = lazy(() =>
       () => bits.get().ne(0),
       () => {
         const higher = bits.get().and(bits.get().sub(1));
-        const [bit, sides] = [bits.get().xor(higher), range(2).map(() => ({ first: cell(), last: cell() }))];
+        const bit = bits.get().xor(higher);
+        const sides = range(2).map(() => ({ first: cell(), last: cell() }));
         const append = ({ first, last }: (typeof sides)[number], entry: U32): void => {
           when(
             last.get().eq(END),

@@ -63,18 +63,18 @@ const samplesPerImage = ({ axes, offsetGroups }: Sampling): number =>
 /** Plans the table of samples and the columns. */
 function planColumns(planner: Planner, problem: DeformProblem, neighbours?: View): { blend: Blend; columns: View } {
   const { x, offsetGroups, precision } = problem;
-  const [images, channels] = [x.shape[0], x.shape[1] / offsetGroups];
-  const [pixels, samples] = [images * x.shape[2] * x.shape[3] * offsetGroups, images * samplesPerImage(problem)];
+  const images = x.shape[0];
+  const channels = x.shape[1] / offsetGroups;
+  const pixels = images * x.shape[2] * x.shape[3] * offsetGroups;
+  const samples = images * samplesPerImage(problem);
   if (Math.max(pixels, CORNERS * samples) >= END)
     fail("UNSUPPORTED", `an image takes ${samples} samples from ${pixels} places, and the limits are 2^29 and 2^31`);
   const source = planner.scratch({ shape: [pixels + 1, channels], dtype: x.dtype });
   const [corners, weights] = (["u32", precision] as const).map((dtype) =>
     planner.scratch({ shape: [samples, CORNERS], dtype }),
   );
-  const [blend, columns] = [
-    { source, corners, weights, images, pixels, samples, channels },
-    columnsFor(planner, problem),
-  ];
+  const blend = { source, corners, weights, images, pixels, samples, channels };
+  const columns = columnsFor(planner, problem);
   planMap(planner, COPY, asImages(source, x), [x]);
   planMap(planner, COPY, source.slice(0, pixels, pixels + 1), [0]);
   planTable(planner, problem, blend, neighbours);
@@ -120,7 +120,9 @@ export function planDeformConvBackward(
   results: DeformGradients<View>,
 ): void {
   const { groups, precision, allowTf32 } = problem;
-  const [parts, blender, filters] = [partsOf(problem), blenderFor(planner), swapped(filtersOf(planner, problem))];
+  const parts = partsOf(problem);
+  const blender = blenderFor(planner);
+  const filters = swapped(filtersOf(planner, problem));
   const gradFilters = asFilters(results.gradWeight, problem);
   const partials = planner.scratch({ shape: [parts.length, ...gradFilters.shape], dtype: precision });
   for (const [i, { part, cut }] of parts.entries()) {

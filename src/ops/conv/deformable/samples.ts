@@ -70,7 +70,8 @@ const specOf = ({ precision, offsets, mask }: Sampling): Spec => ({
 
 /** This thread's sample. `places` are those of its two offsets, then of its mask. */
 function locate({ precision }: Spec, p: ParamsOf<ReturnType<typeof samplingParams>>) {
-  const [sample, real] = [block.x.mul(THREADS).add(thread.x), elementType(precision)];
+  const sample = block.x.mul(THREADS).add(thread.x);
+  const real = elementType(precision);
   exit(sample.ge(p.samples));
   const [image, row, column, tapRow, tapColumn, group] = unravel(sample, p.sizes);
   const channel = group.mul(p.sizes[2].value).add(tapRow).mul(p.sizes[3].value).add(tapColumn);

@@ -29,7 +29,8 @@ function halves<From, To>(transform: Transform<From, To>, points: number, read: 
 /** z × e^(2πi × turns). */
 function rotate<V extends Real<V>>({ re, im }: Complex<V>, turns: number): Complex<V> {
   if (turns === 0) return { re, im };
-  const [cos, sin] = [Math.cos(2 * Math.PI * turns), Math.sin(2 * Math.PI * turns)];
+  const cos = Math.cos(2 * Math.PI * turns);
+  const sin = Math.sin(2 * Math.PI * turns);
   return { re: re.fma(cos, im.mul(-sin)), im: im.fma(cos, re.mul(sin)) };
 }
 
@@ -64,7 +65,8 @@ export function realFft<V extends Real<V>>(points: number, read: Read<V>, write:
   write(0, real(even[0].re.add(odd[0].re)));
   write(points / 2, real(even[0].re.sub(odd[0].re)));
   for (let k = 1; k < points / 4; k++) {
-    const [a, b] = [even[k], rotate(odd[k], -k / points)];
+    const a = even[k];
+    const b = rotate(odd[k], -k / points);
     write(k, { re: a.re.add(b.re), im: a.im.add(b.im) });
     write(points / 2 - k, { re: a.re.sub(b.re), im: b.im.sub(a.im) });
   }
@@ -78,10 +80,13 @@ export function inverseRealFft<V extends Real<V>>(points: number, read: Read<Com
     return;
   }
   const real = (re: V): Complex<V> => ({ re, im: re.constant(0) });
-  const [first, last] = [read(0).re, read(points / 2).re];
-  const [even, odd] = [[real(first.add(last))], [real(first.sub(last))]];
+  const first = read(0).re;
+  const last = read(points / 2).re;
+  const even = [real(first.add(last))];
+  const odd = [real(first.sub(last))];
   for (let k = 1; k < points / 4; k++) {
-    const [a, b] = [read(k), read(points / 2 - k)];
+    const a = read(k);
+    const b = read(points / 2 - k);
     even.push({ re: a.re.add(b.re), im: a.im.sub(b.im) });
     odd.push(rotate({ re: a.re.sub(b.re), im: a.im.add(b.im) }, k / points));
   }

@@ -67,7 +67,8 @@ const byElements: Algorithm<Contraction> = {
     // As [frequencies, groups, rows, parts, filters].
     const part = (view: View, axis: number, index: number, strides: readonly number[]): View =>
       view.restride(output.shape, strides, index * view.strides[axis]);
-    const [x, w] = [a.view.strides, b.view.strides];
+    const x = a.view.strides;
+    const w = b.view.strides;
     planMap(planner, DOT, output, [
       ...[0, 1].map((index) => part(a.view, 3, index, [x[0], x[1], x[2], 0, 0])),
       ...[0, 1].map((index) => part(b.view, 4, index, [w[0], w[1], 0, w[2], w[3]])),

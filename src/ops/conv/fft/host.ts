@@ -74,7 +74,8 @@ function moveSpectrum(
   const start = spectrum.data.at(dot(coordinates, spectrum.loops));
   const eachRow = (copy: (far: HostPointer, near: HostPointer) => void): void =>
     void loop(spectrumCells(spec.kind, spec.points) / 2, (k) => {
-      const [re, rows] = [start.at(k.mul(spectrum.line)), block.at(k.mul(2 * WIDTH))];
+      const re = start.at(k.mul(spectrum.line));
+      const rows = block.at(k.mul(2 * WIDTH));
       copy(re, rows);
       copy(re.at(spectrum.imaginary), rows.at(WIDTH));
     });
@@ -136,11 +137,14 @@ function foldChannels({ spec, p, coordinates, width }: Item): (index: HostInt) =
 
 function scatter(item: Item, cells: (n: HostInt) => Line): void {
   const { spec, p, coordinates, width, block } = item;
-  const [margin, affineAt] = [marginsOf(spec, p, coordinates), foldChannels(item)];
+  const margin = marginsOf(spec, p, coordinates);
+  const affineAt = foldChannels(item);
   const addends = p.addend && spec.addend && cellsOf(p.addend, spec.addend, coordinates);
   loop(p.line.limit, (n) => {
     when(margin(n).min(0).eq(0), () => {
-      const [row, line, addend] = [block.at(n.mul(WIDTH)), cells(n), addends?.(n)];
+      const row = block.at(n.mul(WIDTH));
+      const line = cells(n);
+      const addend = addends?.(n);
       sweep(width, (index, count) => {
         const sum = row.at(index).load();
         line.store(index, finish(sum, affineAt(index), spec.activation, addend?.load(index, count), p.beta), count);
@@ -178,8 +182,10 @@ const CYCLES = { launch: 10000, item: 150, butterfly: 0.7, move: 4, moveByLane: 
 function passCost(pass: Pass, hardware: Hardware): number {
   const { kind, points, precision, signal } = passSpec(pass);
   const { target, threads } = hostOf(hardware);
-  const [lanes, length] = [lanesOf(target, precision), lastOf(pass.loops).size];
-  const [cells, vectors] = [spectrumCells(kind, points), ceilDiv(length, lanes)];
+  const lanes = lanesOf(target, precision);
+  const length = lastOf(pass.loops).size;
+  const cells = spectrumCells(kind, points);
+  const vectors = ceilDiv(length, lanes);
   const moving = (byLane: number): number => vectors * CYCLES.move + byLane * CYCLES.moveByLane;
   const partial = length % lanes === 0 ? 0 : 1;
   const perCell =

@@ -70,7 +70,8 @@ export class LineExchange {
   /** In a turn the warp moves 32 cells: part of one line, or several whole ones, spaced so that their banks differ. */
   private cellAt(turn: number): { held: Pointer<Float, "shared">; offset: I64; mask: Pred } {
     const { points, words } = this;
-    const [part, inPart] = [turn % words.length, thread.lane.rem(points)];
+    const part = turn % words.length;
+    const inPart = thread.lane.rem(points);
     const owner = thread.lane.sub(inPart).add(Math.floor(turn / words.length));
     const cell = inPart.add(part * WARP_SIZE);
     return {

@@ -63,7 +63,8 @@ function levelChoices(taps: number, outputs: number, unit: number, fewest: numbe
 
 function axisChoices({ taps, output, stride, dilation }: SpatialAxis, fewest: number, most: number): AxisTiling[] {
   const common = gcd(stride, dilation);
-  const [tapStep, outputStep] = [stride / common, dilation / common];
+  const tapStep = stride / common;
+  const outputStep = dilation / common;
   const outputs = ceilDiv(output, outputStep);
   return levelChoices(ceilDiv(taps, tapStep), outputs, 1, fewest, most).map((levels) => {
     const hop = levels[0].outputs * levels[0].unit;
@@ -91,7 +92,9 @@ const WORK = { pass: 24, filterRows: 16 } as const;
 
 /** A rough measure that is quick to take for every tiling. The engines' own costs then judge the winner. */
 function workOf({ frequencies, tiles, tapPhases }: Tiling, geometry: Geometry): number {
-  const [rows, depth, width] = [geometry.images * tiles, tapPhases * geometry.inputChannels, geometry.outputChannels];
+  const rows = geometry.images * tiles;
+  const depth = tapPhases * geometry.inputChannels;
+  const width = geometry.outputChannels;
   const passes = frequencies.filter((count) => count > 1).length + 1;
   return (
     product(frequencies) * (2 * depth * width * (rows + WORK.filterRows) + rows * (depth + width) * passes * WORK.pass)

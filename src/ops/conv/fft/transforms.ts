@@ -41,7 +41,8 @@ function arrange(
   walkLevel: (level: Level, axis: AxisTiling, window: number) => Walk,
   inPlane: readonly Walk[],
 ): Pick<Pass, "spectrum" | "imaginary" | "line" | "loops"> {
-  const [levelStrides, strides] = [denseStrides(frequencies), denseStrides(inPlane.map(({ size }) => size))];
+  const levelStrides = denseStrides(frequencies);
+  const strides = denseStrides(inPlane.map(({ size }) => size));
   const levels = axes
     .flatMap((axis, window) => axis.levels.map((level) => walkLevel(level, axis, window)))
     .map((walk, i) => ({ ...walk, spectrum: levelStrides[i] * spectrum.strides[0] }));
@@ -56,7 +57,8 @@ function arrange(
 
 /** The passes along every level but the last. */
 function complexPasses({ frequencies }: Tiling, spectrum: View, direction: "forward" | "inverse"): Pass[] {
-  const [[, , rows, channels], [pitch, plane]] = [spectrum.shape, spectrum.strides];
+  const [, , rows, channels] = spectrum.shape;
+  const [pitch, plane] = spectrum.strides;
   const parts =
     direction === "forward" ? { spectrum, imaginary: plane } : { spectrum: spectrum.slice(1, 1, 2), imaginary: -plane };
   return frequencies.slice(0, -1).flatMap((points, level): Pass[] => {

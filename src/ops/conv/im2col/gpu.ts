@@ -73,7 +73,8 @@ export const gpuUnfold: Algorithm<UnfoldProblem> = {
   cost: ({ operand, matrix }, hardware) => streamingCost(hardware, bytesOf([operand.view, matrix])),
   plan(problem, planner) {
     const { operand, matrix } = problem;
-    const [spec, [batches, lines, length]] = [operandSpec(operand), matrix.shape];
+    const spec = operandSpec(operand);
+    const [batches, lines, length] = matrix.shape;
     const threadsPerLine = ceilDiv(length * sizeOf(spec.dtype), STORE_BYTES);
     const items = batches * lines * threadsPerLine;
     planner.launch(unfoldKernel(spec, accessWidth(operand, spec.major)), ceilDiv(items, THREADS), {

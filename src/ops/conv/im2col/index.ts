@@ -42,7 +42,8 @@ function stepsOf(
   const patches = implicit.a;
   const operand = simplifyOperand(patches);
   const [along, across] = sidesOf(operandSpec(operand));
-  const [lines, length] = [sizeOfAxes(patches[across]), sizeOfAxes(patches[along])];
+  const lines = sizeOfAxes(patches[across]);
+  const length = sizeOfAxes(patches[along]);
   const pitch = roundUp(length, MAX_ALIGNMENT / sizeOf(x.dtype));
   const matrix = allocate({ shape: [geometry.groups, lines, pitch], dtype: x.dtype }).slice(2, 0, length);
   const a = {

@@ -38,7 +38,8 @@ function checkWeights(x: View, depthwise: View, pointwise: View): void {
   const rank = spatialRankOf("x", checkReal("x", x));
   checkTyped("depthwiseWeight", depthwise, [x.dtype]);
   checkTyped("pointwiseWeight", pointwise, [x.dtype]);
-  const [channels, filters] = [x.shape[1], depthwise.shape[0]];
+  const channels = x.shape[1];
+  const filters = depthwise.shape[0];
   if (channels === 0) fail("INVALID_SHAPE", `x must have at least one channel, got ${showShape(x.shape)}`);
   if (depthwise.rank !== x.rank || depthwise.shape[1] !== 1 || filters === 0 || filters % channels !== 0) {
     fail(

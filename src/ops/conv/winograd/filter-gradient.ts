@@ -23,7 +23,8 @@ import { TILE } from "./stages.js";
 /** The sum over tiles is cut into runs no longer than this, which keeps its rounding error small and fills a GPU. */
 const MAX_RUN = 256;
 /** A GPU sums this many runs side by side at most, if their results fit in this many bytes. */
-const [MAX_RUNS, MAX_RUNS_BYTES] = [32, 64 * 2 ** 20];
+const MAX_RUNS = 32;
+const MAX_RUNS_BYTES = 64 * 2 ** 20;
 
 export function filterGradientSchemes({ x, output }: FilterGradientProblem): Scheme[] {
   return showsF32Errors(x, output) ? [F2] : [F2, F4];
@@ -43,7 +44,8 @@ export function filterGradient(
   { geometry, x, gradOutput, output }: FilterGradientProblem,
   scheme: Scheme,
 ): void {
-  const [{ groups, inputChannels, outputChannels }, precision] = [geometry, precisionOf(x.dtype)];
+  const { groups, inputChannels, outputChannels } = geometry;
+  const precision = precisionOf(x.dtype);
   const { tiling, count } = tilesOf(geometry, scheme.tile);
   const resultBytes = scheme.points * groups * inputChannels * outputChannels * sizeOf(precision);
   const fitting = Math.min(

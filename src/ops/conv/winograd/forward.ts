@@ -70,7 +70,8 @@ export function forward(
   { geometry, x, weight, output, epilogue }: ConvProblem,
   scheme: Scheme,
 ): void {
-  const [{ groups }, precision] = [geometry, precisionOf(x.dtype)];
+  const { groups } = geometry;
+  const precision = precisionOf(x.dtype);
   const { tiling, count } = tilesOf(geometry, scheme.tile);
   const gather = { ...inputStage(geometry, x, scheme), tiling };
   const filters = filterImageOf(weight, groups);

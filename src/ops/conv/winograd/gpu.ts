@@ -131,7 +131,8 @@ const gatherKernel = memoize((spec: StageSpec, mapping: Mapping) => {
   const { name, matrix } = spec;
   return kernel({ name, threads: THREADS, params: gatherParams(spec) }, (p) => {
     const { rows, columns, pixelOffset, pointOffset } = locate(p, mapping, matrix[0].length, p.starts);
-    const [pixel, point] = [pixelOffset(p.image.strides), pointOffset(p.points.strides)];
+    const pixel = pixelOffset(p.image.strides);
+    const point = pointOffset(p.points.strides);
     const tile = rows.map((row) =>
       runsOf(mapping, columns.length).flatMap(([j, ...rest]) => {
         const access = { width: mapping.width * (1 + rest.length), mask: row.isInside.and(columns[j].isInside) };
@@ -149,12 +150,15 @@ const gatherKernel = memoize((spec: StageSpec, mapping: Mapping) => {
 });
 
 const scatterKernel = memoize((spec: ScatterSpec, mapping: Mapping) => {
-  const [{ name, matrix }, { width }, real] = [spec, mapping, elementType(spec.precision)];
+  const { name, matrix } = spec;
+  const { width } = mapping;
+  const real = elementType(spec.precision);
   const params = scatterParams(spec);
   // Left to itself, ptxas spills in the slow path's loop to fit one more block.
   return kernel({ name, threads: THREADS, params, minBlocks: params.operands && 1 }, (p) => {
     const { group, channel, rows, columns, placeOf, pixelOffset, pointOffset } = locate(p, mapping, matrix.length);
-    const [pixel, point] = [pixelOffset(p.image.strides), pointOffset(p.points.strides)];
+    const pixel = pixelOffset(p.image.strides);
+    const point = pointOffset(p.points.strides);
     const addend = p.addend && { data: p.addend.data, pixel: pixelOffset(p.addend.strides) };
     const affines = range(width).map((lane) => {
       const index = group.mul(p.channels).add(channel).add(lane).to(i64);

@@ -73,10 +73,13 @@ const loadLines = (from: HostPointer, count: number): HostVector[] =>
 
 export const gatherKernel = memoize((spec: StageSpec, spacing: Spacing, target: HostTarget) => {
   const { name, matrix, dtype, precision } = spec;
-  const [height, side, lanes] = [matrix.length, matrix[0].length, lanesOf(target, precision)];
+  const height = matrix.length;
+  const side = matrix[0].length;
+  const lanes = lanesOf(target, precision);
   const params = { ...gatherParams(spec), perChunk: u32, blockWidth: u32, blockStride: i64, fillsTo: u32 };
   return hostKernel({ name, target, precision, params }, (p, chunk) => {
-    const [halfway, zeros] = [scratch(precision, height * side * PITCH), scratch(dtype, BLOCK)];
+    const halfway = scratch(precision, height * side * PITCH);
+    const zeros = scratch(dtype, BLOCK);
     loop({ to: BLOCK, step: lanes }, (index) => zeros.at(index).store(HostVector.of(0)));
     forEachItem(chunk, p, (item) => {
       const { group, block, tile, image, channel, count, top, left } = locate(p, item, p.blockWidth);
@@ -129,7 +132,9 @@ export const gatherKernel = memoize((spec: StageSpec, spacing: Spacing, target: 
 /** `spacings` are those of the channels of the image and of the addend. */
 export const scatterKernel = memoize((spec: ScatterSpec, spacings: readonly Spacing[], target: HostTarget) => {
   const { name, matrix, precision } = spec;
-  const [height, side, lanes] = [matrix.length, matrix[0].length, lanesOf(target, precision)];
+  const height = matrix.length;
+  const side = matrix[0].length;
+  const lanes = lanesOf(target, precision);
   const params = { ...scatterParams(spec), perChunk: u32 };
   return hostKernel({ name, target, precision, params }, (p, chunk) => {
     const [halfway, sums] = [side * height, height].map((lines) => scratch(precision, lines * PITCH));

@@ -53,10 +53,13 @@ interface Strip {
 
 function multiplyStrip(strip: Strip, rows: number): void {
   const { target, precision, panel, depth, run, ahead } = strip;
-  const [lanes, width, size] = [lanesOf(target, precision), panelWidth(target, precision), sizeOf(precision)];
+  const lanes = lanesOf(target, precision);
+  const width = panelWidth(target, precision);
+  const size = sizeOf(precision);
   const at = (address: HostInt): HostPointer => HostPointer.from(precision, address);
   const offsets = range(target.tile.vectors).map((vector) => vector * lanes);
-  const [filters, totals] = [new IntVariable(panel.address), scratch(precision, rows * width)];
+  const filters = new IntVariable(panel.address);
+  const totals = scratch(precision, rows * width);
   const lines = range(rows).map((row) => ({
     address: new IntVariable(strip.inputs.at(strip.inputPitch.mul(row)).address),
     cells: offsets.map((offset) => ({ sum: new VectorVariable(0), total: totals.at(row * width + offset) })),
@@ -112,7 +115,8 @@ function multiplyStrip(strip: Strip, rows: number): void {
 
 /** An item is one panel of one point and group. Items follow the filters' memory. */
 const productKernel = memoize((target: HostTarget, precision: Precision) => {
-  const [real, strides] = [elementType(precision), { point: i64, group: i64, tile: i64 }];
+  const real = elementType(precision);
+  const strides = { point: i64, group: i64, tile: i64 };
   const params = {
     inputs: { data: input(real), ...strides },
     sums: { data: output(real), ...strides },
@@ -126,14 +130,16 @@ const productKernel = memoize((target: HostTarget, precision: Precision) => {
     perChunk: u32,
   };
   return hostKernel({ name: "winograd_product", target, precision, params }, (p, chunk) => {
-    const [width, strips] = [panelWidth(target, precision), p.tiles.ceilDiv(stripRows(target))];
+    const width = panelWidth(target, precision);
+    const strips = p.tiles.ceilDiv(stripRows(target));
     // Each strip prefetches its share of the next panel, which keeps the memory evenly busy.
     const aheadStep = HostInt.of(width * target.vectorBytes).ceilDiv(strips.max(2));
     forEachItem(chunk, p, (item) => {
       const [point, group, across] = unravel(item, [p.groups, p.panels]);
       const [inputs, sums] = [p.inputs, p.sums].map((it) => it.data.at(dot([point, group], [it.point, it.group])));
       const panel = p.filters.at(item.mul(p.depth).mul(width));
-      const [ahead, first] = [new IntVariable(panel.at(p.depth.mul(width)).address), new IntVariable(0)];
+      const ahead = new IntVariable(panel.at(p.depth.mul(width)).address);
+      const first = new IntVariable(0);
       const common = {
         target,
         precision,
@@ -146,7 +152,8 @@ const productKernel = memoize((target: HostTarget, precision: Precision) => {
         sumPitch: p.sums.tile,
       };
       // The first few strips have one row more than the rest.
-      const [fewest, taller] = [p.tiles.div(strips), p.tiles.rem(strips)];
+      const fewest = p.tiles.div(strips);
+      const taller = p.tiles.rem(strips);
       loop(strips, (index) => {
         const rows = fewest.add(taller.sub(index).max(0).min(1));
         const strip = {
@@ -164,14 +171,17 @@ const productKernel = memoize((target: HostTarget, precision: Precision) => {
 
 /** Of the transformed filters: `[points, groups, panels, depth, width]`, padded with zeros. */
 export function panelShape(hardware: Hardware, inputs: View, sums: View): number[] {
-  const [{ target }, precision] = [hostOf(hardware), inputs.dtype as Precision];
-  const [[points, groups, channels], width] = [inputs.shape, panelWidth(target, precision)];
+  const { target } = hostOf(hardware);
+  const precision = inputs.dtype as Precision;
+  const [points, groups, channels] = inputs.shape;
+  const width = panelWidth(target, precision);
   return [points, groups, ceilDiv(sums.shape[2], width), roundUp(channels, lanesOf(target, precision)), width];
 }
 
 /** Where a gather is to put filters, whose outputs it takes as channels and whose inputs as tiles. */
 export function asPoints(filters: View, outputs: number): Pick<Gather, "points" | "panels"> {
-  const [[points, groups, , depth, width], [pointStride, groupStride, stride]] = [filters.shape, filters.strides];
+  const [points, groups, , depth, width] = filters.shape;
+  const [pointStride, groupStride, stride] = filters.strides;
   return {
     points: filters.restride([points, groups, outputs, depth], [pointStride, groupStride, 1, width]),
     panels: { width, stride },
@@ -197,7 +207,8 @@ export function hostProductCost(hardware: Hardware, inputs: View, sums: View): n
 
 /** The rows of `inputs` must be padded with zeros to whole vectors, and those of `sums` have room for whole panels. */
 export function planHostProduct(planner: Planner, inputs: View, filters: View, sums: View): void {
-  const [[points, groups, panels, depth, width], tiles] = [filters.shape, inputs.shape[TILE]];
+  const [points, groups, panels, depth, width] = filters.shape;
+  const tiles = inputs.shape[TILE];
   const items = points * groups * panels;
   const { chunks, perChunk } = share(planner.hardware, items, (tiles * depth * width) / 16);
   const strided = (data: View) => ({ data, point: data.strides[0], group: data.strides[1], tile: data.strides[TILE] });

@@ -52,7 +52,9 @@ export const hostGather: Algorithm<Gather> = {
   obstacle: (stage, hardware) => stageObstacle(stage, [stage.image], hardware),
   cost: (stage, hardware) => stageCost(stage, [stage.image], stage.matrix[0].length ** 2, hardware),
   plan(stage, planner) {
-    const [spec, { target }, { panels }] = [stageSpec(stage), hostOf(planner.hardware), stage];
+    const spec = stageSpec(stage);
+    const { target } = hostOf(planner.hardware);
+    const { panels } = stage;
     const { width: blockWidth = BLOCK, stride: blockStride = BLOCK } = panels ?? {};
     const { work, chunks, perChunk } = deal(stage, blockWidth, planner.hardware);
     planner.launchHost(gatherKernel(spec, spacingOf(stage.image.strides[CHANNEL]), target), chunks, {

@@ -35,10 +35,8 @@ export interface Pipeline {
   charge(seconds: number): void;
 }
 
-const [GATHERS, SCATTERS] = [
-  [gpuGather, hostGather],
-  [gpuScatter, hostScatter],
-];
+const GATHERS = [gpuGather, hostGather];
+const SCATTERS = [gpuScatter, hostScatter];
 
 const SUM: MapFormula = { name: "sum", apply: ([a, b]) => a.add(b) };
 
@@ -84,7 +82,8 @@ function costOf(hardware: Hardware, describe: (pipeline: Pipeline) => void): num
 }
 
 /** Kernels number tiles, and their pieces of work, in 32 bits. */
-const [MAX_COUNT, MAX_CHANNELS] = [2 ** 30, 2 ** 22];
+const MAX_COUNT = 2 ** 30;
+const MAX_CHANNELS = 2 ** 22;
 
 function geometryObstacle(geometry: Geometry): string | undefined {
   const { axes, groups, inputChannels, outputChannels } = geometry;
@@ -146,7 +145,8 @@ export const WHOLE_FILTER = { tiling: tilingOf(TAPS, TAPS, TAPS), firstTile: 0 }
 
 /** `[N, groups × C, H, W]` as `[N, groups, C, H, W]`. */
 export function imageOf(view: View, groups: number): View {
-  const [channels, stride] = [view.shape[1] / groups, view.strides[1]];
+  const channels = view.shape[1] / groups;
+  const stride = view.strides[1];
   return view.restride(view.shape.toSpliced(1, 1, groups, channels), view.strides.toSpliced(1, 0, channels * stride));
 }
 
@@ -202,7 +202,8 @@ export function pointsFor(
   tiles: number,
   precision: Precision,
 ): View {
-  const [[, groups, channels], { host }] = [image.shape, pipeline.hardware];
+  const [, groups, channels] = image.shape;
+  const { host } = pipeline.hardware;
   const size = sizeOf(precision);
   const isByChannel = host !== undefined || Math.abs(image.strides[CHANNEL]) <= Math.abs(image.strides[COLUMN]);
   const pitch = roundUp(isByChannel ? channels : tiles, host ? panelWidth(host, precision) : MAX_ALIGNMENT / size);

@@ -11,8 +11,12 @@ import type { View } from "../../../runtime/plan/view.js";
 import type { Matrix } from "./matrices.js";
 
 /** The axes of an image, and of the points. */
-export const [GROUP, CHANNEL, ROW, COLUMN] = [1, 2, 3, 4];
-export const [POINT, TILE] = [0, 3];
+export const GROUP = 1;
+export const CHANNEL = 2;
+export const ROW = 3;
+export const COLUMN = 4;
+export const POINT = 0;
+export const TILE = 3;
 
 /** Tiles are numbered through images, then down, then across. */
 export interface Tiling {

@@ -52,7 +52,8 @@ const place = forEachToken("placeTokens", (p, token, id) =>
 
 /** A token's place in its bucket is the number of earlier tokens there. The slots are free by now, and take the order. */
 const rank = forEachToken("rankTokens", (p, token, id) => {
-  const [from, to] = [p.starts.load(id), p.starts.load(id.add(1))];
+  const from = p.starts.load(id);
+  const to = p.starts.load(id.add(1));
   const position = variable(from);
   loop({ from, to }, (at) => position.update((it) => it.add(p.arrived.load(at).lt(token).to(u32))));
   p.slots.store(position.get(), token);
@@ -63,11 +64,13 @@ export function planBuckets(
   planner: Planner,
   { ids, output: table, skipped }: ScatterProblem,
 ): { starts: View; order: View } {
-  const [tokens, rows] = [ids.count, table.shape[0]];
+  const tokens = ids.count;
+  const rows = table.shape[0];
   const [starts, slots, arrived] = [rows + 1, tokens, tokens].map((size) =>
     planner.scratch({ shape: [size], dtype: "u32" }),
   );
-  const [args, blocks] = [{ ids, tokens, rows, skipped, starts, slots, arrived }, ceilDiv(tokens, THREADS)];
+  const args = { ids, tokens, rows, skipped, starts, slots, arrived };
+  const blocks = ceilDiv(tokens, THREADS);
   planMap(planner, COPY, starts, [0]);
   planner.launch(count(), blocks, args);
   planCumsum(planner, starts, starts, "u32");

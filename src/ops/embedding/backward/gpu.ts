@@ -30,7 +30,8 @@ const THREADS = 256;
 /** Each token takes two loads in a row, so a thread has several under way. */
 const IN_FLIGHT = 4;
 /** Where the average row has many tokens, they are dealt to several threads, about this many to each. */
-const [TOKENS_PER_PART, MAX_PARTS] = [32, 256];
+const TOKENS_PER_PART = 32;
+const MAX_PARTS = 256;
 
 const sumKernel = memoize((from: DType, to: DType, precision: Precision, width: number) => {
   const params = {
@@ -42,10 +43,13 @@ const sumKernel = memoize((from: DType, to: DType, precision: Precision, width: 
     items: u32,
   };
   return kernel({ name: "embeddingBackward", threads: THREADS, params }, (p) => {
-    const [real, item] = [elementType(precision), block.x.mul(THREADS).add(thread.x)];
+    const real = elementType(precision);
+    const item = block.x.mul(THREADS).add(thread.x);
     exit(item.ge(p.items));
     const [row, part, piece] = unravel(item, p.sizes);
-    const [column, parts, end] = [piece.mul(width), p.sizes[0].value, p.starts.load(row.add(1))];
+    const column = piece.mul(width);
+    const parts = p.sizes[0].value;
+    const end = p.starts.load(row.add(1));
     const sums = range(width).map(() => variable(real.of(0)));
     loop({ from: p.starts.load(row).add(part), to: end, step: parts.mul(IN_FLIGHT) }, (first) => {
       const terms = range(IN_FLIGHT).map((i) => {
@@ -69,7 +73,8 @@ export const gpuScatter: Algorithm<ScatterProblem> = {
   cost: ({ gradOutput, output }, hardware) => streamingCost(hardware, bytesOf([gradOutput, output])),
   plan(problem, planner) {
     const { ids, gradOutput, output } = problem;
-    const [[rows, columns], precision] = [output.shape, precisionOfAll([gradOutput, output])];
+    const [rows, columns] = output.shape;
+    const precision = precisionOfAll([gradOutput, output]);
     const { starts, order } = planBuckets(planner, problem);
     const parts = clamp(Math.floor(ids.count / rows / TOKENS_PER_PART), 1, MAX_PARTS);
     const totals =

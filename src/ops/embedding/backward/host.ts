@@ -48,10 +48,8 @@ const scatterKernel = memoize(
       loop(p.tokens, (token) => {
         const id = p.ids.at(token).loadInt();
         const add = (): void => {
-          const [row, terms] = [
-            rowOf(id),
-            lineAt(p.gradOutput.at(token.mul(p.fromStrides[0])), spacings[0], p.fromStrides[1]),
-          ];
+          const row = rowOf(id);
+          const terms = lineAt(p.gradOutput.at(token.mul(p.fromStrides[0])), spacings[0], p.fromStrides[1]);
           sweep(p.columns, (index, count) =>
             row.store(index, row.load(index, count).add(terms.load(index, count)), count),
           );
@@ -68,7 +66,8 @@ export const hostScatter: Algorithm<ScatterProblem> = {
     hostObstacle(hardware, precisionOfAll([gradOutput, output]), [gradOutput.dtype]),
   cost: ({ gradOutput, output }, hardware) => hostStreamingCost(hardware, bytesOf([gradOutput, output])),
   plan({ ids, gradOutput, output, skipped }, planner) {
-    const [items, precision] = [output.shape[0], precisionOfAll([gradOutput, output])];
+    const items = output.shape[0];
+    const precision = precisionOfAll([gradOutput, output]);
     const sums = output.dtype === precision ? output : planner.scratch({ shape: output.shape, dtype: precision });
     const { chunks, perChunk } = share(planner.hardware, items, (output.count + gradOutput.count) / items);
     const spacings = [gradOutput, sums].map(({ shape, strides }) => spacingOf(shape[1] > 1 ? strides[1] : 1));

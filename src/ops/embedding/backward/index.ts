@@ -38,7 +38,8 @@ const run = operator(
     if (tableShape === undefined) fail("INVALID_ARGUMENT", "tableShape is required: it is the shape of the result");
     const shape = checkShape("tableShape", tableShape);
     if (shape.length !== 2) fail("INVALID_SHAPE", `tableShape must be [rows, columns], got ${showShape(shape)}`);
-    const [[rows, columns], tokens] = [shape, checkTyped("ids", ids, ["i32", "u32"]).count];
+    const [rows, columns] = shape;
+    const tokens = checkTyped("ids", ids, ["i32", "u32"]).count;
     if (Math.max(rows, columns, tokens) > MAX_INT32)
       fail("UNSUPPORTED", `rows, columns and ids may each number up to ${MAX_INT32}`);
     const { dtype } = checkGradOutput(gradOutput, [...ids.shape, columns]);

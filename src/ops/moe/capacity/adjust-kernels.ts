@@ -53,7 +53,8 @@ function storeCapacity(p: Common, expert: U32, capacity: U64): void {
 
 /** ceil(count × numerator / denominator) for a proper fraction, by long division: the product may pass 64 bits. */
 function ceilOfProduct(count: U64, numerator: U64, denominator: U64): U64 {
-  const [quotient, remainder] = [variable(u64.of(0)), variable(u64.of(0))];
+  const quotient = variable(u64.of(0));
+  const remainder = variable(u64.of(0));
   const carry = (value: U64): U64 => {
     const over = value.ge(denominator);
     quotient.update((sofar) => sofar.add(over.to(u64)));
@@ -109,7 +110,8 @@ export const conserveKernel = memoize((threads: number) =>
       return saturated.and(count.ne(0)).select(p.max, slots.max(p.min).min(p.max));
     };
 
-    const [whole, fraction] = [variable(u64.of(0)), variable(u64.of(0))];
+    const whole = variable(u64.of(0));
+    const fraction = variable(u64.of(0));
     const current = (): Rate => ({ whole: whole.get(), fraction: fraction.get() });
     const spare = variable(p.total.sub(sumOverExperts((expert) => capacityAt(expert, current()))));
     const bitsLeft = variable(u32.of(COUNT_BITS + FRACTION_BITS));

@@ -39,7 +39,8 @@ const run = operator(
     const { min, max } = checkBounds(options, MAX_INT32);
     if (out !== undefined) checkTyped("out", out, ["i32"]);
     const capacities = planner.result({ shape, dtype: "i32" }, out, { inPlace: [counts] });
-    const [countStride, capacityStride] = [counts.strides[0], capacities.strides[0]];
+    const countStride = counts.strides[0];
+    const capacityStride = capacities.strides[0];
     const args = { counts, countStride, capacities, capacityStride, experts, min, max };
     const total = BigInt(base) * BigInt(experts);
     const checkTokens = (): bigint => BigInt(checkInteger("tokens", tokens, 1, Number.MAX_SAFE_INTEGER));

@@ -26,7 +26,8 @@ export interface DenseLayer extends Omit<LayerProblem, "matrices"> {
 }
 
 function productsOf({ x, tensors, gate, result, allowTf32 }: DenseLayer, allocate: Allocate): Product[] {
-  const [{ dtype, shape }, isGated] = [tensors[0], tensors.length > 1];
+  const { dtype, shape } = tensors[0];
+  const isGated = tensors.length > 1;
   const expanded = isBlock(dtype) ? allocate({ shape, dtype: x.dtype }) : undefined;
   return tensors.map((tensor, i) => ({
     a: denseOperand(x, 0),
@@ -51,7 +52,8 @@ export const denseLayer: Algorithm<DenseLayer> = {
     const streaming = (bytes: number): number => (hardware.host ? hostStreamingCost : streamingCost)(hardware, bytes);
     const bytesOf = ({ count, dtype }: View): number => count * sizeOf(dtype);
     const costs = productsOf(layer, unallocated).map((product, i) => {
-      const [stored, plain] = [layer.tensors[i], product.b.view];
+      const stored = layer.tensors[i];
+      const plain = product.b.view;
       const dequantizing = plain === stored ? 0 : streaming(bytesOf(stored) + bytesOf(plain));
       const gating = layer.tensors.length > 1 ? streaming(2 * bytesOf(product.output)) : 0;
       return (

@@ -36,7 +36,9 @@ export interface Layer extends LayerPrecisionOption {
 export function describeLayer(layer: Layer): DenseLayer {
   const { x, output, tensors, gate, epilogue } = layer;
   const precision = checkLayerPrecision(layer);
-  const [m, n, k] = [product(x.shape.slice(0, -1)), output.shape[x.rank - 1], x.shape[x.rank - 1]];
+  const m = product(x.shape.slice(0, -1));
+  const n = output.shape[x.rank - 1];
+  const k = x.shape[x.rank - 1];
   const largest = Math.max(m, tensors.length * n, k);
   if (largest > MAX_EXTENT) fail("UNSUPPORTED", `the product has a side of ${largest}, and the limit is ${MAX_EXTENT}`);
   const result = describeResult(output, epilogue, 0, x.rank - 1);

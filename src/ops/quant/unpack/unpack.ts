@@ -86,7 +86,9 @@ export class Unpacker<W extends Word<W>, V extends Real<V>> {
 
   /** For the group that holds a weight, and for codes that come with `bias` added. */
   affine(index: number, bias = 0): Affine<V> {
-    const [scale, shift, zero] = [this.scale(index), this.shift(index), this.zero(index)];
+    const scale = this.scale(index);
+    const shift = this.shift(index);
+    const zero = this.zero(index);
     if (zero === -bias) return { scale, offset: shift };
     const offset = this.ofGroup(`offset ${bias}`, index, () => {
       const centre = typeof zero === "number" ? -zero - bias : zero.add(bias).neg();

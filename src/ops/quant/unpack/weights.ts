@@ -28,7 +28,9 @@ const FORMATS: Readonly<Partial<Record<string, WeightFormat>>> = {
 
 /** Undefined for plain weights whose rows are not runs of whole blocks. */
 export function weightsOf(view: View): Weights | undefined {
-  const [format, size, depth] = [FORMATS[view.dtype], sizeOf(view.dtype), view.shape[view.rank - 1]];
+  const format = FORMATS[view.dtype];
+  const size = sizeOf(view.dtype);
+  const depth = view.shape[view.rank - 1];
   if (!format || (!isBlock(view.dtype) && (view.strides.at(-1) !== 1 || depth % format.blockSize !== 0)))
     return undefined;
   const strides = view.strides.map((stride) => stride * size).with(-1, 1);

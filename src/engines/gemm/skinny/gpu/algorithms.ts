@@ -50,7 +50,8 @@ function fmaSeconds({ b, precision }: MatrixProblem, vectors: number): number {
 
 function rowDesign(problem: MatrixProblem): Design {
   const { a, b, m, n, k, precision } = problem;
-  const [vectors, width] = [ceilPowerOfTwo(m), accessWidth(b, "k")];
+  const vectors = ceilPowerOfTwo(m);
+  const width = accessWidth(b, "k");
   const lanes = clamp(ceilPowerOfTwo(k / width), 8, WARP_SIZE);
   const mostLines = (SUM_REGISTERS * 4) / sizeOf(precision) / vectors;
   const lines = Math.min(vectors === 1 ? 2 : 4, mostLines, ceilPowerOfTwo(n / (THREADS / lanes)));
@@ -60,7 +61,8 @@ function rowDesign(problem: MatrixProblem): Design {
     ceilPowerOfTwo(k / width / lanes),
   );
   const shape = { vectors, lanes, lines, width, vectorWidth: Math.min(accessWidth(a, "k"), width), unroll };
-  const [blockLines, depth] = [(THREADS / lanes) * lines, lanes * width * unroll];
+  const blockLines = (THREADS / lanes) * lines;
+  const depth = lanes * width * unroll;
   return {
     lines: blockLines,
     depth,
@@ -78,7 +80,8 @@ function columnDesign(problem: MatrixProblem): Design {
   const lanes = Math.min(ceilPowerOfTwo(n / width), width > 1 ? WARP_SIZE / 2 : WARP_SIZE);
   const cachedDepth = Math.min(VECTOR_CACHE_BYTES / sizeOf(precision) / vectors, 1024);
   const unroll = Math.min(LOADS_IN_FLIGHT, (cachedDepth * lanes) / THREADS);
-  const [lines, depth] = [lanes * width, (THREADS / lanes) * unroll];
+  const lines = lanes * width;
+  const depth = (THREADS / lanes) * unroll;
   return {
     lines,
     depth,

@@ -40,7 +40,8 @@ function writeTotals(sums: readonly Float[], { vectors, lanes, width }: ColumnSh
     for (let distance = lanes; distance < WARP_SIZE; distance *= 2) total = total.add(warp.shuffleXor(total, distance));
     return total;
   });
-  const [lines, perWarp] = [lanes * width, vectors * lanes * width];
+  const lines = lanes * width;
+  const perWarp = vectors * lanes * width;
   const ofWarps = shared(Vec.of(totals).type, WARPS * perWarp);
   const own = ofWarps.at(thread.warp.mul(perWarp).add(thread.lane.mul(width)));
   for (const [row, values] of chunked(totals, width).entries())
@@ -55,12 +56,14 @@ function writeTotals(sums: readonly Float[], { vectors, lanes, width }: ColumnSh
 export const columnKernel = memoize((spec: SkinnySpec, shape: ColumnShape) => {
   const { vectors, lanes, width, unroll, cachedDepth } = shape;
   const real = elementType(spec.precision);
-  const [groups, fillers] = [THREADS / lanes, THREADS / vectors];
+  const groups = THREADS / lanes;
+  const fillers = THREADS / vectors;
   const name = `gemv_columns_${spec.b.dtype}_x${vectors}`;
 
   return kernel({ name, threads: THREADS, params: skinnyParams(spec), minBlocks: 1 }, (p) => {
     const share = blockShare(spec, p);
-    const [a, b] = [operandReader(spec.a, p.a, share.batch), operandReader(spec.b, p.b, share.matrixBatch)];
+    const a = operandReader(spec.a, p.a, share.batch);
+    const b = operandReader(spec.b, p.b, share.matrixBatch);
     // Lines and vectors past the edge repeat the last ones, and their sums are dropped.
     const lines = b.line(share.firstLine.add(thread.index.rem(lanes).mul(width)).min(p.n.sub(width)));
     const ownVector = a.line(thread.index.rem(vectors).min(p.m.sub(1)));

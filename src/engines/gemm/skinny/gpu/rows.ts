@@ -37,16 +37,21 @@ function scatterTotals(
   values: readonly Float[],
   lanes: number,
 ): { totals: readonly Float[]; first: U32; isOwner: Pred } {
-  let [totals, first, isOwner] = [values, u32.of(0), pred.of(1)];
+  let totals = values;
+  let first = u32.of(0);
+  let isOwner = pred.of(1);
   for (let distance = lanes / 2; distance >= 1; distance /= 2) {
-    const [held, half, isUpper] = [totals, totals.length / 2, thread.lane.and(distance).ne(0)];
+    const held = totals;
+    const half = totals.length / 2;
+    const isUpper = thread.lane.and(distance).ne(0);
     if (held.length === 1) {
       totals = [held[0].add(warp.shuffleXor(held[0], distance))];
       isOwner = isOwner.and(isUpper.not());
       continue;
     }
     totals = range(half).map((i) => {
-      const [kept, sent] = [isUpper.select(held[half + i], held[i]), isUpper.select(held[i], held[half + i])];
+      const kept = isUpper.select(held[half + i], held[i]);
+      const sent = isUpper.select(held[i], held[half + i]);
       return kept.add(warp.shuffleXor(sent, distance));
     });
     first = first.add(isUpper.select(u32.of(half), 0));
@@ -61,14 +66,16 @@ export const rowKernel = memoize((spec: SkinnySpec, shape: RowShape) => {
 
   return kernel({ name, threads: THREADS, params: skinnyParams(spec), minBlocks: 1 }, (p) => {
     const share = blockShare(spec, p);
-    const [a, b] = [operandReader(spec.a, p.a, share.batch), operandReader(spec.b, p.b, share.matrixBatch)];
+    const a = operandReader(spec.a, p.a, share.batch);
+    const b = operandReader(spec.b, p.b, share.matrixBatch);
     const firstLine = share.firstLine.add(thread.index.div(lanes).mul(lines));
     // Lines and vectors past the edge repeat the last one, and their sums are dropped.
     const matrixLines = range(lines).map((i) => b.line(firstLine.add(i).min(p.n.sub(1))));
     const vectorLines = range(vectors).map((i) => a.line(u32.of(i).min(p.m.sub(1))));
     const sums = range(vectors * lines).map(() => variable(real.of(0)));
 
-    const [from, step] = [share.firstDepth.add(thread.index.rem(lanes).mul(width)), lanes * width];
+    const from = share.firstDepth.add(thread.index.rem(lanes).mul(width));
+    const step = lanes * width;
     loop({ from, to: share.endDepth, step: unroll * step }, (start) => {
       // All the loads of the matrix go first, so that they are in flight together.
       const steps = range(unroll).map((i) => {

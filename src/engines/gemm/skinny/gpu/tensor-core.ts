@@ -36,7 +36,8 @@ export interface TensorCoreShape {
 
 export const tensorCoreKernel = memoize((spec: SkinnySpec, shape: TensorCoreShape) => {
   const element = elementType(shape.element);
-  const [lines, depth] = [LINES, shape.depth];
+  const lines = LINES;
+  const depth = shape.depth;
   const name = `skinny_mma_${shape.element}_${Mma.ROWS}x${lines}x${depth}`;
 
   return kernel({ name, threads: THREADS, params: skinnyParams(spec), minBlocks: 1 }, (p) => {
@@ -68,7 +69,8 @@ export const tensorCoreKernel = memoize((spec: SkinnySpec, shape: TensorCoreShap
       initial: core.places.map(() => elementType(spec.precision).of(0)),
       fill(stage, step) {
         const from = firstDepth.add(step.mul(depth));
-        const [depositA, depositB] = [a.start(a.tile(ringA(stage)), from), b.start(b.tile(ringB(stage)), from)];
+        const depositA = a.start(a.tile(ringA(stage)), from);
+        const depositB = b.start(b.tile(ringB(stage)), from);
         return () => {
           depositA();
           depositB();
@@ -78,7 +80,8 @@ export const tensorCoreKernel = memoize((spec: SkinnySpec, shape: TensorCoreShap
       use: core.multiply,
     });
 
-    const [row, line] = [core.position[0], firstLine.add(warpLine).add(core.position[1])];
+    const row = core.position[0];
+    const line = firstLine.add(warpLine).add(core.position[1]);
     for (const [i, [down, across]] of core.places.entries()) write(row.add(down), line.add(across), sums[i]);
   });
 });

@@ -59,9 +59,11 @@ function readingCost(hardware: Hardware, bytes: number): number {
 function costOf(problem: MatrixProblem, major: Major, hardware: Hardware): number {
   const { m, n, k, precision } = problem;
   const { target, threads } = hostOf(hardware);
-  const [shape, lanes] = [shapeOf(problem, major), lanesOf(target, precision)];
+  const shape = shapeOf(problem, major);
+  const lanes = lanesOf(target, precision);
   const { parts, tileLines, sliceDepth } = cutOf(problem, major, shape, hardware);
-  const [lines, depth] = [Math.min(tileLines, n), Math.min(sliceDepth, k)];
+  const lines = Math.min(tileLines, n);
+  const depth = Math.min(sliceDepth, k);
   const [runs, length] = major === "k" ? [roundUp(lines, shape.streams), depth] : [depth, lines];
   const perVector =
     ceilDiv(length, lanes) * CYCLES.fma +

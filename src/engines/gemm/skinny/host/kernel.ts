@@ -34,22 +34,23 @@ export const skinnyHostKernel = memoize((spec: SkinnySpec, target: HostTarget, s
     const lanes = lanesOf(target, precision);
     const [sliceOfAll, tile] = unravel(chunk, [p.tiles]);
     const [batch, slice] = unravel(sliceOfAll, [p.slices]);
-    const [firstLine, firstDepth] = [tile.mul(p.tileLines), slice.mul(p.sliceDepth)];
+    const firstLine = tile.mul(p.tileLines);
+    const firstDepth = slice.mul(p.sliceDepth);
     const listed = (word: number) => p.rowTiles?.at(batch.mul(ROW_TILE_WORDS).add(word)).loadInt();
     const firstRow = listed(1) ?? 0;
     const rows = listed(2)?.sub(firstRow).min(shape.mostVectors) ?? p.m;
     // An entry without rows has nothing to read.
     const hasWork = p.rowTiles ? rows.min(1) : 1;
-    const [lines, sliceDepth] = [
-      p.n.sub(firstLine).min(p.tileLines),
-      p.k.sub(firstDepth).min(p.sliceDepth).mul(hasWork),
-    ];
-    const [lineStride, depthStride] = [p.b.outer.strides[0], p.b.depth.strides[0]];
+    const lines = p.n.sub(firstLine).min(p.tileLines);
+    const sliceDepth = p.k.sub(firstDepth).min(p.sliceDepth).mul(hasWork);
+    const lineStride = p.b.outer.strides[0];
+    const depthStride = p.b.depth.strides[0];
     const matrixBatch = listed(0) ?? p.picks?.at(batch).loadInt() ?? batch;
     const origin = p.b.data.at(p.b.offset.add(dot(unravel(matrixBatch, p.b.batch.sizes), p.b.batch.strides)));
     const readVector = lineReader(spec.a, p.a, batch, lanes);
 
-    const [vectorPitch, sumPitch] = [shape.blockDepth + PADDING, shape.mostLines + PADDING];
+    const vectorPitch = shape.blockDepth + PADDING;
+    const sumPitch = shape.mostLines + PADDING;
     const [vectors, sums] = [vectorPitch, sumPitch].map((pitch) => scratch(precision, shape.mostVectors * pitch));
     // The last group of vectors is filled up with copies of the last one, whose sums are dropped.
     const paddedRows = rows.ceilDiv(shape.vectors).mul(shape.vectors);
@@ -59,7 +60,8 @@ export const skinnyHostKernel = memoize((spec: SkinnySpec, target: HostTarget, s
     );
 
     loop({ to: sliceDepth, step: shape.blockDepth }, (done) => {
-      const [from, depth] = [firstDepth.add(done), sliceDepth.sub(done).min(shape.blockDepth)];
+      const from = firstDepth.add(done);
+      const depth = sliceDepth.sub(done).min(shape.blockDepth);
       loop(paddedRows, (row) => {
         const copy = vectors.at(row.mul(vectorPitch));
         readVector("depth", row.min(rows.sub(1)).add(firstRow), from, depth, copy);
@@ -71,7 +73,8 @@ export const skinnyHostKernel = memoize((spec: SkinnySpec, target: HostTarget, s
     });
 
     loop({ to: lines, step: MAX_BLOCK.columns }, (line) => {
-      const [firstColumn, columns] = [firstLine.add(line), lines.sub(line).min(MAX_BLOCK.columns)];
+      const firstColumn = firstLine.add(line);
+      const columns = lines.sub(line).min(MAX_BLOCK.columns);
       const write = rowWriter(p.result, { spec: spec.result, precision, batch: sliceOfAll, firstColumn, columns });
       loop(rows, (row) => write(row.add(firstRow), sumsOf(row).at(line)));
     });

@@ -112,7 +112,8 @@ export function addColumns(block: Block): void {
   const addDepths = (first: HostInt, count: number): void => {
     const runs = range(count).map((i) => matrix.at(first.add(i).mul(stride)));
     loop({ to: block.rows, step: shape.vectors }, (firstRow) => {
-      const [group, corner] = [vectors.at(firstRow.mul(vectorPitch).add(first)), sums.at(firstRow.mul(sumPitch))];
+      const group = vectors.at(firstRow.mul(vectorPitch).add(first));
+      const corner = sums.at(firstRow.mul(sumPitch));
       const x = range(shape.vectors).map((row) => runs.map((_, i) => group.at(row * vectorPitch + i).splat()));
       walk(block, runs, block.lines, (loads, index, offset) => {
         const column = corner.at(index);

@@ -86,7 +86,8 @@ const directKernel = memoize((spec: WindowSpec, stores: Stores) => {
 
 /** Neighbouring threads follow the input's memory, so that their loads coalesce. The others trade reuse for more threads. */
 function assignments({ geometry, x }: ConvProblem): Assignment[] {
-  const [filters, size] = [filterCount(geometry), sizeOf(x.dtype)];
+  const filters = filterCount(geometry);
+  const size = sizeOf(x.dtype);
   const isDepthwise = geometry.inputChannels === 1;
   if (isDepthwise && x.strides[1] < x.strides[x.rank - 1]) {
     const width = commonAlignment(16 / size, [filters]);
@@ -106,7 +107,8 @@ function gridOf(geometry: Geometry, { width, run, lanes }: Assignment): { filter
 function storesOf({ output, epilogue: { addend } }: ConvProblem, { width, run }: Assignment): Stores {
   const widthAlong = (axis: number, most: number): number =>
     Math.min(most, output.widthAlong(axis), addend?.widthAlong(axis) ?? most);
-  const [filters, pixels] = [widthAlong(1, width), widthAlong(output.rank - 1, run)];
+  const filters = widthAlong(1, width);
+  const pixels = widthAlong(output.rank - 1, run);
   const along = pixels > filters ? "pixels" : "filters";
   return { along, width: Math.max(filters, pixels), output: output.dtype, addend: addend?.dtype };
 }
@@ -133,7 +135,8 @@ export const gpuDirect: Algorithm<ConvProblem> = {
   name: "direct",
   obstacle: ({ geometry }) => sizeObstacle(geometry),
   cost(problem, hardware) {
-    const [{ geometry, x, output }, { multiprocessors }] = [problem, hardware.target];
+    const { geometry, x, output } = problem;
+    const { multiprocessors } = hardware.target;
     if (geometry.inputChannels === 1) return ptxCost(hardware, depthwiseSeconds(problem, multiprocessors));
     const streaming = byteCount(x, output) / GPU.bytesPerSecond;
     const arithmetic = (2 * multiplyAddCount(geometry)) / (GPU.fmaFlops * EFFICIENCY.dense);

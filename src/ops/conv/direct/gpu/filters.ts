@@ -63,13 +63,15 @@ export function stageFilters(
   { memory, threads, first, lane }: Staging,
 ): Filters {
   const { lanes, width, stagedTaps } = spec;
-  const [real, count] = [elementType(spec.precision), lanes * width];
+  const real = elementType(spec.precision);
+  const count = lanes * width;
   const filterAt = (index: U32): U32 => first.add(index).min(p.filters.sub(1));
   const weightAt = (index: U32, place: readonly U32[], strides = p.weight.strides): Float =>
     p.weight.data.load(offsetOf([filterAt(index), ...place], strides)).to(real);
 
   // The lanes' first 16 bytes lie side by side, then their second, so that reading them has no bank conflicts.
-  const [piece, pitch] = [pieceOf(spec), pitchOf(spec)];
+  const piece = pieceOf(spec);
+  const pitch = pitchOf(spec);
   const filterIn = (slot: U32): U32 => dot(unravel(slot, [lanes, piece]), [piece, width, 1]);
   const readRow = (row: Pointer<Float, "shared">): Float[] =>
     range(width / piece).flatMap((part) => row.at(lane.mul(piece)).load(part * lanes * piece, { width: piece }).lanes);

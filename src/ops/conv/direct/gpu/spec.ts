@@ -49,7 +49,8 @@ const MAX_DEPTH = 4;
 const BAND_ROWS = [8, 7, 6, 5, 4, 3, 2];
 
 function rowSlideOf({ geometry, x }: Filtering, run: number): RowSlide | undefined {
-  const [slide, { taps, before }] = [slideOf(geometry), lastAxisOf(geometry)];
+  const slide = slideOf(geometry);
+  const { taps, before } = lastAxisOf(geometry);
   const width = Math.min(x.widthAlong(x.rank - 1), run);
   return slide && { ...slide, aligned: width > 1 && before >= 0 && before < taps ? { width, before } : undefined };
 }

@@ -50,7 +50,8 @@ const directKernel = memoize((spec: HostSpec, output: GridSpec, addend?: GridSpe
   };
   return hostKernel({ name: along === "channels" ? "depthwise" : "direct", target, precision, params }, (p, chunk) => {
     const [stretch, block] = unravel(chunk, [p.filters.ceilDiv(p.blockFilters)]);
-    const [firstPixel, firstFilter] = [stretch.mul(p.blockPixels), block.mul(p.blockFilters)];
+    const firstPixel = stretch.mul(p.blockPixels);
+    const firstFilter = block.mul(p.blockFilters);
     const convolve = filterBlock(spec, p, firstFilter, p.filters.sub(firstFilter).min(p.blockFilters));
     convolve(firstPixel, p.pixels.sub(firstPixel).min(p.blockPixels), ({ image, corner }, { filter }) => {
       const gridOf = (tensor: { data: HostPointer; strides: readonly HostInt[] }, { isContiguous }: GridSpec): Grid => {
@@ -74,14 +75,16 @@ function gridSpec({ dtype, strides }: View, { along }: HostSpec, { geometry }: C
 
 /** Whichever of the pixels and the filters lie further apart in memory are dealt out first. */
 function blockingFor({ geometry }: ConvProblem, { along }: HostSpec, hardware: Hardware, finer: number) {
-  const [pixels, filters] = [pixelCount(geometry), filterCount(geometry)];
+  const pixels = pixelCount(geometry);
+  const filters = filterCount(geometry);
   const chunks = Math.ceil(
     finer * share(hardware, pixels * filters, multiplyAddCount(geometry) / (4 * pixels * filters)).chunks,
   );
   const parts = Math.max(ceilDiv(filters, MAX_FILTERS), along === "pixels" ? chunks : 1);
   const blockFilters = roundUp(ceilDiv(filters, parts), along === "pixels" ? 1 : 32);
   const blocks = ceilDiv(filters, blockFilters);
-  const [even, row] = [ceilDiv(pixels, ceilDiv(chunks, blocks)), lastAxisOf(geometry).output];
+  const even = ceilDiv(pixels, ceilDiv(chunks, blocks));
+  const row = lastAxisOf(geometry).output;
   const blockPixels = even > row ? roundUp(even, row) : even;
   return { pixels, blockPixels, blockFilters, chunks: blocks * ceilDiv(pixels, blockPixels) };
 }

@@ -68,8 +68,10 @@ export function filterAlongChannels(
   run: FilterRun,
   { output, addend }: Destination,
 ): void {
-  const [lanes, last] = [lanesOf(target, precision), spatialRank - 1];
-  const [strides, pitches] = [p.x.strides.slice(2), tapPitches(p).slice(1)];
+  const lanes = lanesOf(target, precision);
+  const last = spatialRank - 1;
+  const strides = p.x.strides.slice(2);
+  const pitches = tapPitches(p).slice(1);
   const steps = p.axes.map(({ dilation }, axis) => ({
     source: strides[axis].mul(dilation).mul(sizeOf(dtype)),
     weights: pitches[axis].mul(sizeOf(precision)),
@@ -123,7 +125,8 @@ export function filterAlongChannels(
         addTaps(source, weights);
         return;
       }
-      const [nextSource, nextWeights] = [new IntVariable(source), new IntVariable(weights)];
+      const nextSource = new IntVariable(source);
+      const nextWeights = new IntVariable(weights);
       loop(taps.counts[axis], () => {
         walk(axis + 1, nextSource, nextWeights);
         nextSource.set(nextSource.add(steps[axis].source));
@@ -137,14 +140,16 @@ export function filterAlongChannels(
   const filterPixels = (taps: Taps, first: HostInt, shape: Tile): void => {
     const tile = (vectors: number, channel: HostInt, count?: HostInt): void => {
       const sums = sumTile(taps, { ...shape, vectors }, channel, count);
-      const [scales, shifts] = [run.affine.scale?.at(channel), run.affine.shift?.at(channel)];
+      const scales = run.affine.scale?.at(channel);
+      const shifts = run.affine.shift?.at(channel);
       for (const [pixel, ofPixel] of sums.entries()) {
         const lineOf = ({ start, pixel: step, filter }: Grid) => {
           const line = start.at(first.add(pixel).mul(step).add(channel.mul(filter)));
           const at = (offset: number): HostPointer => line.at(HostInt.of(filter).mul(offset));
           return { at, access: { count, stride: strideOf(filter) } };
         };
-        const [to, from] = [lineOf(output), addend && lineOf(addend)];
+        const to = lineOf(output);
+        const from = addend && lineOf(addend);
         for (const [vector, sum] of ofPixel.entries()) {
           const offset = vector * lanes;
           const affine = { scale: scales?.at(offset).load(), shift: shifts?.at(offset).load() };

@@ -60,7 +60,8 @@ function copyRow(to: HostPointer, from: HostPointer, length: HostInt, step: IntL
     return;
   }
   const size = sizeOf(to.dtype);
-  const [source, stepBytes] = [new IntVariable(from.address), HostInt.of(step).mul(size)];
+  const source = new IntVariable(from.address);
+  const stepBytes = HostInt.of(step).mul(size);
   loop({ from: to.address, to: to.at(length).address, step: size }, (address) => {
     HostPointer.from(to.dtype, address).copyFrom(HostPointer.from(to.dtype, source));
     source.set(source.add(stepBytes));
@@ -76,12 +77,15 @@ function sumBand(
   { weights, nonFinite }: Pick<FilterRun, "weights" | "nonFinite">,
 ): HostPointer {
   const { target, precision, spatialRank } = spec;
-  const [lanes, last] = [lanesOf(target, precision), spatialRank - 1];
-  const [strides, [channelPitch, ...pitches]] = [p.x.strides.slice(2), tapPitches(p)];
+  const lanes = lanesOf(target, precision);
+  const last = spatialRank - 1;
+  const strides = p.x.strides.slice(2);
+  const [channelPitch, ...pitches] = tapPitches(p);
   const [down, across] = p.axes.slice(-2);
   const origins = p.axes.map((axis, i) => originOf(axis, band.corner[i]));
   const pitch = bandPitch(spec, p, band.width);
-  const [sums, copy] = [scratch(precision, BAND.elements), scratch(precision, BAND.elements + BAND.halo + lanes)];
+  const sums = scratch(precision, BAND.elements);
+  const copy = scratch(precision, BAND.elements + BAND.halo + lanes);
   const clear = (memory: HostPointer, count: HostInt): void =>
     void loop({ to: count, step: lanes }, (index) => memory.at(index).store(HostVector.of(0)));
 
@@ -91,7 +95,8 @@ function sumBand(
         const home = sums.at(index);
         const totals = range(vectors).map((i) => new VectorVariable(home.at(i * lanes).load()));
         loop(p.passTaps, (tap) => {
-          const [weight, values] = [first.at(tap.mul(p.pitch)).splat(), copy.at(index.add(tap.mul(across.dilation)))];
+          const weight = first.at(tap.mul(p.pitch)).splat();
+          const values = copy.at(index.add(tap.mul(across.dilation)));
           for (const [i, total] of totals.entries()) total.set(weight.fma(values.at(i * lanes).load(), total));
         });
         for (const [i, total] of totals.entries()) home.at(i * lanes).store(total);
@@ -113,7 +118,8 @@ function sumBand(
     const left = origins[last].add(firstTap.mul(across.dilation));
     const columns = inside(left, p.copyStride, across.input, copyWidth(p, band.width));
     const length = columns.to.sub(columns.from);
-    const [columnStep, rowStep] = [strides[last].mul(p.copyStride), strides[last - 1].mul(down.stride)];
+    const columnStep = strides[last].mul(p.copyStride);
+    const rowStep = strides[last - 1].mul(down.stride);
     // Every copy of this pass fills the same columns, so the padding is written once.
     clear(copy, pitch.mul(band.rows).add(p.halo));
 
@@ -122,7 +128,8 @@ function sumBand(
       const isRows = axis === last - 1;
       loop(isRows ? taps : inside(origins[axis], dilation, input, taps), (tap) => {
         const position = origins[axis].add(tap.mul(dilation));
-        const [inner, ofTap] = [from.at(position.mul(strides[axis])), filter.at(tap.mul(pitches[axis]))];
+        const inner = from.at(position.mul(strides[axis]));
+        const ofTap = filter.at(tap.mul(pitches[axis]));
         if (!isRows) return walk(axis + 1, inner, ofTap);
         const rows = inside(position, down.stride, input, band.rows);
         const to = copy.at(columns.from);
@@ -153,7 +160,8 @@ export function filterAlongPixels(
   { group, length, weights, affine, nonFinite }: FilterRun,
   { output, addend }: Destination,
 ): void {
-  const [lanes, pitch] = [lanesOf(spec.target, spec.precision), bandPitch(spec, p, band.width)];
+  const lanes = lanesOf(spec.target, spec.precision);
+  const pitch = bandPitch(spec, p, band.width);
   const image = p.x.data.at(band.image.mul(p.x.strides[0]));
   loop(length, (filter) => {
     const source = image.at(group.add(filter).mul(p.inputChannels).mul(p.x.strides[1]));
@@ -161,7 +169,9 @@ export function filterAlongPixels(
     const own = { scale: affine.scale?.at(filter).splat(), shift: affine.shift?.at(filter).splat() };
     loop(band.rows, (row) => {
       const lineOf = (grid: Grid): HostPointer => grid.start.at(filter.mul(grid.filter).add(row.mul(grid.row)));
-      const [line, to, from] = [sums.at(row.mul(pitch)), lineOf(output), addend && lineOf(addend)];
+      const line = sums.at(row.mul(pitch));
+      const to = lineOf(output);
+      const from = addend && lineOf(addend);
       const write = (x: HostInt, count?: HostInt): void => {
         const extra = addend && from?.at(x.mul(addend.pixel)).load({ count, stride: strideOf(addend.pixel) });
         const value = finish(line.at(x).load(), own, spec.activation, extra, p.beta);

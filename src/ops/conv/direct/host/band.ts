@@ -89,7 +89,8 @@ export function forEachBand(
     () => done.lt(count),
     () => {
       const [image, ...corner] = unravel(first.add(done), sizes);
-      const [[y, x], left] = [corner.slice(-2), count.sub(done)];
+      const [y, x] = corner.slice(-2);
+      const left = count.sub(done);
       const width = length.sub(x).min(left).min(BAND.width);
       const rows = mostRows && new IntVariable(1);
       if (rows) when(width.eq(length), () => rows.set(left.div(length).min(height.sub(y)).min(mostRows)));

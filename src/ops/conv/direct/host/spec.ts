@@ -153,7 +153,8 @@ const packKernel = memoize((spec: FilteringSpec, target: HostTarget) => {
     const stride = filterStride.mul(p.outputChannels);
     const probe = new VectorVariable(0);
     loop(p.outputChannels, (member) => {
-      const [from, to] = [source.at(member.mul(filterStride)), p.packed.at(row.mul(p.pitch).add(member.mul(p.groups)))];
+      const from = source.at(member.mul(filterStride));
+      const to = p.packed.at(row.mul(p.pitch).add(member.mul(p.groups)));
       sweep(p.groups, (group, count) => {
         const weights = from.at(group.mul(stride)).load({ count, stride });
         to.at(group).store(weights, { count });

@@ -42,7 +42,9 @@ export function depthwiseStage(
 ): (turn: Turn, stage: Stage, take: Take) => void {
   const { window, down, across, threads, rows } = spec;
   const { channels, span, slots } = stripShape(spec);
-  const [{ width }, real, zero] = [window, elementType(window.precision), u32.of(0)];
+  const { width } = window;
+  const real = elementType(window.precision);
+  const zero = u32.of(0);
   const [run, lane] = unravel(thread.x, [window.lanes]);
   const filters = stageFilters(window, p, { memory: staging, threads, first: firstChannel, lane });
   const affines = filters.affines();

@@ -38,9 +38,11 @@ export function fetchRows(
   const { element, down, across, threads } = spec;
   const copied = CHUNK_BYTES / sizeOf(element);
   const { channels, runs, span, slots } = stripShape(spec);
-  const [[vertical, horizontal], [imageStride, , rowStride, columnStride]] = [p.axes, p.x.strides];
+  const [vertical, horizontal] = p.axes;
+  const [imageStride, , rowStride, columnStride] = p.x.strides;
   const [overlapDown, overlapAcross] = [down, across].map(({ taps, stride }) => taps - stride);
-  const [height, width] = [spec.rows * down.stride, runs * span + overlapAcross];
+  const height = spec.rows * down.stride;
+  const width = runs * span + overlapAcross;
 
   const top = turn.firstRow.mul(down.stride).add(overlapDown).sub(vertical.before);
   const left = turn.firstColumn.to(i32).mul(across.stride).sub(horizontal.before);
@@ -59,7 +61,8 @@ export function fetchRows(
     const isInStrip = column.lt(stripColumns.mul(across.stride).add(overlapAcross));
     const isWanted = isInStrip.and(x.to(u32).lt(horizontal.input)).and(channel.lt(p.filters));
     const [run, inRun] = unravel(column, [span]);
-    const [to, from] = [pixelIn(stage, spec, run, inRun).at(inBlock), corner.at(x.to(i64).mul(columnStride))];
+    const to = pixelIn(stage, spec, run, inRun).at(inBlock);
+    const from = corner.at(x.to(i64).mul(columnStride));
     rowsWanted.forEach((isRowWanted, row) => {
       const source = from.as(stage.type).at(rowStride.mul(row));
       asyncCopy.start(to.at(row * slots * channels), source, { width: copied, mask: isWanted.and(isRowWanted) });

@@ -10,7 +10,8 @@ import { pixelOf } from "./walk.js";
 /** A block takes a slab of the channels along one stretch. Each thread stores its own 16 bytes of a pixel. */
 export const depthwiseStripKernel = memoize((spec: StripSpec, resident: number) => {
   const { element, window, threads, rows, stages } = spec;
-  const [{ channels, columns }, stageBytes] = [stripShape(spec), stageBytesOf(spec)];
+  const { channels, columns } = stripShape(spec);
+  const stageBytes = stageBytesOf(spec);
   const name = `depthwise_strips_${element}_${rows}x${columns}x${channels}`;
   const params = { ...stripParams(spec), ...destinationParams(2, element, undefined), slabs: divisor };
 

@@ -43,7 +43,8 @@ export function startRing(
     spare: stageOf(u32.of(stages - 1)).as(elementType(window.precision)),
     forEachTurn: (body) =>
       loop(turns, (index) => {
-        const [turn, stage] = [turnAt(index), stageOf(index)];
+        const turn = turnAt(index);
+        const stage = stageOf(index);
         asyncCopy.wait(stages - 2);
         block.sync();
         fetch(index.add(stages - 1));

@@ -32,7 +32,8 @@ function residentBlocks(spec: StripSpec, target: Target): number {
 
 /** How many stretches begin below the top of a strip, and so read rows that the stretch before has read. */
 function startsWithin({ steps, stripSteps }: Cut, stretches: number): number {
-  const [each, whole] = [steps / stretches, steps / stripSteps];
+  const each = steps / stretches;
+  const whole = steps / stripSteps;
   if (each % stripSteps === 0) return 0;
   return Number.isInteger(each) && stripSteps % each === 0 ? stretches - whole : stretches - 1;
 }
@@ -42,7 +43,8 @@ type Sharing = Omit<Schedule, "seconds">;
 /** Memory is shared by all multiprocessors, and is as busy as the copies on their way keep it. */
 function streamingSeconds({ geometry, x, output }: ConvProblem, sharing: Sharing, { multiprocessors }: Target): number {
   const { spec, cut, resident, slabs, stretches } = sharing;
-  const [{ down, across, rows, stages }, [vertical, horizontal]] = [spec, geometry.axes];
+  const { down, across, rows, stages } = spec;
+  const [vertical, horizontal] = geometry.axes;
   const rowsAgain = (startsWithin(cut, stretches) * (down.taps - down.stride)) / cut.strips;
   const columnsAgain = (cut.strips - 1) * (across.taps - across.stride);
   const pixelBytes = geometry.groups * sizeOf(x.dtype);
@@ -57,7 +59,8 @@ function streamingSeconds({ geometry, x, output }: ConvProblem, sharing: Sharing
 function secondsOf(problem: ConvProblem, sharing: Sharing, target: Target): number {
   const { spec, cut, resident, slabs, stretches } = sharing;
   const blocksEach = ceilDiv(slabs * stretches, target.multiprocessors);
-  const [waves, stepsEach] = [ceilDiv(blocksEach, resident), ceilDiv(cut.steps, stretches)];
+  const waves = ceilDiv(blocksEach, resident);
+  const stepsEach = ceilDiv(cut.steps, stretches);
   const leadIns = (cut.steps / cut.stripSteps + startsWithin(cut, stretches)) / stretches;
   // One block's warps issue no faster for being alone.
   const arithmetic = Math.max(blocksEach, 2 * waves) * issuingSeconds(spec, stepsEach, leadIns);

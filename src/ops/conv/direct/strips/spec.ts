@@ -45,7 +45,8 @@ export const carriedRows = ({ taps, stride }: Slide): number => Math.floor((taps
 export function stripSpecs(problem: Filtering, assignment: Assignment, threads: number, rows: number): StripSpec[] {
   const [down, across] = problem.geometry.axes.map(({ taps, stride }) => ({ taps, stride }));
   if (carriedRows(down) > rows) return [];
-  const [element, window] = [problem.x.dtype as RealDType, windowSpec(problem, assignment)];
+  const element = problem.x.dtype as RealDType;
+  const window = windowSpec(problem, assignment);
   return STAGE_COUNTS.map((stages) => ({ element, window, down, across, threads, rows, stages }));
 }
 
@@ -64,7 +65,8 @@ export interface StripShape {
 }
 
 export function stripShape({ element, window, down, across, threads, rows }: StripSpec): StripShape {
-  const [channels, runs] = [window.lanes * window.width, threads / window.lanes];
+  const channels = window.lanes * window.width;
+  const runs = threads / window.lanes;
   const span = window.run * across.stride;
   const slots = span * (runs + Math.max(1, ceilDiv(across.taps - across.stride, span)));
   const inputBytes = rows * down.stride * slots * channels * sizeOf(element);

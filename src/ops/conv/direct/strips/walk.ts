@@ -17,7 +17,8 @@ export interface Turn {
 /** Where a step's row and column lie in the image. They exist if both the strip and the output reach that far. */
 export function pixelOf(p: StripParams, turn: Turn, row: U32, column: U32): { y: U32; x: U32; exists: Pred } {
   const [height, width] = p.depthwise.axes.map(({ output }) => output);
-  const [y, x] = [turn.firstRow.to(u32).add(row), turn.firstColumn.add(column)];
+  const y = turn.firstRow.to(u32).add(row);
+  const x = turn.firstColumn.add(column);
   return { y, x, exists: column.lt(p.stripColumns).and(x.lt(width)).and(y.lt(height)) };
 }
 

@@ -19,7 +19,8 @@ import { fusedKernel, TILE_ROWS } from "./kernel.js";
 function productOf(problem: SeparableProblem): MatrixProblem {
   const [{ geometry, x }, pointwise] = stagesOf(problem);
   const { a, b, output, epilogue = NO_EPILOGUE } = asProduct(pointwise);
-  const [{ groups, outputChannels }, stride] = [geometry, pointwise.weight.strides[1]];
+  const { groups, outputChannels } = geometry;
+  const stride = pointwise.weight.strides[1];
   const depth = [
     { size: outputChannels, stride },
     { size: groups, stride: outputChannels * stride },
@@ -49,11 +50,13 @@ const BATCH_BYTES = 12288;
 /** Threads get different pixels. Where those are few they get different filters, and each repeats the depthwise stage. */
 function schedulesFor(problem: SeparableProblem, hardware: Hardware) {
   const { target, threads } = hostOf(hardware);
-  const [product, spec] = [productOf(problem), hostSpec(problem.depthwise, target)];
+  const product = productOf(problem);
+  const spec = hostSpec(problem.depthwise, target);
   const { m, n, k, precision, result } = product;
   const alone = blockingFor(product, { ...hardware, host: { ...target, threads: 1 } });
   const { blockColumns, blockDepth } = alone;
-  const [strip, depthBlocks] = [target.tile.rows, ceilDiv(k, blockDepth)];
+  const strip = target.tile.rows;
+  const depthBlocks = ceilDiv(k, blockDepth);
   const depthwiseCycles =
     filteringCycles(problem.depthwise, spec) + (spec.along === "pixels" ? scatterCycles(m * k) : 0);
   const storeCycles = resultSpec(result).output.spacing === "strided" ? scatterCycles(m * n) : 0;
@@ -109,7 +112,8 @@ export const hostFused: Algorithm<SeparableProblem> = withSuitedVectors(({ depth
       ({ cycles }) => cycles,
       ({ blockPixels, spanColumns }) => ({ blockPixels, spanColumns }),
     );
-    const [paddedColumns, { blockDepth }] = [roundUp(n, panelWidth(target, precision)), schedule];
+    const paddedColumns = roundUp(n, panelWidth(target, precision));
+    const { blockDepth } = schedule;
     const key = `separable panels ${blockDepth} ${problem.depthwise.geometry.groups}`;
     const panels = planner.derived(b.view, key, { shape: [k, paddedColumns], dtype: precision }, (packed) => {
       const args = { b: operandArguments(b), packed, n, k, paddedColumns, blockDepth };

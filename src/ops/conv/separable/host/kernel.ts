@@ -47,13 +47,14 @@ export const fusedKernel = memoize((spec: HostSpec, result: ResultSpec) => {
   };
   return hostKernel({ name: "separable", target, precision, params }, (p, chunk) => {
     const [down, across] = unravel(chunk, [p.columns.ceilDiv(p.spanColumns)]);
-    const [firstPixel, spanStart] = [down.mul(p.blockPixels), across.mul(p.spanColumns)];
-    const [pixels, spanEnd] = [
-      p.pixels.sub(firstPixel).min(p.blockPixels),
-      spanStart.add(p.spanColumns).min(p.columns),
-    ];
-    const [batch, k] = [HostInt.of(0), p.depthwise.filters];
-    const [tile, blockSums] = [scratch(precision, TILE_ROWS * PITCH.strip), scratch(precision, TILE_ROWS * PITCH.sums)];
+    const firstPixel = down.mul(p.blockPixels);
+    const spanStart = across.mul(p.spanColumns);
+    const pixels = p.pixels.sub(firstPixel).min(p.blockPixels);
+    const spanEnd = spanStart.add(p.spanColumns).min(p.columns);
+    const batch = HostInt.of(0);
+    const k = p.depthwise.filters;
+    const tile = scratch(precision, TILE_ROWS * PITCH.strip);
+    const blockSums = scratch(precision, TILE_ROWS * PITCH.sums);
 
     loop({ from: spanStart, to: spanEnd, step: p.blockColumns }, (firstColumn) => {
       const columns = spanEnd.sub(firstColumn).min(p.blockColumns);
@@ -77,11 +78,13 @@ export const fusedKernel = memoize((spec: HostSpec, result: ResultSpec) => {
           );
 
           // The strips are equally tall, since a very short one cannot keep the FMA units busy.
-          const [done, stripsLeft] = [new IntVariable(0), new IntVariable(count.ceilDiv(target.tile.rows))];
+          const done = new IntVariable(0);
+          const stripsLeft = new IntVariable(count.ceilDiv(target.tile.rows));
           loopWhile(
             () => done.lt(count),
             () => {
-              const [rows, top] = [count.sub(done).ceilDiv(stripsLeft), first.add(done)];
+              const rows = count.sub(done).ceilDiv(stripsLeft);
+              const top = first.add(done);
               const strip = { start: strips.at(done.mul(PITCH.strip)), rowPitch: PITCH.strip, depthPitch: 1 };
               const sums = blockSums.at(top.mul(p.keepsSums).mul(PITCH.sums));
               multiplyStrip({ target, precision, strip, rows, panels, columns, depth, sums, firstDepth });

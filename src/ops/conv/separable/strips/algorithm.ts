@@ -81,7 +81,8 @@ export const gpuStrips: Algorithm<SeparableProblem> = {
       ({ seconds }) => seconds,
       ({ spec: { window, rows, stages } }) => ({ run: window.run, rows, stages }),
     );
-    const [{ b: weights, result }, { geometry }] = [productOf(problem), problem.pointwise];
+    const { b: weights, result } = productOf(problem);
+    const { geometry } = problem.pointwise;
     planner.launch(stripKernel(spec), blocks, {
       ...stripArguments(problem.depthwise, cut, blocks),
       weights: operandArguments(weights),

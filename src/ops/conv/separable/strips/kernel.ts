@@ -12,7 +12,8 @@ import { type FusedSpec, fusedLayout, fusedParams } from "./spec.js";
 export const stripKernel = memoize((spec: FusedSpec) => {
   const { window, threads, rows } = spec;
   const { channels, runs, columns, pixels, weightBytes, intermediateBytes, stageBytes, bytes } = fusedLayout(spec);
-  const [element, real] = [elementType(spec.element), elementType(window.precision)];
+  const element = elementType(spec.element);
+  const real = elementType(window.precision);
   const name = `separable_strips_${spec.element}_${rows}x${columns}x${channels}x${spec.filters}`;
 
   return kernel({ name, threads, params: fusedParams(spec), minBlocks: 1 }, (p) => {

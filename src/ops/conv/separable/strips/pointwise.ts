@@ -46,7 +46,8 @@ export function pointwiseStage(
 ): (turn: Turn, patches: Pointer<Float, "shared">) => void {
   const { warp, patch, channels } = fusedLayout(spec);
   const [warpDown, warpAcross] = unravel(thread.warp, [spec.filters / warp.filters]);
-  const [firstPixel, firstFilter] = [warpDown.mul(warp.pixels), warpAcross.mul(warp.filters)];
+  const firstPixel = warpDown.mul(warp.pixels);
+  const firstFilter = warpAcross.mul(warp.filters);
   const core = tensorCore(
     intermediate.type,
     { major: "k", start: firstPixel, extent: warp.pixels },

@@ -45,7 +45,9 @@ export interface FusedLayout extends StripShape {
 export function fusedLayout(spec: FusedSpec): FusedLayout {
   const { window, threads, filters, rows, stages } = spec;
   const shape = stripShape(spec);
-  const [size, warps, pixels] = [sizeOf(spec.element), threads / WARP_SIZE, rows * shape.columns];
+  const size = sizeOf(spec.element);
+  const warps = threads / WARP_SIZE;
+  const pixels = rows * shape.columns;
   const area = (pixels * filters) / warps;
   const warpPixels = Math.min(pixels, area / Math.min(filters, ceilPowerOfTwo(Math.sqrt(area))));
   const warp = { pixels: warpPixels, filters: area / warpPixels };
@@ -53,7 +55,8 @@ export function fusedLayout(spec: FusedSpec): FusedLayout {
   // A stage whose rows have been used passes the sums on.
   const patch = patchFor(warp.pixels, warp.filters, shape.inputBytes / warps / sizeOf(window.precision));
   const stageBytes = stageBytesOf(spec, warps * patch.elements);
-  const [weightBytes, intermediateBytes] = [filters * shape.channels * size, pixels * shape.channels * size];
+  const weightBytes = filters * shape.channels * size;
+  const intermediateBytes = pixels * shape.channels * size;
   const bytes = weightBytes + intermediateBytes + stages * stageBytes;
   return { ...shape, pixels, warp, patch, weightBytes, intermediateBytes, stageBytes, bytes };
 }

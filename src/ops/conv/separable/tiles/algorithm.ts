@@ -34,7 +34,8 @@ function specialise(
   const { result } = product;
   const core = tensorCoreProduct.obstacle(product, hardware) ? "fma" : "mma";
   const element = core === "mma" ? (product.dtype as RealDType) : product.precision;
-  const [width, lanes] = [16 / sizeOf(element), tiling.depthBytes / 16];
+  const width = 16 / sizeOf(element);
+  const lanes = tiling.depthBytes / 16;
   const run = (tiling.pixels * lanes) / threadsOf(tiling);
   const weights = operandSpec(weightsOf(product));
   // An access along the pixels must stay within one run, and within one row.
@@ -132,7 +133,8 @@ export const gpuTiles: Algorithm<SeparableProblem> = {
         spans,
       }),
     );
-    const [product, { geometry }] = [productOf(problem), problem.pointwise];
+    const product = productOf(problem);
+    const { geometry } = problem.pointwise;
     planner.launch(fusedKernel(spec), blocks, {
       depthwise: windowArguments(problem.depthwise, spec.window),
       weights: operandArguments(weightsOf(product)),

@@ -59,16 +59,19 @@ function rowPitches({ result, tiling, window: { run } }: FusedSpec): { ofRuns: n
 /** Computes `steps` steps of the intermediate. The common area is free again afterwards. */
 function computeIntermediate(bench: Workbench, p: ParamsOf<WindowParams>, firstStep: U32, steps: U32): void {
   const { window, tiling, isChannelsLast } = bench.spec;
-  const [{ lanes, width }, { ofRuns, ofPixels }] = [window, rowPitches(bench.spec)];
+  const { lanes, width } = window;
+  const { ofRuns, ofPixels } = rowPitches(bench.spec);
   const threads = threadsOf(tiling);
   const [inBlock, lane] = isChannelsLast ? unravel(thread.x, [lanes]) : unravel(thread.x, [threads / lanes]).reverse();
   const index = bench.firstRun.add(inBlock);
-  const [start, memory] = [startOfRun(window, p, index), bench.common.as(elementType(window.precision))];
+  const start = startOfRun(window, p, index);
+  const memory = bench.common.as(elementType(window.precision));
   comment("Depthwise stage.");
   loop(steps, (step) => {
     const filters = stageFilters(window, p, { memory, threads, first: firstStep.add(step).mul(bench.depth), lane });
     const sums = windowSums(window, p, filters, start, index.lt(p.runs));
-    const [affines, tile] = [filters.affines(), bench.held(step)];
+    const affines = filters.affines();
+    const tile = bench.held(step);
     for (const [pixel, ofPixel] of sums.entries()) {
       // Channels past the last meet weights of zero, which would not cancel an infinity.
       const values = ofPixel.map((sum, i) =>
@@ -91,7 +94,8 @@ function multiplyHeld(
 ): Float[] {
   const ring = common.as(elementType(spec.element));
   const stageOf = (stage: U32): SharedTile<Float> => weights.tile(ring.at(stage.mul(spec.tiling.filters * depth)));
-  const [slices, current] = [depth / core.sliceDepth, variable(u32.of(0))];
+  const slices = depth / core.sliceDepth;
+  const current = variable(u32.of(0));
   comment("Pointwise stage.");
   return pipeline<Value, Float>({
     stages: STAGES,
@@ -115,7 +119,8 @@ function multiplyHeld(
  */
 export const fusedKernel = memoize((spec: FusedSpec) => {
   const { window, tiling, heldSteps, holdsAll } = spec;
-  const [element, real] = [elementType(spec.element), elementType(window.precision)];
+  const element = elementType(spec.element);
+  const real = elementType(window.precision);
   const depth = tiling.depthBytes / sizeOf(spec.element);
   const params = {
     depthwise: windowParams(window),
@@ -140,11 +145,13 @@ export const fusedKernel = memoize((spec: FusedSpec) => {
       common: memory.at(intermediateBytes),
       held: (step) => new SharedTile(memory.as(element).at(step.mul(tiling.pixels * depth)), tiling.pixels, depth),
     };
-    const [zero, allSteps] = [u32.of(0), p.depthwise.filters.add(depth - 1).div(depth)];
+    const zero = u32.of(0);
+    const allSteps = p.depthwise.filters.add(depth - 1).div(depth);
     if (holdsAll) computeIntermediate(bench, p.depthwise, zero, allSteps);
 
     const [warpDown, warpAcross] = unravel(thread.warp, [tiling.filters / tiling.warp.filters]);
-    const [warpPixel, warpFilter] = [warpDown.mul(tiling.warp.pixels), warpAcross.mul(tiling.warp.filters)];
+    const warpPixel = warpDown.mul(tiling.warp.pixels);
+    const warpFilter = warpAcross.mul(tiling.warp.filters);
     const core = (spec.core === "mma" ? tensorCore : fmaCore)(
       element,
       ...orient<WarpStrip>(
@@ -155,7 +162,8 @@ export const fusedKernel = memoize((spec: FusedSpec) => {
     );
     /** Rows are padded to whole runs. A place in that padding maps to a pixel past the last, which is not stored. */
     const pixelAt = (place: U32): U32 => {
-      const [{ axes }, last] = [p.depthwise, window.spatialRank - 1];
+      const { axes } = p.depthwise;
+      const last = window.spatialRank - 1;
       const { ofRuns, ofPixels } = rowPitches(spec);
       const run = bench.firstRun.add(place.div(ofRuns).rem(tiling.pixels / window.run));
       const [line, inLine] = placeOfRun(window, p.depthwise, run);
@@ -163,7 +171,8 @@ export const fusedKernel = memoize((spec: FusedSpec) => {
       const exists = x.lt(axes[last].output).and(run.lt(p.depthwise.runs));
       return exists.select(line.mul(axes[last].output).add(x), p.pixels);
     };
-    const [[m, n], [rowAt, columnAt]] = [orient(spec, p.pixels, p.filters), orient(spec, pixelAt, (it: U32) => it)];
+    const [m, n] = orient(spec, p.pixels, p.filters);
+    const [rowAt, columnAt] = orient(spec, pixelAt, (it: U32) => it);
 
     const from = span.mul(p.spanFilters);
     loop({ from, to: from.add(p.spanFilters).min(p.filters), step: tiling.filters }, (first) => {

@@ -71,7 +71,8 @@ export function orient<T>({ result }: FusedSpec, pixels: T, filters: T): [T, T] 
  */
 export function sharedLayout(spec: FusedSpec): { intermediateBytes: number; bytes: number; patch: Patch } {
   const { tiling, window } = spec;
-  const [warps, size] = [threadsOf(tiling) / WARP_SIZE, sizeOf(window.precision)];
+  const warps = threadsOf(tiling) / WARP_SIZE;
+  const size = sizeOf(window.precision);
   const ringBytes = STAGES * tiling.filters * tiling.depthBytes;
   const patch = patchFor(...orient(spec, tiling.warp.pixels, tiling.warp.filters), ringBytes / warps / size);
   const intermediateBytes = spec.heldSteps * tiling.pixels * tiling.depthBytes;

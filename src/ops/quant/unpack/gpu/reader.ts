@@ -52,7 +52,8 @@ class ThreadReader implements RowReader<U32, F32> {
     const displacement = remember(this.displacements, field, () => this.displace(field));
     const position = positionOf(this.format, field, index);
     const size = Math.min(displacement.alignment, 4);
-    const [start, skipped] = [(position >> 3) - ((position >> 3) % size), (position >> 3) % size];
+    const start = (position >> 3) - ((position >> 3) % size);
+    const skipped = (position >> 3) % size;
     const parts = range(Math.ceil((skipped + bytes) / size)).map((i) => this.load(displacement, start + i * size));
     if (parts.length === 1) return [parts[0].shr(displacement.bits), 8 * skipped + (position % 8)];
     const joined =
@@ -93,7 +94,8 @@ class ThreadReader implements RowReader<U32, F32> {
     const plane = field.plane ?? 0;
     const terms: { count: U32; bytes: number; bits: number }[] = [];
     for (let weight = step; weight < Math.min(blockSize, end); weight *= 2) {
-      const [from, to] = [field.at(0), field.at(weight)];
+      const from = field.at(0);
+      const to = field.at(weight);
       terms.push({ count: first.div(weight).and(1), bytes: (to >> 3) - (from >> 3), bits: (to % 8) - (from % 8) });
     }
     const stride = Math.max(step, blockSize);

@@ -69,7 +69,8 @@ export interface SkinnySpec extends SkinnyShape {
 export function stageLayout(format: WeightFormat, dtype: RealDType, { vectors, warpsAcross, warpsDeep }: SkinnyShape) {
   // A quarter of the largest block, or 128 bytes of plain floats.
   const run = format.code ? 64 : 128 / bytesFor(format, 1)[0];
-  const [runs, lines] = [QUAD_LANES * warpsDeep, WARP_LINES * warpsAcross];
+  const runs = QUAD_LANES * warpsDeep;
+  const lines = WARP_LINES * warpsAcross;
   const isSeparate = !format.code || format.blockSize <= run;
   const planes = bytesFor(format, run).map((bytes) => rowLayout(lines, bytes, runs, isSeparate));
   const x = rowLayout(vectors, run * sizeOf(dtype), runs, true);
@@ -79,8 +80,10 @@ export function stageLayout(format: WeightFormat, dtype: RealDType, { vectors, w
 
 export const skinnyKernel = memoizeByFormat((format, spec: SkinnySpec) => {
   const { vectors, warpsAcross, warpsDeep, stages, matrices } = spec;
-  const [element, precision] = [elementType(spec.dtype), precisionOf(spec.dtype)];
-  const [real, threads] = [elementType(precision), warpsAcross * warpsDeep * WARP_SIZE];
+  const element = elementType(spec.dtype);
+  const precision = precisionOf(spec.dtype);
+  const real = elementType(precision);
+  const threads = warpsAcross * warpsDeep * WARP_SIZE;
   const layout = stageLayout(format, spec.dtype, spec);
   const { run, lines, depth, offsets } = layout;
   const params = {
@@ -102,7 +105,8 @@ export const skinnyKernel = memoizeByFormat((format, spec: SkinnySpec) => {
       });
       // Blocks that run together read the same weights, where there are more rows than one takes.
       const [tile, band] = unravel(block.x, [p.bands]);
-      const [firstLine, firstRow] = [tile.mul(lines), band.mul(vectors)];
+      const firstLine = tile.mul(lines);
+      const firstRow = band.mul(vectors);
       // Lines past the edge repeat the last one, and their sums are dropped.
       const locateLine = (plane: number, line: U32) =>
         lineStart(p.matrices, plane, firstLine.add(line).min(p.n.mul(matrices).sub(1)));
@@ -122,7 +126,8 @@ export const skinnyKernel = memoizeByFormat((format, spec: SkinnySpec) => {
       copiers.push(rowCopier(layout.x, { locate: locateRow, length, width: 16 }, threads, spec.hasAsyncCopy));
 
       const core = spec.core === "mma" ? tensorCore(element, vectors) : fmaCore(real, vectors);
-      const [slice, part] = [thread.warp.rem(warpsDeep), thread.lane.rem(QUAD_LANES)];
+      const slice = thread.warp.rem(warpsDeep);
+      const part = thread.lane.rem(QUAD_LANES);
       const line = thread.warp.div(warpsDeep).mul(WARP_LINES).add(thread.lane.div(QUAD_LANES));
       const ownRun = slice.mul(QUAD_LANES).add(part);
       const tensorsOf = (stage: U32) => offsets.map((offset) => memory.at(stage.mul(layout.bytes)).at(offset));

@@ -57,7 +57,9 @@ function secondsOf(
   const { x, matrices, m, n, k } = problem;
   const { vectors, warpsAcross, warpsDeep, stages } = shape;
   const { lines, depth, planes, bytes } = stageLayout(matrices[0].format, x.dtype as RealDType, shape);
-  const [bands, tiles, steps] = [ceilDiv(m, vectors), ceilDiv(n * matrices.length, lines), ceilDiv(k, depth)];
+  const bands = ceilDiv(m, vectors);
+  const tiles = ceilDiv(n * matrices.length, lines);
+  const steps = ceilDiv(k, depth);
   const blocks = bands * tiles;
   const resident = clamp(blocks / multiprocessors, 1, Math.floor(sharedBytes / (stages * bytes)));
 
@@ -96,7 +98,9 @@ function skinny(name: string, core: Core): Algorithm<LayerProblem> {
     },
     plan(problem, planner) {
       const { matrices, gate, result, m, n, k } = problem;
-      const [{ format }, { target }, x] = [matrices[0], planner.hardware, alignedRows(problem, planner)];
+      const { format } = matrices[0];
+      const { target } = planner.hardware;
+      const x = alignedRows(problem, planner);
       const shape = planner.pick(`${name} shape`, legalShapes(core, problem, target), (it) =>
         secondsOf(core, problem, it, target),
       );

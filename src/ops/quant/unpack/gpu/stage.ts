@@ -69,7 +69,8 @@ export function rowCopier(
   const perRow = rowBytes < LINE_BYTES ? rowBytes / width : roundUp(rowBytes, LINE_BYTES) / width;
   const total = rows * perRow;
   const place = (piece: U32, mayOverrun: boolean) => {
-    const [row, column] = [piece.div(perRow), piece.rem(perRow).mul(width)];
+    const row = piece.div(perRow);
+    const column = piece.rem(perRow).mul(width);
     const { start, exists = pred.of(1) } = locate(row);
     const limits = [
       ...(mayOverrun ? [piece.lt(total)] : []),

@@ -62,13 +62,16 @@ function unpackingLoader(
   strip: Strip,
 ): Loader {
   const { extent, stageDepth, depthSize } = strip;
-  const [threads, chunk] = [spec.tiling.warpsDown * spec.tiling.warpsAcross * WARP_SIZE, 16 / sizeOf(spec.element)];
+  const threads = spec.tiling.warpsDown * spec.tiling.warpsAcross * WARP_SIZE;
+  const chunk = 16 / sizeOf(spec.element);
   // Where loads can be wide a thread takes a whole group, and works out its scale once. Otherwise short runs let
   // neighbouring threads share cache lines.
   const isWide = commonAlignment(alignments[0], format.blockBytes) === 16;
   const run = Math.max(Math.min(isWide ? 32 : chunk, stageDepth, (extent * stageDepth) / threads), QUAD);
   const perLine = stageDepth / run;
-  const [row, column, rowsPerPass] = [thread.index.div(perLine), thread.index.rem(perLine).mul(run), threads / perLine];
+  const row = thread.index.div(perLine);
+  const column = thread.index.rem(perLine).mul(run);
+  const rowsPerPass = threads / perLine;
   const lines = range(extent / rowsPerPass).map((pass) =>
     alignments.map((_, plane) => lineStart(p, plane, lineOf(strip, row.add(pass * rowsPerPass)))),
   );
@@ -118,9 +121,12 @@ const tiledKernel = memoizeByFormat((format, spec: ProductSpec, weights: Weights
 
 function specialise(core: ProductSpec["core"], problem: LayerProblem, { target }: Hardware) {
   const { x, matrices, result, m, n, k } = problem;
-  const [{ format, planes }, precision] = [matrices[0], precisionOf(x.dtype)];
-  const [element, a] = [core === "mma" ? x.dtype : precision, simplifyOperand(denseOperand(x, 0))];
-  const [ofX, chunk] = [operandSpec(a), 16 / sizeOf(element)];
+  const { format, planes } = matrices[0];
+  const precision = precisionOf(x.dtype);
+  const element = core === "mma" ? x.dtype : precision;
+  const a = simplifyOperand(denseOperand(x, 0));
+  const ofX = operandSpec(a);
+  const chunk = 16 / sizeOf(element);
   // To the engine's count of registers, codes look like bytes that are loaded one at a time.
   const dtype = format.code ? "u8" : format.scale.dtype;
   const width = format.code ? 1 : Math.min(commonAlignments(matrices)[0] / sizeOf(dtype), chunk);
@@ -139,7 +145,8 @@ function specialise(core: ProductSpec["core"], problem: LayerProblem, { target }
   const seconds = (tiling: Tiling): number => {
     const blocks = ceilDiv(m, tiling.rows) * ceilDiv(n * matrices.length, tiling.columns);
     // Codes wait in registers, so they are only one step ahead.
-    const [steps, resident] = [format.code ? 1 : tiling.stages - 1, clamp(blocks / target.multiprocessors, 1, 2)];
+    const steps = format.code ? 1 : tiling.stages - 1;
+    const resident = clamp(blocks / target.multiprocessors, 1, 2);
     const [inFlight] = bytesFor(format, (resident * steps * tiling.columns * tiling.depthBytes) / sizeOf(element));
     const reading = readingSeconds(weightBytes(problem), Math.min(blocks, target.multiprocessors), inFlight);
     return overlapped(tilingSeconds(extents, spec, tiling, target) * slowdown(tiling), reading / READING_EFFICIENCY);
@@ -160,7 +167,8 @@ function tiled(name: string, core: ProductSpec["core"]): Algorithm<LayerProblem>
       const { a, spec, columns, tilings, seconds } = specialise(core, problem, planner.hardware);
       const tiling = planner.pick(`${name} tiling`, tilings, seconds);
       const weights = { matrices: matrices.length, gate, alignments: commonAlignments(matrices) };
-      const [down, across] = [ceilDiv(m, tiling.rows), ceilDiv(columns, tiling.columns)];
+      const down = ceilDiv(m, tiling.rows);
+      const across = ceilDiv(columns, tiling.columns);
       planner.launch(tiledKernel(matrices[0].format, { ...spec, tiling }, weights), down * across, {
         a: operandArguments(a),
         b: { matrices: matrices.map(planeArguments) },

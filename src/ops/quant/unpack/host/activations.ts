@@ -90,7 +90,8 @@ function fillRecord(multiplier: Multiplier, from: HostPointer, record: Activatio
     store(parts);
     return;
   }
-  const [add, larger] = [(a: HostVector, b: HostVector) => a.add(b), (a: HostVector, b: HostVector) => a.atLeast(b)];
+  const add = (a: HostVector, b: HostVector) => a.add(b);
+  const larger = (a: HostVector, b: HostVector) => a.atLeast(b);
   const sizes = parts.flat().map(({ vector }) => vector.abs());
   const scale = scaleFor(reduceLanes(sizes.reduce(larger), larger), multiplier.largest);
   // The inverse of a tiny scale would overflow.

@@ -106,7 +106,8 @@ const hostPanels: Algorithm<LayerProblem> = {
     const prepare = prepareKernel(format, spec.x, spec.method, narrowTarget(hardware));
     planner.launchHost(prepare, chunks, { ...args, records, items, perChunk });
 
-    const [blockRows, panelLines] = [evenPart(m, CHUNK.rows, TILE.rows), TILE.vectors * lanes];
+    const blockRows = evenPart(m, CHUNK.rows, TILE.rows);
+    const panelLines = TILE.vectors * lanes;
     const bands = ceilDiv(m, blockRows);
     const wanted = ceilDiv(share(hardware, bands * n, (blockRows * k) / 16).chunks, bands);
     const tileLines = evenPart(n, Math.min(ceilDiv(n, wanted), CHUNK.lines), panelLines);

@@ -72,10 +72,12 @@ export function panelDepth({ blockSize }: WeightFormat, multiplier: Multiplier, 
 
 /** Records lie as the product reads them: `[tile of rows, block, row]`. Rows past the last repeat it. */
 export const prepareKernel = memoizeByFormat((format, x: OperandSpec, method: Method, target: HostTarget) => {
-  const [multiplier, lanes] = [multiplierFor(format, method, target), lanesOf(target, "f32")];
+  const multiplier = multiplierFor(format, method, target);
+  const lanes = lanesOf(target, "f32");
   const params = { x: operandParams(x), records: output(f32), m: u32, k: u32, items: u32, perChunk: u32 };
   return hostKernel({ name: `prepare_${multiplier.name}`, target, precision: "f32", params }, (p, chunk) => {
-    const [read, size] = [lineReader(x, p.x, HostInt.of(0), lanes), recordSize(multiplier)];
+    const read = lineReader(x, p.x, HostInt.of(0), lanes);
+    const size = recordSize(multiplier);
     forEachItem(chunk, p, (item) => {
       const [tile, row] = unravel(item, [TILE.rows]);
       const start = p.records.at(tile.mul(p.k.div(BLOCK)).mul(TILE.rows).add(row).mul(size));
@@ -85,9 +87,12 @@ export const prepareKernel = memoizeByFormat((format, x: OperandSpec, method: Me
 });
 
 export const panelKernel = memoizeByFormat((format, spec: HostLayerSpec, target: HostTarget) => {
-  const [multiplier, lanes] = [multiplierFor(format, spec.method, target), lanesOf(target, "f32")];
-  const [layout, size] = [new PanelLayout(multiplier, lanes), recordSize(multiplier)];
-  const [isScaled, panelLines] = [multiplier.name !== "floats", TILE.vectors * lanes];
+  const multiplier = multiplierFor(format, spec.method, target);
+  const lanes = lanesOf(target, "f32");
+  const layout = new PanelLayout(multiplier, lanes);
+  const size = recordSize(multiplier);
+  const isScaled = multiplier.name !== "floats";
+  const panelLines = TILE.vectors * lanes;
   const extra = { records: input(f32), tiles: divisor, blockRows: u32, blockDepth: u32 };
   const params = { ...layerParams(format, spec), ...extra };
 
@@ -149,8 +154,10 @@ export const panelKernel = memoizeByFormat((format, spec: HostLayerSpec, target:
     { name: `product_${format.name}_${multiplier.name}`, target, precision: "f32", params },
     (p, chunk) => {
       const [band, tile] = unravel(chunk, [p.tiles]);
-      const [firstRow, firstColumn] = [band.mul(p.blockRows), tile.mul(p.tileLines)];
-      const [rows, columns] = [p.m.sub(firstRow).min(p.blockRows), p.n.sub(firstColumn).min(p.tileLines)];
+      const firstRow = band.mul(p.blockRows);
+      const firstColumn = tile.mul(p.tileLines);
+      const rows = p.m.sub(firstRow).min(p.blockRows);
+      const columns = p.n.sub(firstColumn).min(p.tileLines);
       const panel = scratch("f32", (panelDepth(format, multiplier, target) / BLOCK) * layout.blockFloats);
       const sums = p.matrices.map(() => scratch("f32", CHUNK.rows * CHUNK.lines + lanes));
       const eachSum = (height: HostInt, body: (place: HostInt) => void): void =>
@@ -168,7 +175,8 @@ export const panelKernel = memoizeByFormat((format, spec: HostLayerSpec, target:
         for (const [matrix, planes] of p.matrices.entries()) {
           loop({ to: columns, step: panelLines }, (column) => {
             loop({ to: panelLines, step: lanes }, (lane) => {
-              const [first, last] = [firstColumn.add(column).add(lane), p.n.sub(1)];
+              const first = firstColumn.add(column).add(lane);
+              const last = p.n.sub(1);
               const lines = range(lanes).map((i) => first.add(i).min(last));
               const cursor = new LineCursor(format, planes, lines, firstDepth.div(format.blockSize));
               unpack(cursor, depth.div(format.blockSize), panel.at(lane), planes[0].rowBytes.mul(panelLines));

@@ -30,7 +30,8 @@ export function readAhead(
   // Wasm cannot prefetch. Loads in order set the processor's prefetcher going instead, but must stay inside the matrix.
   const sink = emitter === "wasm" ? scratch("u8", bytes) : undefined;
   const line = sink ? first.add(2 * lanes).min(n.sub(lanes)) : first.add(lanes);
-  const [address, step] = [new IntVariable(data.at(line.mul(rowBytes)).address), sink && new IntVariable(bytes)];
+  const address = new IntVariable(data.at(line.mul(rowBytes)).address);
+  const step = sink && new IntVariable(bytes);
   if (sink && step) {
     when(n.lt(lanes), () => {
       address.set(sink.address);

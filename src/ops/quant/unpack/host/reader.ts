@@ -91,7 +91,8 @@ class LaneReader implements RowReader<HostWords, HostVector> {
   }
 
   locate(field: Field, index: number, bytes: number): readonly [HostWords, number] {
-    const [plane, position] = [field.plane ?? 0, positionOf(this.format, field, index)];
+    const plane = field.plane ?? 0;
+    const position = positionOf(this.format, field, index);
     const byte = position >> 3;
     const holds = (window: Window): boolean => {
       const offset = byte - window.start;

@@ -18,10 +18,12 @@ export const MAX_VECTOR_DEPTH = 2 ** 15;
 
 /** A chunk is a tile of lines. Each prepares the row for itself, which costs less than another launch would. */
 export const vectorKernel = memoizeByFormat((format, spec: HostLayerSpec, target: HostTarget) => {
-  const [multiplier, lanes] = [multiplierFor(format, spec.method, target), lanesOf(target, "f32")];
+  const multiplier = multiplierFor(format, spec.method, target);
+  const lanes = lanesOf(target, "f32");
   const name = `gemv_${format.name}_${multiplier.name}`;
   return hostKernel({ name, target, precision: "f32", params: layerParams(format, spec) }, (p, chunk) => {
-    const [zero, pitch] = [HostInt.of(0), recordSize(multiplier)];
+    const zero = HostInt.of(0);
+    const pitch = recordSize(multiplier);
     const records = scratch("f32", (MAX_VECTOR_DEPTH / BLOCK) * pitch);
     const read = lineReader(spec.x, p.x, zero, lanes);
     prepareRow(multiplier, { format, read, row: zero, depth: p.k }, records, pitch, lanes);
@@ -35,7 +37,8 @@ export const vectorKernel = memoizeByFormat((format, spec: HostLayerSpec, target
       const sums = p.matrices.map((planes) => {
         const own = scratch("f32", MAX_BLOCK.columns + lanes);
         eachVector((column) => {
-          const [first, last] = [firstColumn.add(column), p.n.sub(1)];
+          const first = firstColumn.add(column);
+          const last = p.n.sub(1);
           const lines = range(lanes).map((lane) => first.add(lane).min(last));
           const sum = dotLines(format, planes, lines, row);
           own.at(column).store(sum);

@@ -42,14 +42,16 @@ const rowsKernel = memoize((spec: RowsSpec, widths: Widths, hasFlag: boolean) =>
     const item = block.x.mul(THREADS).add(thread.x);
     exit(item.ge(p.items));
     const [row, run] = unravel(item, [p.runsPerRow]);
-    const [coordinates, first] = [unravel(row, p.sizes), run.mul(widths.run)];
+    const coordinates = unravel(row, p.sizes);
+    const first = run.mul(widths.run);
     const [tableStep, outputStep] = (["table", "output"] as const).map((tensor) =>
       spec[tensor].spacing === "contiguous" ? i64.of(1) : p[`${tensor}Step`],
     );
     const pieces = (width: number): number[] => range(widths.run / width).map((piece) => piece * width);
 
     const read = (offset: I64): Vec<Value> => {
-      const [format, start] = [formatOf(spec), p.table.at(offset)];
+      const format = formatOf(spec);
+      const start = p.table.at(offset);
       if (format) {
         const place = { rows: [start.as(u8)], alignments: [widths.table], first, step: widths.run };
         return threadWeights(format, place).values(0, widths.run, true);
@@ -96,7 +98,8 @@ export const gpuLookup: Algorithm<RowsProblem> = {
   plan(problem, planner) {
     const spec = rowsSpec(problem);
     const widths = widthsOf(problem, spec);
-    const [runsPerRow, items] = [lengthOf(problem) / widths.run, problem.output.count / widths.run];
+    const runsPerRow = lengthOf(problem) / widths.run;
+    const items = problem.output.count / widths.run;
     const args = { ...rowsArguments(problem), flag: problem.flag, runsPerRow, items };
     planner.launch(rowsKernel(spec, widths, args.flag !== undefined), ceilDiv(items, THREADS), args);
   },

@@ -35,7 +35,8 @@ import { formatOf, lengthOf, type RowsProblem, type RowsSpec, rowsArguments, row
 /** The lanes take neighbouring blocks, whose values are then turned back into the order of the row. */
 function dequantizeRow(format: WeightFormat, row: HostPointer, length: HostInt, to: Line, lanes: number): void {
   const { blockSize, blockBytes } = format;
-  const [blocks, values] = [length.div(blockSize), scratch("f32", lanes * blockSize)];
+  const blocks = length.div(blockSize);
+  const values = scratch("f32", lanes * blockSize);
   loop({ to: blocks, step: lanes }, (first) => {
     const own = range(lanes).map((lane) => row.at(first.add(lane).min(blocks.sub(1)).mul(blockBytes[0])));
     const weights = laneWeights(format, [own]);
@@ -51,7 +52,8 @@ function dequantizeRow(format: WeightFormat, row: HostPointer, length: HostInt, 
 }
 
 const rowsKernel = memoize((spec: RowsSpec, target: HostTarget) => {
-  const [format, precision] = [formatOf(spec), precisionOf(spec.table.dtype)];
+  const format = formatOf(spec);
+  const precision = precisionOf(spec.table.dtype);
   const params = { ...rowsParams(spec), items: u32, perChunk: u32 };
   return hostKernel({ name: spec.hasIds ? "embedding" : "dequantize", target, precision, params }, (p, chunk) => {
     forEachItem(chunk, p, (item) => {
