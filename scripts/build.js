@@ -112,7 +112,8 @@ function writeFacade(entry, families) {
   writeFileSync(join(DIST, `${entry}.js`), `${lines.join("\n")}\n`);
 }
 
-const reexports = readFileSync(join(SOURCE, "index.ts"), "utf8").matchAll(
+const registry = readFileSync(join(SOURCE, "ops/registry.ts"), "utf8").replaceAll('from "./', 'from "./ops/');
+const reexports = (readFileSync(join(SOURCE, "index.ts"), "utf8").replace(/^export \*.*$/m, "") + registry).matchAll(
   /^export (?!type)[^;]* from "\.\/(.+)\.js";/gm,
 );
 const families = [...new Set([...reexports].map(([, name]) => name))];

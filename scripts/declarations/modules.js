@@ -16,7 +16,10 @@ export function moduleAt(file) {
   modules.set(file, module);
   for (const statement of program.body) {
     const from = statement.source ? fileOf(module, statement.source.value) : undefined;
-    if (statement.type === "ExportAllDeclaration") throw new Error(`${file}: name each export, in place of export *`);
+    if (statement.type === "ExportAllDeclaration") {
+      for (const [name, { isType }] of moduleAt(from).exports) module.exports.set(name, { from, name, isType });
+      continue;
+    }
     for (const { local, imported, exported, exportKind } of statement.specifiers ?? []) {
       const isType = statement.exportKind === "type" || exportKind === "type";
       if (exported) module.exports.set(exported.name, { from, name: local.name, isType });

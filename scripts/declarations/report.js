@@ -9,7 +9,7 @@ const { entries, declarations } = readSurface();
 
 function faultsOf({ name, alias, module, parts, isExported, isMentioned }) {
   const file = relative(join(DIST, "internal"), module.file).replaceAll("\\", "/");
-  const isOperator = isExported && file.startsWith("ops/") && parts[0].node.type === "TSDeclareFunction";
+  const isOperator = isExported && file.startsWith("ops/") && /Function|Variable/.test(parts[0].node.type);
   return [
     isMentioned && !isExported && "is mentioned by a public signature, but no entry point exports it",
     alias !== name && "has the name of another public declaration",

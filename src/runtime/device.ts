@@ -20,7 +20,7 @@ import { TensorMap, type TensorMapOptions } from "./launch/tensor-map.js";
 import { checkBytes, DeviceBuffer } from "./memory/buffer.js";
 import { callSynchronous, Scopes } from "./memory/scope.js";
 import { type Allocator, Storage } from "./memory/storage.js";
-import type { CachedPlan } from "./operator.js";
+import type { CachedPlan } from "./operator/define.js";
 import { PlanCache } from "./plan/cache.js";
 import { RangeFlag } from "./plan/range-checks.js";
 import { bytesOfPlan } from "./plan/size.js";

@@ -15,20 +15,19 @@ const filesUnder = (folder, ending) =>
 const importsOf = (file) => [...readFileSync(file, "utf8").matchAll(/from "(\.[^"]+)"/g)].map(([, it]) => it);
 const LAYERS = [
   "core",
-  "ptx",
-  "dsl",
-  "tile",
+  "compiler",
   "kernel.js",
-  "wasm",
-  "host",
   "backends",
   "runtime",
+  "engines",
   "ops",
+  "graph",
   "index.js",
   "io",
   "inspect",
   "cli",
 ];
+const COMPILER = ["ptx", "dsl", "tile", "wasm", "host"];
 
 test("a folder imports only from those above it", () => {
   for (const file of filesUnder("src", ".ts")) {
@@ -38,11 +37,12 @@ test("a folder imports only from those above it", () => {
       const complaint = `${from.join("/")} imports ${specifier}`;
       assert.ok(LAYERS.includes(to) && LAYERS.indexOf(to) <= LAYERS.indexOf(from[0]), complaint);
       // A wrong fragment map must not be able to pass on both sides.
-      if (from[1] === "emulator") assert.ok(["core", "ptx", "wasm", "backends"].includes(to), complaint);
+      const isLanguage = to === "compiler" && ["dsl", "tile"].includes(within[0]);
+      if (from[1] === "emulator") assert.ok(!isLanguage && within[0] !== "host" && to !== "kernel.js", complaint);
       // Built-in kernels use the public kernel API.
-      if (from[0] === "ops") assert.ok(to !== "dsl" && to !== "tile", complaint);
-      // An engine serves the families of operators, and knows none of them.
-      if (from[1] === "engines" && to === "ops" && within.length > 1) assert.equal(within[0], "engines", complaint);
+      if (from[0] === "engines" || from[0] === "ops") assert.ok(!isLanguage, complaint);
+      if (from[0] === "compiler" && to === "compiler")
+        assert.ok(COMPILER.indexOf(within[0]) <= COMPILER.indexOf(from[1]), complaint);
     }
   }
 });

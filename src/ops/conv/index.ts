@@ -1,5 +1,6 @@
 import { within } from "../../core/errors.js";
-import { operator, type Planned, planCall } from "../../runtime/operator.js";
+import { planCall } from "../../runtime/operator/call.js";
+import { operator, type Planned, undefinedOperator } from "../../runtime/operator.js";
 import { type Candidate, candidates, solve } from "../../runtime/plan/algorithm.js";
 import { KeptPlan } from "../../runtime/plan/kept-plan.js";
 import type { Planner } from "../../runtime/plan/planner.js";
@@ -72,7 +73,9 @@ export function convAlgorithms(
 ): ConvCandidate[] {
   return within(
     "convAlgorithms",
-    () => planCall(PARAMETERS, [x, weight, options], listAlgorithms).result as ConvCandidate[],
+    () =>
+      planCall(undefinedOperator("convAlgorithms", PARAMETERS, listAlgorithms), [x, weight, options]).problem
+        .result as ConvCandidate[],
   );
 }
 
@@ -88,11 +91,13 @@ export function convAlgorithms(
 export function planConv(x: Tensor, weight: Tensor, options: Omit<ConvOptions, "workspace"> = {}): ConvPlan {
   return within("planConv", () => {
     const call = planCall(
-      PARAMETERS,
+      undefinedOperator(
+        "conv",
+        PARAMETERS,
+        (planner, ...args: [View, View, Planned<ConvOptions>]) => describe(planner, ...args, ["workspace"]).algorithm,
+      ),
       [x, weight, options],
-      (planner, ...args: [View, View, Planned<ConvOptions>]) => describe(planner, ...args, ["workspace"]),
-      "conv",
     );
-    return new KeptPlan(call, call.result.algorithm, ["x", "residual", "out"]);
+    return new KeptPlan(call, call.problem.result as string, ["x", "residual", "out"]);
   });
 }

@@ -1,12 +1,10 @@
-import { checkAxis, checkOptions } from "../../core/check.js";
+import { checkAxis } from "../../core/check.js";
 import { layoutOf } from "../../core/shapes.js";
 import { checkGradOutput, checkOptionalReal, checkReal } from "../../engines/checks.js";
 import { scaled } from "../../engines/rescaling.js";
 import { planRows, type RowFormula } from "../../engines/row/index.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
-import type { SoftmaxOptions } from "./index.js";
+import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
+import type { SoftmaxOptions } from "./softmax.js";
 
 const SOFTMAX_BACKWARD: RowFormula = {
   name: "softmaxBackward",
@@ -18,28 +16,25 @@ const SOFTMAX_BACKWARD: RowFormula = {
   },
 };
 
-const run = operator(
-  "softmaxBackward",
-  ["y", "gradOutput"],
-  (planner, y: View, gradOutput: View, options: Planned<SoftmaxOptions>) => {
-    const { axis = -1, out } = checkOptions("the options", options, ["axis", "out"]);
-    const { shape, dtype, rank } = checkReal("y", y);
-    const inputs = [y, checkGradOutput(gradOutput, shape)];
-    const along = checkAxis("axis", axis, Math.max(rank, 1));
-    const result = planner.result({ shape, dtype, layout: layoutOf(y) }, checkOptionalReal("out", out), {
-      inPlace: inputs,
-    });
-    planRows(planner, SOFTMAX_BACKWARD, along, { outputs: [rank === 0 ? result.unsqueeze(0) : result], inputs });
-    return result;
-  },
-);
-
 /**
  * The gradient of `softmax` with respect to its input, from its output `y`.
  *
  * @example
  * const gradScores = softmaxBackward(probabilities, gradProbabilities);
  */
-export function softmaxBackward(y: Tensor, gradOutput: Tensor, options: SoftmaxOptions = {}): Tensor {
-  return run(y, gradOutput, options);
-}
+export const softmaxBackward: (y: Tensor, gradOutput: Tensor, options?: SoftmaxOptions) => Tensor = defineOperator({
+  name: "softmaxBackward",
+  parameters: ["y", "gradOutput"],
+  options: ["axis", "out"],
+  infer(results, y, gradOutput, { axis = -1, out }) {
+    const { shape, dtype, rank } = checkReal("y", y);
+    const inputs = [y, checkGradOutput(gradOutput, shape)];
+    const along = checkAxis("axis", axis, Math.max(rank, 1));
+    const spec = { shape, dtype, layout: layoutOf(y) };
+    return { result: results.add(spec, checkOptionalReal("out", out), { inPlace: inputs }), inputs, along };
+  },
+  plan: (planner, { result, inputs, along }) =>
+    planRows(planner, SOFTMAX_BACKWARD, along, { outputs: [result.rank === 0 ? result.unsqueeze(0) : result], inputs }),
+  examples: ["37x200 37x200", "5x9x7 5x9x7 axis=1"],
+  workloads: [{ call: "16384x4096 16384x4096" }],
+});

@@ -2,7 +2,6 @@
 export { activateBackward } from "../elementwise/activate-backward.js";
 export { type EmbeddingBackwardOptions, embeddingBackward } from "../embedding/backward/index.js";
 export { type LinearBackwardOptions, linearBackward } from "../matmul/linear-backward.js";
-export { softmaxBackward } from "../softmax/backward.js";
 export { type ClipGradNormOptions, clipGradNorm } from "./clip.js";
 export {
   type CrossEntropyBackwardOptions,

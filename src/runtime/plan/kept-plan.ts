@@ -4,7 +4,7 @@ import { fail, show, within } from "../../core/errors.js";
 import { layoutOf, sameShape, showShape } from "../../core/shapes.js";
 import { DeviceBuffer } from "../memory/buffer.js";
 import { checkResident, type Resource } from "../memory/resource.js";
-import { type PlannedCall, viewOf } from "../operator.js";
+import { type PlannedCall, viewOf } from "../operator/call.js";
 import { Tensor } from "../tensor.js";
 import type { TensorSpec } from "../tensor-spec.js";
 import { derivedStorage, runPlan } from "./run.js";
@@ -28,7 +28,7 @@ export class KeptPlan<Name extends string> implements Disposable {
   readonly workspaceBytes: number;
   /** What `device.empty` needs to make a tensor for the result. */
   readonly output: Required<TensorSpec>;
-  readonly #call: PlannedCall<unknown>;
+  readonly #call: PlannedCall;
   readonly #workspace: DeviceBuffer;
   /** By slot: the call's tensors, the workspace, and a gap for the result if the call had no `out`. A scope can see it. */
   private readonly resources: readonly (Resource | undefined)[];
@@ -39,7 +39,7 @@ export class KeptPlan<Name extends string> implements Disposable {
 
   /** @internal */
   constructor(
-    call: PlannedCall<unknown>,
+    call: PlannedCall,
     readonly algorithm: string,
     replaceable: readonly Name[],
   ) {

@@ -5,34 +5,30 @@ import type { ArgumentsOf, ParamLayout, Schema } from "../../compiler/dsl/params
 import type { HostKernel } from "../../compiler/host/kernel.js";
 import { LIMITS } from "../../compiler/ptx/targets.js";
 import { checkInteger } from "../../core/check.js";
-import { isBlock, sizeOf } from "../../core/dtypes.js";
+import { sizeOf } from "../../core/dtypes.js";
 import { fail, show } from "../../core/errors.js";
-import { commonAlignment, product, roundUp } from "../../core/integers.js";
-import { denseStrides, sameShape, showShape } from "../../core/shapes.js";
+import { commonAlignment, roundUp } from "../../core/integers.js";
 import { checkTensorMap } from "../../core/tensor-map.js";
 import { packArguments, splitMapArgument } from "../launch/arguments.js";
 import type { Kernels, Loaded } from "../launch/kernels.js";
+import { type ResultOptions, Results } from "../operator/results.js";
 import type { TensorSpec } from "../tensor-spec.js";
 import { Choices } from "../tuning/choices.js";
 import type { Call, Cursor, Derivation, Output, Plan, PlannedPointer, Step } from "./plan.js";
 import { PlannedMap } from "./planned-map.js";
 import { FLAG_WORDS, RangeCheck } from "./range-checks.js";
-import { checkView, checkWeight, MAX_ALIGNMENT, View } from "./view.js";
+import { BufferArgument, denseView, View } from "./view.js";
 
 export type Allocate = (spec: TensorSpec) => View;
 
-function dense({ shape, dtype = "f32", layout }: TensorSpec, slot: number, byteOffset: number): View {
-  if (!Number.isSafeInteger(product(shape) * sizeOf(dtype)))
-    fail("OUT_OF_MEMORY", `a tensor of ${showShape(shape)} is too large`);
-  return new View(dtype, shape, denseStrides(shape, layout), { slot, byteOffset, alignment: MAX_ALIGNMENT });
-}
-
 /** Stands in for a scratch tensor where only a cost is wanted. */
-export const unallocated: Allocate = (spec) => dense(spec, -1, 0);
+export const unallocated: Allocate = (spec) => denseView(spec, -1);
 
-/** A `workspace` argument, as a plan sees it. */
-export class BufferArgument {
-  constructor(readonly slot: number) {}
+export interface WorkspaceOptions {
+  /** The caller's scratch memory. Without one it comes from the pool. */
+  readonly buffer?: BufferArgument;
+  /** The most workspace that the plan may take. A caller's buffer sets no limit: one too small is an error. */
+  readonly limit?: number;
 }
 
 export class Planner implements Plan {
@@ -40,12 +36,10 @@ export class Planner implements Plan {
   algorithm = "";
   steps: Step[] = [];
   readonly derivations: Derivation[] = [];
-  readonly outputs: Output[] = [];
+  readonly outputs: readonly Output[];
   readonly workspace: { slot: number; bytes: number };
   flagged: { readonly slot: number; readonly checks: RangeCheck[] } | undefined;
-  /** The most workspace that the plan may take. A caller's buffer sets no limit: one too small is an error. */
-  workspaceLimit = Infinity;
-  private slots: number;
+  workspaceLimit: number;
   private scratchEnd = 0;
   private slotAddresses: Float64Array | undefined;
 
@@ -53,31 +47,24 @@ export class Planner implements Plan {
     public hardware: Hardware,
     /** Absent in a dry run, which only counts workspace. */
     private readonly kernels: Kernels | undefined,
-    argumentCount: number,
+    private readonly results: Results,
+    { buffer, limit = Infinity }: WorkspaceOptions = {},
     readonly choices = new Choices(),
     readonly call?: Call,
   ) {
-    this.workspace = { slot: argumentCount, bytes: 0 };
-    this.slots = argumentCount + 1;
+    this.workspace = { slot: buffer?.slot ?? results.argumentCount, bytes: 0 };
+    this.workspaceLimit = limit;
+    this.outputs = results.outputs;
   }
 
   get addresses(): Float64Array {
-    this.slotAddresses ??= new Float64Array(this.slots);
+    this.slotAddresses ??= new Float64Array(this.results.slots);
     return this.slotAddresses;
   }
 
-  /** The tensor to write a result to: `out` if the caller gave one, else a new one. */
-  result(
-    spec: TensorSpec,
-    out: View | undefined,
-    { name = "out", inPlace = [] as readonly (View | undefined)[] } = {},
-  ): View {
-    if (out !== undefined && !sameShape((isBlock(spec.dtype) ? checkWeight : checkView)(name, out).shape, spec.shape)) {
-      fail("INVALID_SHAPE", `${name} must be ${showShape(spec.shape)}, got ${showShape(out.shape)}`);
-    }
-    const view = out ?? dense(spec, this.slots++, 0);
-    this.outputs.push({ name, view, inPlace: inPlace.flatMap((input) => (input ? [input.origin.slot] : [])) });
-    return view;
+  /** To be deleted with `operator`, and so are the next two. */
+  result(spec: TensorSpec, out: View | undefined, options?: ResultOptions): View {
+    return this.results.add(spec, out, options);
   }
 
   /** Takes scratch memory from the caller's buffer, if there is one, and not from the pool. */
@@ -139,7 +126,7 @@ export class Planner implements Plan {
 
   /** The size that the workspace would have after `plan`. Nothing is recorded, and no kernel is traced. */
   workspaceAfter(plan: (planner: Planner) => void): number {
-    const dry = new Planner(this.hardware, undefined, this.slots, this.choices.unlogged());
+    const dry = new Planner(this.hardware, undefined, new Results(this.results.slots), {}, this.choices.unlogged());
     dry.algorithm = this.algorithm;
     dry.workspaceLimit = this.workspaceLimit;
     Object.assign(dry.workspace, this.workspace);
@@ -151,7 +138,7 @@ export class Planner implements Plan {
   /** A tensor in the workspace, which lasts for one run of the plan. */
   scratch(spec: TensorSpec): View {
     const offset = roundUp(this.scratchEnd, ALLOCATION_ALIGNMENT);
-    const view = dense(spec, this.workspace.slot, offset);
+    const view = denseView(spec, this.workspace.slot, offset);
     this.scratchEnd = offset + view.count * sizeOf(view.dtype);
     this.workspace.bytes = Math.max(this.workspace.bytes, this.scratchEnd);
     return view;
@@ -173,7 +160,7 @@ export class Planner implements Plan {
     const cursors: Cursor[] = [];
     const outerSteps = this.steps.length;
     plan(({ dtype, shape, strides, origin }, elements) => {
-      const slot = this.slots++;
+      const slot = this.results.slots++;
       const stride = elements * sizeOf(dtype);
       cursors.push({ slot, start: origin, stride });
       const alignment = commonAlignment(origin.alignment, [origin.byteOffset, Math.abs(stride)]);
@@ -186,9 +173,9 @@ export class Planner implements Plan {
   /** The arguments with which a kernel refuses a value. `complaint` words the error. */
   flag(complaint: (value: number) => string): { words: View; check: number } {
     const check = new RangeCheck(this.call?.name, complaint);
-    this.flagged ??= { slot: this.slots++, checks: [] };
+    this.flagged ??= { slot: this.results.slots++, checks: [] };
     this.flagged.checks.push(check);
-    return { words: dense({ shape: [FLAG_WORDS], dtype: "u32" }, this.flagged.slot, 0), check: check.id };
+    return { words: denseView({ shape: [FLAG_WORDS], dtype: "u32" }, this.flagged.slot), check: check.id };
   }
 
   /** Plans launches that may refuse a value. On the CPU nothing after them runs if they do. */
@@ -203,7 +190,7 @@ export class Planner implements Plan {
    * depends on apart from `source`.
    */
   derived(source: View, key: string, spec: TensorSpec, fill: (into: View) => void): View {
-    const view = dense(spec, this.slots++, 0);
+    const view = denseView(spec, this.results.slots++);
     const outer = this.steps;
     this.steps = [];
     fill(view);

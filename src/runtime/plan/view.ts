@@ -4,11 +4,13 @@ import { commonAlignment, product } from "../../core/integers.js";
 import {
   broadcastShapes,
   broadcastStrides,
+  denseStrides,
   type Shape,
   type Strided,
   sameShape,
   showShape,
 } from "../../core/shapes.js";
+import type { TensorSpec } from "../tensor-spec.js";
 
 /** No access is wider than this, so plans need not tell larger alignments apart. */
 export const MAX_ALIGNMENT = 16;
@@ -93,6 +95,17 @@ export class View implements Strided {
   toString(): string {
     return `${this.dtype}${showShape(this.shape)}`;
   }
+}
+
+/** A `workspace` argument, as a plan sees it. */
+export class BufferArgument {
+  constructor(readonly slot: number) {}
+}
+
+export function denseView({ shape, dtype = "f32", layout }: TensorSpec, slot: number, byteOffset = 0): View {
+  if (!Number.isSafeInteger(product(shape) * sizeOf(dtype)))
+    fail("OUT_OF_MEMORY", `a tensor of ${showShape(shape)} is too large`);
+  return new View(dtype, shape, denseStrides(shape, layout), { slot, byteOffset, alignment: MAX_ALIGNMENT });
 }
 
 /** A tensor of any dtype, block formats included. */

@@ -1,8 +1,7 @@
 // The text that a tuning record is filed under. Calls that differ only in ways that barely bear on speed share one.
 import { isPlainObject, show } from "../../core/errors.js";
 import { isDense, showShape } from "../../core/shapes.js";
-import { BufferArgument } from "../plan/planner.js";
-import { MAX_ALIGNMENT, View } from "../plan/view.js";
+import { BufferArgument, MAX_ALIGNMENT, View } from "../plan/view.js";
 
 /** Where a result goes, and what is fused onto its way there. */
 const EPILOGUE_OPTIONS = ["out", "bias", "batchNorm", "residual", "addend", "activation", "alpha", "beta", "eps"];

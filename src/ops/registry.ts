@@ -1,0 +1,254 @@
+// Every public operator: one line for each file that defines some. A family is loaded when it is first called.
+
+// attention
+export {
+  type AttentionBackwardOptions,
+  type AttentionGradients,
+  type AttentionOptions,
+  attention,
+  attentionBackward,
+  type MergeAttentionOptions,
+  mergeAttention,
+  type PartialAttention,
+  type PartialAttentionOptions,
+} from "./attention/index.js";
+export { type KvCache, type KvCacheOptions, type KvStep, kvCache } from "./attention/kv-cache/index.js";
+export type { KvLayer } from "./attention/kv-cache/memory.js";
+export {
+  type RopeFrequenciesOptions,
+  type RopeOptions,
+  rope,
+  ropeBackward,
+  ropeFrequencies,
+} from "./attention/rope/index.js";
+
+// conv
+export {
+  type DeformConvBackwardOptions,
+  type DeformConvGradients,
+  type DeformConvOptions,
+  deformConv,
+  deformConvBackward,
+} from "./conv/deformable/index.js";
+export type { Padding } from "./conv/geometry.js";
+export {
+  type ConvBackwardDataOptions,
+  type ConvBackwardFilterOptions,
+  type ConvTransposeOptions,
+  convBackwardData,
+  convBackwardFilter,
+  convTranspose,
+} from "./conv/gradients.js";
+export {
+  type ConvAlgorithm,
+  type ConvCandidate,
+  type ConvOptions,
+  type ConvPlan,
+  conv,
+  convAlgorithms,
+  foldBatchNorm,
+  foldBatchNormIntoWeight,
+  planConv,
+} from "./conv/index.js";
+export { type SeparableConvOptions, separableConv } from "./conv/separable/index.js";
+
+// elementwise
+export {
+  activate,
+  add,
+  type BinaryOperation,
+  binary,
+  type ClampOptions,
+  type CopyOptions,
+  clamp,
+  compare,
+  copy,
+  div,
+  map,
+  mul,
+  select,
+  sub,
+  swiglu,
+  type UnaryOperation,
+  unary,
+} from "./elementwise/index.js";
+export type { MapListOptions } from "./elementwise/map.js";
+
+// embedding
+export { type ConversionOptions, type EmbeddingOptions, embedding } from "./embedding/index.js";
+
+// matmul
+export { type GatedLinearOptions, gatedLinear } from "./matmul/gated.js";
+export { type GemvOptions, gemv } from "./matmul/gemv.js";
+export { type LinearOptions, linear, type MatmulOptions, matmul } from "./matmul/index.js";
+export { type ScaledMatmulOptions, scaledMatmul } from "./matmul/scaled.js";
+
+// moe
+export {
+  type AdjustCapacitiesOptions,
+  adjustCapacities,
+  type ExpertCapacityOptions,
+  expertCapacity,
+  type OverflowMaskOptions,
+  overflowMask,
+} from "./moe/capacity/index.js";
+export {
+  type GroupedMatmulOptions,
+  groupedMatmul,
+  type LoadBalanceLossOptions,
+  type LoadStatisticsOptions,
+  loadBalanceLoss,
+  loadStatistics,
+  type MoeOptions,
+  moe,
+  type PermuteTokensOptions,
+  permuteTokens,
+  type RouteTopKOptions,
+  routerZLoss,
+  routeTopK,
+  type UnpermuteTokensOptions,
+  unpermuteTokens,
+} from "./moe/index.js";
+
+// norm
+export {
+  type AddLayerNormOptions,
+  type AddRmsNormOptions,
+  addLayerNorm,
+  addRmsNorm,
+  type BatchNormBackwardOptions,
+  type BatchNormOptions,
+  type BatchNormTrainingOptions,
+  batchNorm,
+  batchNormBackward,
+  batchNormTraining,
+  type GainGradients,
+  type GroupNormBackwardOptions,
+  type GroupNormOptions,
+  groupNorm,
+  groupNormBackward,
+  type InstanceNormBackwardOptions,
+  type InstanceNormOptions,
+  instanceNorm,
+  instanceNormBackward,
+  type LayerNormBackwardOptions,
+  type LayerNormOptions,
+  layerNorm,
+  layerNormBackward,
+  type NormGradients,
+  type PowerNormBackwardOptions,
+  type PowerNormOptions,
+  powerNorm,
+  powerNormBackward,
+  type RmsNormBackwardOptions,
+  type RmsNormOptions,
+  rmsNorm,
+  rmsNormBackward,
+  type ScaleNormBackwardOptions,
+  type ScaleNormOptions,
+  scaleNorm,
+  scaleNormBackward,
+} from "./norm/index.js";
+
+// pool
+export {
+  type AdaptiveAvgPoolBackwardOptions,
+  type AdaptiveAvgPoolOptions,
+  type AdaptiveMaxPoolBackwardOptions,
+  type AdaptiveMaxPoolIndicesOptions,
+  type AdaptiveMaxPoolOptions,
+  type AvgPoolBackwardOptions,
+  type AvgPoolOptions,
+  adaptiveAvgPool,
+  adaptiveAvgPoolBackward,
+  adaptiveMaxPool,
+  adaptiveMaxPoolBackward,
+  avgPool,
+  avgPoolBackward,
+  type MaxPoolBackwardOptions,
+  type MaxPoolIndicesOptions,
+  type MaxPoolOptions,
+  type MaxPoolResults,
+  maxPool,
+  maxPoolBackward,
+} from "./pool/index.js";
+
+// quant
+export type { IntegerWeight } from "./quant/import.js";
+export type { BitsAndBytesWeight } from "./quant/import-nf4.js";
+export {
+  type CheckpointWeight,
+  dequantize,
+  type FakeQuantizeOptions,
+  fakeQuantize,
+  fakeQuantizeBackward,
+  importWeight,
+  type ObservedRange,
+  type ObserveRangeOptions,
+  observeRange,
+  type QuantizationFormat,
+  type Quantized,
+  type QuantizeOptions,
+  quantize,
+} from "./quant/index.js";
+
+// recurrent
+export {
+  type GruCellOptions,
+  type GruOptions,
+  type GruResults,
+  gru,
+  gruCell,
+  type LstmCellOptions,
+  type LstmOptions,
+  type LstmResults,
+  type LstmState,
+  lstm,
+  lstmCell,
+  type RecurrentWeights,
+} from "./recurrent/index.js";
+
+// reduce
+export { type ReduceOptions, type Reduction, reduce } from "./reduce/index.js";
+
+// resize
+export { type ResizeBackwardOptions, type ResizeOptions, resize, resizeBackward } from "./resize/index.js";
+
+// sampling
+export { type ArgmaxOptions, argmax, type SampleOptions, sample } from "./sampling/index.js";
+
+// scan
+export { type CumsumOptions, cumsum } from "./scan/index.js";
+
+// shaping
+export { type ConcatOptions, concat } from "./shaping/concat.js";
+export { type GatherOptions, gather } from "./shaping/gather.js";
+export { type PadOptions, pad } from "./shaping/pad.js";
+
+// softmax
+export * from "./softmax/backward.js";
+export * from "./softmax/softmax.js";
+
+// training
+export {
+  type AdamOptions,
+  activateBackward,
+  adam,
+  adamW,
+  type ClipGradNormOptions,
+  type CrossEntropyBackwardOptions,
+  type CrossEntropyOptions,
+  clipGradNorm,
+  crossEntropy,
+  crossEntropyBackward,
+  type DropoutOptions,
+  dropout,
+  type EmbeddingBackwardOptions,
+  embeddingBackward,
+  type LinearBackwardOptions,
+  linearBackward,
+  type Optimizer,
+  type SgdOptions,
+  sgd,
+} from "./training/index.js";
+export type { Tensors } from "./training/tensors.js";

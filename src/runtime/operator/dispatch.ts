@@ -1,0 +1,49 @@
+// The one way in. Every call that makes, views or writes a tensor comes here, and either runs or joins a graph.
+import { blame } from "../../core/errors.js";
+import type { Device } from "../device.js";
+import type { Resource } from "../memory/resource.js";
+import type { View } from "../plan/view.js";
+import type { Tensor } from "../tensor.js";
+
+/** Makes a dense tensor that has a shape and a dtype, but no memory. */
+export type MakePlaceholder = (device: Device, like: Pick<View, "dtype" | "shape" | "strides">) => Tensor;
+
+export interface Effects {
+  /** What the call would return, with placeholders for its new tensors. */
+  readonly result: unknown;
+  /** The arguments that it would write. */
+  readonly written: readonly Resource[];
+}
+
+/** Anything that can be a node of a graph: a defined operator, a view, a new tensor, or a user's kernel. */
+export interface Operation {
+  readonly name: string;
+  run(args: readonly unknown[]): unknown;
+  /** Checks a call and says what it would do, without planning or running anything. */
+  effects(args: readonly unknown[], placeholder: MakePlaceholder): Effects;
+}
+
+export type Recorder = (operation: Operation, args: readonly unknown[]) => unknown;
+
+let recorder: Recorder | undefined;
+
+export function dispatch(operation: Operation, args: readonly unknown[]): unknown {
+  try {
+    return recorder ? recorder(operation, args) : operation.run(args);
+  } catch (error) {
+    return blame(operation.name, error);
+  }
+}
+
+export const isTracing = (): boolean => recorder !== undefined;
+
+/** Calls `fn`, whose calls go to `record` instead of running. */
+export function recording<T>(record: Recorder, fn: () => T): T {
+  const outer = recorder;
+  recorder = record;
+  try {
+    return fn();
+  } finally {
+    recorder = outer;
+  }
+}
