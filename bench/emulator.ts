@@ -2,7 +2,7 @@
 import { type Device, linear, openDevice } from "warpsmith";
 import { denseOperand } from "#internal/engines/gemm/index.js";
 import { toProblem } from "#internal/engines/gemm/problem.js";
-import { fmaProduct } from "#internal/engines/gemm/sm80/algorithms.js";
+import { fmaGemm } from "#internal/engines/gemm/sm80/algorithms.js";
 import { operator } from "#internal/runtime/operator.js";
 import type { View } from "#internal/runtime/plan/view.js";
 import { alternate, deviceRunner, type Effort } from "./measure.js";
@@ -12,7 +12,7 @@ import { randomTensor, type Size } from "./workload.js";
 /** The FMA kernel as PTX, which the CPU device would pass over for a host kernel. */
 const fmaLinear = operator("fmaLinear", ["x", "weight"], (planner, x: View, weight: View) => {
   const output = planner.result({ shape: [x.shape[0], weight.shape[0]] }, undefined);
-  fmaProduct.plan(toProblem({ a: denseOperand(x, 0), b: denseOperand(weight, 0), output }), planner);
+  fmaGemm.plan(toProblem({ a: denseOperand(x, 0), b: denseOperand(weight, 0), output }), planner);
   return output;
 });
 

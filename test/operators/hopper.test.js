@@ -1,4 +1,4 @@
-// The Hopper matrix engine. On a GPU with few multiprocessors a block takes several tiles, and laps its ring.
+// The Hopper GEMM engine. On a GPU with few multiprocessors a block takes several tiles, and laps its ring.
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
 import fc from "fast-check";

@@ -8,7 +8,7 @@ import { TARGETS } from "#internal/compiler/ptx/targets.js";
 import { Device } from "#internal/runtime/device.js";
 import { assertThrows } from "../support/tensors.js";
 
-describe("a fault planted in the matrix engine", () => {
+describe("a fault planted in the GEMM engine", () => {
   const skip = () => () => {};
   const FAULTS = [
     ["no wait for the products", k.warpgroup, "wait", skip, "race", /wgmma/],

@@ -1,4 +1,4 @@
-// The paths of the matrix engine that only large problems take.
+// The paths of the GEMM engine that only large problems take.
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { conv, linear, matmul, openDevice } from "warpsmith";

@@ -4,7 +4,7 @@ import type { IntOperand, IntOperation, Register, Test } from "./program.js";
 
 export type IntLike = HostInt | number;
 
-const FOLDS: Readonly<Record<Exclude<IntOperation, "move">, (a: number, b: number) => number>> = {
+const REDUCE_ALGORITHMS: Readonly<Record<Exclude<IntOperation, "move">, (a: number, b: number) => number>> = {
   add: (a, b) => a + b,
   sub: (a, b) => a - b,
   mul: (a, b) => a * b,
@@ -74,11 +74,11 @@ export class HostInt implements Integer<HostInt> {
     return { test, sources: [this.operand, HostInt.of(other).operand] };
   }
 
-  private apply(operation: keyof typeof FOLDS, other: IntLike, identity?: number): HostInt {
+  private apply(operation: keyof typeof REDUCE_ALGORITHMS, other: IntLike, identity?: number): HostInt {
     const a = this.operand;
     const b = HostInt.of(other).operand;
     if (b === identity) return this;
-    if (typeof a === "number" && typeof b === "number") return new HostInt(FOLDS[operation](a, b));
+    if (typeof a === "number" && typeof b === "number") return new HostInt(REDUCE_ALGORITHMS[operation](a, b));
     return new HostInt(builder().define("int", (to) => ({ op: "int", operation, to, sources: [a, b] })));
   }
 }

@@ -23,14 +23,14 @@ import {
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
 import { offsetOf } from "../gpu.js";
-import type { MatrixProblem } from "./problem.js";
+import type { GemmProblem } from "./problem.js";
 
 const THREADS = 128;
 /** An entry is a group, its tile's first row and the group's end, padded so that one access loads it. */
 export const ROW_TILE_WORDS = 4;
 
 /** How many tiles of `rows` rows one batch may need, one above the other. */
-export function rowTileCount({ m, groups }: MatrixProblem, rows: number): number {
+export function rowTileCount({ m, groups }: GemmProblem, rows: number): number {
   if (!groups) return ceilDiv(m, rows);
   // At worst each group starts with a tile of one row.
   const busy = Math.min(groups.count, m);
@@ -73,7 +73,7 @@ const listKernel = lazy(() => {
 });
 
 /** The list for a grouped product. The entries that are not needed have no rows. */
-export function planRowTiles(problem: MatrixProblem, rows: number, planner: Planner): View | undefined {
+export function planRowTiles(problem: GemmProblem, rows: number, planner: Planner): View | undefined {
   const { groups: ends, m } = problem;
   const tiles = rowTileCount(problem, rows);
   if (!ends) return undefined;

@@ -1,4 +1,4 @@
-// An operand of the matrix engine is a matrix that exists only as a rule for finding its elements.
+// An operand of the GEMM engine is a matrix that exists only as a rule for finding its elements.
 
 import { lastOf } from "../../core/collections.js";
 import type { DType } from "../../core/dtypes.js";

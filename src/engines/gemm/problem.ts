@@ -32,12 +32,12 @@ export interface Product {
    * Rows past the last group are left alone. It takes workspace.
    */
   readonly groups?: View;
-  /** For each batch, which of B's it takes: dense i32, all in range. Only for `planPickedProduct`. */
+  /** For each batch, which of B's it takes: dense i32, all in range. Only for `planPickedGemm`. */
   readonly picks?: View;
 }
 
 /** A product as the kernels take it: simplified, and turned so that the output's rows are contiguous. */
-export interface MatrixProblem extends Pick<Product, "groups" | "picks"> {
+export interface GemmProblem extends Pick<Product, "groups" | "picks"> {
   readonly a: Required<Operand>;
   readonly b: Required<Operand>;
   /** The same two before they were simplified. */
@@ -58,7 +58,7 @@ export interface MatrixProblem extends Pick<Product, "groups" | "picks"> {
 /** Leaves room to round up to a tile in 32 bits. */
 export const MAX_EXTENT = 2 ** 31 - 2 ** 12;
 
-export function toProblem(product: Product): MatrixProblem {
+export function toProblem(product: Product): GemmProblem {
   const { a, b, output, epilogue = NO_EPILOGUE, allowTf32 = false, partDepth, groups, picks } = product;
   const upright = describeResult(
     output,

@@ -1,4 +1,4 @@
-// Where the matrix engine's sums go, and what happens to them on the way.
+// Where the GEMM engine's sums go, and what happens to them on the way.
 
 import { lastOf } from "../../core/collections.js";
 import type { DType, Precision } from "../../core/dtypes.js";

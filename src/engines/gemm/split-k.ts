@@ -7,7 +7,7 @@ import { type Allocate, unallocated } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
 import { NO_EPILOGUE } from "../epilogue.js";
 import { streamingCost } from "../gpu.js";
-import { type MatrixProblem, PART_MULTIPLE } from "./problem.js";
+import { type GemmProblem, PART_MULTIPLE } from "./problem.js";
 import { describeResult } from "./result.js";
 import { skinnyObstacle, toSkinny } from "./skinny/problem.js";
 import { planTotal } from "./sm80/total.js";
@@ -18,12 +18,12 @@ const MIN_PART_DEPTH = 256;
 /** The sums of an efficient tile. With more than this for each multiprocessor, all have work already. */
 const TILE_SUMS = 128 * 128;
 
-function partDepths({ k }: MatrixProblem): number[] {
+function partDepths({ k }: GemmProblem): number[] {
   const depths = PART_COUNTS.map((parts) => roundUp(ceilDiv(k, parts), 2 * PART_MULTIPLE));
   return [...new Set(depths)].filter((depth) => depth >= MIN_PART_DEPTH && depth < k);
 }
 
-function cut(problem: MatrixProblem, partDepth: number, allocate: Allocate): { parts: MatrixProblem; partials: View } {
+function cut(problem: GemmProblem, partDepth: number, allocate: Allocate): { parts: GemmProblem; partials: View } {
   const { batches, m, n, k, precision } = problem;
   const parts = ceilDiv(k, partDepth);
   const partials = allocate({ shape: [batches * parts, m, n], dtype: precision });
@@ -31,8 +31,8 @@ function cut(problem: MatrixProblem, partDepth: number, allocate: Allocate): { p
   return { partials, parts: { ...problem, parts, partDepth, result: describeResult(byPart, NO_EPILOGUE, 2, 1) } };
 }
 
-export function withSplitDepth(tiled: Algorithm<MatrixProblem>): Algorithm<MatrixProblem> {
-  const costOf = (problem: MatrixProblem, hardware: Hardware, partDepth: number): number => {
+export function withSplitK(tiled: Algorithm<GemmProblem>): Algorithm<GemmProblem> {
+  const costOf = (problem: GemmProblem, hardware: Hardware, partDepth: number): number => {
     const { parts, partials } = cut(problem, partDepth, unallocated);
     return tiled.cost(parts, hardware) + streamingCost(hardware, 2 * partials.count * sizeOf(partials.dtype));
   };

@@ -25,7 +25,7 @@ import { widen } from "../cast.js";
 import { commonWidth, offsetOf, streamingCost } from "../gpu.js";
 import { bytesOf } from "../views.js";
 import { lastRowAxis, type Stage, type StageSpec, specOf, stageArguments, stageParams, stateType } from "./problem.js";
-import { cellsOf, foldInRange, mergePassed, stateOf } from "./rescaling.js";
+import { cellsOf, mergePassed, reduceInRange, stateOf } from "./rescaling.js";
 
 const THREADS = 256;
 /** How many accesses to each tensor a thread has in flight, to hide the memory's latency. */
@@ -143,14 +143,14 @@ function foldAlong(spec: StageSpec, { width, items }: Mapping, p: Params): void 
       );
     return [state];
   };
-  const [state] = foldInRange(spec.formula, foldWarp, (value) => warp.shuffle(value, 0));
+  const [state] = reduceInRange(spec.formula, foldWarp, (value) => warp.shuffle(value, 0));
   when(item.lt(p.items).and(thread.lane.eq(0)), () => write(spec, p, coordinatesOf(p, item, 1), state));
 }
 
 function foldAcross(spec: StageSpec, { width, items }: Mapping, p: Params): void {
   const depth = THREADS / items;
   const firstItem = block.x.mul(items);
-  const states = foldInRange<Float>(spec.formula, (factors) =>
+  const states = reduceInRange<Float>(spec.formula, (factors) =>
     foldShare(spec, width, p, firstItem.add(thread.x.rem(items)), thread.x.div(items), depth, factors),
   );
   // From here on a thread has one row.
@@ -172,14 +172,14 @@ function foldAcross(spec: StageSpec, { width, items }: Mapping, p: Params): void
     const [state] =
       depth === 1
         ? [shareAt(0)]
-        : foldInRange<Float>(spec.formula, (factors) => [
+        : reduceInRange<Float>(spec.formula, (factors) => [
             mergePassed(spec.formula, range(depth).map(shareAt), factors?.[0]),
           ]);
     write(spec, p, coordinatesOf(p, item, width, lane), state);
   });
 }
 
-const foldKernel = memoize((spec: StageSpec, mapping: Mapping) => {
+const reduceKernel = memoize((spec: StageSpec, mapping: Mapping) => {
   // Left to itself ptxas would rather spill such a kernel's slow path than give up a block.
   const minBlocks =
     spec.precision === "f64" || (spec.formula.rescaling && spec.across && mapping.width > 4) ? 1 : undefined;
@@ -204,13 +204,13 @@ function accessWidth(stage: Stage): number {
   return Math.min(width, precision === "f64" ? 2 : 8);
 }
 
-export const gpuFold: Algorithm<Stage> = {
+export const gpuReduce: Algorithm<Stage> = {
   name: "fold",
   obstacle: () => undefined,
   cost: ({ sources, along }, hardware) => streamingCost(hardware, along.size * bytesOf(sources)),
   plan(stage, planner) {
     const mapping = mappingFor(stage);
     const args = stageArguments(stage, stage.across ? mapping.width : 1);
-    planner.launch(foldKernel(specOf(stage), mapping), ceilDiv(args.items, mapping.items), args);
+    planner.launch(reduceKernel(specOf(stage), mapping), ceilDiv(args.items, mapping.items), args);
   },
 };

@@ -24,7 +24,7 @@ import { forEachItem, hostObstacle, hostStreamingCost, type Line, lineAt, narrow
 import { isHuge, reciprocalOf } from "../rescaling.js";
 import { bytesOf } from "../views.js";
 import { lastRowAxis, type Stage, type StageSpec, specOf, stageArguments, stageParams } from "./problem.js";
-import { factorFor, foldInRange, mergeAll, sizeOfState, stateOf } from "./rescaling.js";
+import { factorFor, mergeAll, reduceInRange, sizeOfState, stateOf } from "./rescaling.js";
 
 /** So many vectors go into one state before it is merged, so that few merges wait for the one before. */
 const BATCH = 4;
@@ -94,7 +94,9 @@ function foldAlong(spec: StageSpec, lanes: number, p: Params, coordinates: HostI
   const lines = p.sources.map(({ data, strides, step }, i) =>
     lineAt(data.as(spec.sources[i].dtype).at(dot(coordinates, strides)), spec.sources[i].spacing, step),
   );
-  const [total] = foldInRange<HostVector>(formula, (factors) => [foldLines(spec, lanes, lines, length, factors?.[0])]);
+  const [total] = reduceInRange<HostVector>(formula, (factors) => [
+    foldLines(spec, lanes, lines, length, factors?.[0]),
+  ]);
   const extras = p.extras.map(({ data, strides }) => data.at(dot(coordinates, strides)).splat());
   const values = spec.isLast ? formula.finish(total, extras, p.scalars) : total;
   for (const [i, { data, strides }] of p.outputs.entries())
@@ -159,7 +161,7 @@ function foldAcross(spec: StageSpec, p: Params, segment: HostInt[], length: Host
     write(stateAt);
     return;
   }
-  // These states lie in memory, so `foldInRange` cannot carry them.
+  // These states lie in memory, so `reduceInRange` cannot carry them.
   const sizes = new VectorVariable(0);
   sweep(rows, (row, partial) => {
     const size = sizeOfState(rescaling, stateAt(row));
@@ -176,7 +178,7 @@ function foldAcross(spec: StageSpec, p: Params, segment: HostInt[], length: Host
   );
 }
 
-const foldKernel = memoize((spec: StageSpec, target: HostTarget) => {
+const reduceKernel = memoize((spec: StageSpec, target: HostTarget) => {
   const { formula } = spec;
   const precision = spec.precision as Precision;
   return hostKernel({ name: formula.name, target, precision, params: hostParams(spec) }, (p, chunk) => {
@@ -193,7 +195,7 @@ const foldKernel = memoize((spec: StageSpec, target: HostTarget) => {
   });
 });
 
-export const hostFold: Algorithm<Stage> = {
+export const hostReduce: Algorithm<Stage> = {
   name: "host-fold",
   obstacle: ({ formula, precision, sources, extras, outputs }, hardware) =>
     precision === "i32" || precision === "u32"
@@ -210,7 +212,7 @@ export const hostFold: Algorithm<Stage> = {
     const run = stage.across ? SEGMENT : 1;
     const args = stageArguments(stage, run);
     const { chunks, perChunk } = share(planner.hardware, args.items, args.length * Math.min(width, run));
-    planner.launchHost(foldKernel(specOf(stage), narrowTarget(planner.hardware)), chunks, {
+    planner.launchHost(reduceKernel(specOf(stage), narrowTarget(planner.hardware)), chunks, {
       ...args,
       perChunk,
       width,

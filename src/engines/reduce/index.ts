@@ -1,4 +1,4 @@
-// The fold engine: statistics over any axes, such as a batch norm's. Each launch folds one axis into partial states,
+// The reduce engine: statistics over any axes, such as a batch norm's. Each launch folds one axis into partial states,
 // so a few long axes still fill the device, and no sum depends on the order in which blocks run.
 import { MAX_INT32 } from "../../core/check.js";
 import { minBy } from "../../core/collections.js";
@@ -11,15 +11,15 @@ import type { View } from "../../runtime/plan/view.js";
 import { atLeastOneAxis } from "../axes.js";
 import { splitLarge } from "../split.js";
 import { precisionOfAll } from "../views.js";
-import { gpuFold, gpuPartLength } from "./gpu.js";
-import { hostFold, hostPartLength } from "./host.js";
-import type { Accumulator, FoldFormula } from "./problem.js";
+import { gpuPartLength, gpuReduce } from "./gpu.js";
+import { hostPartLength, hostReduce } from "./host.js";
+import type { Accumulator, ReduceFormula } from "./problem.js";
 import { cellsOf } from "./rescaling.js";
 
 export { MEAN, moments, NORM, SUM, sumsFormula, sumsInRange, TOTAL } from "./sums.js";
-export type { Accumulator, FoldFormula };
+export type { Accumulator, ReduceFormula };
 
-export interface FoldTensors {
+export interface ReduceTensors {
   /** The first gives the shape, and the others must broadcast to it. */
   readonly inputs: readonly View[];
   /** They have that shape, with a size of one along each axis that is folded. */
@@ -50,9 +50,9 @@ const bySourceStride = (a: JointAxis, b: JointAxis): number => b.strides[0] - a.
 
 function planStages(
   planner: Planner,
-  formula: FoldFormula,
+  formula: ReduceFormula,
   precision: Accumulator,
-  tensors: FoldTensors,
+  tensors: ReduceTensors,
   isFirst: boolean,
 ): void {
   const { inputs, outputs, extras = [], scalars = [], gate } = tensors;
@@ -87,7 +87,7 @@ function planStages(
   const used = [...sources, ...(isLast ? others : states)];
   const [first, ...rest] = jointAxes(shape, used);
   solve(
-    [gpuFold, hostFold],
+    [gpuReduce, hostReduce],
     {
       formula,
       precision,
@@ -113,7 +113,7 @@ function planStages(
 }
 
 /** Folds the axes along which the outputs have a size of one. */
-export function planFold(planner: Planner, formula: FoldFormula, tensors: FoldTensors): void {
+export function planReduce(planner: Planner, formula: ReduceFormula, tensors: ReduceTensors): void {
   const { inputs, outputs, extras = [] } = tensors;
   if (outputs[0].count === 0) return;
   const precision = tensors.accumulator ?? precisionOfAll([...inputs, ...outputs, ...extras]);

@@ -18,7 +18,7 @@ export interface Rescaling {
 }
 
 /** A state of a few numbers sums up a set of elements. States merge in any grouping, though always in the same one. */
-export interface FoldFormula {
+export interface ReduceFormula {
   /** Names the kernel, and with `variant` identifies the formula in caches. */
   readonly name: string;
   readonly variant?: unknown;
@@ -37,7 +37,7 @@ export interface FoldFormula {
 
 /** One launch, which folds one axis, whole or in parts. Between stages the tensors hold states. */
 export interface Stage {
-  readonly formula: FoldFormula;
+  readonly formula: ReduceFormula;
   readonly precision: Accumulator;
   readonly isFirst: boolean;
   readonly isLast: boolean;

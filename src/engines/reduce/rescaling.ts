@@ -4,15 +4,15 @@ import type { Real } from "../../core/arithmetic.js";
 import { chunked, lastOf } from "../../core/collections.js";
 import { range } from "../../core/integers.js";
 import { isHuge, RANGES, reciprocalOf, scaled, stepDownFor } from "../rescaling.js";
-import type { FoldFormula, Rescaling, StageSpec } from "./problem.js";
+import type { ReduceFormula, Rescaling, StageSpec } from "./problem.js";
 
 type State<V> = readonly V[];
 
 /** How many numbers a state has as it is passed on, with its unit if it has one. */
-export const cellsOf = ({ identity, rescaling }: FoldFormula): number => identity.length + (rescaling ? 1 : 0);
+export const cellsOf = ({ identity, rescaling }: ReduceFormula): number => identity.length + (rescaling ? 1 : 0);
 
 /** Merges in a balanced tree, whose branches do not wait for each other. */
-export function mergeAll<V extends Real<V>>(formula: FoldFormula, states: readonly State<V>[]): State<V> {
+export function mergeAll<V extends Real<V>>(formula: ReduceFormula, states: readonly State<V>[]): State<V> {
   if (states.length === 1) return states[0];
   const half = states.length >> 1;
   return formula.merge(mergeAll(formula, states.slice(0, half)), mergeAll(formula, states.slice(half)));
@@ -20,7 +20,7 @@ export function mergeAll<V extends Real<V>>(formula: FoldFormula, states: readon
 
 /** Merges states that were passed on, each in a unit of its own, into the state of their values times `factor`. */
 export function mergePassed<V extends Real<V>>(
-  formula: FoldFormula,
+  formula: ReduceFormula,
   states: readonly State<V>[],
   factor?: V,
 ): State<V> {
@@ -63,8 +63,8 @@ export function factorFor<V extends Real<V>>(rescaling: Rescaling, state: State<
  * Gives the states of `fold`, ready to be passed on. If one is out of range, `fold` runs again with a factor for each.
  * `agree` makes a number the same in all the threads that must take that path together.
  */
-export function foldInRange<V extends Real<V>>(
-  formula: FoldFormula,
+export function reduceInRange<V extends Real<V>>(
+  formula: ReduceFormula,
   fold: (factors?: readonly V[]) => State<V>[],
   agree = (value: V): V => value,
 ): State<V>[] {

@@ -1,6 +1,6 @@
 import type { Real } from "../../core/arithmetic.js";
 import { meanTimes } from "../rescaling.js";
-import type { FoldFormula } from "./problem.js";
+import type { ReduceFormula } from "./problem.js";
 
 type Terms = <V extends Real<V>>(inputs: readonly V[]) => readonly V[];
 
@@ -9,9 +9,9 @@ export function sumsFormula(
   name: string,
   count: number,
   terms: Terms,
-  finish: FoldFormula["finish"] = (sums) => sums,
-): FoldFormula {
-  const merge: FoldFormula["merge"] = (a, b) => a.map((sum, i) => sum.add(b[i]));
+  finish: ReduceFormula["finish"] = (sums) => sums,
+): ReduceFormula {
+  const merge: ReduceFormula["merge"] = (a, b) => a.map((sum, i) => sum.add(b[i]));
   return {
     name,
     identity: new Array<number>(count).fill(0),
@@ -26,8 +26,8 @@ export function sumsInRange(
   name: string,
   count: number,
   terms: Terms,
-  finish: FoldFormula["finish"] = (state) => state.slice(0, count).map((sum) => sum.mul(state[count])),
-): FoldFormula {
+  finish: ReduceFormula["finish"] = (state) => state.slice(0, count).map((sum) => sum.mul(state[count])),
+): ReduceFormula {
   return {
     ...sumsFormula(name, count, terms, finish),
     rescaling: { degrees: new Array<number>(count).fill(1) },
@@ -35,13 +35,13 @@ export function sumsInRange(
 }
 
 /** For integers too. */
-export const SUM: FoldFormula = sumsFormula("sum", 1, (inputs) => inputs);
+export const SUM: ReduceFormula = sumsFormula("sum", 1, (inputs) => inputs);
 
 /** A sum of floats that is finite if the exact one fits. */
-export const TOTAL: FoldFormula = sumsInRange("total", 1, (inputs) => inputs);
+export const TOTAL: ReduceFormula = sumsInRange("total", 1, (inputs) => inputs);
 
 /** The scalar is the count. */
-export const MEAN: FoldFormula = sumsInRange(
+export const MEAN: ReduceFormula = sumsInRange(
   "mean",
   1,
   (inputs) => inputs,
@@ -49,7 +49,7 @@ export const MEAN: FoldFormula = sumsInRange(
 );
 
 /** Euclidean. */
-export const NORM: FoldFormula = {
+export const NORM: ReduceFormula = {
   ...sumsFormula(
     "norm",
     1,
@@ -60,7 +60,7 @@ export const NORM: FoldFormula = {
 };
 
 /** The state is a count, a mean and the sum of squared deviations from it, which merge without cancelling. */
-const WELFORD: Pick<FoldFormula, "identity" | "start" | "merge"> = {
+const WELFORD: Pick<ReduceFormula, "identity" | "start" | "merge"> = {
   identity: [0, 0, 0],
   start(elements) {
     const [first, ...others] = elements.map(([x]) => x);
@@ -82,6 +82,6 @@ const WELFORD: Pick<FoldFormula, "identity" | "start" | "merge"> = {
 };
 
 /** All of a formula of those moments but its name and its `finish`. */
-export function moments(mindsUnderflow: boolean): Omit<FoldFormula, "name" | "finish"> {
+export function moments(mindsUnderflow: boolean): Omit<ReduceFormula, "name" | "finish"> {
   return { ...WELFORD, variant: mindsUnderflow, rescaling: { degrees: [0, 1, 2], mindsUnderflow } };
 }

@@ -4,12 +4,12 @@ import { lastOf } from "../../core/collections.js";
 import { mapChannels } from "../../engines/epilogue.js";
 import {
   type Axis,
+  gemmCost,
   type Operand,
   type Product,
-  planProduct,
-  planSplitProduct,
-  productCost,
-  splitProductCost,
+  planGemm,
+  planSplitKGemm,
+  splitKGemmCost,
 } from "../../engines/gemm/index.js";
 import { operandSpec, simplifyOperand, sizeOfAxes } from "../../engines/gemm/operand.js";
 import { MAX_EXTENT } from "../../engines/gemm/problem.js";
@@ -151,9 +151,9 @@ export const implicitGemm: Algorithm<ConvProblem> = {
   },
   cost(problem, hardware) {
     const product = toEstimate(problem, hardware);
-    return productCost(hardware, product) + gatherCost(hardware, product.a);
+    return gemmCost(hardware, product) + gatherCost(hardware, product.a);
   },
-  plan: (problem, planner) => planProduct(planner, toPlan(problem, planner)),
+  plan: (problem, planner) => planGemm(planner, toPlan(problem, planner)),
 };
 
 /** A network's last layers, on one image, have a handful of tiles and a depth of thousands. */
@@ -164,6 +164,6 @@ export const splitImplicitGemm: Algorithm<ConvProblem> = {
     if (obstacle) return obstacle;
     return !hardware.host && this.cost(problem, hardware) < Infinity ? undefined : "its depth is not worth splitting";
   },
-  cost: (problem, hardware) => splitProductCost(hardware, toEstimate(problem, hardware)),
-  plan: (problem, planner) => planSplitProduct(planner, toPlan(problem, planner)),
+  cost: (problem, hardware) => splitKGemmCost(hardware, toEstimate(problem, hardware)),
+  plan: (problem, planner) => planSplitKGemm(planner, toPlan(problem, planner)),
 };

@@ -1,5 +1,5 @@
 import type { Epilogue } from "../../engines/epilogue.js";
-import { denseOperand, planDenseProduct } from "../../engines/gemm/index.js";
+import { denseOperand, planDenseGemm } from "../../engines/gemm/index.js";
 import { joinAxes } from "../../engines/gemm/operand.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
@@ -31,7 +31,7 @@ export function planFactors(planner: Planner, { a, b, isWeight, ...rest }: Facto
   const sharesB = batch.every((size, axis) => size <= 1 || right.strides[axis] === 0);
   const batchAxes = sharesB && !needsBatches(planner, left) ? 0 : batch.length;
   const shared = batchAxes > 0 ? right : b.restride(b.shape.slice(-2), b.strides.slice(-2));
-  planDenseProduct(planner, {
+  planDenseGemm(planner, {
     ...rest,
     a: denseOperand(left, batchAxes),
     b: { ...denseOperand(shared, batchAxes), isWeight },

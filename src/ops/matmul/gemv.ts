@@ -2,7 +2,7 @@ import { checkBoolean, checkOptions } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { showShape } from "../../core/shapes.js";
 import { checkOptionalReal, checkReal, checkTyped, type OutOption } from "../../engines/checks.js";
-import { denseOperand, planDenseProduct } from "../../engines/gemm/index.js";
+import { denseOperand, planDenseGemm } from "../../engines/gemm/index.js";
 import type { DeviceBuffer } from "../../runtime/memory/buffer.js";
 import { operator, type Planned } from "../../runtime/operator.js";
 import type { View } from "../../runtime/plan/view.js";
@@ -31,7 +31,7 @@ const runGemv = operator("gemv", ["a", "x"], (planner, a: View, x: View, options
     );
   }
   const result = planner.result({ shape: [n], dtype }, checkOptionalReal("out", out));
-  planDenseProduct(planner, {
+  planDenseGemm(planner, {
     a: denseOperand(x.unsqueeze(0), 0),
     b: denseOperand(matrix, 0),
     output: result.unsqueeze(0),

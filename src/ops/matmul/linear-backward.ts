@@ -13,7 +13,7 @@ import {
 } from "../../engines/checks.js";
 import { NO_EPILOGUE } from "../../engines/epilogue.js";
 import { asMatrix } from "../../engines/packed.js";
-import { planFold, SUM } from "../../engines/reduce/index.js";
+import { planReduce, SUM } from "../../engines/reduce/index.js";
 import { operator, type Planned } from "../../runtime/operator.js";
 import type { View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
@@ -65,7 +65,7 @@ const run = operator(
     }
     if (gradBias) {
       const output = x.shape.slice(1).reduce((view) => view.unsqueeze(0), gradBias);
-      planFold(planner, SUM, { outputs: [output], inputs: [gradOutput] });
+      planReduce(planner, SUM, { outputs: [output], inputs: [gradOutput] });
     }
     return results as Record<Gradient, View>;
   },

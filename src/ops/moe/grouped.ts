@@ -11,7 +11,7 @@ import {
   type OutOption,
   type PrecisionOption,
 } from "../../engines/checks.js";
-import { denseOperand, planProduct } from "../../engines/gemm/index.js";
+import { denseOperand, planGemm } from "../../engines/gemm/index.js";
 import { offsetOf } from "../../engines/gpu.js";
 import {
   between,
@@ -99,7 +99,7 @@ export function planGrouped(
   result: View,
   allowTf32: boolean,
 ): void {
-  planProduct(planner, { a: denseOperand(a, 0), b: denseOperand(weights, 1), output: result, groups, allowTf32 });
+  planGemm(planner, { a: denseOperand(a, 0), b: denseOperand(weights, 1), output: result, groups, allowTf32 });
 }
 
 const ASCENDING: RangeRule = { name: "ascending", nearest: (end, { others: [before] }) => end.max(before) };

@@ -1,6 +1,6 @@
 // The two ways through a layer's experts.
 import type { Hardware } from "../../backends/backend.js";
-import { denseOperand, type Product, pickedObstacle, planPickedProduct } from "../../engines/gemm/index.js";
+import { denseOperand, type Product, pickedObstacle, planPickedGemm } from "../../engines/gemm/index.js";
 import { streamingCost } from "../../engines/gpu.js";
 import { hostStreamingCost } from "../../engines/host.js";
 import { SWIGLU } from "../../engines/map/formulas.js";
@@ -84,7 +84,7 @@ export const perToken: Algorithm<LayerProblem> = {
     const repeated = x.unsqueeze(1).broadcast("x", [...assignments.shape, hidden]);
     const rows = planner.scratch({ shape: [assignments.count, hidden], dtype: x.dtype });
     planExperts(planner, problem, repeated, rows, (...factors) =>
-      planPickedProduct(planner, pickedProduct(...factors, assignments)),
+      planPickedGemm(planner, pickedProduct(...factors, assignments)),
     );
     planCombination(planner, { rows, result, topK, slots, weights, isUnsorted: true });
   },

@@ -5,7 +5,7 @@ import { lastOf, memoize } from "../../core/collections.js";
 import { layoutOf, type Shape } from "../../core/shapes.js";
 import { type Activation, activationGradient, applyActivation, checkActivation } from "../../engines/activation.js";
 import { checkOptionalReal, checkPerChannel, checkShaped } from "../../engines/checks.js";
-import { type FoldFormula, sumsInRange } from "../../engines/reduce/index.js";
+import { type ReduceFormula, sumsInRange } from "../../engines/reduce/index.js";
 import type { Planned } from "../../runtime/operator.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
@@ -86,7 +86,7 @@ export function throughActivation<V extends Real<V>>(spec: AffineSpec, gradient:
 
 /** Sums to the gradients of the weight and the bias. The inputs are gradOutput, x, the statistics and the affine's. */
 export const affineGradients = memoize(
-  (spec: AffineSpec): FoldFormula => ({
+  (spec: AffineSpec): ReduceFormula => ({
     variant: spec,
     ...sumsInRange("affineGradients", 2, ([gradOutput, x, prescale, shift, scale, ...values]) => {
       const unit = standardise(x, [prescale, shift, scale]);

@@ -4,7 +4,7 @@ import { fail } from "../../core/errors.js";
 import { layoutOf, showShape } from "../../core/shapes.js";
 import { checkOptionalReal, checkPerChannel, type OutOption } from "../../engines/checks.js";
 import { COPY, planMap } from "../../engines/map/index.js";
-import { planFold } from "../../engines/reduce/index.js";
+import { planReduce } from "../../engines/reduce/index.js";
 import { precisionOfAll } from "../../engines/views.js";
 import { operator, type Planned } from "../../runtime/operator.js";
 import type { Planner } from "../../runtime/plan/planner.js";
@@ -60,9 +60,9 @@ function given(planner: Planner, x: View, options: Planned<Omit<BatchNormOptions
 function recover(planner: Planner, grouping: Grouping, statistics: readonly View[], eps: number): void {
   const [prescale, , scale] = statistics;
   const gate = planner.scratch({ shape: scale.shape.map(() => 1), dtype: scale.dtype });
-  planFold(planner, COUNT_LOST, { inputs: [prescale, scale], outputs: [gate] });
+  planReduce(planner, COUNT_LOST, { inputs: [prescale, scale], outputs: [gate] });
   const scalars = [1 / grouping.count, Math.sqrt(eps)];
-  planFold(planner, groupStatistics(eps, scale.dtype), { inputs: [grouping.x], outputs: statistics, scalars, gate });
+  planReduce(planner, groupStatistics(eps, scale.dtype), { inputs: [grouping.x], outputs: statistics, scalars, gate });
 }
 
 const runBatchNorm = operator("batchNorm", ["x"], (planner, x: View, options: Planned<BatchNormOptions>) => {
@@ -125,7 +125,7 @@ const runTraining = operator(
       return { output, mean, variance };
     }
     const statistics = unstack(grouping.statistics(STATISTICS, precisionOfAll([x, mean, variance])));
-    planFold(planner, batchStatistics(affine.eps, statistics[0].dtype), {
+    planReduce(planner, batchStatistics(affine.eps, statistics[0].dtype), {
       inputs: [grouping.x],
       extras: running,
       outputs: [...statistics, grouping.perChannel(mean), grouping.perChannel(variance), ...running],

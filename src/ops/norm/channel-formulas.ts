@@ -3,7 +3,7 @@ import type { Real } from "../../core/arithmetic.js";
 import { memoize } from "../../core/collections.js";
 import { type DType, precisionOf } from "../../core/dtypes.js";
 import type { MapFormula } from "../../engines/map/index.js";
-import { type FoldFormula, moments, sumsFormula, sumsInRange } from "../../engines/reduce/index.js";
+import { moments, type ReduceFormula, sumsFormula, sumsInRange } from "../../engines/reduce/index.js";
 import { isOutOfRange, RANGES, reciprocalOf, stepDownFor } from "../../engines/rescaling.js";
 import { type AffineSpec, affineGradients, applyAffine, gainOf, throughActivation } from "./affine.js";
 import { fromScaled, type Statistics, standardise, statisticsOf } from "./statistics.js";
@@ -19,7 +19,7 @@ function fromMoments<V extends Real<V>>(
 }
 
 /** Gives the statistics, in `dtype`. The scalars are 1 / count and √eps. */
-export const groupStatistics = (eps: number, dtype: DType): FoldFormula => ({
+export const groupStatistics = (eps: number, dtype: DType): ReduceFormula => ({
   ...momentsBeside(eps, dtype),
   name: "groupStatistics",
   finish: (state, _, scalars) => fromMoments(state, scalars),
@@ -29,7 +29,7 @@ export const groupStatistics = (eps: number, dtype: DType): FoldFormula => ({
  * Gives those, then the mean and the variance, then the running ones if they are the extras. More scalars follow:
  * the momentum, and 1 / (count − 1).
  */
-export const batchStatistics = (eps: number, dtype: DType): FoldFormula => ({
+export const batchStatistics = (eps: number, dtype: DType): ReduceFormula => ({
   ...momentsBeside(eps, dtype),
   name: "batchStatistics",
   finish(state, running, scalars) {
@@ -52,7 +52,7 @@ export const GIVEN_STATISTICS: MapFormula = {
 };
 
 /** How many scales are lost, since a variance overflowed or underflowed. The inputs are the prescales and the scales. */
-export const COUNT_LOST: FoldFormula = sumsFormula("countLostScales", 1, ([prescale, scale]) => {
+export const COUNT_LOST: ReduceFormula = sumsFormula("countLostScales", 1, ([prescale, scale]) => {
   const inverse = scale.mul(prescale);
   return [isOutOfRange(inverse.mul(inverse)).select(scale.constant(1), scale.constant(0))];
 });
@@ -71,20 +71,20 @@ export const normalise = memoize(
  * The two sums of `affineGradients` and their unit, then the sums times the scalar. Those may fit a float even if the
  * sums do not.
  */
-export const partialGradients = (spec: AffineSpec): FoldFormula => ({
+export const partialGradients = (spec: AffineSpec): ReduceFormula => ({
   ...affineGradients(spec),
   name: "partialGradients",
   finish: ([a, b, unit], _, [share]) => [a, b, unit, a.mul(share).mul(unit), b.mul(share).mul(unit)],
 });
 
 /** Adds up such sums, given with their unit. */
-export const SUM_PAIRS: FoldFormula = sumsInRange("sumPairs", 2, (pair) => pair);
+export const SUM_PAIRS: ReduceFormula = sumsInRange("sumPairs", 2, (pair) => pair);
 
 /**
  * How much of the gradient of x̂ goes to moving the scale and the centre, from the last two results of
  * `partialGradients` and the weight if there is one.
  */
-export const CORRECTIONS: FoldFormula = sumsFormula("corrections", 2, (inputs) =>
+export const CORRECTIONS: ReduceFormula = sumsFormula("corrections", 2, (inputs) =>
   inputs.slice(0, 2).map((sum) => sum.mul(inputs.at(2) ?? 1)),
 );
 

@@ -3,7 +3,7 @@ import { checkInteger, checkOptions } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { layoutOf } from "../../core/shapes.js";
 import { checkOptionalReal, type OutOption } from "../../engines/checks.js";
-import { planFold } from "../../engines/reduce/index.js";
+import { planReduce } from "../../engines/reduce/index.js";
 import { operator, type Planned } from "../../runtime/operator.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
@@ -44,7 +44,7 @@ function measure(planner: Planner, x: View, options: Planned<Omit<GroupNormOptio
   const affine = checkAffine(options, channels, x);
   const grouping = new Grouping(planner, x, groups, "image");
   const statistics = grouping.statistics(STATISTICS);
-  planFold(planner, groupStatistics(affine.eps, statistics.dtype), {
+  planReduce(planner, groupStatistics(affine.eps, statistics.dtype), {
     inputs: [grouping.x],
     outputs: unstack(statistics),
     scalars: [1 / grouping.count, Math.sqrt(affine.eps)],

@@ -5,7 +5,7 @@ import { product } from "../../core/integers.js";
 import { type Shape, showShape } from "../../core/shapes.js";
 import { checkReal } from "../../engines/checks.js";
 import { COPY, planMap } from "../../engines/map/index.js";
-import { planFold } from "../../engines/reduce/index.js";
+import { planReduce } from "../../engines/reduce/index.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
 import type { Affine, NormGradients } from "./affine.js";
@@ -77,17 +77,17 @@ export class Grouping {
     const inputs = [this.split(gradOutput), this.x, ...statistics];
     const parameters = views.map((it) => this.perChannel(it));
     const partials = unstack(this.scratch(5, this.x.shape[2]));
-    planFold(planner, partialGradients(spec), {
+    planReduce(planner, partialGradients(spec), {
       inputs: [...inputs, ...parameters],
       outputs: partials,
       scalars: [-0.5 / this.count],
     });
     const outputs = [results.gradWeight, results.gradBias].map((view) => this.perChannel(view));
-    planFold(planner, SUM_PAIRS, { inputs: partials.slice(0, 3), areStates: true, outputs });
+    planReduce(planner, SUM_PAIRS, { inputs: partials.slice(0, 3), areStates: true, outputs });
     const corrections = this.statistics(2);
     if (!isFixed) {
       const weighted = [...partials.slice(3), ...parameters.slice(0, Number(spec.hasWeight))];
-      planFold(planner, CORRECTIONS, { inputs: weighted, outputs: unstack(corrections) });
+      planReduce(planner, CORRECTIONS, { inputs: weighted, outputs: unstack(corrections) });
     }
     const all = [...inputs, ...(isFixed ? [] : this.spread(corrections)), ...parameters];
     planMap(planner, inputGradient({ ...spec, isFixed }), this.split(results.gradInput), all);

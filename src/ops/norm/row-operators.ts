@@ -4,7 +4,7 @@ import { fail } from "../../core/errors.js";
 import { range } from "../../core/integers.js";
 import { layoutOf, type Shape } from "../../core/shapes.js";
 import { checkOptionalReal, checkReal, checkShaped, type OutOption } from "../../engines/checks.js";
-import { planFold } from "../../engines/reduce/index.js";
+import { planReduce } from "../../engines/reduce/index.js";
 import { planRows } from "../../engines/row/index.js";
 import { precisionOfAll } from "../../engines/views.js";
 import { operator, type Planned } from "../../runtime/operator.js";
@@ -91,7 +91,7 @@ export const backwardOperator = <Key extends "gradBias" = never>(name: string, k
     const outputs = [results.gradWeight, ...more.map((key) => results[key])].map((view: View) =>
       view.restride([...ones, view.count], [...ones, view.strides[0] ?? 0]),
     );
-    planFold(planner, affineGradients(affine.spec), {
+    planReduce(planner, affineGradients(affine.spec), {
       inputs: [gradOutput, x, ...statistics, ...affine.views],
       outputs,
     });

@@ -1,7 +1,7 @@
 import { checkBoolean, checkOptions } from "../../core/check.js";
 import { checkShape } from "../../core/shapes.js";
 import { checkReal, type OutOption } from "../../engines/checks.js";
-import { planFold } from "../../engines/reduce/index.js";
+import { planReduce } from "../../engines/reduce/index.js";
 import { planWindows } from "../../engines/window/index.js";
 import { backwardResult, forwardResult, type InputShapeOption } from "../../engines/window/results.js";
 import { operator, type Planned } from "../../runtime/operator.js";
@@ -34,7 +34,7 @@ const forward = <Options>(name: string, geometry: Geometry<Options>) =>
     const windows = geometry.windows("x", checkReal("x", x).shape, options);
     const tensors = { inputs: [x], outputs: [forwardResult(planner, x, windows, options.out)] };
     const fold = asFold(windows, x, tensors.outputs[0]);
-    if (fold) planFold(planner, GLOBAL_AVG_POOL, fold);
+    if (fold) planReduce(planner, GLOBAL_AVG_POOL, fold);
     else planWindows(planner, AVG_POOL, "forward", windows, tensors);
     return tensors.outputs[0];
   });

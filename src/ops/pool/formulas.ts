@@ -1,6 +1,6 @@
 import type { Integer, Real } from "../../core/arithmetic.js";
 import { maximum } from "../../core/functions.js";
-import { type FoldFormula, MEAN } from "../../engines/reduce/index.js";
+import { MEAN, type ReduceFormula } from "../../engines/reduce/index.js";
 import {
   type Axis,
   type Conversions,
@@ -114,11 +114,11 @@ export const AVG_POOL_BACKWARD: WindowFormula = {
 };
 
 /** The scalar is the number of cells. */
-export const GLOBAL_AVG_POOL: FoldFormula = { ...MEAN, name: "globalAvgPool" };
+export const GLOBAL_AVG_POOL: ReduceFormula = { ...MEAN, name: "globalAvgPool" };
 
 const largest = <V extends Real<V>>(states: readonly (readonly V[])[]): V[] => [states.map(([x]) => x).reduce(maximum)];
 
-export const GLOBAL_MAX_POOL: FoldFormula = {
+export const GLOBAL_MAX_POOL: ReduceFormula = {
   name: "globalMaxPool",
   identity: [-Infinity],
   start: largest,

@@ -4,7 +4,7 @@ import { fail } from "../../core/errors.js";
 import { gcd, product } from "../../core/integers.js";
 import { type Shape, showShape } from "../../core/shapes.js";
 import type { PerAxis } from "../../engines/checks.js";
-import type { FoldTensors } from "../../engines/reduce/index.js";
+import type { ReduceTensors } from "../../engines/reduce/index.js";
 import type { Windows } from "../../engines/window/index.js";
 import { spatialSizes } from "../../engines/window/results.js";
 import type { View } from "../../runtime/plan/view.js";
@@ -74,10 +74,10 @@ const LARGE_WINDOW = 256;
 const MAX_OVERLAP = 4;
 
 /**
- * Global or large windows, if they are all alike and take no padding, as tensors for the fold engine: each spatial
+ * Global or large windows, if they are all alike and take no padding, as tensors for the reduce engine: each spatial
  * axis becomes the windows along it, and the cells of one. The scalar is the number of cells.
  */
-export function asFold(windows: readonly Windows[], x: View, output: View): FoldTensors | undefined {
+export function asFold(windows: readonly Windows[], x: View, output: View): ReduceTensors | undefined {
   const cells = product(windows.map(({ end }) => end));
   const areAlike = windows.every(
     ({ positions, step, begin, end, divisor, size }) =>

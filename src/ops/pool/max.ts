@@ -3,7 +3,7 @@ import { fail } from "../../core/errors.js";
 import { product } from "../../core/integers.js";
 import { layoutOf, sameShape, showShape } from "../../core/shapes.js";
 import { checkReal, checkTyped, type OutOption } from "../../engines/checks.js";
-import { planFold } from "../../engines/reduce/index.js";
+import { planReduce } from "../../engines/reduce/index.js";
 import { planWindows } from "../../engines/window/index.js";
 import { backwardResult, forwardResult } from "../../engines/window/results.js";
 import { operator, type Planned } from "../../runtime/operator.js";
@@ -62,7 +62,7 @@ function forward<Options>(name: string, geometry: Geometry<Options>) {
     const windows = windowsOf(x, options);
     const tensors = { inputs: [x], outputs: [forwardResult(planner, x, windows, options.out)] };
     const fold = asFold(windows, x, tensors.outputs[0]);
-    if (fold) planFold(planner, GLOBAL_MAX_POOL, fold);
+    if (fold) planReduce(planner, GLOBAL_MAX_POOL, fold);
     else planWindows(planner, MAX_POOL, "forward", windows, tensors);
     return tensors.outputs[0];
   });

@@ -5,7 +5,7 @@ import { fail } from "../../core/errors.js";
 import { showShape } from "../../core/shapes.js";
 import type { Factor, Field, WeightFormat } from "../../core/weight-format.js";
 import type { Epilogue } from "../../engines/epilogue.js";
-import { denseOperand, type Product, planDenseProduct, productCost } from "../../engines/gemm/index.js";
+import { denseOperand, gemmCost, type Product, planDenseGemm } from "../../engines/gemm/index.js";
 import { streamingCost } from "../../engines/gpu.js";
 import { COPY, type MapFormula, planMap } from "../../engines/map/index.js";
 import type { Planned } from "../../runtime/operator.js";
@@ -125,13 +125,13 @@ export const dequantizing: Algorithm<QuantizedLayer> = {
   cost(layer, hardware) {
     const product = denseProductOf(layer, unallocated);
     const bytes = layer.weight.codes.count + 2 * product.b.view.count * sizeOf(product.b.view.dtype);
-    return streamingCost(hardware, bytes) + productCost(hardware, product);
+    return streamingCost(hardware, bytes) + gemmCost(hardware, product);
   },
   plan(layer, planner) {
     const product = denseProductOf(layer, (spec) => planner.scratch(spec));
     if (product.a.view !== layer.x) planMap(planner, COPY, product.a.view, [layer.x]);
     planDecode(planner, layer.weight, layer.weight.codes, product.b.view);
-    planDenseProduct(planner, product);
+    planDenseGemm(planner, product);
     if (!layer.isExact) planOutOfRange(layer, planner);
   },
 };

@@ -5,7 +5,7 @@ import { isFloat, precisionOf } from "../../core/dtypes.js";
 import { range } from "../../core/integers.js";
 import { COPY, type MapFormula, planMap } from "../../engines/map/index.js";
 import { between, checkRange } from "../../engines/range-check.js";
-import { type FoldFormula, planFold, sumsFormula } from "../../engines/reduce/index.js";
+import { planReduce, type ReduceFormula, sumsFormula } from "../../engines/reduce/index.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
 import { type Blocks, checkBlocks, regionsOf } from "./blocks.js";
@@ -25,7 +25,7 @@ export interface Range {
   readonly max: View;
 }
 
-type Finish = FoldFormula["finish"];
+type Finish = ReduceFormula["finish"];
 
 const rangeOf = <V extends Real<V>>(value: V): readonly V[] =>
   [-Infinity, Infinity].map((end) => value.eq(value).select(value, value.constant(end)));
@@ -33,16 +33,16 @@ const rangeOf = <V extends Real<V>>(value: V): readonly V[] =>
 /** Folds each block into its least and largest value, which are both infinite if it holds a NaN. */
 export function planRanges(
   planner: Planner,
-  formula: Pick<FoldFormula, "name" | "variant" | "finish" | "hasCodes">,
+  formula: Pick<ReduceFormula, "name" | "variant" | "finish" | "hasCodes">,
   blocks: Blocks,
   tensors: { x: View; outputs: readonly View[]; extras?: readonly View[]; scalars?: readonly number[] },
 ): void {
-  const merge: FoldFormula["merge"] = (a, b) => [a[0].atMost(b[0]), a[1].atLeast(b[1])];
-  const start: FoldFormula["start"] = (elements) =>
+  const merge: ReduceFormula["merge"] = (a, b) => [a[0].atMost(b[0]), a[1].atLeast(b[1])];
+  const start: ReduceFormula["start"] = (elements) =>
     elements.map(([value]) => rangeOf(value)).reduce((a, b) => merge(a, b));
   const { x, outputs, extras = [], scalars } = tensors;
   for (const region of regionsOf(blocks)) {
-    planFold(
+    planReduce(
       planner,
       { ...formula, identity: [Infinity, -Infinity], start, merge },
       { inputs: [region.elements(x)], outputs: outputs.map(region.blocks), extras: extras.map(region.blocks), scalars },
@@ -67,7 +67,7 @@ export function planGlobalScale(planner: Planner, x: View, output: View): void {
   planRanges(planner, { name: "globalScale", finish }, checkBlocks(x.shape, {}), { x, outputs: [output] });
 }
 
-const COUNT_NANS: FoldFormula = {
+const COUNT_NANS: ReduceFormula = {
   ...sumsFormula("countNans", 1, ([value]) => [value.eq(value).select(value.constant(0), value.constant(1))]),
   finish: ([count]) => [count.atMost(2 ** 30)],
 };
@@ -77,7 +77,7 @@ export function refuseNans(planner: Planner, { format }: Scheme, x: View): void 
   if (isFloat(CODECS[format].dtype) || x.count === 0) return;
   const shape = x.shape.map(() => 1);
   const count = planner.scratch({ shape, dtype: precisionOf(x.dtype) });
-  planFold(planner, COUNT_NANS, { inputs: [x], outputs: [count] });
+  planReduce(planner, COUNT_NANS, { inputs: [x], outputs: [count] });
   const integer = planner.scratch({ shape, dtype: "i32" });
   planMap(planner, COPY, integer, [count]);
   const expected = `a number, since ${format} has no code for NaN and the scale is not fitted; counting the NaNs`;

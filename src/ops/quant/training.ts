@@ -5,7 +5,7 @@ import { precisionOf } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { layoutOf } from "../../core/shapes.js";
 import { checkOptionalReal, checkReal, checkShaped, type OutOption } from "../../engines/checks.js";
-import type { FoldFormula } from "../../engines/reduce/index.js";
+import type { ReduceFormula } from "../../engines/reduce/index.js";
 import { operator, type Planned } from "../../runtime/operator.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
@@ -78,7 +78,7 @@ export interface ObserveRangeOptions extends Granularity {
   readonly momentum?: number;
 }
 
-const FINISHES: Readonly<Record<"start" | "widen" | "average", FoldFormula["finish"]>> = {
+const FINISHES: Readonly<Record<"start" | "widen" | "average", ReduceFormula["finish"]>> = {
   start: (ends) => ends,
   widen: ([min, max], [oldMin, oldMax]) => [min.atMost(oldMin), max.atLeast(oldMax)],
   average: (ends, old, [momentum]) =>

@@ -2,7 +2,7 @@
 import type { Real } from "../../core/arithmetic.js";
 import { maximum, minimum } from "../../core/functions.js";
 import { log } from "../../core/logarithms.js";
-import { type FoldFormula, MEAN, moments, NORM, SUM, TOTAL } from "../../engines/reduce/index.js";
+import { MEAN, moments, NORM, type ReduceFormula, SUM, TOTAL } from "../../engines/reduce/index.js";
 import type { Int } from "../../kernel.js";
 import { truthOf } from "../numeric.js";
 import { PRODUCT } from "./product.js";
@@ -10,7 +10,7 @@ import { PRODUCT } from "./product.js";
 type Combine = <V extends Real<V>>(a: V, b: V) => V;
 
 /** A fold whose state is one number, which is also its result. */
-function combining(name: string, identity: number, combine: Combine): FoldFormula {
+function combining(name: string, identity: number, combine: Combine): ReduceFormula {
   return {
     name,
     identity: [identity],
@@ -24,7 +24,7 @@ function combining(name: string, identity: number, combine: Combine): FoldFormul
 const shiftOf = <V extends Real<V>>(peak: V): V => peak.abs().lt(Infinity).select(peak, peak.constant(0));
 
 /** The state is the largest element, and the sum of the exponentials once that is taken off. */
-const LOG_SUM_EXP: FoldFormula = {
+const LOG_SUM_EXP: ReduceFormula = {
   name: "logSumExp",
   identity: [-Infinity, 0],
   start(elements) {
@@ -64,10 +64,10 @@ export const FORMULAS = {
     finish: ([, mean, squares, unit], _, [count]) => [spreadOf(mean, squares, count).sqrt().mul(unit)],
   },
   logSumExp: LOG_SUM_EXP,
-} satisfies Record<string, FoldFormula>;
+} satisfies Record<string, ReduceFormula>;
 
 /** Integers need no rescaling, have other extremes, and have no NaN to pass on. */
-export function integerFormula(name: keyof typeof FORMULAS, type: "i32" | "u32"): FoldFormula {
+export function integerFormula(name: keyof typeof FORMULAS, type: "i32" | "u32"): ReduceFormula {
   if (name === "sum") return SUM;
   if (name === "prod") return combining(name, 1, (a, b) => a.mul(b));
   if (name !== "max" && name !== "min") return FORMULAS[name];

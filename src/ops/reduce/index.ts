@@ -4,7 +4,7 @@ import { fail, show } from "../../core/errors.js";
 import { product, range } from "../../core/integers.js";
 import { layoutOf, showShape } from "../../core/shapes.js";
 import type { OutOption } from "../../engines/checks.js";
-import { planFold } from "../../engines/reduce/index.js";
+import { planReduce } from "../../engines/reduce/index.js";
 import { precisionOfAll } from "../../engines/views.js";
 import { operator, type Planned } from "../../runtime/operator.js";
 import type { Planner } from "../../runtime/plan/planner.js";
@@ -47,8 +47,8 @@ function planReduction(planner: Planner, reduction: Reduction, x: View, output: 
   const accumulator = ["mean", "variance", "std"].includes(reduction) && areWideIntegers([x]) ? "f64" : usual;
   const tensors = { inputs: [x], outputs: [output], accumulator };
   if (accumulator === "f32" || accumulator === "f64")
-    planFold(planner, FORMULAS[reduction], { ...tensors, scalars: [divisor] });
-  else planFold(planner, integerFormula(reduction, accumulator), tensors);
+    planReduce(planner, FORMULAS[reduction], { ...tensors, scalars: [divisor] });
+  else planReduce(planner, integerFormula(reduction, accumulator), tensors);
 }
 
 const run = operator(

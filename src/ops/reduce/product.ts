@@ -3,7 +3,7 @@
 import type { Real } from "../../core/arithmetic.js";
 import { lastOf } from "../../core/collections.js";
 import { FORMATS, timesPowerOfTwo } from "../../core/exact.js";
-import type { FoldFormula } from "../../engines/reduce/index.js";
+import type { ReduceFormula } from "../../engines/reduce/index.js";
 
 /** The state of one factor. Unless that is zero or not finite, the significand's size is from epsilon to four. */
 function split<V extends Real<V>>(x: V): V[] {
@@ -36,7 +36,7 @@ function multiply<V extends Real<V>>(factors: readonly V[]): V[] {
   return product.slowPath(size.lt(1 / reach), [product, zero], () => factors.map(split).reduce(times));
 }
 
-export const PRODUCT: FoldFormula = {
+export const PRODUCT: ReduceFormula = {
   name: "product",
   identity: [1, 0],
   start: (elements) => multiply(elements.map(([x]) => x)),

@@ -4,7 +4,7 @@ import { coalesce, jointAxes, layoutOf } from "../../core/shapes.js";
 import { atLeastOneAxis } from "../../engines/axes.js";
 import type { OutOption } from "../../engines/checks.js";
 import { COPY, planMap } from "../../engines/map/index.js";
-import { type Accumulator, planFold, SUM, TOTAL } from "../../engines/reduce/index.js";
+import { type Accumulator, planReduce, SUM, TOTAL } from "../../engines/reduce/index.js";
 import { splitLarge } from "../../engines/split.js";
 import { operator, type Planned } from "../../runtime/operator.js";
 import { solve } from "../../runtime/plan/algorithm.js";
@@ -64,7 +64,7 @@ export function planCumsum(planner: Planner, output: View, x: View, accumulator:
   const totals = before.slice(last, 1, segments + 1);
   planMap(planner, COPY, before.slice(last, 0, 1), [0]);
   const formula = accumulator === "f32" || accumulator === "f64" ? TOTAL : SUM;
-  planFold(planner, formula, { outputs: [totals.unsqueeze(last + 1)], inputs: [cut(x)], accumulator });
+  planReduce(planner, formula, { outputs: [totals.unsqueeze(last + 1)], inputs: [cut(x)], accumulator });
   planCumsum(planner, totals, totals, accumulator);
   planScan(planner, accumulator, [cut(output), cut(x), before.slice(last, 0, segments).unsqueeze(last + 1)]);
   const rest = [output, x].map((view) => view.slice(last, segments * segment, length));

@@ -3,7 +3,7 @@ import { within } from "../../core/errors.js";
 import { range } from "../../core/integers.js";
 import { checkOptionalReal, checkReal, type OutOption } from "../../engines/checks.js";
 import { type MapFormula, planMap } from "../../engines/map/index.js";
-import { type FoldFormula, NORM, planFold } from "../../engines/reduce/index.js";
+import { NORM, planReduce, type ReduceFormula } from "../../engines/reduce/index.js";
 import { stepDownFor } from "../../engines/rescaling.js";
 import { precisionOfAll } from "../../engines/views.js";
 import { operator, type Planned } from "../../runtime/operator.js";
@@ -17,14 +17,14 @@ export interface ClipGradNormOptions extends OutOption {
 }
 
 /** Gives the state of a norm as it is, since gradients can be clipped even if their norm is too large for a float. */
-const SQUARES: FoldFormula = { ...NORM, name: "squares", finish: (state) => state };
+const SQUARES: ReduceFormula = { ...NORM, name: "squares", finish: (state) => state };
 /** What PyTorch adds to the norm before it divides. */
 const EPS = 1e-6;
 /**
  * From those states to the norm, and to two factors whose product may be too small for a float. The scalar is the
  * largest norm allowed.
  */
-const FACTORS: FoldFormula = {
+const FACTORS: ReduceFormula = {
   ...NORM,
   name: "clipFactors",
   finish([squares, unit], _, [maxNorm]) {
@@ -54,9 +54,12 @@ const run = operator(
     const factors = range(2).map(() => planner.scratch({ shape: [], dtype }));
     for (const [i, gradient] of gradients.entries()) {
       const ones = gradient.shape.map(() => 1);
-      planFold(planner, SQUARES, { outputs: states.map((cells) => cells.restride(ones, ones, i)), inputs: [gradient] });
+      planReduce(planner, SQUARES, {
+        outputs: states.map((cells) => cells.restride(ones, ones, i)),
+        inputs: [gradient],
+      });
     }
-    planFold(planner, FACTORS, {
+    planReduce(planner, FACTORS, {
       inputs: states,
       areStates: true,
       outputs: [norm, ...factors].map((view) => view.unsqueeze(0)),

@@ -11,7 +11,7 @@ import {
 } from "../../engines/checks.js";
 import { COPY, planMap } from "../../engines/map/index.js";
 import { between, checkRange } from "../../engines/range-check.js";
-import { planFold } from "../../engines/reduce/index.js";
+import { planReduce } from "../../engines/reduce/index.js";
 import { MAX_NUMBERED_COLUMNS } from "../../engines/row/formula.js";
 import { planRows } from "../../engines/row/index.js";
 import { precisionOfAll } from "../../engines/views.js";
@@ -94,7 +94,7 @@ function planLoss(
   const codes = planner.scratch({ shape: targets.shape, dtype });
   planMap(planner, ENCODE, codes, [targets, ignoreIndex, classes]);
   const counts = isMean ? [withAllAxes(planner.scratch({ shape: [], dtype }))] : [];
-  for (const output of counts) planFold(planner, COUNT, { outputs: [output], inputs: [codes] });
+  for (const output of counts) planReduce(planner, COUNT, { outputs: [output], inputs: [codes] });
 
   const losses = reduction === "none" ? withAllAxes(loss) : planner.scratch({ shape: targets.shape, dtype });
   const isScaled = typeof gradOutput !== "number";
@@ -109,7 +109,7 @@ function planLoss(
     },
   );
   if (reduction !== "none")
-    planFold(planner, TOTAL_LOSS, { outputs: [withAllAxes(loss)], inputs: [losses], extras: counts });
+    planReduce(planner, TOTAL_LOSS, { outputs: [withAllAxes(loss)], inputs: [losses], extras: counts });
 }
 
 const runForward = operator(

@@ -6,15 +6,15 @@ import type { View } from "../../../runtime/plan/view.js";
 import { hostObstacle, hostOf, withSuitedVectors } from "../../host.js";
 import { planRowTiles, rowTileCount } from "../groups.js";
 import { operandArguments, operandSpec } from "../operand.js";
-import type { MatrixProblem } from "../problem.js";
+import type { GemmProblem } from "../problem.js";
 import { resultArguments, resultSpec, viewsOf } from "../result.js";
 import { blockingFor, MAX_BLOCK, packsRows, panelWidth, pickBlocking } from "./blocking.js";
-import { hostProductKernel } from "./kernel.js";
+import { hostGemmKernel } from "./kernel.js";
 import { packKernel } from "./pack.js";
 
 /** The weights in panels, kept until they are next written. */
 function packedWeights(
-  { b, batches, n, k, precision }: MatrixProblem,
+  { b, batches, n, k, precision }: GemmProblem,
   planner: Planner,
   paddedColumns: number,
   blockDepth: number,
@@ -33,9 +33,9 @@ function packedWeights(
 }
 
 /** Columns are padded to whole panels, so only those that fit one of AVX2's are too few for AVX-512's. */
-const paddedWidth = ({ n }: MatrixProblem): number => (n > 16 ? roundUp(n, 32) : 0);
+const paddedWidth = ({ n }: GemmProblem): number => (n > 16 ? roundUp(n, 32) : 0);
 
-export const hostProduct: Algorithm<MatrixProblem> = withSuitedVectors(paddedWidth, {
+export const hostGemm: Algorithm<GemmProblem> = withSuitedVectors(paddedWidth, {
   name: "host-product",
   obstacle: ({ a, b, result, precision }, hardware) =>
     hostObstacle(
@@ -52,7 +52,7 @@ export const hostProduct: Algorithm<MatrixProblem> = withSuitedVectors(paddedWid
     const { blockRows, blockColumns, blockDepth } = pickBlocking(problem, planner);
     const paddedColumns = roundUp(n, panelWidth(target, precision));
     const packed = b.isWeight && parts === 1 ? packedWeights(problem, planner, paddedColumns, blockDepth) : undefined;
-    const chosen = hostProductKernel({
+    const chosen = hostGemmKernel({
       target,
       precision,
       a: operandSpec(a),

@@ -8,7 +8,7 @@ import { ceilDiv, clamp, range, roundUp } from "../../../core/integers.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import { CPU, hostOf, WAKE_CYCLES } from "../../host.js";
 import { operandSpec } from "../operand.js";
-import type { MatrixProblem } from "../problem.js";
+import type { GemmProblem } from "../problem.js";
 
 /** Upper bounds on a block, in elements. They size the kernels' scratch memory. */
 export const MAX_BLOCK = { rows: 516, columns: 256, depth: 576 } as const;
@@ -32,7 +32,7 @@ const CYCLES = { packA: 0.3, fetchB: 0.25, packB: 0.6, chunk: 2000 } as const;
 const MIN_PACKED_ROWS = 24;
 
 /** Whether A's rows lie side by side in memory, so that it is best read across them, a whole block at once. */
-export function packsRows({ a, m }: MatrixProblem): boolean {
+export function packsRows({ a, m }: GemmProblem): boolean {
   const { major, outer } = operandSpec(a);
   return major === "mn" && outer.isContiguous && m >= MIN_PACKED_ROWS;
 }
@@ -48,7 +48,7 @@ const STRETCHES: readonly Stretch[] = [1, 2, 4].flatMap((depthParts) =>
 );
 
 /** The ways to share the product among the threads. */
-function blockingsFor(problem: MatrixProblem, hardware: Hardware, { depthParts, width }: Stretch): Blocking[] {
+function blockingsFor(problem: GemmProblem, hardware: Hardware, { depthParts, width }: Stretch): Blocking[] {
   const { n, parts, partDepth: k, precision, b, groups } = problem;
   // Groups are blocked as half as many batches of twice their mean height, so that few need B packed twice.
   const batches = groups ? ceilDiv(Math.min(groups.count, problem.m), 2) : problem.batches;
@@ -90,7 +90,7 @@ function blockingsFor(problem: MatrixProblem, hardware: Hardware, { depthParts, 
 const cheapest = (blockings: readonly Blocking[]): Blocking => minBy(blockings, ({ seconds }) => seconds);
 const sizesOf = ({ seconds: _, ...sizes }: Blocking): Omit<Blocking, "seconds"> => sizes;
 
-export function blockingFor(problem: MatrixProblem, hardware: Hardware): Blocking {
+export function blockingFor(problem: GemmProblem, hardware: Hardware): Blocking {
   return cheapest(blockingsFor(problem, hardware, STRETCHES[0]));
 }
 
@@ -98,7 +98,7 @@ export function blockingFor(problem: MatrixProblem, hardware: Hardware): Blockin
 const SHARINGS = 8;
 
 /** The cost model knows nothing of how a block's shape suits the caches, so other shapes are for the tuner only. */
-export function pickBlocking(problem: MatrixProblem, planner: Planner): Omit<Blocking, "seconds"> {
+export function pickBlocking(problem: GemmProblem, planner: Planner): Omit<Blocking, "seconds"> {
   const { hardware } = planner;
   return planner.prefer("host blocking", sizesOf(blockingFor(problem, hardware)), () => {
     const [usual, ...stretched] = STRETCHES.map((stretch) => blockingsFor(problem, hardware, stretch));

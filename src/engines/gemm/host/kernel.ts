@@ -24,7 +24,7 @@ import { type Block, packBlock, packedBlock, packRows } from "./pack.js";
 import { lineReader } from "./reader.js";
 import { rowWriter } from "./writer.js";
 
-export interface HostProductSpec {
+export interface HostGemmSpec {
   readonly target: HostTarget;
   readonly precision: Precision;
   readonly a: OperandSpec;
@@ -53,7 +53,7 @@ function forEachStrip(count: HostInt, most: number, body: (first: HostInt, rows:
 }
 
 /** A chunk is one block of the result. */
-export const hostProductKernel = memoize((spec: HostProductSpec) => {
+export const hostGemmKernel = memoize((spec: HostGemmSpec) => {
   const { target, precision } = spec;
   const params = {
     a: operandParams(spec.a),

@@ -6,7 +6,7 @@ import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { NO_EPILOGUE } from "../../epilogue.js";
 import { type Operand, type OperandSpec, operandArguments, operandParams, operandSpec } from "../operand.js";
-import type { MatrixProblem } from "../problem.js";
+import type { GemmProblem } from "../problem.js";
 import {
   describeResult,
   type Result,
@@ -25,7 +25,7 @@ function withoutUnitAxes(operand: Required<Operand>): Required<Operand> {
 }
 
 /** The same product, turned so that `a` holds the m vectors and `b` the matrix of n lines. */
-export function toSkinny(problem: MatrixProblem): MatrixProblem {
+export function toSkinny(problem: GemmProblem): GemmProblem {
   const { a, b, given, m, n, result } = problem;
   const turned =
     n < m
@@ -34,7 +34,7 @@ export function toSkinny(problem: MatrixProblem): MatrixProblem {
   return { ...turned, a: withoutUnitAxes(turned.a), b: withoutUnitAxes(turned.b) };
 }
 
-export function skinnyObstacle({ a, b, m, k, dtype }: MatrixProblem): string | undefined {
+export function skinnyObstacle({ a, b, m, k, dtype }: GemmProblem): string | undefined {
   if (sizeOf(dtype) === 1) return "8-bit products take the tensor cores";
   if (m > MAX_VECTORS) return `both sides of the result are longer than ${MAX_VECTORS}`;
   if (k === 0) return "there is no matrix to stream";
@@ -42,7 +42,7 @@ export function skinnyObstacle({ a, b, m, k, dtype }: MatrixProblem): string | u
   return isGathered ? "the operands are not plain strided matrices" : undefined;
 }
 
-export function matrixBytes({ b, batches, n, k }: MatrixProblem): number {
+export function matrixBytes({ b, batches, n, k }: GemmProblem): number {
   return batches * n * k * sizeOf(b.view.dtype);
 }
 
@@ -58,7 +58,7 @@ export interface Partition {
 
 /** Cuts the depth into at most `mostSlices` even slices, each a multiple of `step`. */
 export function partition(
-  { batches, n, k }: MatrixProblem,
+  { batches, n, k }: GemmProblem,
   tileLines: number,
   mostSlices: number,
   step: number,
@@ -70,7 +70,7 @@ export function partition(
 }
 
 /** Written by the slices, and read again to add them up. */
-export function partialBytes({ batches, m, n, precision }: MatrixProblem, { slices }: Partition): number {
+export function partialBytes({ batches, m, n, precision }: GemmProblem, { slices }: Partition): number {
   return slices > 1 ? 2 * batches * slices * m * n * sizeOf(precision) : 0;
 }
 
@@ -109,7 +109,7 @@ export type SkinnyParams = ReturnType<typeof skinnyParams>;
  * Describes the launch that streams the matrix. Where the depth is split, that launch writes `partials`, which is
  * `[batches × slices, m, n]`; a second must add them up, in a fixed order, and apply the epilogue.
  */
-export function planSlices(problem: MatrixProblem, cut: Partition, planner: Planner, rowTiles?: View) {
+export function planSlices(problem: GemmProblem, cut: Partition, planner: Planner, rowTiles?: View) {
   const { a, b, batches, m, n, k, precision, picks } = problem;
   const partials: View | undefined =
     cut.slices > 1 ? planner.scratch({ shape: [batches * cut.slices, m, n], dtype: precision }) : undefined;

@@ -7,9 +7,9 @@ import type { Algorithm } from "../../../runtime/plan/algorithm.js";
 import { ptxCost } from "../../gpu.js";
 import { planRowTiles, rowTileCount } from "../groups.js";
 import { accessWidth, type Operand, operandArguments, operandSpec } from "../operand.js";
-import type { MatrixProblem } from "../problem.js";
+import type { GemmProblem } from "../problem.js";
 import { resultArguments, resultSpec, resultWidth } from "../result.js";
-import { type ProductSpec, productKernel } from "./kernel.js";
+import { type GemmSpec, gemmKernel } from "./kernel.js";
 import type { LoaderSpec } from "./loader.js";
 import { tileOrderArguments } from "./tile-order.js";
 import { legalTilings, type Tiling, tilingSeconds } from "./tilings.js";
@@ -19,7 +19,7 @@ const MAX_INT8_DEPTH = 2 ** 31 / 128 ** 2 - 1;
 
 /** Whether tensor cores take 8-bit operands as they are. They cannot transpose them. */
 export function multipliesBytes(
-  { dtype, a, b, partDepth }: MatrixProblem,
+  { dtype, a, b, partDepth }: GemmProblem,
   target: Target,
   instruction: "mma" | "wgmma",
 ): boolean {
@@ -27,14 +27,14 @@ export function multipliesBytes(
   return isOffered && [a, b].every((operand) => operandSpec(operand).major === "k");
 }
 
-function elementOf(core: ProductSpec["core"], problem: MatrixProblem, target: Target): DType {
+function elementOf(core: GemmSpec["core"], problem: GemmProblem, target: Target): DType {
   if (core === "fma") return problem.precision;
   if (sizeOf(problem.dtype) > 1) return problem.dtype;
   // f16 holds every int8 and fp8 exactly.
   return multipliesBytes(problem, target, "mma") ? problem.a.view.dtype : "f16";
 }
 
-function specialise(core: ProductSpec["core"], problem: MatrixProblem, { target }: Hardware) {
+function specialise(core: GemmSpec["core"], problem: GemmProblem, { target }: Hardware) {
   const { precision, result } = problem;
   const element = elementOf(core, problem, target);
   const loader = (operand: Required<Operand>): LoaderSpec => {
@@ -63,9 +63,9 @@ function specialise(core: ProductSpec["core"], problem: MatrixProblem, { target 
 
 function gpuProduct(
   name: string,
-  core: ProductSpec["core"],
-  obstacle: Algorithm<MatrixProblem>["obstacle"],
-): Algorithm<MatrixProblem> {
+  core: GemmSpec["core"],
+  obstacle: Algorithm<GemmProblem>["obstacle"],
+): Algorithm<GemmProblem> {
   return {
     name,
     obstacle,
@@ -79,7 +79,7 @@ function gpuProduct(
       const tiling = planner.pick(`${core} tiling`, tilings, seconds);
       const tilesDown = rowTileCount(problem, tiling.rows);
       const tilesAcross = ceilDiv(n, tiling.columns);
-      planner.launch(productKernel({ ...spec, tiling }), parts * batches * tilesDown * tilesAcross, {
+      planner.launch(gemmKernel({ ...spec, tiling }), parts * batches * tilesDown * tilesAcross, {
         a: operandArguments(problem.a),
         b: operandArguments(problem.b),
         result: resultArguments(problem.result),
@@ -94,9 +94,9 @@ function gpuProduct(
   };
 }
 
-export const fmaProduct: Algorithm<MatrixProblem> = gpuProduct("fma", "fma", () => undefined);
+export const fmaGemm: Algorithm<GemmProblem> = gpuProduct("fma", "fma", () => undefined);
 
-export const tensorCoreProduct: Algorithm<MatrixProblem> = gpuProduct(
+export const tensorCoreGemm: Algorithm<GemmProblem> = gpuProduct(
   "tensor-core",
   "mma",
   ({ dtype, allowTf32 }, { host, target }) => {

@@ -27,12 +27,12 @@ import { operandParams } from "../operand.js";
 import { type ResultSpec, resultParams } from "../result.js";
 import { type Core, fmaCore, tensorCore } from "./cores.js";
 import { gatherLoader, type Loader, type LoaderSpec, type Strip } from "./loader.js";
-import { storeSums } from "./store.js";
+import { storeAccumulators } from "./store.js";
 import { TILE_ORDER_PARAMS, tileAt } from "./tile-order.js";
 import { sharedLayout, type Tiling } from "./tilings.js";
 import { type ColumnWriter, columnWriter } from "./writer.js";
 
-export interface ProductSpec {
+export interface GemmSpec {
   readonly core: "mma" | "fma";
   /** What the operands are in shared memory. If that has 8 bits each stays as it is, so two kinds of fp8 can meet. */
   readonly element: DType;
@@ -58,15 +58,15 @@ export interface SourceOfB<S extends Schema> {
   merge?(first: Float, second: Float): Float;
 }
 
-export const productKernel = memoize((spec: ProductSpec) =>
-  productKernelFrom(spec, {
+export const gemmKernel = memoize((spec: GemmSpec) =>
+  gemmKernelFrom(spec, {
     params: operandParams(spec.b),
     loader: (p, strip, chunk) => gatherLoader(spec.b, p, strip, chunk),
   }),
 );
 
 /** One block multiplies one tile of the result, streaming both operands through a ring of shared-memory stages. */
-export function productKernelFrom<S extends Schema>(spec: ProductSpec, source: SourceOfB<S>) {
+export function gemmKernelFrom<S extends Schema>(spec: GemmSpec, source: SourceOfB<S>) {
   const { rows, columns, depthBytes, warpsDown, warpsAcross, stages } = spec.tiling;
   const element = elementType(spec.element);
   const real = elementType(spec.precision);
@@ -143,7 +143,7 @@ export function productKernelFrom<S extends Schema>(spec: ProductSpec, source: S
       return (row, { lanes }) =>
         write(row, Vec.of(chunked(lanes, merged).map(([first, second]) => source.merge?.(first, second) ?? first)));
     };
-    storeSums(
+    storeAccumulators(
       sums.map((sum) => sum.to(real)),
       {
         core,

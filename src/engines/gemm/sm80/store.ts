@@ -36,10 +36,14 @@ export interface ColumnOptions {
 }
 
 /** `memory` is the warp's patch, and `rowAt` gives the row of the result for each row of the warp's part. */
-export type SumStore = (sums: readonly Float[], memory: Pointer<Float, "shared">, rowAt: (row: U32) => U32) => void;
+export type AccumulatorStore = (
+  sums: readonly Float[],
+  memory: Pointer<Float, "shared">,
+  rowAt: (row: U32) => U32,
+) => void;
 
 /** Works out what depends on the columns alone, for a warp that stores many rows of them in turn. */
-export function prepareStores({ core, patch, firstColumn, width, writerFor }: ColumnOptions): SumStore {
+export function prepareStores({ core, patch, firstColumn, width, writerFor }: ColumnOptions): AccumulatorStore {
   const pitch = patch.columns + PADDING;
   const lanesPerRow = Math.min(patch.columns / width, WARP_SIZE);
   const writers = range(patch.columns / (lanesPerRow * width)).map((group) => {
@@ -84,7 +88,7 @@ export function prepareStores({ core, patch, firstColumn, width, writerFor }: Co
   };
 }
 
-export function storeSums(
+export function storeAccumulators(
   sums: readonly Float[],
   options: ColumnOptions & { readonly memory: Pointer<Float, "shared">; readonly firstRow: U32 },
 ): void {

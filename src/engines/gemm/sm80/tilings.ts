@@ -5,8 +5,8 @@ import { type Precision, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, roundUp } from "../../../core/integers.js";
 import { peakFlops } from "../../gpu.js";
 import { rowTileCount } from "../groups.js";
-import type { MatrixProblem } from "../problem.js";
-import type { ProductSpec } from "./kernel.js";
+import type { GemmProblem } from "../problem.js";
+import type { GemmSpec } from "./kernel.js";
 import type { LoaderSpec } from "./loader.js";
 import { type Patch, patchFor } from "./store.js";
 
@@ -34,7 +34,7 @@ function tiling(
 }
 
 /** The last of each list needs so few registers that it is always legal. */
-const TILINGS: Readonly<Record<ProductSpec["core"], readonly Tiling[]>> = {
+const TILINGS: Readonly<Record<GemmSpec["core"], readonly Tiling[]>> = {
   mma: [
     tiling(128, 256, 128, [2, 4], 3, 0.92),
     tiling(128, 256, 64, [2, 4], 4, 0.88),
@@ -54,7 +54,7 @@ const TILINGS: Readonly<Record<ProductSpec["core"], readonly Tiling[]>> = {
 /** Of a thread's 255. The rest are for addresses, counters and the compiler. */
 const REGISTER_BUDGET = 228;
 
-type Untiled = Omit<ProductSpec, "tiling">;
+type Untiled = Omit<GemmSpec, "tiling">;
 
 function usesAsyncCopy({ dtype, width }: LoaderSpec, { element }: Untiled, { arch }: Target): boolean {
   return arch >= 80 && dtype === element && width * sizeOf(element) >= 4;
@@ -106,7 +106,7 @@ export function legalTilings(spec: Untiled, target: Target): Tiling[] {
 /** Filling the pipeline and storing the result cost about as much as this much depth. */
 const OVERHEAD_BYTES = 256;
 
-export function tilingSeconds(problem: MatrixProblem, spec: Untiled, it: Tiling, target: Target): number {
+export function tilingSeconds(problem: GemmProblem, spec: Untiled, it: Tiling, target: Target): number {
   const { batches, n, parts, partDepth } = problem;
   const size = sizeOf(spec.element);
   const peak = peakFlops(spec.core, size);

@@ -22,7 +22,7 @@ import {
 } from "../../../kernel.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
-import type { MatrixProblem } from "../problem.js";
+import type { GemmProblem } from "../problem.js";
 import { type ResultSpec, resultArguments, resultParams, resultSpec } from "../result.js";
 import { columnWriter } from "./writer.js";
 
@@ -61,7 +61,7 @@ const totalKernel = memoize((spec: ResultSpec, precision: Precision, lanes: numb
   });
 });
 
-export function planTotal({ result, precision, batches, m, n }: MatrixProblem, partials: View, planner: Planner): void {
+export function planTotal({ result, precision, batches, m, n }: GemmProblem, partials: View, planner: Planner): void {
   const slices = partials.shape[0] / batches;
   const lanes = clamp(ceilPowerOfTwo(slices / UNROLL), 1, WARP_SIZE);
   const tiles = ceilDiv(n, THREADS / lanes);

@@ -4,9 +4,9 @@ import { ceilDiv } from "../../../core/integers.js";
 import type { Algorithm } from "../../../runtime/plan/algorithm.js";
 import { ptxCost } from "../../gpu.js";
 import { planRowTiles, rowTileCount } from "../groups.js";
-import type { MatrixProblem } from "../problem.js";
+import type { GemmProblem } from "../problem.js";
 import { resultArguments, resultSpec, resultWidth } from "../result.js";
-import { multipliesBytes, tensorCoreProduct } from "../sm80/algorithms.js";
+import { multipliesBytes, tensorCoreGemm } from "../sm80/algorithms.js";
 import { tileOrderArguments } from "../sm80/tile-order.js";
 import { hopperKernel } from "./kernel.js";
 import { loaderArguments, loaderSpec } from "./loader.js";
@@ -14,7 +14,7 @@ import { hasTaps, type MappedOperands, mapOperands } from "./operands.js";
 import { mapResult } from "./store.js";
 import { legalTilings, type Tiling, tilingSeconds } from "./tilings.js";
 
-function describe(problem: MatrixProblem, { target }: Hardware) {
+function describe(problem: GemmProblem, { target }: Hardware) {
   // A box would spill from one group into the next.
   const operands = mapOperands(problem) as MappedOperands;
   const resultMap = problem.groups ? undefined : mapResult(problem);
@@ -26,7 +26,7 @@ function describe(problem: MatrixProblem, { target }: Hardware) {
   };
 }
 
-export const hopperProduct: Algorithm<MatrixProblem> = {
+export const hopperGemm: Algorithm<GemmProblem> = {
   name: "wgmma",
 
   obstacle(problem, hardware) {
@@ -42,7 +42,7 @@ export const hopperProduct: Algorithm<MatrixProblem> = {
     if (size !== 2 && (operands.a.major !== "k" || operands.b.major !== "k"))
       return "wgmma transposes only 16-bit operands";
     if (size === 1 && !multipliesBytes(problem, hardware.target, "wgmma")) return "the sums could overflow 32 bits";
-    return tensorCoreProduct.obstacle(problem, hardware);
+    return tensorCoreGemm.obstacle(problem, hardware);
   },
 
   cost(problem, hardware) {

@@ -6,7 +6,7 @@ import { IM2COL_BITS, type Im2col, TMA_ALIGNMENT } from "../../../core/tensor-ma
 import { type Major, SharedTile } from "../../../kernel.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { type Axis, joinAxes, type Operand, sizeOfAxes } from "../operand.js";
-import type { MatrixProblem } from "../problem.js";
+import type { GemmProblem } from "../problem.js";
 
 /** How an index moves a coordinate. A map has no negative strides, so a reversed axis counts down from its end. */
 export interface Walk {
@@ -131,7 +131,7 @@ function asTurnedPatches(operand: Operand): Patches | undefined {
 /** Whether the depth runs through taps, each of which is padded to whole stages. */
 export const hasTaps = ({ a }: MappedOperands): boolean => a.kind === "patches" && a.major === "k";
 
-export function mapOperands({ a, b, given, k }: MatrixProblem): MappedOperands | undefined {
+export function mapOperands({ a, b, given, k }: GemmProblem): MappedOperands | undefined {
   if (k === 0) return undefined;
   const whole = (simplified: Operand, original: Operand): Tiles | Patches | undefined =>
     (simplified.depth.length === 1 && asTiles(simplified, [], simplified.depth[0])) || asTurnedPatches(original);

@@ -28,9 +28,9 @@ import {
 import type { View } from "../../../runtime/plan/view.js";
 import { isLong } from "../../activation.js";
 import { type Affine, finish } from "../../epilogue.js";
-import type { MatrixProblem } from "../problem.js";
+import type { GemmProblem } from "../problem.js";
 import type { ResultSpec } from "../result.js";
-import { patchFor, storeSums } from "../sm80/store.js";
+import { patchFor, storeAccumulators } from "../sm80/store.js";
 import { columnWriter, lineReader, type WriterOptions, type WriterParams } from "../sm80/writer.js";
 import { isAddressable } from "./operands.js";
 
@@ -43,7 +43,7 @@ export const stagingBytes = (usesTma: boolean): number =>
   usesTma ? BUFFERS * Mma.ROWS * SharedTile.LINE_BYTES : 4 * PATCH.elements;
 
 /** The result as TMA would store it, `[...batch, m, n]`, if it can and that is the better way. */
-export function mapResult({ result, n }: MatrixProblem): View | undefined {
+export function mapResult({ result, n }: GemmProblem): View | undefined {
   const { batch, rows, columns, epilogue, channelsAlong, output: view } = result;
   // An addend is better read by rows than in the order that a warp holds its sums.
   if (epilogue.addend || (channelsAlong === "rows" && (Object.keys(epilogue.channels).length > 0 || result.crossScale)))
@@ -86,7 +86,7 @@ export function rowStore(p: WriterParams, tile: WarpTile): Store {
   return (sums) =>
     chunked(sums, PATCH.columns / 2).forEach((piece, index) => {
       warp.sync();
-      storeSums(piece, {
+      storeAccumulators(piece, {
         core: { position: Mma.position, places: range(piece.length).map(placeOf), run: 2 },
         patch: PATCH,
         memory: tile.memory.as(real),

@@ -4,7 +4,7 @@ import type { Target } from "../../../compiler/ptx/targets.js";
 import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
 import { rowTileCount } from "../groups.js";
-import type { MatrixProblem } from "../problem.js";
+import type { GemmProblem } from "../problem.js";
 import { hasTaps, type MappedOperands } from "./operands.js";
 import { stagingBytes } from "./store.js";
 
@@ -39,7 +39,7 @@ const RESERVED_BYTES = 1024;
 export const needsPromotion = (dtype: string): boolean => dtype === "e4m3" || dtype === "e5m2";
 
 export function legalTilings(
-  problem: MatrixProblem,
+  problem: GemmProblem,
   operands: MappedOperands,
   usesTma: boolean,
   target: Target,
@@ -68,12 +68,7 @@ export function legalTilings(
 /** Storing a tile costs about as much as this much depth, and each stage's barriers as this much more. */
 const OVERHEAD_BYTES = { tile: 256, stage: 16 } as const;
 
-export function tilingSeconds(
-  problem: MatrixProblem,
-  { taps, run }: MappedOperands,
-  it: Tiling,
-  target: Target,
-): number {
+export function tilingSeconds(problem: GemmProblem, { taps, run }: MappedOperands, it: Tiling, target: Target): number {
   const { batches, n, parts, partDepth } = problem;
   const tiles = parts * batches * rowTileCount(problem, it.rows) * ceilDiv(n, it.columns);
   const waves = ceilDiv(tiles, target.multiprocessors);

@@ -1,5 +1,5 @@
 import { fail } from "../../../core/errors.js";
-import { planProduct, productCost } from "../../../engines/gemm/index.js";
+import { gemmCost, planGemm } from "../../../engines/gemm/index.js";
 import { hostObstacle, narrowTarget, share } from "../../../engines/host.js";
 import { COPY, type MapFormula, planMap } from "../../../engines/map/index.js";
 import { type Algorithm, obstacleOf, solve } from "../../../runtime/plan/algorithm.js";
@@ -93,8 +93,8 @@ function planPhases(problem: DataGradientProblem, planner: Planner, forced: Conv
 const inBlocks: Algorithm<DataGradientProblem> = {
   name: "implicit-gemm",
   obstacle: () => undefined,
-  cost: (problem, hardware) => productCost(hardware, blockProduct(problem)),
-  plan: (problem, planner) => planProduct(planner, blockProduct(problem)),
+  cost: (problem, hardware) => gemmCost(hardware, blockProduct(problem)),
+  plan: (problem, planner) => planGemm(planner, blockProduct(problem)),
 };
 
 export function planDataGradient(problem: DataGradientProblem, planner: Planner, forced: ConvAlgorithm): void {

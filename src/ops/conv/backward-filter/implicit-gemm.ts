@@ -1,7 +1,7 @@
 // The filter gradient as one product: the gradient's channels by the forward pass's patches, summed over the pixels.
 
 import type { Hardware } from "../../../backends/backend.js";
-import { denseOperand, type Product, planProduct, productCost } from "../../../engines/gemm/index.js";
+import { denseOperand, gemmCost, type Product, planGemm } from "../../../engines/gemm/index.js";
 import { CPU } from "../../../engines/host.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { byGroup, filtersOf, patchesOf } from "../implicit-gemm.js";
@@ -46,8 +46,8 @@ export const implicitGemm: PartialSums = {
     );
   },
   cost: (problem, hardware, into, partPixels) =>
-    productCost(hardware, asProduct(problem, into, partPixels)) + gatherCost(problem, hardware),
-  plan: (problem, planner, into, partPixels) => planProduct(planner, asProduct(problem, into, partPixels)),
+    gemmCost(hardware, asProduct(problem, into, partPixels)) + gatherCost(problem, hardware),
+  plan: (problem, planner, into, partPixels) => planGemm(planner, asProduct(problem, into, partPixels)),
 };
 
 /** With one tap and no padding the patches are the input itself, and the engine reads it as a plain matrix. */

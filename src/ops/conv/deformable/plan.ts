@@ -1,12 +1,12 @@
-// A deformable convolution samples its input into columns, which the matrix engine multiplies.
+// A deformable convolution samples its input into columns, which the GEMM engine multiplies.
 import { sizeOf } from "../../../core/dtypes.js";
 import { fail } from "../../../core/errors.js";
 import { ceilDiv, product, range } from "../../../core/integers.js";
 import { denseStrides, isDense } from "../../../core/shapes.js";
 import { type Epilogue, mapChannels } from "../../../engines/epilogue.js";
-import { denseOperand, type Operand, planDenseProduct } from "../../../engines/gemm/index.js";
+import { denseOperand, type Operand, planDenseGemm } from "../../../engines/gemm/index.js";
 import { COPY, planMap } from "../../../engines/map/index.js";
-import { planFold, sumsFormula } from "../../../engines/reduce/index.js";
+import { planReduce, sumsFormula } from "../../../engines/reduce/index.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { imagesPerPart } from "../batches.js";
@@ -102,7 +102,7 @@ export function planDeformConv(planner: Planner, problem: DeformProblem, output:
   for (const { part, cut } of partsOf(problem)) {
     planner.reusingScratch(() => {
       const a = denseOperand(planColumns(planner, part).columns, 1, 3);
-      planDenseProduct(planner, {
+      planDenseGemm(planner, {
         a,
         b,
         output: byGroup(cut(output), groups),
@@ -132,7 +132,7 @@ export function planDeformConvBackward(
       const { blend, columns } = planColumns(planner, part, neighbours);
       const gradients = denseOperand(byGroup(cut(gradOutput), groups), 1);
       const partial = partials.restride(gradFilters.shape, partials.strides.slice(1), i * partials.strides[0]);
-      planDenseProduct(planner, {
+      planDenseGemm(planner, {
         a: swapped(gradients),
         b: swapped(denseOperand(columns, 1, 3)),
         output: partial,
@@ -140,7 +140,7 @@ export function planDeformConvBackward(
       });
 
       const gradColumns = columnsFor(planner, part, precision);
-      planDenseProduct(planner, { a: gradients, b: filters, output: gradColumns, allowTf32 });
+      planDenseGemm(planner, { a: gradients, b: filters, output: gradColumns, allowTf32 });
       const gradWeights = planner.scratch({ shape: blend.weights.shape, dtype: precision });
       blender.weightGradients(planner, { ...blend, corners: neighbours }, gradColumns, gradWeights);
       planOffsetGradients(
@@ -156,5 +156,5 @@ export function planDeformConvBackward(
       planMap(planner, COPY, cut(results.gradInput), [asImages(gradSource, part.x)]);
     });
   }
-  planFold(planner, SUM_PARTS, { inputs: [partials], outputs: [gradFilters.unsqueeze(0)] });
+  planReduce(planner, SUM_PARTS, { inputs: [partials], outputs: [gradFilters.unsqueeze(0)] });
 }

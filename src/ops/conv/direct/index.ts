@@ -6,7 +6,7 @@ import { gpuDirect } from "./gpu/algorithm.js";
 import { hostDirect } from "./host/algorithm.js";
 import { depthwiseStrips } from "./strips/algorithm.js";
 
-/** With one tap and no padding the input is its own matrix of patches, which the matrix engine reads as it lies. */
+/** With one tap and no padding the input is its own matrix of patches, which the GEMM engine reads as it lies. */
 export const pointwise: Algorithm<ConvProblem> = {
   ...implicitGemm,
   name: "direct",

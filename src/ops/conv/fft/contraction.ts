@@ -6,7 +6,7 @@
 // The filters' planes are −im, re and im, so that the matrix is a step forward for each row and back for each column.
 
 import type { Hardware } from "../../../backends/backend.js";
-import { denseOperand, type Product, planProduct, productCost } from "../../../engines/gemm/index.js";
+import { denseOperand, gemmCost, type Product, planGemm } from "../../../engines/gemm/index.js";
 import { streamingCost } from "../../../engines/gpu.js";
 import { hostStreamingCost } from "../../../engines/host.js";
 import { type MapFormula, planMap } from "../../../engines/map/index.js";
@@ -51,8 +51,8 @@ function movingCost({ input, filters, output }: Contraction, hardware: Hardware)
 const byMatrices: Algorithm<Contraction> = {
   name: "matrices",
   obstacle: () => undefined,
-  cost: (problem, hardware) => productCost(hardware, asProduct(problem)) + movingCost(problem, hardware),
-  plan: (problem, planner) => planProduct(planner, asProduct(problem)),
+  cost: (problem, hardware) => gemmCost(hardware, asProduct(problem)) + movingCost(problem, hardware),
+  plan: (problem, planner) => planGemm(planner, asProduct(problem)),
 };
 
 const DOT: MapFormula = { name: "fft_multiply", apply: ([re, im, byRe, byIm]) => re.fma(byRe, im.mul(byIm)) };

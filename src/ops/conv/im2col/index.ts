@@ -3,7 +3,7 @@ import type { Hardware } from "../../../backends/backend.js";
 import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, product, roundUp } from "../../../core/integers.js";
 import { denseStrides } from "../../../core/shapes.js";
-import { type Axis, type Product, planProduct, productCost } from "../../../engines/gemm/index.js";
+import { type Axis, gemmCost, type Product, planGemm } from "../../../engines/gemm/index.js";
 import { operandSpec, simplifyOperand, sizeOfAxes } from "../../../engines/gemm/operand.js";
 import { MAX_EXTENT } from "../../../engines/gemm/problem.js";
 import { type Algorithm, leastCost, solve } from "../../../runtime/plan/algorithm.js";
@@ -64,7 +64,7 @@ export const im2col: Algorithm<ConvProblem> = {
   cost(problem, hardware) {
     const images = partSize(problem);
     const { unfold, multiply } = stepsOf(someImages(problem, 0, images), hardware, unallocated);
-    const perPart = leastCost(UNFOLDS, unfold, hardware) + productCost(hardware, multiply);
+    const perPart = leastCost(UNFOLDS, unfold, hardware) + gemmCost(hardware, multiply);
     return ceilDiv(problem.geometry.images, images) * perPart;
   },
   plan(problem, planner) {
@@ -73,7 +73,7 @@ export const im2col: Algorithm<ConvProblem> = {
       planner.reusingScratch(() => {
         const { unfold, multiply } = stepsOf(part, planner.hardware, (spec) => planner.scratch(spec));
         if (unfold.matrix.count > 0) solve(UNFOLDS, unfold, planner);
-        planProduct(planner, multiply);
+        planGemm(planner, multiply);
       });
     }
   },

@@ -1,5 +1,5 @@
 import { denseStrides, layoutOf } from "../../../core/shapes.js";
-import { type MatrixProblem, toProblem } from "../../../engines/gemm/problem.js";
+import { type GemmProblem, toProblem } from "../../../engines/gemm/problem.js";
 import { MAX_ALIGNMENT, View } from "../../../runtime/plan/view.js";
 import type { TensorSpec } from "../../../runtime/tensor-spec.js";
 import type { Filtering } from "../direct/problem.js";
@@ -34,5 +34,5 @@ export function stagesOf(
   ];
 }
 
-/** The pointwise stage, for the matrix engine. */
-export const productOf = (problem: SeparableProblem): MatrixProblem => toProblem(asProduct(stagesOf(problem)[1]));
+/** The pointwise stage, for the GEMM engine. */
+export const productOf = (problem: SeparableProblem): GemmProblem => toProblem(asProduct(stagesOf(problem)[1]));

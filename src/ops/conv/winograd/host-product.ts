@@ -1,4 +1,4 @@
-// The forward pass's products on the CPU. They differ from the matrix engine's in three ways. Both operands are made
+// The forward pass's products on the CPU. They differ from the GEMM engine's in three ways. Both operands are made
 // in the layout that the loop reads, so nothing is packed. There are few rows, so the filters must arrive from memory
 // while others are multiplied. And the sums are kept short, because the output transform magnifies their errors.
 import type { Hardware } from "../../../backends/backend.js";
@@ -114,7 +114,7 @@ function multiplyStrip(strip: Strip, rows: number): void {
 }
 
 /** An item is one panel of one point and group. Items follow the filters' memory. */
-const productKernel = memoize((target: HostTarget, precision: Precision) => {
+const gemmKernel = memoize((target: HostTarget, precision: Precision) => {
   const real = elementType(precision);
   const strides = { point: i64, group: i64, tile: i64 };
   const params = {
@@ -212,7 +212,7 @@ export function planHostProduct(planner: Planner, inputs: View, filters: View, s
   const items = points * groups * panels;
   const { chunks, perChunk } = share(planner.hardware, items, (tiles * depth * width) / 16);
   const strided = (data: View) => ({ data, point: data.strides[0], group: data.strides[1], tile: data.strides[TILE] });
-  planner.launchHost(productKernel(hostOf(planner.hardware).target, inputs.dtype as Precision), chunks, {
+  planner.launchHost(gemmKernel(hostOf(planner.hardware).target, inputs.dtype as Precision), chunks, {
     inputs: strided(inputs),
     sums: strided(sums),
     filters,

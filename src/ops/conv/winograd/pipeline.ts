@@ -6,7 +6,7 @@ import { minBy } from "../../../core/collections.js";
 import { type Precision, precisionOf, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, roundUp } from "../../../core/integers.js";
 import { panelWidth } from "../../../engines/gemm/host/blocking.js";
-import { type Product, planProduct, productCost } from "../../../engines/gemm/index.js";
+import { gemmCost, type Product, planGemm } from "../../../engines/gemm/index.js";
 import { streamingCost } from "../../../engines/gpu.js";
 import { withSuitedVectors } from "../../../engines/host.js";
 import { type MapFormula, planMap } from "../../../engines/map/index.js";
@@ -52,7 +52,7 @@ function planning(planner: Planner): Pipeline {
       for (let first = 0; first < Math.max(tiles, 1); first += batch) body(first);
     },
     gather: (stage) => run(GATHERS, stage),
-    multiply: (it) => planProduct(planner, it),
+    multiply: (it) => planGemm(planner, it),
     accumulate: (sum, addend) => planMap(planner, SUM, sum, [sum, addend]),
     scatter: (stage) => run(SCATTERS, stage),
     charge: () => undefined,
@@ -73,7 +73,7 @@ function costOf(hardware: Hardware, describe: (pipeline: Pipeline) => void): num
       charge((total - before) * Math.max(ceilDiv(tiles, batch) - 1, 0));
     },
     gather: (stage) => charge(leastCost(GATHERS, stage, hardware)),
-    multiply: (it) => charge(productCost(hardware, it)),
+    multiply: (it) => charge(gemmCost(hardware, it)),
     accumulate: ({ count, dtype }) => charge(streamingCost(hardware, 3 * count * sizeOf(dtype))),
     scatter: (stage) => charge(leastCost(SCATTERS, stage, hardware)),
     charge,

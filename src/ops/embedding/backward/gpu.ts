@@ -3,7 +3,7 @@ import { memoize } from "../../../core/collections.js";
 import type { DType, Precision } from "../../../core/dtypes.js";
 import { ceilDiv, clamp } from "../../../core/integers.js";
 import { offsetOf, streamingCost } from "../../../engines/gpu.js";
-import { planFold, SUM } from "../../../engines/reduce/index.js";
+import { planReduce, SUM } from "../../../engines/reduce/index.js";
 import { splitLarge } from "../../../engines/split.js";
 import { bytesOf, precisionOfAll } from "../../../engines/views.js";
 import {
@@ -92,6 +92,6 @@ export const gpuScatter: Algorithm<ScatterProblem> = {
         items,
       });
     }
-    if (parts > 1) planFold(planner, SUM, { outputs: [output.unsqueeze(0)], inputs: [totals] });
+    if (parts > 1) planReduce(planner, SUM, { outputs: [output.unsqueeze(0)], inputs: [totals] });
   },
 };

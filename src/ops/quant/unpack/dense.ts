@@ -3,7 +3,7 @@
 import { isBlock, precisionOf, sizeOf } from "../../../core/dtypes.js";
 import { formatBytes } from "../../../core/integers.js";
 import { NO_EPILOGUE } from "../../../engines/epilogue.js";
-import { denseOperand, type Product, planDenseProduct, productCost } from "../../../engines/gemm/index.js";
+import { denseOperand, gemmCost, type Product, planDenseGemm } from "../../../engines/gemm/index.js";
 import { streamingCost } from "../../../engines/gpu.js";
 import { hostStreamingCost } from "../../../engines/host.js";
 import { MUL } from "../../../engines/map/formulas.js";
@@ -57,7 +57,7 @@ export const denseLayer: Algorithm<DenseLayer> = {
       const dequantizing = plain === stored ? 0 : streaming(bytesOf(stored) + bytesOf(plain));
       const gating = layer.tensors.length > 1 ? streaming(2 * bytesOf(product.output)) : 0;
       return (
-        dequantizing + Math.max(productCost(hardware, product), streaming(bytesOf(plain) / READING_EFFICIENCY)) + gating
+        dequantizing + Math.max(gemmCost(hardware, product), streaming(bytesOf(plain) / READING_EFFICIENCY)) + gating
       );
     });
     return costs.reduce((a, b) => a + b);
@@ -66,7 +66,7 @@ export const denseLayer: Algorithm<DenseLayer> = {
     const products = productsOf(layer, (spec) => planner.scratch(spec));
     for (const [i, product] of products.entries()) {
       if (product.b.view !== layer.tensors[i]) planLookup(planner, layer.tensors[i], undefined, product.b.view);
-      planner.reusingScratch(() => planDenseProduct(planner, product));
+      planner.reusingScratch(() => planDenseGemm(planner, product));
     }
     if (products.length > 1)
       planMap(

@@ -8,8 +8,8 @@ import { type Kernel, Mma } from "../../../../kernel.js";
 import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
 import { GPU, ptxCost, SATURATING_BYTES } from "../../../gpu.js";
 import { accessWidth, type Operand, operandSpec } from "../../operand.js";
-import type { MatrixProblem } from "../../problem.js";
-import { tensorCoreProduct } from "../../sm80/algorithms.js";
+import type { GemmProblem } from "../../problem.js";
+import { tensorCoreGemm } from "../../sm80/algorithms.js";
 import { planTotal } from "../../sm80/total.js";
 import { matrixBytes, partialBytes, partition, planSlices, type SkinnyParams, type SkinnySpec } from "../problem.js";
 import { columnKernel } from "./columns.js";
@@ -43,12 +43,12 @@ interface Design {
 
 const majorOf = (operand: Required<Operand>) => operandSpec(operand).major;
 
-function fmaSeconds({ b, precision }: MatrixProblem, vectors: number): number {
+function fmaSeconds({ b, precision }: GemmProblem, vectors: number): number {
   const conversions = b.view.dtype === precision ? 0 : 1;
   return (2 * (vectors + conversions)) / (((GPU.fmaFlops * 4) / sizeOf(precision)) * FMA_EFFICIENCY);
 }
 
-function rowDesign(problem: MatrixProblem): Design {
+function rowDesign(problem: GemmProblem): Design {
   const { a, b, m, n, k, precision } = problem;
   const vectors = ceilPowerOfTwo(m);
   const width = accessWidth(b, "k");
@@ -72,7 +72,7 @@ function rowDesign(problem: MatrixProblem): Design {
   };
 }
 
-function columnDesign(problem: MatrixProblem): Design {
+function columnDesign(problem: GemmProblem): Design {
   const { b, m, n, precision } = problem;
   const vectors = ceilPowerOfTwo(m);
   const width = Math.min(accessWidth(b, "mn"), (SUM_REGISTERS * 4) / sizeOf(precision) / vectors);
@@ -91,7 +91,7 @@ function columnDesign(problem: MatrixProblem): Design {
   };
 }
 
-function tensorCoreDesign({ a, b, n, dtype }: MatrixProblem, { arch }: Target): Design {
+function tensorCoreDesign({ a, b, n, dtype }: GemmProblem, { arch }: Target): Design {
   const [vectorWidth, width] = [a, b].map((operand) => Math.min(accessWidth(operand, majorOf(operand)), CHUNK));
   // Data that waits in registers is only one step ahead, however many stages there are, so it takes deeper ones.
   const stages = arch >= 80 && b.view.dtype === dtype && width > 1 ? 4 : 2;
@@ -112,7 +112,7 @@ function memorySeconds(bytes: number, blocks: number, bytesInFlight: number, { m
 }
 
 /** Splits the depth until the blocks fill the GPU, unless the second launch would cost more than that gains. */
-function schedule(problem: MatrixProblem, design: Design, target: Target): { slices: number; seconds: number } {
+function schedule(problem: GemmProblem, design: Design, target: Target): { slices: number; seconds: number } {
   const bytesInFlight = design.inFlight * sizeOf(problem.b.view.dtype);
   const wanted = target.multiprocessors * Math.max(SATURATING_BYTES / bytesInFlight, MIN_BLOCKS_PER_MULTIPROCESSOR);
   const tiles = problem.batches * ceilDiv(problem.n, design.lines);
@@ -128,9 +128,9 @@ function schedule(problem: MatrixProblem, design: Design, target: Target): { sli
 
 function skinnyAlgorithm(
   name: string,
-  designFor: (problem: MatrixProblem, target: Target) => Design,
-  obstacle: Algorithm<MatrixProblem>["obstacle"],
-): Algorithm<MatrixProblem> {
+  designFor: (problem: GemmProblem, target: Target) => Design,
+  obstacle: Algorithm<GemmProblem>["obstacle"],
+): Algorithm<GemmProblem> {
   return {
     name,
     obstacle,
@@ -150,7 +150,7 @@ function skinnyAlgorithm(
   };
 }
 
-export const GPU_ALGORITHMS: readonly Algorithm<MatrixProblem>[] = [
+export const GPU_ALGORITHMS: readonly Algorithm<GemmProblem>[] = [
   skinnyAlgorithm("gemv-rows", rowDesign, ({ b }) =>
     majorOf(b) === "k" ? undefined : "the matrix does not lie along the depth",
   ),
@@ -159,7 +159,7 @@ export const GPU_ALGORITHMS: readonly Algorithm<MatrixProblem>[] = [
   ),
   skinnyAlgorithm("skinny-tensor-core", tensorCoreDesign, (problem, hardware) => {
     if (problem.m <= 2) return "the FMA units keep up with memory for one or two vectors";
-    return sizeOf(problem.dtype) === 2 ? tensorCoreProduct.obstacle(problem, hardware) : "it takes only f16 and bf16";
+    return sizeOf(problem.dtype) === 2 ? tensorCoreGemm.obstacle(problem, hardware) : "it takes only f16 and bf16";
   }),
 ];
 
@@ -167,7 +167,7 @@ export const GPU_ALGORITHMS: readonly Algorithm<MatrixProblem>[] = [
 const TILED = { lines: 64, bytesInFlight: 64 * 3 * 64, efficiency: 0.8 } as const;
 
 /** A tiled kernel reads the matrix in pieces of half a cache line and with no split. */
-export function tiledGpuCost(problem: MatrixProblem, hardware: Hardware, arithmetic: number): number {
+export function tiledGpuCost(problem: GemmProblem, hardware: Hardware, arithmetic: number): number {
   const blocks = problem.batches * ceilDiv(problem.n, TILED.lines);
   const seconds = memorySeconds(matrixBytes(problem), blocks, TILED.bytesInFlight, hardware.target);
   return Math.max(arithmetic, ptxCost(hardware, seconds / TILED.efficiency));

@@ -6,9 +6,9 @@ import type { Major } from "../../../../kernel.js";
 import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
 import { CPU, hostOf, hostStreamingCost, share, withSuitedVectors } from "../../../host.js";
 import { planRowTiles, rowTileCount } from "../../groups.js";
-import { hostProduct } from "../../host/algorithm.js";
+import { hostGemm } from "../../host/algorithm.js";
 import { operandSpec } from "../../operand.js";
-import type { MatrixProblem } from "../../problem.js";
+import type { GemmProblem } from "../../problem.js";
 import { resultArguments, resultSpec } from "../../result.js";
 import { MAX_VECTORS, matrixBytes, type Partition, partition, planSlices, skinnyObstacle } from "../problem.js";
 import { skinnyHostKernel, totalHostKernel } from "./kernel.js";
@@ -24,7 +24,7 @@ const STREAMS = [8, 4, 3, 2];
 /** Elements of a run that are read before moving on to the next. The hardware's prefetcher needs long ones. */
 const RUN = 4096;
 
-function shapeOf({ m }: MatrixProblem, major: Major): HostShape {
+function shapeOf({ m }: GemmProblem, major: Major): HostShape {
   const groups = ceilDiv(m, STREAMS.length);
   const vectors = ceilDiv(m, groups);
   return {
@@ -36,7 +36,7 @@ function shapeOf({ m }: MatrixProblem, major: Major): HostShape {
 }
 
 /** Threads take different lines while that leaves long contiguous runs, and different depths after that. */
-function cutOf(problem: MatrixProblem, major: Major, shape: HostShape, hardware: Hardware): Partition {
+function cutOf(problem: GemmProblem, major: Major, shape: HostShape, hardware: Hardware): Partition {
   const { batches, m, n, k } = problem;
   const wanted = ceilDiv(share(hardware, batches * n * k, m / 8).chunks, batches);
   const fewestLines = major === "k" ? GRAIN : shape.mostLines;
@@ -56,7 +56,7 @@ function readingCost(hardware: Hardware, bytes: number): number {
   return hostStreamingCost(hardware, bytes) / (bytes <= threads * target.cacheBytes ? CACHE_SPEEDUP : 1);
 }
 
-function costOf(problem: MatrixProblem, major: Major, hardware: Hardware): number {
+function costOf(problem: GemmProblem, major: Major, hardware: Hardware): number {
   const { m, n, k, precision } = problem;
   const { target, threads } = hostOf(hardware);
   const shape = shapeOf(problem, major);
@@ -73,13 +73,13 @@ function costOf(problem: MatrixProblem, major: Major, hardware: Hardware): numbe
   return Math.max(cycles / CPU.cyclesPerSecond, readingCost(hardware, matrixBytes(problem)));
 }
 
-function hostAlgorithm(name: string, major: Major): Algorithm<MatrixProblem> {
+function hostAlgorithm(name: string, major: Major): Algorithm<GemmProblem> {
   return withSuitedVectors(({ n, k }) => (major === "k" ? k : n), {
     name,
     obstacle(problem, hardware) {
       const spec = operandSpec(problem.b);
       const isStreamable = spec.major === major && spec[major === "k" ? "depth" : "outer"].isContiguous;
-      return hostProduct.obstacle(problem, hardware) ?? (isStreamable ? undefined : "the matrix lies another way");
+      return hostGemm.obstacle(problem, hardware) ?? (isStreamable ? undefined : "the matrix lies another way");
     },
     cost: (problem, hardware) => costOf(problem, major, hardware),
     plan(problem, planner) {
@@ -96,19 +96,19 @@ function hostAlgorithm(name: string, major: Major): Algorithm<MatrixProblem> {
   });
 }
 
-export const HOST_ALGORITHMS: readonly Algorithm<MatrixProblem>[] = [
+export const HOST_ALGORITHMS: readonly Algorithm<GemmProblem>[] = [
   hostAlgorithm("host-gemv-rows", "k"),
   hostAlgorithm("host-gemv-columns", "mn"),
 ];
 
 /** The groups of a grouped product as batches, all of the mean height. */
-function meanGroups(problem: MatrixProblem): MatrixProblem {
+function meanGroups(problem: GemmProblem): GemmProblem {
   const batches = Math.min(problem.groups?.count ?? 1, problem.m);
   return { ...problem, batches, m: ceilDiv(problem.m, batches) };
 }
 
 /** Small groups stream their matrices where those lie, since packing one would take longer than multiplying by it. */
-const groupedGemv: Algorithm<MatrixProblem> = {
+const groupedGemv: Algorithm<GemmProblem> = {
   name: "host-grouped-gemv",
   obstacle: (problem, hardware) =>
     skinnyObstacle(meanGroups(problem)) ?? HOST_ALGORITHMS[0].obstacle(problem, hardware),
@@ -122,16 +122,16 @@ const groupedGemv: Algorithm<MatrixProblem> = {
   },
 };
 
-export const GROUPED_HOST_ALGORITHMS: readonly Algorithm<MatrixProblem>[] = [
+export const GROUPED_HOST_ALGORITHMS: readonly Algorithm<GemmProblem>[] = [
   groupedGemv,
   {
-    ...hostProduct,
-    cost: (problem, hardware) => tiledHostCost(meanGroups(problem), hardware, hostProduct.cost(problem, hardware)),
+    ...hostGemm,
+    cost: (problem, hardware) => tiledHostCost(meanGroups(problem), hardware, hostGemm.cost(problem, hardware)),
   },
 ];
 
 /** Weights are read from their packed copy while the tiled kernel multiplies; any other matrix is packed first. */
-export function tiledHostCost(problem: MatrixProblem, hardware: Hardware, arithmetic: number): number {
+export function tiledHostCost(problem: GemmProblem, hardware: Hardware, arithmetic: number): number {
   const { b, batches, n, k, precision } = problem;
   if (!b.isWeight) return arithmetic + readingCost(hardware, matrixBytes(problem));
   return Math.max(arithmetic, readingCost(hardware, batches * n * k * sizeOf(precision)));

@@ -5,7 +5,7 @@ import { NO_EPILOGUE } from "../../../../engines/epilogue.js";
 import { blockingFor, MAX_BLOCK, panelWidth } from "../../../../engines/gemm/host/blocking.js";
 import { packKernel } from "../../../../engines/gemm/host/pack.js";
 import { operandArguments, operandSpec, simplifyOperand } from "../../../../engines/gemm/operand.js";
-import type { MatrixProblem } from "../../../../engines/gemm/problem.js";
+import type { GemmProblem } from "../../../../engines/gemm/problem.js";
 import { describeResult, resultArguments, resultSpec, viewsOf } from "../../../../engines/gemm/result.js";
 import { CPU, hostObstacle, hostOf, WAKE_CYCLES, withSuitedVectors } from "../../../../engines/host.js";
 import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
@@ -16,7 +16,7 @@ import { type SeparableProblem, stagesOf } from "../problem.js";
 import { fusedKernel, TILE_ROWS } from "./kernel.js";
 
 /** The pointwise product with a row per pixel, and its depth in the order of the depthwise stage's packed filters. */
-function productOf(problem: SeparableProblem): MatrixProblem {
+function productOf(problem: SeparableProblem): GemmProblem {
   const [{ geometry, x }, pointwise] = stagesOf(problem);
   const { a, b, output, epilogue = NO_EPILOGUE } = asProduct(pointwise);
   const { groups, outputChannels } = geometry;

@@ -4,9 +4,9 @@ import type { Target } from "../../../../compiler/ptx/targets.js";
 import { type RealDType, sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv, commonAlignment, range } from "../../../../core/integers.js";
 import { accessWidth, operandArguments, operandSpec } from "../../../../engines/gemm/operand.js";
-import type { MatrixProblem } from "../../../../engines/gemm/problem.js";
+import type { GemmProblem } from "../../../../engines/gemm/problem.js";
 import { resultArguments, resultSpec, resultWidth } from "../../../../engines/gemm/result.js";
-import { tensorCoreProduct } from "../../../../engines/gemm/sm80/algorithms.js";
+import { tensorCoreGemm } from "../../../../engines/gemm/sm80/algorithms.js";
 import { GPU, overlapped, peakFlops, ptxCost } from "../../../../engines/gpu.js";
 import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
 import { EFFICIENCY } from "../../direct/gpu/algorithm.js";
@@ -22,17 +22,17 @@ const SLAB_STEPS = 2;
 const RESIDENT_THREADS = 384;
 const MAX_SPANS = 16;
 
-const weightsOf = ({ a, b, result }: MatrixProblem): MatrixProblem["b"] => (result.channelsAlong === "columns" ? b : a);
+const weightsOf = ({ a, b, result }: GemmProblem): GemmProblem["b"] => (result.channelsAlong === "columns" ? b : a);
 
 function specialise(
   { depthwise }: SeparableProblem,
-  product: MatrixProblem,
+  product: GemmProblem,
   hardware: Hardware,
   tiling: Tiling,
 ): FusedSpec {
   const { geometry, x } = depthwise;
   const { result } = product;
-  const core = tensorCoreProduct.obstacle(product, hardware) ? "fma" : "mma";
+  const core = tensorCoreGemm.obstacle(product, hardware) ? "fma" : "mma";
   const element = core === "mma" ? (product.dtype as RealDType) : product.precision;
   const width = 16 / sizeOf(element);
   const lanes = tiling.depthBytes / 16;

@@ -3,7 +3,7 @@
 import { WARP_SIZE } from "../../../../compiler/ptx/targets.js";
 import { type RealDType, sizeOf } from "../../../../core/dtypes.js";
 import { roundUp } from "../../../../core/integers.js";
-import type { ProductSpec } from "../../../../engines/gemm/sm80/kernel.js";
+import type { GemmSpec } from "../../../../engines/gemm/sm80/kernel.js";
 import type { LoaderSpec } from "../../../../engines/gemm/sm80/loader.js";
 import { type Patch, patchFor } from "../../../../engines/gemm/sm80/store.js";
 import { stagingElements } from "../../direct/gpu/filters.js";
@@ -48,7 +48,7 @@ export function threadsOf({ pixels, filters, warp }: Tiling): number {
   return (pixels / warp.pixels) * (filters / warp.filters) * WARP_SIZE;
 }
 
-export interface FusedSpec extends Pick<ProductSpec, "core" | "result" | "width"> {
+export interface FusedSpec extends Pick<GemmSpec, "core" | "result" | "width"> {
   readonly element: RealDType;
   readonly window: WindowSpec;
   readonly weights: LoaderSpec;

@@ -1,4 +1,4 @@
-// Many rows of activations: the matrix engine, with a loader that unpacks the weights on their way to shared memory.
+// Many rows of activations: the GEMM engine, with a loader that unpacks the weights on their way to shared memory.
 import type { Hardware } from "../../../../backends/backend.js";
 import { WARP_SIZE } from "../../../../compiler/ptx/targets.js";
 import { precisionOf, sizeOf } from "../../../../core/dtypes.js";
@@ -14,7 +14,7 @@ import {
 } from "../../../../engines/gemm/operand.js";
 import { toProblem } from "../../../../engines/gemm/problem.js";
 import { resultArguments, resultSpec, resultWidth } from "../../../../engines/gemm/result.js";
-import { type ProductSpec, productKernelFrom } from "../../../../engines/gemm/sm80/kernel.js";
+import { type GemmSpec, gemmKernelFrom } from "../../../../engines/gemm/sm80/kernel.js";
 import type { Loader, Strip } from "../../../../engines/gemm/sm80/loader.js";
 import { tileOrderArguments } from "../../../../engines/gemm/sm80/tile-order.js";
 import { legalTilings, type Tiling, tilingSeconds } from "../../../../engines/gemm/sm80/tilings.js";
@@ -56,7 +56,7 @@ const lineOf = (strip: Strip, row: U32): U32 => strip.first.add(row).min(strip.o
 
 function unpackingLoader(
   format: WeightFormat,
-  spec: ProductSpec,
+  spec: GemmSpec,
   { alignments }: WeightsSpec,
   p: Matrices,
   strip: Strip,
@@ -94,7 +94,7 @@ function unpackingLoader(
 }
 
 /** Plain weights need no unpacking, and come this way only to be gated. */
-function copyingLoader({ b }: ProductSpec, p: Matrices, strip: Strip, chunk: number): Loader {
+function copyingLoader({ b }: GemmSpec, p: Matrices, strip: Strip, chunk: number): Loader {
   const copy = new TileCopy({ rows: strip.extent, columns: strip.stageDepth, chunk }, b.width);
   const lines = copy.rows.map((row) => lineStart(p, 0, lineOf(strip, row)).as(elementType(b.dtype)));
   return {
@@ -107,8 +107,8 @@ function copyingLoader({ b }: ProductSpec, p: Matrices, strip: Strip, chunk: num
   };
 }
 
-const tiledKernel = memoizeByFormat((format, spec: ProductSpec, weights: WeightsSpec) =>
-  productKernelFrom(spec, {
+const tiledKernel = memoizeByFormat((format, spec: GemmSpec, weights: WeightsSpec) =>
+  gemmKernelFrom(spec, {
     suffix: `_${format.name}`,
     params: { matrices: range(weights.matrices).map(() => planeParams(format)) },
     loader: ({ matrices }, strip, chunk) =>
@@ -119,7 +119,7 @@ const tiledKernel = memoizeByFormat((format, spec: ProductSpec, weights: Weights
   }),
 );
 
-function specialise(core: ProductSpec["core"], problem: LayerProblem, { target }: Hardware) {
+function specialise(core: GemmSpec["core"], problem: LayerProblem, { target }: Hardware) {
   const { x, matrices, result, m, n, k } = problem;
   const { format, planes } = matrices[0];
   const precision = precisionOf(x.dtype);
@@ -154,7 +154,7 @@ function specialise(core: ProductSpec["core"], problem: LayerProblem, { target }
   return { a, spec, columns: n * matrices.length, tilings: legalTilings(spec, target), seconds };
 }
 
-function tiled(name: string, core: ProductSpec["core"]): Algorithm<LayerProblem> {
+function tiled(name: string, core: GemmSpec["core"]): Algorithm<LayerProblem> {
   return {
     name,
     obstacle: (problem, hardware) => (core === "mma" ? tensorCoreObstacle(problem, hardware) : undefined),
