@@ -1,7 +1,7 @@
 // `warpsmith`: devices, tensors and operators.
 export type { MemoryStatistics } from "./backends/backend.js";
 export type { TargetName } from "./compiler/ptx/targets.js";
-export type { DType, NumericArray, RealDType } from "./core/dtypes.js";
+export type { ArrayOf, DType, NumericArray, RealDType, Values } from "./core/dtypes.js";
 export { type ErrorCode, type ErrorDetails, type FaultKind, WarpsmithError } from "./core/errors.js";
 export type { Layout, Shape } from "./core/shapes.js";
 export type { Im2col } from "./core/tensor-map.js";
@@ -21,7 +21,7 @@ export type { PtxKernel, PtxModule, RawArgument, RawLaunchOptions } from "./runt
 export type { TensorMap, TensorMapOptions } from "./runtime/launch/tensor-map.js";
 export type { DeviceBuffer } from "./runtime/memory/buffer.js";
 export { type DeviceName, type DeviceOptions, openDevice } from "./runtime/open-device.js";
-export type { Tensor, Values } from "./runtime/tensor.js";
+export type { Tensor } from "./runtime/tensor.js";
 export type { TensorSpec } from "./runtime/tensor-spec.js";
 export type { Choice } from "./runtime/tuning/choices.js";
 export type { TunedProblem, TuneOptions, TuneReport } from "./runtime/tuning/tune.js";

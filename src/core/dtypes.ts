@@ -11,6 +11,7 @@ const STORAGE = {
   bf16: Uint16Array,
   e4m3: Uint8Array,
   e5m2: Uint8Array,
+  i64: BigInt64Array,
   i32: Int32Array,
   u32: Uint32Array,
   i8: Int8Array,
@@ -31,6 +32,10 @@ export type RealDType = (typeof REAL_DTYPES)[number];
 export type Precision = "f32" | "f64";
 
 export type NumericArray = Float64Array | Float32Array | Int32Array | Uint32Array | Int8Array | Uint8Array;
+/** The array that a tensor of dtype `D` is read as. */
+export type ArrayOf<D extends DType> = D extends "i64" ? BigInt64Array : NumericArray;
+/** A flat list in logical row-major order. */
+export type Values = ArrayLike<number | bigint | boolean>;
 
 export function isBlock(dtype: unknown): dtype is BlockDType {
   return (BLOCK_DTYPES as readonly unknown[]).includes(dtype);
@@ -54,7 +59,7 @@ export function checkDType(name: string, value: unknown): ElementDType {
   return isBlock(value) ? checkElements(name, value) : checkChoice(name, value, DTYPES);
 }
 
-/** Bytes per element. That of a block format is a fraction, but an exact one, since a block's size is a power of two. */
+/** Bytes per element. A block format gives a fraction, which is exact since a block's length is a power of two. */
 export function sizeOf(dtype: DType): number {
   return SIZES[dtype];
 }
@@ -76,42 +81,77 @@ export function precisionOf(dtype: DType): Precision {
   return dtype === "f64" ? "f64" : "f32";
 }
 
+/**
+ * A bigint as an f64 that a narrower float can be rounded from. Rounding to nearest twice could cross a tie, so the
+ * bits that f64 drops set its last bit instead (round to odd).
+ */
+function roundToOdd(value: bigint): number {
+  if (Number.isSafeInteger(Number(value))) return Number(value);
+  const dropped = BigInt((value < 0n ? -value : value).toString(2).length - 53);
+  const kept = value >> dropped;
+  return Number((kept << dropped === value ? kept : kept | 1n) << dropped);
+}
+
+/** The number that stands for a bigint before it is rounded to `dtype`. */
+export function bigintToNumber(value: bigint, dtype: DType): number {
+  return dtype === "f64" ? Number(value) : roundToOdd(value);
+}
+
+function itemAt(values: Values, i: number): number | bigint {
+  const item = values[i];
+  if (typeof item === "number" || typeof item === "bigint") return item;
+  if (typeof item === "boolean") return Number(item);
+  return fail("INVALID_ARGUMENT", `values must be a flat list of numbers, but values[${i}] is ${show(item)}`);
+}
+
+function refuseItem(values: Values, i: number, dtype: DType): never {
+  return fail("INVALID_ARGUMENT", `values[${i}] is ${values[i]}, which ${dtype} cannot hold`);
+}
+
+function encodeI64(values: Values): Uint8Array {
+  const stored = new BigInt64Array(values.length);
+  for (let i = 0; i < values.length; i++) {
+    const item = itemAt(values, i);
+    if (typeof item === "number" && !Number.isFinite(item)) refuseItem(values, i, "i64");
+    const whole = typeof item === "number" ? BigInt(Math.trunc(item)) : item;
+    stored[i] = whole;
+    if (stored[i] !== whole) refuseItem(values, i, "i64");
+  }
+  return new Uint8Array(stored.buffer);
+}
+
 /** `values` rounded to `dtype`, as stored bytes. The result may share memory with `values`. */
-export function encodeValues(values: ArrayLike<number | boolean>, dtype: DType): Uint8Array {
+export function encodeValues(values: Values, dtype: DType): Uint8Array {
   if (isBlock(dtype)) {
     fail("UNSUPPORTED", `values cannot be rounded to the block format ${dtype}; pass its bytes to tensorFromBytes`);
   }
   const narrow = isNarrowFloat(dtype) ? FLOAT_FORMATS[dtype] : undefined;
-  const Stored = STORAGE[dtype];
-  if (!narrow && dtype !== "bool" && values instanceof Stored) {
+  if (!narrow && dtype !== "bool" && values instanceof STORAGE[dtype]) {
     return new Uint8Array(values.buffer, values.byteOffset, values.byteLength);
   }
-  const stored = new Stored(values.length);
+  if (dtype === "i64") return encodeI64(values);
+  const stored = new STORAGE[dtype](values.length);
   const integer = !isFloat(dtype);
   for (let i = 0; i < values.length; i++) {
-    const item = values[i];
-    if (typeof item !== "number" && typeof item !== "boolean") {
-      fail("INVALID_ARGUMENT", `values must be a flat list of numbers, but values[${i}] is ${show(item)}`);
-    }
-    const value = Number(item);
+    const item = itemAt(values, i);
+    const value = typeof item === "number" ? item : bigintToNumber(item, dtype);
     if (narrow) stored[i] = encodeFloat(narrow, value);
     else if (dtype === "bool") stored[i] = value === 0 ? 0 : 1;
     else {
       stored[i] = value;
-      if (integer && stored[i] !== Math.trunc(value)) {
-        fail("INVALID_ARGUMENT", `values[${i}] is ${value}, which ${dtype} cannot hold`);
-      }
+      if (integer && stored[i] !== Math.trunc(value)) refuseItem(values, i, dtype);
     }
   }
   return new Uint8Array(stored.buffer);
 }
 
 /** The values in `bytes`, which the result may take over. Narrow floats and blocks are widened to f32. */
-export function decodeValues(bytes: Uint8Array, dtype: DType): NumericArray {
+export function decodeValues(bytes: Uint8Array, dtype: DType): ArrayOf<DType> {
   if (isBlock(dtype)) return decodeBlocks(BLOCK_FORMATS[dtype], [bytes]);
-  const stored = new STORAGE[dtype](bytes.buffer as ArrayBuffer, bytes.byteOffset, bytes.length / sizeOf(dtype));
   if (dtype === "bool") return bytes.map((byte) => (byte === 0 ? 0 : 1));
-  if (!isNarrowFloat(dtype)) return stored as NumericArray;
+  const range = [bytes.buffer as ArrayBuffer, bytes.byteOffset, bytes.length / sizeOf(dtype)] as const;
+  if (!isNarrowFloat(dtype)) return new STORAGE[dtype](...range);
+  const stored = new STORAGE[dtype](...range);
   const table = FLOAT_FORMATS[dtype].values();
   const values = new Float32Array(stored.length);
   for (let i = 0; i < values.length; i++) values[i] = table[stored[i]];

@@ -25,6 +25,7 @@ export const GGUF_DTYPES = [
   "f32",
   "f16",
   "bf16",
+  "i64",
   "i32",
   "i8",
   ...Object.keys(BLOCK_FORMATS),

@@ -1,4 +1,4 @@
-import { checkString } from "../core/check.js";
+import { checkBoolean, checkString } from "../core/check.js";
 import { fail, show, withinAsync } from "../core/errors.js";
 import type { Device } from "../runtime/device.js";
 import type { Tensor } from "../runtime/tensor.js";
@@ -18,11 +18,16 @@ export interface Safetensors {
   readonly metadata: Metadata;
 }
 
+export interface SafetensorsOptions extends LoadOptions {
+  /** Loads I64 tensors as i64, and not as i32. Default false. */
+  readonly keepI64?: boolean;
+}
+
 interface Selection extends StoredFile {
   readonly metadata: Metadata;
 }
 
-async function select({ path, names }: Shard, filter: (name: string) => boolean): Promise<Selection> {
+async function select({ path, names }: Shard, filter: (name: string) => boolean, keepI64: boolean): Promise<Selection> {
   const { entries, metadata } = await withFile(path, "r", (file) => readHeader(path, file));
   const present = new Set(entries.map(({ name }) => name));
   for (const name of names ?? [])
@@ -30,7 +35,7 @@ async function select({ path, names }: Shard, filter: (name: string) => boolean)
   const wanted = entries.filter(({ name }) => (names?.has(name) ?? true) && filter(name));
   checkRoomForTensors(path, wanted.length);
   const typeOf = ({ name, type }: Entry): StoredType =>
-    STORED_TYPES.get(type) ??
+    (keepI64 && type === "I64" ? { dtype: "i64" } : STORED_TYPES.get(type)) ??
     fail(
       "UNSUPPORTED",
       `${path}: the tensor ${show(name)} has the dtype ${show(type)}; leave it out with the filter option`,
@@ -52,7 +57,7 @@ function convertIntegers(bytes: Uint8Array, { name, type, dtype, convertFrom }: 
     if (values[i] !== Number(stored[i]))
       fail(
         "UNSUPPORTED",
-        `the ${type} tensor ${show(name)} holds ${stored[i]}, which ${dtype} cannot; leave it out with the filter option`,
+        `the ${type} tensor ${show(name)} holds ${stored[i]}, which ${dtype} cannot; ${type === "I64" ? "pass keepI64: true, or " : ""}leave it out with the filter option`,
       );
   }
   return new Uint8Array(values.buffer);
@@ -60,20 +65,22 @@ function convertIntegers(bytes: Uint8Array, { name, type, dtype, convertFrom }: 
 
 /**
  * Loads a safetensors file onto a device. `path` may also be a sharded model's index, or the folder that holds
- * either. 16- and 64-bit integers become 32-bit ones, if their values fit. On an error nothing stays allocated.
+ * either. 16- and 64-bit integers become 32-bit ones, if their values fit; `keepI64` loads I64 as it is. On an error
+ * nothing stays allocated.
  *
  * @example
  * const { tensors } = await loadSafetensors(device, "model.safetensors");
  */
-export function loadSafetensors(device: Device, path: string, options: LoadOptions = {}): Promise<Safetensors> {
+export function loadSafetensors(device: Device, path: string, options: SafetensorsOptions = {}): Promise<Safetensors> {
   return withinAsync("loadSafetensors", async () => {
-    const filter = checkLoadArguments(device, options);
+    const filter = checkLoadArguments(device, options, ["keepI64"]);
+    const keepI64 = checkBoolean("keepI64", options.keepI64 ?? false);
     // Every header is checked before anything is allocated.
     const files: StoredFile[] = [];
     // Merged at once, since every shard may repeat it.
     const merged = new Map<string, string>();
     for (const shard of await resolveShards(checkString("path", path))) {
-      const { metadata, ...file } = await select(shard, filter);
+      const { metadata, ...file } = await select(shard, filter, keepI64);
       files.push(file);
       for (const [key, value] of Object.entries(metadata)) merged.set(key, value);
     }

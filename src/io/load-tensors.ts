@@ -35,10 +35,14 @@ export interface StoredFile {
   readonly entries: readonly StoredTensor[];
 }
 
-/** Gives the filter. */
-export function checkLoadArguments(device: Device, options: LoadOptions): (name: string) => boolean {
+/** Returns the filter. `others` names the options that the caller checks itself. */
+export function checkLoadArguments<O extends LoadOptions>(
+  device: Device,
+  options: O,
+  others: readonly (keyof O & string)[] = [],
+): (name: string) => boolean {
   checkDevice(device);
-  return checkFunction("filter", checkOptions("the options", options, ["filter"]).filter ?? (() => true));
+  return checkFunction("filter", checkOptions("the options", options, ["filter", ...others]).filter ?? (() => true));
 }
 
 export function checkRoomForTensors(path: string, count: number): void {

@@ -17,6 +17,7 @@ const NAMES: Readonly<Record<ElementDType, string>> = {
   bf16: "BF16",
   e4m3: "F8_E4M3",
   e5m2: "F8_E5M2",
+  i64: "I64",
   i32: "I32",
   u32: "U32",
   i8: "I8",
@@ -26,7 +27,7 @@ const NAMES: Readonly<Record<ElementDType, string>> = {
 
 export interface StoredType {
   readonly dtype: DType;
-  /** For the integers that tensors cannot hold as they are. PyTorch keeps counters and indices in I64. */
+  /** The file's array type, for integers that are converted to 32 bits as they are loaded. */
   readonly convertFrom?: typeof BigInt64Array | typeof BigUint64Array | typeof Int16Array | typeof Uint16Array;
 }
 

@@ -12,6 +12,8 @@ import { checkView, View } from "../runtime/plan/view.js";
 export type Operand = View | number;
 
 export const INTEGER_RANGES: Partial<Record<DType, readonly [lowest: number, highest: number]>> = {
+  // The highest is the last f64 below 2⁶³.
+  i64: [-(2 ** 63), 2 ** 63 - 2 ** 10],
   i32: [-(2 ** 31), 2 ** 31 - 1],
   u32: [0, 2 ** 32 - 1],
   i8: [-128, 127],
@@ -52,7 +54,7 @@ export function checkBound(name: string, bound: Operand, side: "min" | "max", dt
 
 /** The nearest number of a float dtype. One beyond its range stays as it is, and so apart from zero and infinity. */
 export function roundedWithin(dtype: DType, value: number): number {
-  const [rounded] = decodeValues(encodeValues([value], dtype), dtype);
+  const rounded = Number(decodeValues(encodeValues([value], dtype), dtype)[0]);
   return rounded === 0 || !Number.isFinite(rounded) ? value : rounded;
 }
 
@@ -94,6 +96,7 @@ export function integerDTypeOf(operands: readonly Operand[]): DType {
   dtypes.delete("bool");
   if (dtypes.size === 0) return operands.some((it) => typeof it === "number") ? "i32" : "bool";
   if (dtypes.size === 1) return [...dtypes][0];
+  if (dtypes.has("i64")) return "i64";
   if (!dtypes.has("u32")) return "i32";
   if (dtypes.size === 2 && dtypes.has("u8")) return "u32";
   return fail("UNSUPPORTED", `no dtype holds all of ${[...dtypes].join(" and ")}; convert one with copy`);
@@ -109,7 +112,7 @@ export function checkOut(name: string, out: unknown, dtype: DType): View | undef
 }
 
 export function summedDTypeOf(dtype: DType): DType {
-  return isReal(dtype) || dtype === "u32" ? dtype : "i32";
+  return isReal(dtype) || dtype === "u32" || dtype === "i64" ? dtype : "i32";
 }
 
 export const truthOf = <V extends Real<V>>(x: V): V => x.eq(0).select(x.constant(0), x.constant(1));

@@ -10,7 +10,8 @@ const GAP = "…";
 
 type Cells = string | Cells[];
 
-function showValue(value: number, { dtype }: Tensor): string {
+function showValue(value: number | bigint, { dtype }: Tensor): string {
+  if (typeof value === "bigint") return String(value);
   if (dtype === "bool") return String(value !== 0);
   if (Object.is(value, -0)) return "-0";
   return String(Number.isSafeInteger(value) ? value : Number(value.toPrecision(5)));
@@ -26,7 +27,7 @@ function withSlice<T>(tensor: Tensor, axis: number, start: number, end: number, 
 }
 
 function readCells(tensor: Tensor, axis: number, edge: number): Cells {
-  const read = (part: Tensor): string[] => Array.from(part.peek(), (value) => showValue(value, tensor));
+  const read = (part: Tensor): string[] => [...part.peek()].map((value) => showValue(value, tensor));
   if (tensor.shape.length === 0) return read(tensor)[0];
   const size = tensor.shape[axis];
   const ends = (between: (start: number, end: number) => Cells[]): Cells[] =>

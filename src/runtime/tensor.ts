@@ -2,7 +2,7 @@ import { obtaining } from "../backends/system.js";
 import { limitArguments } from "../core/arity.js";
 import { checkAxis, checkInteger } from "../core/check.js";
 import { RecentMap, remember } from "../core/collections.js";
-import { type DType, decodeValues, encodeValues, isBlock, type NumericArray, sizeOf } from "../core/dtypes.js";
+import { type ArrayOf, type DType, decodeValues, encodeValues, isBlock, sizeOf, type Values } from "../core/dtypes.js";
 import { fail, messageOf, show, within } from "../core/errors.js";
 import { ceilDiv, commonAlignment, product } from "../core/integers.js";
 import type { Placed } from "../core/overlap.js";
@@ -14,9 +14,6 @@ import type { Storage } from "./memory/storage.js";
 import { StridedTransfer } from "./memory/strided-transfer.js";
 import { MAX_ALIGNMENT } from "./plan/view.js";
 import { printValues } from "./print-tensor.js";
-
-/** A flat list in logical row-major order. */
-export type Values = ArrayLike<number | boolean>;
 
 export function encodeAll(values: Values, shape: Shape, dtype: DType): Uint8Array {
   if (!Array.isArray(values) && (!ArrayBuffer.isView(values) || values instanceof DataView)) {
@@ -76,26 +73,29 @@ export class Tensor extends Resource {
     return this.#signature;
   }
 
-  /** The values in logical row-major order. Narrow floats and blocks come as a `Float32Array`, and `bool` as 0 or 1. */
-  read(): Promise<NumericArray> {
+  /**
+   * The values in logical row-major order. Narrow floats and blocks come as a `Float32Array`, and `bool` as 0 or 1.
+   * `i64` comes as a `BigInt64Array`; since a tensor's type does not carry its dtype, write `read<"i64">()` for that type.
+   */
+  read<D extends DType = Exclude<DType, "i64">>(): Promise<ArrayOf<D>> {
     // Thrown and not rejected, since a captured function cannot await it.
     this.device.checkNotCapturing("a read");
-    return this.readBytes().then((bytes) => within("read", () => this.decode(bytes)));
+    return this.readBytes().then((bytes) => within("read", () => this.decode<D>(bytes)));
   }
 
   /** Like `read`, but blocks until the device has caught up. */
-  readSync(): NumericArray {
+  readSync<D extends DType = Exclude<DType, "i64">>(): ArrayOf<D> {
     return within("readSync", () => {
-      const values = this.peek();
+      const values = this.peek<D>();
       this.device.rangeFlag.throwIfRaised();
       return values;
     });
   }
 
   /** @internal Leaves the error of an earlier call for the next read, so that logging cannot swallow it. */
-  peek(): NumericArray {
+  peek<D extends DType = DType>(): ArrayOf<D> {
     const { transfer, pieces } = this.startReading((...range) => this.device.backend.readSync(...range));
-    return this.decode(transfer.assemble(pieces));
+    return this.decode<D>(transfer.assemble(pieces));
   }
 
   /** @internal The stored bits, in logical row-major order. */
@@ -196,8 +196,8 @@ export class Tensor extends Resource {
     }
   }
 
-  private decode(bytes: Uint8Array): NumericArray {
-    return obtaining("a read", () => decodeValues(bytes, this.dtype));
+  private decode<D extends DType>(bytes: Uint8Array): ArrayOf<D> {
+    return obtaining("a read", () => decodeValues(bytes, this.dtype) as ArrayOf<D>);
   }
 
   private view(call: string, place: () => Placed): Tensor {

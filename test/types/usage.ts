@@ -58,6 +58,11 @@ conv(x, x, { activation: "swish" });
 matmul(x, x, { transpose: true });
 export const weights: Promise<{ tensors: Map<string, Tensor> }> = loadSafetensors(device, "model.safetensors");
 
+// A read is typed as numbers unless the caller says that the tensor is i64.
+export const numbers: [number, Float32Array] = [(await x.read())[0] + 1, new Float32Array(x.readSync())];
+const ids = device.tensor([1n, 2], { shape: [2], dtype: "i64" });
+export const bigints: [bigint, BigInt64Array] = [(await ids.read<"i64">())[0] + 1n, ids.readSync<"i64">()];
+
 const square = formula((it) => it.mul(it));
 const pair = formula((a, b) => [a.add(b), a.sub(b)]);
 export const mapped: [Tensor, Tensor[]] = [map([x], square), map([x, 1], pair)];

@@ -58,8 +58,20 @@ test("every dtype, views and odd names survive a round trip", async () => {
   );
   const path = join(folder("plain"), "weights.safetensors");
   await saveSafetensors(path, tensors, { metadata: { note: "hello" } });
-  const loaded = await loadSafetensors(device, join(path, ".."));
+  const loaded = await loadSafetensors(device, join(path, ".."), { keepI64: true });
   assert.deepEqual([contents(loaded.tensors), loaded.metadata.note], [contents(tensors), "hello"]);
+});
+
+test("I64 is narrowed unless it is to be kept", async () => {
+  const path = join(folder("wide"), "ids.safetensors");
+  const ids = (...values) => device.tensor(values, { shape: [2], dtype: "i64" });
+  await saveSafetensors(path, { small: ids(-5n, 7n), large: ids(0n, 2n ** 53n + 1n) });
+  const load = async (name, options) =>
+    (await loadSafetensors(device, path, { filter: (it) => it === name, ...options })).tensors.get(name).read();
+  assert.deepEqual(await load("small"), Int32Array.of(-5, 7));
+  assert.deepEqual(await load("large", { keepI64: true }), BigInt64Array.of(0n, 2n ** 53n + 1n));
+  await assertRejects(load("large"), "UNSUPPORTED", /holds 9007199254740993.*keepI64/);
+  await assertRejects(load("small", { keepI64: 1 }), "INVALID_ARGUMENT", /keepI64/);
 });
 
 test("shards load by their name, index or folder, and replace an unsharded file", async () => {

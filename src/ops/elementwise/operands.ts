@@ -17,7 +17,9 @@ export function onIntegers(
   operands: readonly Operand[],
   apply: (inputs: readonly Int[]) => Int,
 ): MapFormula {
-  const isWide = operands.some((it) => (typeof it === "number" ? !holds("i32", it) : it.dtype === "u32"));
+  const isWide = operands.some((it) =>
+    typeof it === "number" ? !holds("i32", it) : it.dtype === "u32" || it.dtype === "i64",
+  );
   return { name, integers: { type: isWide ? "i64" : "i32", apply } };
 }
 

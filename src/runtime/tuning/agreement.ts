@@ -1,5 +1,5 @@
 // Whether a candidate's output is that of the cost model's plan, up to rounding.
-import { type DType, isBlock, isReal, type NumericArray } from "../../core/dtypes.js";
+import { type ArrayOf, type DType, isBlock, isReal, type NumericArray } from "../../core/dtypes.js";
 
 /** Relative to an element's size plus the root mean square of all. A missing or misplaced term is far larger. */
 const TOLERANCES = { f64: 1e-9, f32: 1e-4, tf32: 5e-3, f16: 5e-3, bf16: 3e-2, blocks: 3e-2 } as const;
@@ -26,7 +26,8 @@ export function rootMeanSquare(values: NumericArray): number {
   return Math.sqrt(squares / Math.max(count, 1));
 }
 
-export function agrees(got: NumericArray, want: NumericArray, tolerance: number): boolean {
+export function agrees(got: ArrayOf<DType>, want: ArrayOf<DType>, tolerance: number): boolean {
+  if (got instanceof BigInt64Array || want instanceof BigInt64Array) return want.every((value, i) => value === got[i]);
   const typical = rootMeanSquare(want);
   for (let i = 0; i < want.length; i++) {
     const isClose = Number.isFinite(want[i])
