@@ -1,26 +1,11 @@
 // Every public operator: one line for each file that defines some. A family is loaded when it is first called.
 
 // attention
-export {
-  type AttentionBackwardOptions,
-  type AttentionGradients,
-  type AttentionOptions,
-  attention,
-  attentionBackward,
-  type MergeAttentionOptions,
-  mergeAttention,
-  type PartialAttention,
-  type PartialAttentionOptions,
-} from "./attention/index.js";
-export { type KvCache, type KvCacheOptions, type KvStep, kvCache } from "./attention/kv-cache/index.js";
-export type { KvLayer } from "./attention/kv-cache/memory.js";
-export {
-  type RopeFrequenciesOptions,
-  type RopeOptions,
-  rope,
-  ropeBackward,
-  ropeFrequencies,
-} from "./attention/rope/index.js";
+export * from "./attention/attention.js";
+export * from "./attention/backward/backward.js";
+export * from "./attention/kv-cache/kv-cache.js";
+export * from "./attention/merge/merge.js";
+export * from "./attention/rope/rope.js";
 
 // conv
 export {
@@ -84,31 +69,15 @@ export { type LinearOptions, linear, type MatmulOptions, matmul } from "./matmul
 export { type ScaledMatmulOptions, scaledMatmul } from "./matmul/scaled.js";
 
 // moe
-export {
-  type AdjustCapacitiesOptions,
-  adjustCapacities,
-  type ExpertCapacityOptions,
-  expertCapacity,
-  type OverflowMaskOptions,
-  overflowMask,
-} from "./moe/capacity/index.js";
-export {
-  type GroupedMatmulOptions,
-  groupedMatmul,
-  type LoadBalanceLossOptions,
-  type LoadStatisticsOptions,
-  loadBalanceLoss,
-  loadStatistics,
-  type MoeOptions,
-  moe,
-  type PermuteTokensOptions,
-  permuteTokens,
-  type RouteTopKOptions,
-  routerZLoss,
-  routeTopK,
-  type UnpermuteTokensOptions,
-  unpermuteTokens,
-} from "./moe/index.js";
+export * from "./moe/capacity/adjust.js";
+export * from "./moe/capacity/expert-capacity.js";
+export * from "./moe/capacity/overflow.js";
+export { type GroupedMatmulOptions, groupedMatmul } from "./moe/grouped.js";
+export * from "./moe/layer.js";
+export * from "./moe/losses.js";
+export * from "./moe/permute.js";
+export * from "./moe/route-top-k.js";
+export * from "./moe/statistics.js";
 
 // norm
 export {
@@ -193,20 +162,7 @@ export {
 } from "./quant/index.js";
 
 // recurrent
-export {
-  type GruCellOptions,
-  type GruOptions,
-  type GruResults,
-  gru,
-  gruCell,
-  type LstmCellOptions,
-  type LstmOptions,
-  type LstmResults,
-  type LstmState,
-  lstm,
-  lstmCell,
-  type RecurrentWeights,
-} from "./recurrent/index.js";
+export * from "./recurrent/recurrent.js";
 
 // reduce
 export { type ReduceOptions, type Reduction, reduce } from "./reduce/index.js";

@@ -97,7 +97,8 @@ onEachDevice("attention", (device) => {
       [() => attention(q, kv, kv, { scale: 1e39 }), "INVALID_ARGUMENT", /scale × keyScale must be finite in f32/],
       [() => attention(q, kv, kv, { valueScale: 0 }), "INVALID_ARGUMENT", /valueScale must be positive/],
       [() => attention(q, kv, kv, { out: q }), "INVALID_ARGUMENT", /out overlaps q/],
-      [() => mergeAttention([]), "INVALID_ARGUMENT", /^mergeAttention: parts must be an array of 1 to 16/],
+      [() => mergeAttention([]), "INVALID_ARGUMENT", /^mergeAttention: parts must be a tensor or hold one/],
+      [() => mergeAttention(new Array(17).fill({ output: q, logSumExp: q })), "INVALID_ARGUMENT", /array of 1 to 16/],
       [() => mergeAttention([{ output: q, logSumExp: q }]), "INVALID_SHAPE", /logSumExp must be \[2, 4, 3\]/],
     ])
       assertThrows(call, code, message);

@@ -157,7 +157,7 @@ onEachDevice("capacity", (device) => {
     const floats = device.zeros({ shape: [2] });
     const mask = (change) => () => overflowMask(ids, { experts: 2, capacity: 1, ...change });
     assertThrows(() => overflowMask(floats, { experts: 2, capacity: 1 }), "INVALID_ARGUMENT", /assignments is f32/);
-    assertThrows(() => overflowMask(ids), "INVALID_ARGUMENT", /options must be/);
+    assertThrows(() => overflowMask(ids), "INVALID_ARGUMENT", /experts must be/);
     assertThrows(mask({ experts: 0 }), "INVALID_ARGUMENT", /experts must be/);
     assertThrows(mask({ capacity: -1 }), "INVALID_ARGUMENT", /capacity must be/);
     assertThrows(mask({ capacity: floats }), "INVALID_ARGUMENT", /capacity is f32/);

@@ -6,9 +6,7 @@ import { ceilDiv } from "../../core/integers.js";
 import { type Shape, showShape } from "../../core/shapes.js";
 import { checkReal, checkSizes, checkTyped } from "../../engines/checks.js";
 import type { DeviceBuffer } from "../../runtime/memory/buffer.js";
-import type { Planned } from "../../runtime/operator.js";
-import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
+import type { Planned, Tensor, View } from "../../runtime/operator/index.js";
 import type { Attention, Band } from "./problem.js";
 
 /** The options that the forward and backward passes share. A key counts only if all of them let it. */

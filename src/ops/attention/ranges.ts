@@ -31,8 +31,8 @@ function rangesOf({ k, lengths, table, capacity }: Attention): Range[] {
   return [ofLengths, ofPages];
 }
 
-/** Plans the checks. A GPU does them in the kernel that writes `result`. */
-export function withFlags(planner: Planner, problem: Attention, result: View): Attention {
+/** A GPU does the checks in the kernel that writes `result`, which needs the flags that this gives. */
+export function planRangeChecks(planner: Planner, problem: Attention, result: View): Attention["flags"] {
   const [lengths, pages] = rangesOf(problem).map((range) => checkRangeInKernel(planner, range, result));
-  return { ...problem, flags: { lengths, pages } };
+  return { lengths, pages };
 }

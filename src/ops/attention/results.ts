@@ -1,13 +1,11 @@
 // The pair of results that lets attention over parts of the keys be put together.
+
 import { checkOptions } from "../../core/check.js";
 import { precisionOf } from "../../core/dtypes.js";
 import { checkOptionalReal } from "../../engines/checks.js";
 import { withStrides } from "../../engines/views.js";
 import { i64 } from "../../kernel.js";
-import type { Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/plan/planner.js";
-import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
+import type { Planned, Results, Tensor, View } from "../../runtime/operator/index.js";
 import type { TensorSpec } from "../../runtime/tensor-spec.js";
 import { type AttentionResult, type ResultSpec, targetParams } from "./problem.js";
 
@@ -17,14 +15,14 @@ export interface PartialAttention {
   readonly logSumExp: Tensor;
 }
 
-export function planResults(
-  planner: Planner,
+export function addPartialResults(
+  results: Results,
   spec: Required<TensorSpec>,
   out: Planned<Partial<PartialAttention>> = {},
 ): Required<AttentionResult> {
   checkOptions("out", out, ["output", "logSumExp"]);
   const result = (key: keyof PartialAttention, of: TensorSpec): View =>
-    planner.result(of, checkOptionalReal(`out.${key}`, out[key]), { name: `out.${key}` });
+    results.add(of, checkOptionalReal(`out.${key}`, out[key]), { name: `out.${key}` });
   return {
     output: result("output", spec),
     logSumExp: result("logSumExp", { shape: spec.shape.slice(0, 3), dtype: precisionOf(spec.dtype) }),
@@ -41,7 +39,7 @@ export interface ResultStack extends AttentionResult {
   readonly isPaired?: boolean;
 }
 
-export const alone = (result: AttentionResult): ResultStack => ({ ...result, steps: [0, 0] });
+export const alone = <R extends AttentionResult>(result: R): R & ResultStack => ({ ...result, steps: [0, 0] });
 
 export function resultParams({ output, logSumExp }: ResultSpec) {
   return {

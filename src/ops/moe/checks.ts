@@ -4,7 +4,7 @@ import { fail } from "../../core/errors.js";
 import { type Shape, showShape } from "../../core/shapes.js";
 import { checkOptionalReal, checkReal, checkTyped } from "../../engines/checks.js";
 import { checkCapacity } from "../../engines/rank/index.js";
-import type { Planner } from "../../runtime/plan/planner.js";
+import type { Results } from "../../runtime/operator/index.js";
 import type { View } from "../../runtime/plan/view.js";
 
 export function checkIndices(name: string, value: unknown): View {
@@ -30,7 +30,7 @@ export function checkOptionalCapacity(capacity: unknown, experts: number): numbe
 
 /** One of several results. An i32 one must be i32, and a float may be any. */
 export function namedResult<Key extends string>(
-  planner: Planner,
+  results: Results,
   out: Partial<Record<Key, View>>,
   key: Key,
   shape: Shape,
@@ -40,5 +40,5 @@ export function namedResult<Key extends string>(
   const given = out[key];
   if (dtype !== "i32") checkOptionalReal(name, given);
   else if (given !== undefined) checkIndices(name, given);
-  return planner.result({ shape, dtype }, given, { name });
+  return results.add({ shape, dtype }, given, { name });
 }

@@ -1,5 +1,6 @@
 // The router's two auxiliary losses.
-import { checkNumber, checkOptions } from "../../core/check.js";
+
+import { checkNumber } from "../../core/check.js";
 import { precisionOf } from "../../core/dtypes.js";
 import { log } from "../../core/logarithms.js";
 import { checkOptionalReal, checkSizes, type OutOption } from "../../engines/checks.js";
@@ -7,10 +8,7 @@ import { asFloats, COPY, planMap } from "../../engines/map/index.js";
 import { planRanks } from "../../engines/rank/index.js";
 import { scaled } from "../../engines/rescaling.js";
 import { planRows, type RowFormula } from "../../engines/row/index.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/plan/planner.js";
-import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
+import { defineOperator, type Planner, type Results, type Tensor, type View } from "../../runtime/operator/index.js";
 import { checkIndices, checkLogits } from "./checks.js";
 
 /** Σ count × probability, for one token. */
@@ -54,10 +52,9 @@ function planMeanLoss(
   [perToken, total]: readonly RowFormula[],
   inputs: readonly View[],
   scale: number,
-  out?: View,
-): View {
+  loss: View,
+): void {
   const [{ shape, dtype, rank }] = inputs;
-  const loss = planner.result({ shape: [], dtype }, checkOptionalReal("out", out));
   const terms = planner.scratch({ shape: shape.with(-1, 1), dtype: precisionOf(dtype) });
   const tokens = terms.count;
   if (tokens === 0) planMap(planner, COPY, loss, [0]);
@@ -67,37 +64,15 @@ function planMeanLoss(
     inputs: [terms.restride([tokens], [1])],
     scalars: [scale / tokens],
   });
-  return loss;
 }
+
+const addLoss = (results: Results, { dtype }: View, out?: View): View =>
+  results.add({ shape: [], dtype }, checkOptionalReal("out", out));
 
 export interface LoadBalanceLossOptions extends OutOption {
   /** Default 0.01. */
   readonly alpha?: number;
 }
-
-const runLoadBalanceLoss = operator(
-  "loadBalanceLoss",
-  ["logits", "assignments"],
-  (planner, logits: View, ids: View, options: Planned<LoadBalanceLossOptions>) => {
-    const { alpha = 0.01, out } = checkOptions("the options", options, ["alpha", "out"]);
-    const experts = checkLogits(logits);
-    const assignments = checkSizes("assignments", checkIndices("assignments", ids), [
-      ...logits.shape.slice(0, -1),
-      "topK",
-    ]);
-    const scale = (checkNumber("alpha", alpha) * experts) / Math.max(assignments.count, 1);
-    const counts = planner.scratch({ shape: [experts], dtype: "i32" });
-    planner.algorithm = "prefix-sum";
-    planRanks(planner, assignments, counts);
-    return planMeanLoss(
-      planner,
-      [EXPECTED_COUNT, SCALED_SUM],
-      [logits, asFloats(planner, counts, precisionOf(logits.dtype))],
-      scale,
-      out,
-    );
-  },
-);
 
 /**
  * The Switch Transformer's loss, a scalar: alpha × experts × Σ over the experts of their share of the `assignments`,
@@ -106,15 +81,26 @@ const runLoadBalanceLoss = operator(
  * @example
  * const loss = loadBalanceLoss(logits, routeTopK(logits, { k: 2 }).experts);
  */
-export function loadBalanceLoss(logits: Tensor, assignments: Tensor, options: LoadBalanceLossOptions = {}): Tensor {
-  return runLoadBalanceLoss(logits, assignments, options);
-}
-
-const runZLoss = operator("routerZLoss", ["logits"], (planner, logits: View, options: Planned<OutOption>) => {
-  const { out } = checkOptions("the options", options, ["out"]);
-  checkLogits(logits);
-  return planMeanLoss(planner, [LOG_SUM, SCALED_SQUARES], [logits], 1, out);
-});
+export const loadBalanceLoss: (logits: Tensor, assignments: Tensor, options?: LoadBalanceLossOptions) => Tensor =
+  defineOperator({
+    name: "loadBalanceLoss",
+    parameters: ["logits", "assignments"],
+    options: ["alpha", "out"],
+    infer(results, logits, assignments, { alpha = 0.01, out }) {
+      const experts = checkLogits(logits);
+      checkSizes("assignments", checkIndices("assignments", assignments), [...logits.shape.slice(0, -1), "topK"]);
+      const scale = (checkNumber("alpha", alpha) * experts) / Math.max(assignments.count, 1);
+      return { result: addLoss(results, logits, out), logits, assignments, experts, scale };
+    },
+    plan(planner, { result, logits, assignments, experts, scale }) {
+      const counts = planner.scratch({ shape: [experts], dtype: "i32" });
+      planner.algorithm = "prefix-sum";
+      planRanks(planner, assignments, counts);
+      const inputs = [logits, asFloats(planner, counts, precisionOf(logits.dtype))];
+      planMeanLoss(planner, [EXPECTED_COUNT, SCALED_SUM], inputs, scale, result);
+    },
+    examples: ["37x8 37x2:i32:-1..8", "3x5x7 3x5x1:i32:0..6 alpha=1"],
+  });
 
 /**
  * The mean over the tokens of (log Σ eˡᵒᵍⁱᵗ)², a scalar. It keeps a router's logits small.
@@ -122,6 +108,14 @@ const runZLoss = operator("routerZLoss", ["logits"], (planner, logits: View, opt
  * @example
  * const loss = routerZLoss(logits);
  */
-export function routerZLoss(logits: Tensor, options: OutOption = {}): Tensor {
-  return runZLoss(logits, options);
-}
+export const routerZLoss: (logits: Tensor, options?: OutOption) => Tensor = defineOperator({
+  name: "routerZLoss",
+  parameters: ["logits"],
+  options: ["out"],
+  infer(results, logits, { out }) {
+    checkLogits(logits);
+    return { result: addLoss(results, logits, out), logits };
+  },
+  plan: (planner, { result, logits }) => planMeanLoss(planner, [LOG_SUM, SCALED_SQUARES], [logits], 1, result),
+  examples: ["37x8", "3x5x67"],
+});

@@ -1,5 +1,4 @@
 import { WARP_SIZE } from "../../compiler/ptx/targets.js";
-import { checkInteger, checkOptions } from "../../core/check.js";
 import { memoize } from "../../core/collections.js";
 import { type DType, precisionOf } from "../../core/dtypes.js";
 import { ceilDiv } from "../../core/integers.js";
@@ -20,11 +19,7 @@ import {
   warp,
   when,
 } from "../../kernel.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/plan/planner.js";
-import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
-import { checkLogits, namedResult } from "./checks.js";
+import type { Planner, View } from "../../runtime/operator/index.js";
 
 const THREADS = 128;
 
@@ -94,32 +89,4 @@ export function planRoutes(planner: Planner, logits: View, experts: View, weight
     k: experts.shape[experts.rank - 1],
   });
   planner.algorithm = "";
-}
-
-export interface RouteTopKOptions {
-  /** How many experts each token goes to. */
-  readonly k: number;
-  /** Tensors or views to write into: `experts` is i32. */
-  readonly out?: { readonly experts?: Tensor; readonly weights?: Tensor };
-}
-
-const run = operator("routeTopK", ["logits"], (planner, logits: View, options: Planned<RouteTopKOptions>) => {
-  const { out = {} } = checkOptions("the options", options, ["k", "out"]);
-  checkOptions("out", out, ["experts", "weights"]);
-  const k = checkInteger("k", options.k, 1, checkLogits(logits));
-  const experts = namedResult(planner, out, "experts", logits.shape.with(-1, k), "i32");
-  const weights = namedResult(planner, out, "weights", experts.shape, logits.dtype);
-  planRoutes(planner, logits, experts, weights);
-  return { experts, weights };
-});
-
-/**
- * The `k` experts with the largest logits for each token, largest first and ties to the lower id, with the softmax of
- * those logits. `logits` is `[..., experts]`, and both results are `[..., k]`.
- *
- * @example
- * const { experts, weights } = routeTopK(linear(x, router), { k: 2 });
- */
-export function routeTopK(logits: Tensor, options: RouteTopKOptions): { experts: Tensor; weights: Tensor } {
-  return run(logits, options);
 }

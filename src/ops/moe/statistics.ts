@@ -1,11 +1,10 @@
 // How evenly the experts are loaded.
+
 import { checkInteger, checkOptions } from "../../core/check.js";
 import { asFloats, COPY, planMap } from "../../engines/map/index.js";
 import { planRanks } from "../../engines/rank/index.js";
 import { planRows, type RowFormula } from "../../engines/row/index.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
+import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
 import { checkIndices, checkOptionalCapacity, namedResult } from "./checks.js";
 
 /** It runs in f64, where counts are exact. */
@@ -30,19 +29,34 @@ export interface LoadStatisticsOptions {
   readonly out?: { readonly counts?: Tensor; readonly dropRate?: Tensor; readonly variation?: Tensor };
 }
 
-const runStatistics = operator(
-  "loadStatistics",
-  ["assignments"],
-  (planner, ids: View, options: Planned<LoadStatisticsOptions>) => {
-    const { out = {} } = checkOptions("the options", options, ["experts", "capacity", "out"]);
+/**
+ * Each expert's `counts`, the dropped included; the share of the assignments that `overflowMask` drops; and the counts'
+ * coefficient of variation, their standard deviation over their mean. The last two are f32 scalars.
+ *
+ * @example
+ * const { counts, dropRate, variation } = loadStatistics(routes.experts, { experts: 8, capacity: 160 });
+ */
+export const loadStatistics: (
+  assignments: Tensor,
+  options: LoadStatisticsOptions,
+) => { counts: Tensor; dropRate: Tensor; variation: Tensor } = defineOperator({
+  name: "loadStatistics",
+  parameters: ["assignments"],
+  options: ["experts", "capacity", "out"],
+  infer(results, assignments, { experts, capacity, out = {} }) {
     checkOptions("out", out, ["counts", "dropRate", "variation"]);
-    const assignments = checkIndices("assignments", ids);
-    const experts = checkInteger("experts", options.experts, 1);
-    const capacity = checkOptionalCapacity(options.capacity, experts);
-    const counts = namedResult(planner, out, "counts", [experts], "i32");
-    const [dropRate, variation] = (["dropRate", "variation"] as const).map((key) =>
-      namedResult(planner, out, key, [], "f32"),
-    );
+    return {
+      assignments: checkIndices("assignments", assignments),
+      capacity: checkOptionalCapacity(capacity, checkInteger("experts", experts, 1)),
+      result: {
+        counts: namedResult(results, out, "counts", [experts], "i32"),
+        dropRate: namedResult(results, out, "dropRate", [], "f32"),
+        variation: namedResult(results, out, "variation", [], "f32"),
+      },
+    };
+  },
+  plan(planner, { result: { counts, dropRate, variation }, assignments, capacity }) {
+    const experts = counts.count;
     planner.algorithm = "prefix-sum";
     planRanks(planner, assignments, counts);
     const capacities = planner.scratch({ shape: [experts], dtype: "f64" });
@@ -52,20 +66,6 @@ const runStatistics = operator(
       inputs: [asFloats(planner, counts, "f64"), capacities],
       scalars: [experts, assignments.count],
     });
-    return { counts, dropRate, variation };
   },
-);
-
-/**
- * Each expert's `counts`, the dropped included; the share of the assignments that `overflowMask` drops; and the counts'
- * coefficient of variation, their standard deviation over their mean. The last two are f32 scalars.
- *
- * @example
- * const { counts, dropRate, variation } = loadStatistics(routes.experts, { experts: 8, capacity: 160 });
- */
-export function loadStatistics(
-  assignments: Tensor,
-  options: LoadStatisticsOptions,
-): { counts: Tensor; dropRate: Tensor; variation: Tensor } {
-  return runStatistics(assignments, options);
-}
+  examples: ["100x2:i32:-1..8 experts=8 capacity=20", "75:i32:0..4 experts=5 capacity=@5:i32:5..20"],
+});

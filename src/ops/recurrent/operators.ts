@@ -1,88 +1,110 @@
-// Makes the operators for one step and for whole sequences, of either kind of cell.
+// The definitions of one step and of whole sequences, for either kind of cell.
+
 import { checkBoolean, checkOptions } from "../../core/check.js";
 import { precisionOf } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { range } from "../../core/integers.js";
-import { type Shape, sameShape, showShape } from "../../core/shapes.js";
+import type { Shape } from "../../core/shapes.js";
 import {
   checkAllowsTf32,
   checkDTypeAmong,
   checkOptionalReal,
   checkReal,
   checkShaped,
+  checkSizes,
   checkTyped,
   type PrecisionOption,
 } from "../../engines/checks.js";
 import { asFloats, COPY, planMap } from "../../engines/map/index.js";
 import { between, checkRange } from "../../engines/range-check.js";
-import { operator } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/plan/planner.js";
-import type { View } from "../../runtime/plan/view.js";
+import type { Definition, Planner, Results, Tensor, View } from "../../runtime/operator/index.js";
 import { planCumsum } from "../scan/index.js";
 import { type Progress, planStep } from "./cells.js";
 import { planLinear } from "./linear.js";
-import { type CellKind, checkLayers, type Layer, type Named, sequenceSuffixes } from "./weights.js";
+import { type CellKind, checkLayers, type Layer, sequenceSuffixes } from "./weights.js";
 
 const STATES = { lstm: ["hidden", "cell"], gru: ["hidden"] } as const;
 
-type Views = { readonly [Key in "output" | "hidden" | "cell"]?: View };
-interface Options extends Omit<Views, "output">, PrecisionOption {
-  readonly lengths?: View;
+type ResultName = "output" | "hidden" | "cell";
+interface Options<T> extends PrecisionOption {
+  readonly hidden?: T;
+  readonly cell?: T;
+  readonly lengths?: T;
   readonly batchFirst?: boolean;
-  readonly out?: Views;
+  readonly out?: { readonly [Name in ResultName]?: T };
 }
 
-/** The first state, which is zeros unless it is given, and the tensors for the last. `leading` are their first axes. */
-function checkStates(
-  planner: Planner,
+export type Recurrence = (x: Tensor, weights: Readonly<Record<string, Tensor>>, options?: Options<Tensor>) => unknown;
+
+/** The hidden state, or an LSTM's cell. */
+interface State {
+  /** Left out, it is zeros. */
+  readonly first?: View;
+  readonly last: View;
+}
+
+/** `leading` are the states' axes before the features. `outName` replaces what errors call the last state. */
+function addStates(
+  results: Results,
   { dtype }: View,
   layer: Layer,
   leading: Shape,
-  options: Options,
-  nameOf = (key: string) => `out.${key}`,
-) {
-  const pairs = STATES[layer.kind].map((key) => {
+  options: Options<View>,
+  outName?: string,
+): State[] {
+  return STATES[layer.kind].map((key) => {
     const shape = [...leading, key === "hidden" ? layer.outputSize : layer.size];
     const why = leading.length > 1 ? "layers × directions by batch by features" : "batch by features";
-    const given = options[key] === undefined ? undefined : checkShaped(key, options[key], shape, why);
-    const first = given
-      ? checkDTypeAmong(key, given, key === "cell" ? [dtype, "f32"] : [dtype])
-      : planner.scratch({ shape, dtype });
-    if (!given) planMap(planner, COPY, first, [0]);
-    const name = nameOf(key);
-    return [
-      first,
-      planner.result({ shape, dtype: first.dtype }, checkOptionalReal(name, options.out?.[key]), {
-        name,
-        inPlace: [given],
-      }),
-    ];
+    const first = options[key] === undefined ? undefined : checkShaped(key, options[key], shape, why);
+    if (first) checkDTypeAmong(key, first, key === "cell" ? [dtype, "f32"] : [dtype]);
+    const name = outName ?? `out.${key}`;
+    const out = checkOptionalReal(name, options.out?.[key]);
+    return { first, last: results.add({ shape, dtype: first?.dtype ?? dtype }, out, { name, inPlace: [first] }) };
   });
-  return { first: pairs.map(([view]) => view), last: pairs.map(([, view]) => view) };
 }
 
-export const cellOperator = (name: string, kind: CellKind) =>
-  operator(name, ["x", "weights"], (planner, x: View, weights: Named, options: Options) => {
-    checkOptions("the options", options, [...STATES[kind], "precision", "out"]);
-    if (checkReal("x", x).rank !== 2) fail("INVALID_SHAPE", `x must be [batch, features], got ${showShape(x.shape)}`);
-    const [[layer]] = checkLayers(kind, x, weights, [[""]], checkAllowsTf32(options));
-    // A GRU's cell has one result, so its `out` is that tensor.
-    const out =
-      kind === "gru"
-        ? { hidden: options.out as View | undefined }
-        : checkOptions("out", options.out ?? {}, STATES[kind]);
-    const { first, last } = checkStates(
-      planner,
-      x,
-      layer,
-      [x.shape[0]],
-      { ...options, out },
-      kind === "gru" ? () => "out" : undefined,
-    );
-    const gates = planLinear(planner, x, layer.inputWeight, layer.inputBias, layer.allowTf32);
-    planStep(planner, layer, { gates, before: first, after: last });
-    return { hidden: last[0], ...(kind === "lstm" && { cell: last[1] }) };
+function planFirstStates(planner: Planner, states: readonly State[], { dtype }: View): View[] {
+  return states.map(({ first, last }) => {
+    if (first) return first;
+    const zeros = planner.scratch({ shape: last.shape, dtype });
+    planMap(planner, COPY, zeros, [0]);
+    return zeros;
   });
+}
+
+const lastStatesOf = ([hidden, cell]: readonly State[]) => ({ hidden: hidden.last, ...(cell && { cell: cell.last }) });
+
+interface CellProblem {
+  readonly result: unknown;
+  readonly x: View;
+  readonly layer: Layer;
+  readonly states: readonly State[];
+}
+
+export const cellDefinition = (kind: CellKind, examples: readonly string[]): Definition<Recurrence, CellProblem> => ({
+  name: `${kind}Cell`,
+  parameters: ["x", "weights"],
+  options: [...STATES[kind], "precision", "out"],
+  infer(results, x, weights, options) {
+    const [batch] = checkSizes("x", checkReal("x", x), ["batch", "features"]).shape;
+    const [[layer]] = checkLayers(kind, x, weights, [[""]], checkAllowsTf32(options));
+    if (kind === "gru") {
+      // A GRU's cell has one result, so its `out` is that tensor.
+      const out = { hidden: options.out as View | undefined };
+      const states = addStates(results, x, layer, [batch], { ...options, out }, "out");
+      return { result: states[0].last, x, layer, states };
+    }
+    checkOptions("out", options.out ?? {}, STATES[kind]);
+    const states = addStates(results, x, layer, [batch], options);
+    return { result: lastStatesOf(states), x, layer, states };
+  },
+  plan(planner, { x, layer, states }) {
+    const before = planFirstStates(planner, states, x);
+    const gates = planLinear(planner, x, layer.inputWeight, layer.inputBias, layer.allowTf32);
+    planStep(planner, layer, { gates, before, after: states.map(({ last }) => last) });
+  },
+  examples,
+});
 
 /** One index of the first axis. */
 const pick = (view: View, index: number): View =>
@@ -121,70 +143,79 @@ function planPass(planner: Planner, layer: Layer, { input, output, first, last, 
 /** Kernels count the steps in f32. */
 const MAX_COUNTED_STEPS = 2 ** 24;
 
-function checkLengths(planner: Planner, value: unknown, steps: number, batch: number): View {
-  const lengths = checkTyped("lengths", value, ["i32"]);
-  if (!sameShape(lengths.shape, [batch]))
-    fail("INVALID_SHAPE", `lengths must be [${batch}], one for each sequence, got ${showShape(lengths.shape)}`);
+function checkLengths(value: unknown, [steps, batch]: Shape): View {
+  const lengths = checkSizes("lengths", checkTyped("lengths", value, ["i32"]), [batch], ", one for each sequence");
   if (steps > MAX_COUNTED_STEPS) fail("UNSUPPORTED", `with lengths there may be up to 2^24 steps, got ${steps}`);
-  checkRange(planner, between("lengths", lengths, 0, steps, "a number of steps"));
   return lengths;
 }
 
-/** `reached` has an element for each step. */
+/** Checks the lengths. `reached` has an element for each step. */
 function planProgress(planner: Planner, lengths: View, steps: number): Progress {
+  checkRange(planner, between("lengths", lengths, 0, steps, "a number of steps"));
   const reached = planner.scratch({ shape: [steps], dtype: "f32" });
   planMap(planner, COPY, reached, [1]);
   planCumsum(planner, reached, reached, "f32");
   return { lengths: asFloats(planner, lengths, "f32").unsqueeze(1), reached };
 }
 
-export const sequenceOperator = (kind: CellKind) =>
-  operator(kind, ["x", "weights"], (planner, x: View, weights: Named, options: Options) => {
-    const { out = {}, batchFirst = false } = checkOptions("the options", options, [
-      ...STATES[kind],
-      "lengths",
-      "batchFirst",
-      "precision",
-      "out",
-    ]);
+interface SequenceProblem {
+  readonly result: unknown;
+  /** Both are `[time, batch, features]`. */
+  readonly input: View;
+  readonly output: View;
+  /** By depth, and then by direction. */
+  readonly layers: readonly (readonly Layer[])[];
+  readonly states: readonly State[];
+  readonly lengths?: View;
+}
+
+function planSequence(planner: Planner, { input, output, layers, states, lengths }: SequenceProblem): void {
+  const first = planFirstStates(planner, states, input);
+  const progress = lengths && planProgress(planner, lengths, input.shape[0]);
+  // Between the layers, two buffers alternate as input and output.
+  const buffers = range(Math.min(layers.length - 1, 2)).map(() =>
+    planner.scratch({ shape: output.shape, dtype: input.dtype }),
+  );
+  const activations = [input, ...range(layers.length - 1).map((depth) => buffers[depth % 2]), output];
+  const directions = layers[0].length;
+  for (const [index, layer] of layers.flat().entries()) {
+    const depth = Math.floor(index / directions);
+    const direction = index % directions;
+    planner.reusingScratch(() =>
+      planPass(planner, layer, {
+        input: activations[depth],
+        output: activations[depth + 1].slice(2, direction * layer.outputSize, (direction + 1) * layer.outputSize),
+        first: first.map((view) => pick(view, index)),
+        last: states.map(({ last }) => pick(last, index)),
+        progress,
+        isReversed: direction === 1,
+      }),
+    );
+  }
+}
+
+export const sequenceDefinition = (
+  kind: CellKind,
+  examples: readonly string[],
+): Definition<Recurrence, SequenceProblem> => ({
+  name: kind,
+  parameters: ["x", "weights"],
+  options: [...STATES[kind], "lengths", "batchFirst", "precision", "out"],
+  infer(results, x, weights, options) {
+    const { out = {}, batchFirst = false } = options;
     checkOptions("out", out, ["output", ...STATES[kind]]);
     const order = checkBoolean("batchFirst", batchFirst) ? [1, 0, 2] : [0, 1, 2];
-    if (checkReal("x", x).rank !== 3)
-      fail(
-        "INVALID_SHAPE",
-        `x must be [${batchFirst ? "batch, time" : "time, batch"}, features], got ${showShape(x.shape)}`,
-      );
+    const axes = order.map((axis) => ["time", "batch", "features"][axis]);
+    const input = checkSizes("x", checkReal("x", x), axes).permute(order);
     const layers = checkLayers(kind, x, weights, sequenceSuffixes(weights), checkAllowsTf32(options));
     const directions = layers[0].length;
-    const { outputSize } = layers[0][0];
-    const [steps, batch] = x.permute(order).shape;
-    const spec = { shape: x.shape.with(2, directions * outputSize), dtype: x.dtype };
-    const output = planner.result(spec, checkOptionalReal("out.output", out.output), { name: "out.output" });
-    const { first, last } = checkStates(planner, x, layers[0][0], [layers.length * directions, batch], options);
-    const lengths = options.lengths === undefined ? undefined : checkLengths(planner, options.lengths, steps, batch);
-    const progress = lengths && planProgress(planner, lengths, steps);
-
-    const inner = range(Math.min(layers.length - 1, 2)).map(() =>
-      planner.scratch({ ...spec, shape: [steps, batch, spec.shape[2]] }),
-    );
-    const flows = [
-      x.permute(order),
-      ...range(layers.length - 1).map((depth) => inner[depth % 2]),
-      output.permute(order),
-    ];
-    for (const [index, layer] of layers.flat().entries()) {
-      const depth = Math.floor(index / directions);
-      const direction = index % directions;
-      planner.reusingScratch(() =>
-        planPass(planner, layer, {
-          input: flows[depth],
-          output: flows[depth + 1].slice(2, direction * outputSize, (direction + 1) * outputSize),
-          first: first.map((view) => pick(view, index)),
-          last: last.map((view) => pick(view, index)),
-          progress,
-          isReversed: direction === 1,
-        }),
-      );
-    }
-    return { output, hidden: last[0], ...(kind === "lstm" && { cell: last[1] }) };
-  });
+    const spec = { shape: x.shape.with(2, directions * layers[0][0].outputSize), dtype: x.dtype };
+    const output = results.add(spec, checkOptionalReal("out.output", out.output), { name: "out.output" });
+    const states = addStates(results, x, layers[0][0], [layers.length * directions, input.shape[1]], options);
+    const lengths = options.lengths === undefined ? undefined : checkLengths(options.lengths, input.shape);
+    const result = { output, ...lastStatesOf(states) };
+    return { result, input, output: output.permute(order), layers, states, lengths };
+  },
+  plan: planSequence,
+  examples,
+});

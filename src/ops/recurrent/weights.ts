@@ -29,9 +29,6 @@ export interface Layer {
   readonly allowTf32: boolean;
 }
 
-export const asRecord = (weights: RecurrentWeights): unknown =>
-  weights instanceof Map ? Object.fromEntries(weights) : weights;
-
 const STEMS = ["weight_ih", "weight_hh", "bias_ih", "bias_hh"];
 
 /** For each layer, the suffix of each direction's names. */

@@ -15,9 +15,8 @@ import { type DType, type Precision, precisionOf, sizeOf } from "../../../core/d
 import { fail } from "../../../core/errors.js";
 import { FLOAT_FORMATS, isNarrowFloat, LOWEST } from "../../../core/floats.js";
 import { ceilDiv, range } from "../../../core/integers.js";
-import { sameShape, showShape } from "../../../core/shapes.js";
 import { dot, type Spacing, spacingOf, strideParams } from "../../../engines/axes.js";
-import { checkReal } from "../../../engines/checks.js";
+import { checkShaped } from "../../../engines/checks.js";
 import { offsetOf, streamingCost } from "../../../engines/gpu.js";
 import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, lineAt, share } from "../../../engines/host.js";
 import { bytesOf, precisionOfAll, withStrides } from "../../../engines/views.js";
@@ -35,25 +34,24 @@ import {
   u32,
   unravel,
 } from "../../../kernel.js";
-import { operator } from "../../../runtime/operator.js";
+import { defineOperator, type Planned, type Tensor, type View } from "../../../runtime/operator/index.js";
 import { type Algorithm, solve } from "../../../runtime/plan/algorithm.js";
-import type { View } from "../../../runtime/plan/view.js";
 
 const THREADS = 128;
 const MAX_ELEMENTS = 2 ** 31;
 
 interface Destination {
   /** `[pages, heads, pageSize, dim]`, dense. */
-  readonly keys: View;
-  readonly values: View;
+  readonly keys: Tensor;
+  readonly values: Tensor;
   /** `[batch, tokens]` and `[batch, maxPages]`, dense. */
-  readonly positions: View;
-  readonly blockTable?: View;
+  readonly positions: Tensor;
+  readonly blockTable?: Tensor;
   readonly keyScale?: number;
   readonly valueScale?: number;
 }
 
-interface AppendProblem extends Destination {
+interface AppendProblem extends Planned<Destination> {
   /** The new keys and values, `[batch, heads, tokens, dim]`. */
   readonly sources: readonly View[];
 }
@@ -197,17 +195,26 @@ const hostAppend: Algorithm<AppendProblem> = {
   },
 };
 
-export const append = operator("append", ["k", "v", "cache"], (planner, k: View, v: View, to: Destination) => {
-  const shape = [to.positions.shape[0], to.keys.shape[1], to.positions.shape[1], to.keys.shape[3]];
-  for (const [name, view] of Object.entries({ k, v })) {
-    if (sameShape(checkReal(name, view).shape, shape)) continue;
-    fail(
-      "INVALID_SHAPE",
-      `${name} must be ${showShape(shape)}, the step's [sequences, heads, tokens, dim], got ${showShape(view.shape)}`,
+/** Only a cache calls this, so `cache` is not checked. */
+export const append: (k: Tensor, v: Tensor, cache: Destination) => { keys: Tensor; values: Tensor } = defineOperator({
+  name: "append",
+  parameters: ["k", "v", "cache"],
+  infer(results, k, v, cache) {
+    const [sequences, tokens] = cache.positions.shape;
+    const shape = cache.keys.shape.with(0, sequences).with(2, tokens);
+    const sources = Object.entries({ k, v }).map(([name, view]) =>
+      checkShaped(name, view, shape, "the step's [sequences, heads, tokens, dim]"),
     );
-  }
-  if (k.count > MAX_ELEMENTS) fail("UNSUPPORTED", `a step may append up to 2^31 elements, got ${k.count}`);
-  const [keys, values] = [to.keys, to.values].map((pool) => planner.result(pool, pool, { name: "the cache" }));
-  if (k.count > 0) solve([gpuAppend, hostAppend], { ...to, sources: [k, v] }, planner);
-  return { keys, values };
+    if (k.count > MAX_ELEMENTS) fail("UNSUPPORTED", `a step may append up to 2^31 elements, got ${k.count}`);
+    const [keys, values] = [cache.keys, cache.values].map((pool) => results.add(pool, pool, { name: "the cache" }));
+    return { result: { keys, values }, problem: { ...cache, sources } };
+  },
+  plan(planner, { problem }) {
+    if (problem.sources[0].count > 0) solve([gpuAppend, hostAppend], problem, planner);
+  },
+  // A sequence gets one token, since two random positions might be the same slot.
+  examples: [
+    '3x2x1x20 3x2x1x20 {"keys":"@3x2x5x20","values":"@3x2x5x20","positions":"@3x1:i32:0..4"}',
+    '1x3x1x9 1x3x1x9 {"keys":"@4x3x2x9:e4m3","values":"@4x3x2x9:e4m3","positions":"@1x1:i32:0..5","blockTable":"@1x3:i32:0..3","keyScale":0.5}',
+  ],
 });

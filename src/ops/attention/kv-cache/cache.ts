@@ -5,8 +5,8 @@ import { fail, show, within } from "../../../core/errors.js";
 import type { Capture } from "../../../runtime/capture/capture.js";
 import type { Device } from "../../../runtime/device.js";
 import type { Tensor } from "../../../runtime/tensor.js";
-import { advance } from "./advance.js";
 import { append } from "./append.js";
+import { extend } from "./extend.js";
 import { Lease } from "./lease.js";
 import { CacheMemory, type Geometry, type KvLayer } from "./memory.js";
 import { PageBook } from "./pages.js";
@@ -76,7 +76,7 @@ export class KvCache implements Disposable {
       const { capture } = this.#device.kernels;
       const layers = this.#memory.layersOf(start, end);
       if (!capture) this.#checkRoom(growth);
-      const positions = advance(layers[0].kvLengths, tokens);
+      const positions = extend(layers[0].kvLengths, tokens);
       if (capture) this.#growOnReplay(capture, growth);
       else this.#grow(growth);
       const lease = new Lease(capture, () => this.#epoch);

@@ -1,12 +1,10 @@
 import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
-import { checkBoolean, checkInteger, checkOptions, MAX_INT32 } from "../../../core/check.js";
+import { checkBoolean, checkInteger, MAX_INT32 } from "../../../core/check.js";
 import { fail } from "../../../core/errors.js";
 import { ceilDiv, ceilPowerOfTwo, clamp } from "../../../core/integers.js";
 import { showShape } from "../../../core/shapes.js";
-import { checkDTypeAmong, checkTyped } from "../../../engines/checks.js";
-import { operator, type Planned } from "../../../runtime/operator.js";
-import type { View } from "../../../runtime/plan/view.js";
-import type { Tensor } from "../../../runtime/tensor.js";
+import { checkTyped } from "../../../engines/checks.js";
+import { defineOperator, type Tensor } from "../../../runtime/operator/index.js";
 import { conserveKernel, SCALE_THREADS, scaleKernel } from "./adjust-kernels.js";
 import { type BoundsOptions, checkBounds } from "./bounds.js";
 
@@ -25,52 +23,6 @@ export interface AdjustCapacitiesOptions extends BoundsOptions {
 const EXPERTS_PER_THREAD = 8;
 const MAX_THREADS = 512;
 
-const run = operator(
-  "adjustCapacities",
-  ["counts"],
-  (planner, counts: View, options: Planned<AdjustCapacitiesOptions>) => {
-    checkOptions("the options", options, ["base", "tokens", "min", "max", "conserve", "out"]);
-    const { tokens, conserve = false, out } = options;
-    const { shape, rank, count: experts } = checkDTypeAmong("counts", counts, ["i32"]);
-    if (rank !== 1 || experts > MAX_INT32) {
-      fail("INVALID_SHAPE", `counts must be [experts], with up to 2^31 − 1 of them, got ${showShape(shape)}`);
-    }
-    const base = checkInteger("base", options.base, 1);
-    const { min, max } = checkBounds(options, MAX_INT32);
-    if (out !== undefined) checkTyped("out", out, ["i32"]);
-    const capacities = planner.result({ shape, dtype: "i32" }, out, { inPlace: [counts] });
-    const countStride = counts.strides[0];
-    const capacityStride = capacities.strides[0];
-    const args = { counts, countStride, capacities, capacityStride, experts, min, max };
-    const total = BigInt(base) * BigInt(experts);
-    const checkTokens = (): bigint => BigInt(checkInteger("tokens", tokens, 1, Number.MAX_SAFE_INTEGER));
-
-    if (checkBoolean("conserve", conserve)) {
-      if (tokens !== undefined) checkTokens();
-      if (base < min || base > max) {
-        const bound = base < min ? `at least min (${min})` : `at most max (${max})`;
-        fail(
-          "INVALID_ARGUMENT",
-          `the bounds forbid conserve: ${experts} capacities of ${bound} cannot add up to base × experts (${total})`,
-        );
-      }
-      planner.algorithm = "apportion";
-      // The CPU runs threads one after another, and would spend its time switching between them.
-      const threads = planner.hardware.host
-        ? 1
-        : clamp(ceilPowerOfTwo(experts / EXPERTS_PER_THREAD), WARP_SIZE, MAX_THREADS);
-      planner.launch(conserveKernel(threads), Math.min(experts, 1), { ...args, total });
-    } else {
-      const denominator = checkTokens();
-      // At a rate of `max`, one token already fills an expert. Stopping there keeps products within 64 bits.
-      const rate = { whole: Math.min(Number(total / denominator), max), numerator: total % denominator, denominator };
-      planner.algorithm = "scale";
-      planner.launch(scaleKernel(), ceilDiv(experts, SCALE_THREADS), { ...args, ...rate });
-    }
-    return capacities;
-  },
-);
-
 /**
  * Capacities that follow the load: for each expert ceil(base × count × experts / tokens), exactly, then clamped.
  * With `conserve`, idle experts give their share to busy ones and the total stays base × experts.
@@ -78,6 +30,49 @@ const run = operator(
  * @example
  * const capacity = adjustCapacities(counts, { base: 160, tokens: 1024, max: 320 });
  */
-export function adjustCapacities(counts: Tensor, options: AdjustCapacitiesOptions): Tensor {
-  return run(counts, options);
-}
+export const adjustCapacities: (counts: Tensor, options: AdjustCapacitiesOptions) => Tensor = defineOperator({
+  name: "adjustCapacities",
+  parameters: ["counts"],
+  options: ["base", "tokens", "min", "max", "conserve", "out"],
+  infer(results, counts, options) {
+    const { base, tokens, conserve = false, out } = options;
+    const { shape, rank, count: experts } = checkTyped("counts", counts, ["i32"]);
+    if (rank !== 1 || experts > MAX_INT32)
+      fail("INVALID_SHAPE", `counts must be [experts], with up to 2^31 − 1 of them, got ${showShape(shape)}`);
+    const total = BigInt(checkInteger("base", base, 1)) * BigInt(experts);
+    const { min, max } = checkBounds(options, MAX_INT32);
+    if (out !== undefined) checkTyped("out", out, ["i32"]);
+    const result = results.add({ shape, dtype: "i32" }, out, { inPlace: [counts] });
+    if (!checkBoolean("conserve", conserve) || tokens !== undefined)
+      checkInteger("tokens", tokens, 1, Number.MAX_SAFE_INTEGER);
+    if (conserve && (base < min || base > max)) {
+      const bound = base < min ? `at least min (${min})` : `at most max (${max})`;
+      fail(
+        "INVALID_ARGUMENT",
+        `the bounds forbid conserve: ${experts} capacities of ${bound} cannot add up to base × experts (${total})`,
+      );
+    }
+    return { result, counts, min, max, total, tokens: conserve ? undefined : tokens };
+  },
+  plan(planner, { result: capacities, counts, min, max, total, tokens }) {
+    const experts = counts.count;
+    const strides = { countStride: counts.strides[0], capacityStride: capacities.strides[0] };
+    const args = { counts, capacities, ...strides, experts, min, max };
+    if (tokens === undefined) {
+      planner.algorithm = "apportion";
+      // The CPU runs threads one after another, and would spend its time switching between them.
+      const threads = planner.hardware.host
+        ? 1
+        : clamp(ceilPowerOfTwo(experts / EXPERTS_PER_THREAD), WARP_SIZE, MAX_THREADS);
+      planner.launch(conserveKernel(threads), Math.min(experts, 1), { ...args, total });
+    } else {
+      const denominator = BigInt(tokens);
+      // At a rate of `max`, one token already fills an expert. Stopping there keeps products within 64 bits.
+      const rate = { whole: Math.min(Number(total / denominator), max), numerator: total % denominator, denominator };
+      planner.algorithm = "scale";
+      planner.launch(scaleKernel(), ceilDiv(experts, SCALE_THREADS), { ...args, ...rate });
+    }
+  },
+  examples: ["8:i32:0..99 base=50 tokens=400", "37:i32:-5..99 base=50 min=10 max=80 conserve=true"],
+  workloads: [{ call: "64:i32:0..512 base=320 tokens=16384" }],
+});

@@ -1,17 +1,13 @@
-import { checkInteger, checkOptions, MAX_INT32 } from "../../../core/check.js";
+import { checkInteger, checkOptions } from "../../../core/check.js";
 import { memoize } from "../../../core/collections.js";
-import type { DType } from "../../../core/dtypes.js";
-import { fail } from "../../../core/errors.js";
 import { layoutOf } from "../../../core/shapes.js";
-import { checkDTypeAmong } from "../../../engines/checks.js";
+import { checkTyped } from "../../../engines/checks.js";
 import { capacityArguments, checkCapacity, planRanks } from "../../../engines/rank/index.js";
 import { forEachRanked, rankedParams, THREADS } from "../../../engines/rank/kernels.js";
 import { kernel, output, u8 } from "../../../kernel.js";
 import type { DeviceBuffer } from "../../../runtime/memory/buffer.js";
-import { operator, type Planned } from "../../../runtime/operator.js";
-import type { Planner } from "../../../runtime/plan/planner.js";
-import { checkView, View } from "../../../runtime/plan/view.js";
-import type { Tensor } from "../../../runtime/tensor.js";
+import { defineOperator, type Tensor, View } from "../../../runtime/operator/index.js";
+import { checkIndices, namedResult } from "../checks.js";
 
 export interface OverflowMaskOptions {
   readonly experts: number;
@@ -23,50 +19,12 @@ export interface OverflowMaskOptions {
   readonly workspace?: DeviceBuffer;
 }
 
-interface OverflowProblem {
-  readonly assignments: View;
-  readonly capacity: number | View;
-  readonly dropped: View;
-  readonly counts: View;
-}
-
 const dropKernel = memoize((axes: number, perExpert: boolean) =>
   kernel(
     { name: "dropOverflow", threads: THREADS, params: { ...rankedParams(axes, perExpert), dropped: output(u8) } },
     (p) => forEachRanked(p, ({ markOffset, isKept }) => p.dropped.store(markOffset, isKept.not().to(u8))),
   ),
 );
-
-function planOverflow(planner: Planner, { assignments, capacity, dropped, counts }: OverflowProblem): void {
-  planner.algorithm = "prefix-sum";
-  const { axes, blocks, args } = planRanks(planner, assignments, counts, dropped);
-  planner.launch(dropKernel(axes, capacity instanceof View), blocks, {
-    ...args,
-    ...capacityArguments(capacity),
-    dropped,
-  });
-}
-
-const run = operator("overflowMask", ["assignments"], (planner, ids: View, options: Planned<OverflowMaskOptions>) => {
-  const { out = {}, workspace } = checkOptions("the options", options, ["experts", "capacity", "out", "workspace"]);
-  checkOptions("out", out, ["dropped", "counts"]);
-  const assignments = checkDTypeAmong("assignments", ids, ["i32"]);
-  if (assignments.count > MAX_INT32) {
-    fail("UNSUPPORTED", `counts are i32, so there may be up to 2^31 − 1 assignments, got ${assignments.count}`);
-  }
-  const experts = checkInteger("experts", options.experts, 1);
-  const capacity = checkCapacity(options.capacity, experts);
-  const result = (key: keyof typeof out, dtype: DType, { shape, strides }: Pick<View, "shape" | "strides">): View => {
-    const name = `out.${key}`;
-    if (out[key] !== undefined) checkDTypeAmong(name, checkView(name, out[key]), [dtype]);
-    return planner.result({ shape, dtype, layout: layoutOf({ shape, strides }) }, out[key], { name });
-  };
-  const dropped = result("dropped", "bool", assignments);
-  const counts = result("counts", "i32", { shape: [experts], strides: [1] });
-  planner.useWorkspace(workspace);
-  planOverflow(planner, { assignments, capacity, dropped, counts });
-  return { dropped, counts };
-});
 
 /**
  * Marks the assignments that do not fit: each expert keeps its first `capacity`, in row-major order. `counts`
@@ -75,6 +33,37 @@ const run = operator("overflowMask", ["assignments"], (planner, ids: View, optio
  * @example
  * const { dropped, counts } = overflowMask(assignments, { experts: 8, capacity: 160 });
  */
-export function overflowMask(assignments: Tensor, options: OverflowMaskOptions): { dropped: Tensor; counts: Tensor } {
-  return run(assignments, options);
-}
+export const overflowMask: (assignments: Tensor, options: OverflowMaskOptions) => { dropped: Tensor; counts: Tensor } =
+  defineOperator({
+    name: "overflowMask",
+    parameters: ["assignments"],
+    options: ["experts", "capacity", "out", "workspace"],
+    infer(results, assignments, { experts, capacity, out = {} }) {
+      checkOptions("out", out, ["dropped", "counts"]);
+      const { shape } = checkIndices("assignments", assignments);
+      const name = "out.dropped";
+      if (out.dropped !== undefined) checkTyped(name, out.dropped, ["bool"]);
+      return {
+        assignments,
+        capacity: checkCapacity(capacity, checkInteger("experts", experts, 1)),
+        result: {
+          dropped: results.add({ shape, dtype: "bool", layout: layoutOf(assignments) }, out.dropped, { name }),
+          counts: namedResult(results, out, "counts", [experts], "i32"),
+        },
+      };
+    },
+    plan(planner, { result: { dropped, counts }, assignments, capacity }) {
+      planner.algorithm = "prefix-sum";
+      const { axes, blocks, args } = planRanks(planner, assignments, counts, dropped);
+      planner.launch(dropKernel(axes, capacity instanceof View), blocks, {
+        ...args,
+        ...capacityArguments(capacity),
+        dropped,
+      });
+    },
+    examples: [
+      "300x2:i32:0..7 experts=8 capacity=70",
+      "1500x3:i32:transposed:-1..5 experts=5 capacity=@5:i32:500..700",
+    ],
+    workloads: [{ call: "16384x2:i32:0..7 experts=8 capacity=5120" }],
+  });

@@ -1,7 +1,8 @@
 import type { OutOption, PrecisionOption } from "../../engines/checks.js";
-import type { Tensor } from "../../runtime/tensor.js";
-import { cellOperator, sequenceOperator } from "./operators.js";
-import { asRecord, type RecurrentWeights } from "./weights.js";
+import type { Problem, Signature } from "../../runtime/operator/definition.js";
+import { type Definition, defineOperator, type Tensor } from "../../runtime/operator/index.js";
+import { cellDefinition, type Recurrence, sequenceDefinition } from "./operators.js";
+import type { RecurrentWeights } from "./weights.js";
 
 export type { RecurrentWeights };
 
@@ -36,10 +37,15 @@ export interface GruOptions extends SequenceOptions, OutOptions<GruResults> {}
 export interface LstmCellOptions extends HiddenOptions, CellOption, OutOptions<LstmState> {}
 export interface GruCellOptions extends HiddenOptions, OutOption {}
 
-const runLstm = sequenceOperator("lstm");
-const runLstmCell = cellOperator("lstmCell", "lstm");
-const runGru = sequenceOperator("gru");
-const runGruCell = cellOperator("gruCell", "gru");
+/** Plans are looked up by arrays and plain objects, so a `Map` of weights becomes an object before the call. */
+function defineRecurrence<F extends Signature, P extends Problem>(definition: Definition<Recurrence, P>): F {
+  const run = defineOperator<Recurrence, P>(definition);
+  const call: Recurrence = (...args) => {
+    if (args[1] instanceof Map) args[1] = Object.fromEntries(args[1]);
+    return run(...args);
+  };
+  return call as Signature as F;
+}
 
 /**
  * PyTorch's `nn.LSTM` over `[time, batch, features]`. The weights' names say how many layers and directions there are.
@@ -48,9 +54,12 @@ const runGruCell = cellOperator("gruCell", "gru");
  * const { tensors } = await loadSafetensors(device, "lstm.safetensors");
  * const { output, hidden, cell } = lstm(x, tensors, { lengths });
  */
-export function lstm(x: Tensor, weights: RecurrentWeights, options: LstmOptions = {}): LstmResults {
-  return runLstm(x, asRecord(weights), options) as LstmResults;
-}
+export const lstm: (x: Tensor, weights: RecurrentWeights, options?: LstmOptions) => LstmResults = defineRecurrence(
+  sequenceDefinition("lstm", [
+    '4x3x7 {"weight_ih_l0":"@20x7","weight_hh_l0":"@20x5","bias_ih_l0":"@20"}',
+    '3x4x7 {"weight_ih_l0":"@20x7","weight_hh_l0":"@20x3","weight_hr_l0":"@3x5"} batchFirst=true lengths=@3:i32:0..4 cell=@1x3x5:f32',
+  ]),
+);
 
 /**
  * PyTorch's `nn.GRU` over `[time, batch, features]`. The weights' names say how many layers and directions there are.
@@ -58,9 +67,12 @@ export function lstm(x: Tensor, weights: RecurrentWeights, options: LstmOptions 
  * @example
  * const { output, hidden } = gru(x, { weight_ih_l0, weight_hh_l0, bias_ih_l0, bias_hh_l0 }, { batchFirst: true });
  */
-export function gru(x: Tensor, weights: RecurrentWeights, options: GruOptions = {}): GruResults {
-  return runGru(x, asRecord(weights), options);
-}
+export const gru: (x: Tensor, weights: RecurrentWeights, options?: GruOptions) => GruResults = defineRecurrence(
+  sequenceDefinition("gru", [
+    '4x3x7 {"weight_ih_l0":"@15x7","weight_hh_l0":"@15x5","bias_hh_l0":"@15"}',
+    '3x2x7 {"weight_ih_l0":"@9x7","weight_hh_l0":"@9x3","weight_ih_l0_reverse":"@9x7","weight_hh_l0_reverse":"@9x3"} lengths=@2:i32:1..3 hidden=@2x2x3',
+  ]),
+);
 
 /**
  * One step of an LSTM on `[batch, features]`, as PyTorch's `nn.LSTMCell`.
@@ -68,9 +80,10 @@ export function gru(x: Tensor, weights: RecurrentWeights, options: GruOptions = 
  * @example
  * lstmCell(x, weights, { hidden, cell, out: { hidden, cell } }); // in place
  */
-export function lstmCell(x: Tensor, weights: RecurrentWeights, options: LstmCellOptions = {}): LstmState {
-  return runLstmCell(x, asRecord(weights), options) as LstmState;
-}
+export const lstmCell: (x: Tensor, weights: RecurrentWeights, options?: LstmCellOptions) => LstmState =
+  defineRecurrence(
+    cellDefinition("lstm", ['3x7 {"weight_ih":"@20x7","weight_hh":"@20x5","bias_ih":"@20"} hidden=@3x5 cell=@3x5']),
+  );
 
 /**
  * One step of a GRU on `[batch, features]`, as PyTorch's `nn.GRUCell`.
@@ -78,6 +91,6 @@ export function lstmCell(x: Tensor, weights: RecurrentWeights, options: LstmCell
  * @example
  * const next = gruCell(x, { weight_ih, weight_hh }, { hidden });
  */
-export function gruCell(x: Tensor, weights: RecurrentWeights, options: GruCellOptions = {}): Tensor {
-  return runGruCell(x, asRecord(weights), options).hidden;
-}
+export const gruCell: (x: Tensor, weights: RecurrentWeights, options?: GruCellOptions) => Tensor = defineRecurrence(
+  cellDefinition("gru", ['3x7 {"weight_ih":"@15x7","weight_hh":"@15x5","bias_hh":"@15"} hidden=@3x5']),
+);

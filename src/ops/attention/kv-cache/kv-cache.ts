@@ -5,9 +5,9 @@ import { ceilDiv } from "../../../core/integers.js";
 import { checkDevice, type Device } from "../../../runtime/device.js";
 import { checkStorageScale } from "../options.js";
 import { KvCache, type KvStep } from "./cache.js";
-import type { Geometry } from "./memory.js";
+import type { Geometry, KvLayer } from "./memory.js";
 
-export type { KvCache, KvStep };
+export type { KvCache, KvLayer, KvStep };
 
 /** The host keeps lists this long. */
 const MAX_COUNT = 2 ** 24;

@@ -1,12 +1,13 @@
 // Lengths grow on the device, so a replayed graph needs nothing from the host to know where its tokens are.
 
 import { type HostTarget, hostKernel, loop as loopOnHost } from "../../../compiler/host/index.js";
+import { checkInteger } from "../../../core/check.js";
 import { lazy, memoize } from "../../../core/collections.js";
+import { checkSizes, checkTyped } from "../../../engines/checks.js";
 import { offsetOf } from "../../../engines/gpu.js";
 import { hostOf } from "../../../engines/host.js";
 import { block, i64, kernel, loop, output, thread, u32 } from "../../../kernel.js";
-import { operator } from "../../../runtime/operator.js";
-import type { View } from "../../../runtime/plan/view.js";
+import { defineOperator, type Tensor } from "../../../runtime/operator/index.js";
 
 const THREADS = 128;
 const params = { lengths: output(u32), positions: output(u32), tokens: u32 };
@@ -32,13 +33,22 @@ const hostAdvanceKernel = memoize((target: HostTarget) =>
 );
 
 /** Adds `tokens` to each of the dense `lengths`, and gives the positions that this opens. */
-export const advance = operator("extend", ["the lengths", "tokens"], (planner, lengths: View, tokens: number) => {
-  const [sequences] = planner.result(lengths, lengths).shape;
-  const positions = planner.result({ shape: [sequences, tokens], dtype: "i32" }, undefined);
-  const { hardware } = planner;
-  const args = { lengths, positions, tokens };
-  planner.algorithm = "kv-cache";
-  if (hardware.host) planner.launchHost(hostAdvanceKernel(hostOf(hardware).target), sequences, args);
-  else planner.launch(advanceKernel(), sequences, args);
-  return positions;
+export const extend: (lengths: Tensor, tokens: number) => Tensor = defineOperator({
+  name: "extend",
+  parameters: ["lengths", "tokens"],
+  infer(results, lengths, tokens) {
+    const [sequences] = checkSizes("lengths", checkTyped("lengths", lengths, ["i32"]), ["sequences"]).shape;
+    const shape = [sequences, checkInteger("tokens", tokens, 0)];
+    results.add(lengths, lengths);
+    return { result: results.add({ shape, dtype: "i32" }, undefined), lengths };
+  },
+  plan(planner, { result: positions, lengths }) {
+    const { hardware } = planner;
+    const [sequences, tokens] = positions.shape;
+    const args = { lengths, positions, tokens };
+    planner.algorithm = "kv-cache";
+    if (hardware.host) planner.launchHost(hostAdvanceKernel(hostOf(hardware).target), sequences, args);
+    else planner.launch(advanceKernel(), sequences, args);
+  },
+  examples: ["3:i32:0..9 5.0"],
 });
