@@ -1,10 +1,9 @@
 // What the device can do at best, measured with kernels that do nothing else.
 import { copy, type Device, type Tensor } from "warpsmith";
 import { block, elementType, f32, kernel, loop, Mma, output, range, thread, u32, variable } from "warpsmith/kernel";
-import { hostKernel, loop as hostLoop, lanesOf, scratch, VectorVariable } from "#internal/compiler/host/index.js";
-import { hostOf } from "#internal/engines/host.js";
-import { operator } from "#internal/runtime/operator.js";
-import type { View } from "#internal/runtime/plan/view.js";
+import { hostKernel, loop as hostLoop, lanesOf, scratch, VectorVariable } from "#internal/compiler";
+import { hostOf } from "#internal/engines";
+import { operator, type View } from "#internal/runtime";
 import { alternate, deviceRunner, type Effort } from "./measure.js";
 import type { Size } from "./workload.js";
 

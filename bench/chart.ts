@@ -1,5 +1,5 @@
 // A bar chart of ratios to the peers, as SVG.
-import { range } from "#internal/core/integers.js";
+import { range } from "#internal/core";
 
 export interface Bars {
   readonly name: string;

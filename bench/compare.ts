@@ -1,7 +1,5 @@
 import { copy, type Device, dequantize, type Launch, type Tensor } from "warpsmith";
-import { mapValues } from "#internal/core/collections.js";
-import { isBlock, type RealDType, sizeOf } from "#internal/core/dtypes.js";
-import { clamp, product, range, roundUp } from "#internal/core/integers.js";
+import { clamp, isBlock, mapValues, product, type RealDType, range, roundUp, sizeOf } from "#internal/core";
 import { alternate, deviceRunner, type Effort, type Timing } from "./measure.js";
 import {
   type Pass,

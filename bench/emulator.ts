@@ -1,10 +1,7 @@
 // How fast the emulator runs the matrix kernels, on one core.
 import { type Device, linear, openDevice } from "warpsmith";
-import { denseOperand } from "#internal/engines/gemm/index.js";
-import { toProblem } from "#internal/engines/gemm/problem.js";
-import { fmaGemm } from "#internal/engines/gemm/sm80/algorithms.js";
-import { operator } from "#internal/runtime/operator.js";
-import type { View } from "#internal/runtime/plan/view.js";
+import { denseOperand, fmaGemm, toProblem } from "#internal/engines";
+import { operator, type View } from "#internal/runtime";
 import { alternate, deviceRunner, type Effort } from "./measure.js";
 import type { Figure } from "./report.js";
 import { randomTensor, type Size } from "./workload.js";

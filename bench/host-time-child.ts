@@ -1,6 +1,6 @@
 // `node host-time-child.js ARCH ROUNDS` prints the figures of `host-time.ts` as JSON.
 import { add, addRmsNorm, conv, linear, matmul, openDevice, rmsNorm, type Tensor } from "warpsmith";
-import { range } from "#internal/core/integers.js";
+import { range } from "#internal/core";
 import { summarise } from "./measure.js";
 import type { Figure } from "./report.js";
 

@@ -1,7 +1,7 @@
 // Puts a run's results into docs/performance.md, as tables and a chart.
 // usage: node build/bench/publish.js [build/bench.json]
 import { readFileSync, writeFileSync } from "node:fs";
-import { formatRate, formatTime } from "#internal/core/table.js";
+import { formatRate, formatTime } from "#internal/core";
 import { ratioChart } from "./chart.js";
 import { type Figure, formatValue, type Section, summariseSection } from "./report.js";
 

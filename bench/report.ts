@@ -1,5 +1,5 @@
 import type { DeviceInfo } from "warpsmith";
-import { formatRate, formatTable, formatTime } from "#internal/core/table.js";
+import { formatRate, formatTable, formatTime } from "#internal/core";
 import type { Ceilings } from "./ceilings.js";
 import type { Comparison } from "./compare.js";
 import type { Timing } from "./measure.js";

@@ -10,7 +10,7 @@ import {
   separableConv,
   type Tensor,
 } from "warpsmith";
-import type { Allocation, Backend } from "#internal/backends/backend.js";
+import type { Allocation, Backend } from "#internal/backends";
 import { alternate, deviceRunner, type Effort } from "./measure.js";
 import type { Figure } from "./report.js";
 import { randomTensor, type Size } from "./workload.js";

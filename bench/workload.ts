@@ -1,8 +1,5 @@
 import { copy, type Device, type DType, type Layout, type Shape, type Tensor } from "warpsmith";
-import { BLOCK_FORMATS } from "#internal/core/block-formats.js";
-import { isBlock, sizeOf } from "#internal/core/dtypes.js";
-import { product } from "#internal/core/integers.js";
-import { randomBlocks } from "#internal/core/random-blocks.js";
+import { BLOCK_FORMATS, isBlock, product, randomBlocks, sizeOf } from "#internal/core";
 
 export interface InputSpec {
   readonly shape: Shape;

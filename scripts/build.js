@@ -3,130 +3,149 @@
 // The chunks are CommonJS, because only `require` can load in the middle of a synchronous call.
 import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
-import { dirname, join, relative } from "node:path";
+import { basename, dirname, join, posix, relative } from "node:path";
 import { fileURLToPath } from "node:url";
 import { rolldown } from "rolldown";
-import { parseAst } from "rolldown/parseAst";
+import { parseSync } from "rolldown/utils";
+import { COMMAND, FOUNDATIONS, LAZY, ON_DEMAND, PROGRAMS, PUBLIC } from "./build/entries.js";
+import { linesOnly } from "./build/source-map.js";
 
 const ROOT = fileURLToPath(new URL("..", import.meta.url));
 const SOURCE = join(ROOT, "src");
 const DIST = join(ROOT, "dist");
-const PUBLIC = ["index", "kernel", "io/index"];
-const COMMAND = "cli/main";
-/** What `loadEntry` and the workers' owners ask for. */
-const ON_DEMAND = [
-  "backends/cpu/worker",
-  "backends/cuda/backend",
-  "backends/cuda/waiter-thread",
-  "backends/emulator/index",
-  "compiler/host/wasm/emitter",
-  "runtime/tuning/tune",
-];
-/** The entries' functions load it when they are given too many arguments. */
-const ARITY = "core/arity";
-/** Loading one of these runs it, so each stays in a file of its own. */
-const PROGRAMS = [COMMAND, "backends/cpu/worker", "backends/cuda/waiter-thread"];
-/** Each of these gets one chunk, with all that it needs and those before it lack. Every file costs time at start-up. */
-const FOUNDATIONS = { worker: "backends/cpu/worker", runtime: "runtime/open-device", map: "ops/elementwise/index" };
+const INTERNAL = join(ROOT, "test/internal");
 
-const nameOf = (file) => relative(SOURCE, file).replaceAll("\\", "/").replace(/\.ts$/, "");
-const inputs = (names, prefix = "") =>
-  Object.fromEntries(names.map((name) => [prefix + name, join(SOURCE, `${name}.ts`)]));
+const fileOf = (name) => join(SOURCE, `${name}.ts`);
+const nameOf = (file) => relative(SOURCE, file).replaceAll("\\", "/").slice(0, -".ts".length);
 
-async function bundle(input, chunkOf, action) {
+/** The statements of a file of re-exports. Each gets the absolute path of its target, so that it can stand anywhere. */
+function reexportsOf(name) {
+  const text = readFileSync(fileOf(name), "utf8");
+  const statements = parseSync(fileOf(name), text).program.body.filter(({ exportKind }) => exportKind !== "type");
+  return statements.map(({ start, source }) => {
+    if (!source) throw new Error(`src/${name}.ts may only re-export`);
+    const target = posix.join(posix.dirname(name), source.value).slice(0, -".js".length);
+    return { target, code: `${text.slice(start, source.start)}${JSON.stringify(fileOf(target))};\n` };
+  });
+}
+
+/** The source of each entry that is no file: the families, and the part of a public entry that loads at once. */
+const generated = new Map();
+
+/** Splits a public entry into such entries, and gives the names of its families. */
+function split(entry) {
+  const add = (name, code) => generated.set(name, (generated.get(name) ?? "") + code);
+  const families = new Set();
+  for (const statement of reexportsOf(entry)) {
+    if (!LAZY.includes(statement.target)) {
+      add(entry, statement.code);
+      continue;
+    }
+    for (const { target, code } of reexportsOf(statement.target)) {
+      const folder = posix.relative(posix.dirname(statement.target), posix.dirname(target));
+      const family = `families/${(folder || posix.dirname(target)).replaceAll("/", "-")}`;
+      families.add(family);
+      add(family, code);
+    }
+  }
+  return [...families];
+}
+
+const GENERATED = "generated:";
+
+async function bundle(input, chunkOf) {
   const build = await rolldown({
     input,
     platform: "node",
-    external: /^(node:|commander$|koffi$)/,
+    external: (id) => id.startsWith("node:") || id === "commander" || id === "koffi",
     preserveEntrySignatures: "allow-extension",
     treeshake: false,
-    experimental: { chunkOptimization: false },
+    experimental: { chunkOptimization: false, attachDebugInfo: "none" },
+    plugins: {
+      name: "generated entries",
+      resolveId: { filter: { id: new RegExp(`^${GENERATED}`) }, handler: (id) => id },
+      load: {
+        filter: { id: new RegExp(`^${GENERATED}`) },
+        handler: (id) => ({ code: generated.get(id.slice(GENERATED.length)), moduleType: "ts" }),
+      },
+    },
   });
-  const { output } = await build[action]({
+  const { output } = await build.generate({
     dir: DIST,
     format: "cjs",
     strict: true,
-    sourcemap: true,
+    sourcemap: "hidden",
     sourcemapExcludeSources: true,
     comments: false,
     entryFileNames: "[name].cjs",
     chunkFileNames: "chunks/[name].cjs",
     codeSplitting: { includeDependenciesRecursively: false, groups: [{ name: chunkOf, debugName: "chunks" }] },
   });
-  return output.filter(({ type }) => type === "chunk");
+  return new Map(output.filter(({ type }) => type === "chunk").map((chunk) => [chunk.fileName, chunk]));
 }
 
-/** Groups the modules by the set of entries that need them. */
-async function chunkNames(entries) {
-  const chunks = await bundle(inputs(entries), () => null, "generate");
+/** Names the chunk of each module. Apart from the foundations, modules that the same entries need share a chunk. */
+async function assignChunks(input) {
+  const chunks = await bundle(input, () => null);
   const names = new Map();
   const claim = ({ moduleIds }, name) => {
     const own = moduleIds.filter((id) => id.startsWith(SOURCE) && !PROGRAMS.includes(nameOf(id)) && !names.has(id));
     for (const id of own) names.set(id, name ?? nameOf(own.at(-1)).replaceAll("/", "-"));
   };
   for (const [name, entry] of Object.entries(FOUNDATIONS)) {
-    const needed = new Set([`${entry}.cjs`]);
-    for (const file of needed) {
-      const chunk = chunks.find(({ fileName }) => fileName === file);
-      for (const imported of chunk?.imports ?? []) needed.add(imported);
-      if (chunk) claim(chunk, name);
+    const needed = new Set([chunks.get(`${entry}.cjs`)]);
+    for (const chunk of needed) {
+      for (const file of chunk.imports) if (chunks.has(file)) needed.add(chunks.get(file));
+      claim(chunk, name);
     }
   }
-  for (const chunk of chunks) claim(chunk);
+  for (const chunk of chunks.values()) claim(chunk);
   return names;
 }
 
-/** A function's `length` leaves out the parameters that have defaults. */
-function arityOf(fn) {
-  const { params } = parseAst(`(${fn})`, { preserveParens: false }).body[0].expression;
-  return params.at(-1)?.type === "RestElement" ? Infinity : params.length;
+function write(file, text, options) {
+  mkdirSync(dirname(join(DIST, file)), { recursive: true });
+  writeFileSync(join(DIST, file), text, options);
 }
 
-/**
- * An ES module with the exports of an entry. Its functions refuse extra arguments, and those that come from `families`
- * load theirs when first called.
- */
-function writeFacade(entry, families) {
+/** The ES module that users import. */
+function facadeOf(entry, families) {
   const load = (name) => createRequire(import.meta.url)(join(DIST, `${name}.cjs`));
-  const path = (name) => JSON.stringify(`./${relative(dirname(entry), name).replaceAll("\\", "/")}.cjs`);
-  const lines = ['import { createRequire } from "node:module";', "const require = createRequire(import.meta.url);"];
-  if (families.length > 0) lines.push(`let ${families.map((_, i) => `family${i}`).join(", ")};`);
-  for (const [name, value] of Object.entries(load(entry))) {
-    const index = families.findIndex((family) => load(family)[name] === value);
-    const source = `require(${path(families[index] ?? entry)})`;
-    // The kernel language checks its own arguments.
-    if (typeof value !== "function" || !/^[a-z]/.test(name) || entry === "kernel") {
-      lines.push(`export const { ${name} } = ${source};`);
-      continue;
+  const required = (name) => `require("./${posix.relative(posix.dirname(entry), name)}.cjs")`;
+  const lines = [
+    'import { createRequire } from "node:module";',
+    "const require = createRequire(import.meta.url);",
+    `export const { ${Object.keys(load(entry)).join(", ")} } = ${required(entry)};`,
+  ];
+  for (const [index, family] of families.entries()) {
+    lines.push(`let family${index};`);
+    for (const [name, value] of Object.entries(load(family))) {
+      if (typeof value !== "function") throw new Error(`${name} is loaded at its first call, so it must be a function`);
+      lines.push(
+        `export function ${name}(...args) { return (family${index} ??= ${required(family)}).${name}(...args); }`,
+      );
     }
-    const isLazy = families[index]?.startsWith("ops/");
-    if (!isLazy) lines.push(`const ${name}Module = ${source};`);
-    const arity = arityOf(value);
-    lines.push(
-      `export function ${name}(...args) {`,
-      `  if (args.length > ${arity}) require(${path(ARITY)}).refuseExtraArguments("${name}", ${arity}, args);`,
-      `  return ${isLazy ? `(family${index} ??= ${source})` : `${name}Module`}.${name}(...args);`,
-      "}",
-    );
   }
-  writeFileSync(join(DIST, `${entry}.js`), `${lines.join("\n")}\n`);
+  return `${lines.join("\n")}\n`;
 }
 
-const registry = readFileSync(join(SOURCE, "ops/registry.ts"), "utf8").replaceAll('from "./', 'from "./ops/');
-const reexports = (readFileSync(join(SOURCE, "index.ts"), "utf8").replace(/^export \*.*$/m, "") + registry).matchAll(
-  /^export (?!type)[^;]* from "\.\/(.+)\.js";/gm,
+const familiesByEntry = Object.values(PUBLIC).map((entry) => [entry, split(entry)]);
+const shipped = Object.fromEntries([
+  ...[...generated.keys()].map((name) => [name, GENERATED + name]),
+  ...[...ON_DEMAND, ...PROGRAMS].map((name) => [name, fileOf(name)]),
+]);
+// These point into the same chunks, but have no say in how modules are grouped.
+const internal = Object.fromEntries(
+  readdirSync(INTERNAL).map((file) => [`internal/${basename(file, ".ts")}`, join(INTERNAL, file)]),
 );
-const families = [...new Set([...reexports].map(([, name]) => name))];
-const entries = [...PUBLIC, COMMAND, ARITY, ...ON_DEMAND, ...families];
-const chunks = await chunkNames(entries);
-// Tests and benchmarks reach any module as `#internal/…`. These files point into the same chunks, and are not shipped.
-const everyModule = readdirSync(SOURCE, { recursive: true })
-  .filter((file) => file.endsWith(".ts"))
-  .map((file) => nameOf(join(SOURCE, file)))
-  .filter((name) => !PROGRAMS.includes(name));
+const chunkNames = await assignChunks(shipped);
+const chunks = await bundle({ ...shipped, ...internal }, (id) => chunkNames.get(id));
 
 rmSync(DIST, { recursive: true, force: true });
-mkdirSync(DIST);
-await bundle({ ...inputs(entries), ...inputs(everyModule, "internal/") }, (id) => chunks.get(id), "write");
-for (const entry of PUBLIC) writeFacade(entry, entry === "index" ? families : []);
-writeFileSync(join(DIST, `${COMMAND}.js`), '#!/usr/bin/env node\nimport "./main.cjs";\n', { mode: 0o755 });
+for (const [file, { code, map, moduleIds }] of chunks) {
+  const hasSource = map && moduleIds.some((id) => id.startsWith(SOURCE));
+  write(file, hasSource ? `${code}\n//# sourceMappingURL=${basename(file)}.map\n` : code);
+  if (hasSource) write(`${file}.map`, JSON.stringify(linesOnly(map)));
+}
+for (const [entry, families] of familiesByEntry) write(`${entry}.js`, facadeOf(entry, families));
+write(`${COMMAND}.js`, `#!/usr/bin/env node\nimport "./${basename(COMMAND)}.cjs";\n`, { mode: 0o755 });

@@ -3,7 +3,7 @@ import { mkdtempSync, rmSync, statSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { Device, Tensor } from "warpsmith";
-import { product, range } from "#internal/core/integers.js";
+import { product, range } from "#internal/core";
 import { loadGgufModel } from "../../examples/lib/gguf-model.js";
 import { type Llama, llama } from "../../examples/lib/llama.js";
 import { textCodec } from "../../examples/lib/text.js";

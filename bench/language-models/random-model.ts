@@ -1,9 +1,6 @@
 // Writes a Llama with random quantized weights as a GGUF file. Speed does not depend on the weights' values.
 import { closeSync, openSync, writeFileSync } from "node:fs";
-import { BLOCK_FORMATS, type BlockDType } from "#internal/core/block-formats.js";
-import { sizeOf } from "#internal/core/dtypes.js";
-import { product, range, roundUp } from "#internal/core/integers.js";
-import { randomBlocks } from "#internal/core/random-blocks.js";
+import { BLOCK_FORMATS, type BlockDType, product, randomBlocks, range, roundUp, sizeOf } from "#internal/core";
 
 export interface ModelShape {
   readonly layers: number;

@@ -3,7 +3,7 @@ import { spawnSync } from "node:child_process";
 import { existsSync, readFileSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { minBy } from "#internal/core/collections.js";
+import { minBy } from "#internal/core";
 import type { Runner } from "../workload.js";
 
 /** Where bench/install-llama-cpp.sh puts it. */

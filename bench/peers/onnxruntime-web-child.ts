@@ -1,4 +1,4 @@
-import { messageOf } from "#internal/core/errors.js";
+import { messageOf } from "#internal/core";
 import { loadOnnxRuntime, openSession, type Session, sessionOptions } from "./onnxruntime.js";
 import type { Reply, Request } from "./onnxruntime-web.js";
 

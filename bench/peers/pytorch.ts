@@ -8,7 +8,7 @@ import type { Readable, Writable } from "node:stream";
 import { fileURLToPath } from "node:url";
 import { copy, type Tensor } from "warpsmith";
 import { saveSafetensors } from "warpsmith/io";
-import { mapValues } from "#internal/core/collections.js";
+import { mapValues } from "#internal/core";
 import { firstPeriod, type Peer, type PeerMethod } from "../workload.js";
 
 const SCRIPT = fileURLToPath(new URL("../../../bench/peers/pytorch.py", import.meta.url));

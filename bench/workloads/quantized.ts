@@ -1,5 +1,5 @@
 import { gatedLinear, linear } from "warpsmith";
-import { sizeOf } from "#internal/core/dtypes.js";
+import { sizeOf } from "#internal/core";
 import type { Family, Workload } from "../workload.js";
 
 type Stored = "q4_k" | "q8_0" | "bf16";

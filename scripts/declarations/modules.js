@@ -7,10 +7,40 @@ const modules = new Map();
 
 const declaredNames = (node) => (node.declarations ?? [node]).map(({ id }) => id.name);
 
+function docOf({ start }, text, comments) {
+  const doc = comments.findLast(({ end }) => end <= start);
+  return doc && text.slice(doc.end, start).trim() === "" ? text.slice(doc.start, doc.end) : "";
+}
+
+/** The signatures of a type that is a function and nothing else. */
+function signaturesOf(type) {
+  if (type?.type === "TSFunctionType") return [type];
+  return type?.members?.every((member) => member.type === "TSCallSignatureDeclaration") ? type.members : [];
+}
+
+/** Declares each exported constant of function type as a function, which is how editors should show an operator. */
+function withFunctions(file, text) {
+  const { program, comments } = parseSync(file, text);
+  return program.body.reduceRight((result, statement) => {
+    const id = statement.declaration?.declarations?.[0].id;
+    const functions = signaturesOf(id?.typeAnnotation?.typeAnnotation).map((signature, i) => {
+      const head = text.slice(signature.start, signature.returnType.start).trim();
+      const { start, end } = signature.returnType.typeAnnotation;
+      // The constant's own comment stays where it is, above the first signature.
+      const doc = docOf(signature, text, comments).replaceAll("\n    ", "\n");
+      const declared = `export declare function ${id.name}${head}: ${text.slice(start, end)};`;
+      const indented = signature.type === "TSFunctionType" ? declared : declared.replaceAll("\n    ", "\n");
+      return doc && (i > 0 || !docOf(statement, text, comments)) ? `${doc}\n${indented}` : indented;
+    });
+    if (functions.length === 0) return result;
+    return result.slice(0, statement.start) + functions.join("\n") + result.slice(statement.end);
+  }, text);
+}
+
 /** `names` is all that the file can refer to, and `exports` what others can. A value is a declaration or a link. */
 export function moduleAt(file) {
   if (modules.has(file)) return modules.get(file);
-  const text = readFileSync(file, "utf8");
+  const text = withFunctions(file, readFileSync(file, "utf8"));
   const { program, comments } = parseSync(file, text);
   const module = { file, text, comments, names: new Map(), exports: new Map() };
   modules.set(file, module);
@@ -29,8 +59,7 @@ export function moduleAt(file) {
     for (const name of node ? declaredNames(node) : []) {
       // Overloads, and a type and a value of one name, stay together.
       if (!module.names.has(name)) module.names.set(name, { module, name, parts: [] });
-      const doc = comments.find(({ end }) => end <= statement.start && text.slice(end, statement.start).trim() === "");
-      module.names.get(name).parts.push({ node, doc: doc ? text.slice(doc.start, doc.end) : "" });
+      module.names.get(name).parts.push({ node, doc: docOf(statement, text, comments) });
       if (node !== statement) module.exports.set(name, { name });
     }
   }

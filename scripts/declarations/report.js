@@ -2,13 +2,13 @@
 import { spawnSync } from "node:child_process";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join, relative } from "node:path";
-import { DIST, readSurface } from "./surface.js";
+import { DIST, readSurface, TYPES } from "./surface.js";
 
 const REPORT = join(DIST, "../test/types/public-api.txt");
 const { entries, declarations } = readSurface();
 
 function faultsOf({ name, alias, module, parts, isExported, isMentioned }) {
-  const file = relative(join(DIST, "internal"), module.file).replaceAll("\\", "/");
+  const file = relative(TYPES, module.file).replaceAll("\\", "/");
   const isOperator = isExported && file.startsWith("ops/") && /Function|Variable/.test(parts[0].node.type);
   return [
     isMentioned && !isExported && "is mentioned by a public signature, but no entry point exports it",

@@ -1,11 +1,13 @@
 // The public surface: what the entry points export, and every declaration that those reach.
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { PUBLIC } from "../build/entries.js";
 import { moduleAt, resolveExport } from "./modules.js";
 import { rewrite } from "./rewrite.js";
 
 export const DIST = fileURLToPath(new URL("../../dist", import.meta.url));
-const ENTRIES = { warpsmith: "index", "warpsmith/kernel": "kernel", "warpsmith/io": "io/index" };
+/** Where `tsc` writes the declarations of `src`. */
+export const TYPES = join(DIST, "../build/types/src");
 
 const exportsOf = (file) =>
   [...moduleAt(file).exports]
@@ -17,10 +19,10 @@ const exportsOf = (file) =>
  * `isMentioned` marks those that a signature or a field names, unlike those that are only inherited from.
  */
 export function readSurface() {
-  const entries = Object.entries(ENTRIES).map(([specifier, path]) => ({
+  const entries = Object.entries(PUBLIC).map(([specifier, path]) => ({
     specifier,
     path,
-    exports: exportsOf(join(DIST, "internal", `${path}.d.ts`)),
+    exports: exportsOf(join(TYPES, `${path}.d.ts`)),
   }));
   const reached = new Set();
   const uses = new Map();

@@ -1,4 +1,4 @@
-import { range } from "#internal/core/integers.js";
+import { range } from "#internal/core";
 
 /** With less left than this, no item is started. */
 const LEAST_SECONDS = 1;

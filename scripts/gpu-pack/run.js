@@ -4,7 +4,7 @@ import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { availableParallelism, tmpdir } from "node:os";
 import { join } from "node:path";
 import { Argument, Command, InvalidArgumentError, Option } from "commander";
-import { loadRecords } from "#internal/runtime/tuning/file.js";
+import { loadRecords } from "#internal/runtime";
 import { Job } from "./job.js";
 import { Results, worstOf } from "./results.js";
 import { runStage } from "./run-stage.js";

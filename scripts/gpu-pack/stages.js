@@ -1,5 +1,5 @@
 import { readdirSync } from "node:fs";
-import { DEFAULT_SUITES, SUITES } from "#internal/cli/tune/suites.js";
+import { DEFAULT_SUITES, SUITES } from "#internal/cli";
 import { rowLane, testLane, tuneLane } from "./lanes.js";
 
 const named = (names) => names.map((name) => ({ name }));

@@ -1,5 +1,5 @@
 // What the runner prints. The most important part comes last, since a host may keep only the end of the output.
-import { remember } from "#internal/core/collections.js";
+import { remember } from "#internal/core";
 import { formatComparisons, formatFigures } from "../../build/bench/report.js";
 import { STATUSES } from "./results.js";
 

@@ -1,6 +1,6 @@
 // `node worker.js LIST SETTINGS` runs rows of `rows/LIST.js`, one for each message. They share this process, since
 // starting the driver and the peer takes longer than most of them do.
-import { messageOf } from "#internal/core/errors.js";
+import { messageOf } from "#internal/core";
 import { sendOutcome, sendProgress } from "./channel.js";
 
 const { open } = await import(`./rows/${process.argv[2]}.js`);

@@ -4,7 +4,7 @@ import { fileURLToPath } from "node:url";
 /** The build puts every module into a file of `dist/chunks`. */
 export const PACKAGE_ROOT: string = fileURLToPath(new URL("../..", import.meta.url));
 
-/** The built file of a module of `src` that `scripts/build.js` lists as an entry. */
+/** The built file of a module of `src` that `scripts/build/entries.js` declares. */
 export const entryFile = (path: string): string => `${PACKAGE_ROOT}dist/${path}.cjs`;
 
 /** Loads such a module now, so that programs that never need it do not pay for it when they start. */

@@ -1,5 +1,6 @@
+import { publicFunction } from "../core/arity.js";
 import { checkString } from "../core/check.js";
-import { fail, show, withinAsync } from "../core/errors.js";
+import { fail, show } from "../core/errors.js";
 import type { Device } from "../runtime/device.js";
 import type { Tensor } from "../runtime/tensor.js";
 import { withFile } from "./files.js";
@@ -47,8 +48,10 @@ function toStored(path: string, { dtype, type, ...entry }: GgufEntry): StoredTen
  * @example
  * const { tensors, metadata } = await loadGguf(device, "model-q4_k_m.gguf");
  */
-export function loadGguf(device: Device, path: string, options: LoadOptions = {}): Promise<Gguf> {
-  return withinAsync("loadGguf", async () => {
+export const loadGguf = publicFunction(
+  "loadGguf",
+  3,
+  async (device: Device, path: string, options: LoadOptions = {}): Promise<Gguf> => {
     const filter = checkLoadArguments(device, options);
     // Every header is checked before anything is allocated.
     const parts = await readParts(checkString("path", path));
@@ -61,5 +64,5 @@ export function loadGguf(device: Device, path: string, options: LoadOptions = {}
       return { path, entries: entries.filter(({ name }) => filter(name)).map((entry) => toStored(path, entry)) };
     });
     return { tensors: await loadTensors(device, files), metadata: parts[0].metadata };
-  });
-}
+  },
+);

@@ -1,5 +1,6 @@
+import { publicFunction } from "../core/arity.js";
 import { checkBoolean, checkString } from "../core/check.js";
-import { fail, show, withinAsync } from "../core/errors.js";
+import { fail, show } from "../core/errors.js";
 import type { Device } from "../runtime/device.js";
 import type { Tensor } from "../runtime/tensor.js";
 import { withFile } from "./files.js";
@@ -71,8 +72,10 @@ function convertIntegers(bytes: Uint8Array, { name, type, dtype, convertFrom }: 
  * @example
  * const { tensors } = await loadSafetensors(device, "model.safetensors");
  */
-export function loadSafetensors(device: Device, path: string, options: SafetensorsOptions = {}): Promise<Safetensors> {
-  return withinAsync("loadSafetensors", async () => {
+export const loadSafetensors = publicFunction(
+  "loadSafetensors",
+  3,
+  async (device: Device, path: string, options: SafetensorsOptions = {}): Promise<Safetensors> => {
     const filter = checkLoadArguments(device, options, ["keepI64"]);
     const keepI64 = checkBoolean("keepI64", options.keepI64 ?? false);
     // Every header is checked before anything is allocated.
@@ -85,5 +88,5 @@ export function loadSafetensors(device: Device, path: string, options: Safetenso
       for (const [key, value] of Object.entries(metadata)) merged.set(key, value);
     }
     return { tensors: await loadTensors(device, files), metadata: Object.fromEntries(merged) };
-  });
-}
+  },
+);

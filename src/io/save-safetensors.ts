@@ -1,9 +1,10 @@
 import { rm } from "node:fs/promises";
 import { basename } from "node:path";
+import { publicFunction } from "../core/arity.js";
 import { checkInteger, checkOptions, checkString } from "../core/check.js";
 import { lastOf } from "../core/collections.js";
 import { isBlock, sizeOf } from "../core/dtypes.js";
-import { fail, isPlainObject, show, withinAsync } from "../core/errors.js";
+import { fail, isPlainObject, show } from "../core/errors.js";
 import { product } from "../core/integers.js";
 import { checkResident } from "../runtime/memory/resource.js";
 import { Tensor } from "../runtime/tensor.js";
@@ -96,12 +97,14 @@ async function replaceSave(path: string, files: readonly PendingFile[]): Promise
  * @example
  * await saveSafetensors("model.safetensors", { weight, bias });
  */
-export function saveSafetensors(
-  path: string,
-  tensors: Readonly<Record<string, Tensor>> | ReadonlyMap<string, Tensor>,
-  options: SaveOptions = {},
-): Promise<void> {
-  return withinAsync("saveSafetensors", async () => {
+export const saveSafetensors = publicFunction(
+  "saveSafetensors",
+  3,
+  async (
+    path: string,
+    tensors: Readonly<Record<string, Tensor>> | ReadonlyMap<string, Tensor>,
+    options: SaveOptions = {},
+  ): Promise<void> => {
     checkString("path", path);
     const { metadata = {}, maxShardBytes = Number.MAX_SAFE_INTEGER } = checkOptions("the options", options, [
       "metadata",
@@ -124,5 +127,5 @@ export function saveSafetensors(
     };
     const index = encodeJson("the index", contents, 2);
     return replaceSave(path, [...files, { path: path + INDEX_SUFFIX, write: (file) => file.writeFile(index) }]);
-  });
-}
+  },
+);

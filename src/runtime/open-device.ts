@@ -5,8 +5,9 @@ import { cuda, emulator } from "../backends/on-demand.js";
 import { preloadNativeCode } from "../backends/preload.js";
 import { usableCores } from "../backends/system.js";
 import { checkTarget, type TargetName } from "../compiler/ptx/targets.js";
+import { publicFunction } from "../core/arity.js";
 import { checkBoolean, checkChoice, checkInteger, checkOptions } from "../core/check.js";
-import { fail, messageOf, show, within } from "../core/errors.js";
+import { fail, messageOf, show } from "../core/errors.js";
 import { Device } from "./device.js";
 import { tuningFile } from "./tuning/records.js";
 
@@ -96,10 +97,12 @@ function openAuto(options: CpuOptions): [Backend, string?] {
  * Opens a device. `"auto"` takes the one that `WARPSMITH_DEVICE` names, else the first NVIDIA GPU, else the CPU,
  * and `device.info.whyNotCuda` then says why. The other names never fall back.
  */
-export function openDevice(name: DeviceName = "auto", options: DeviceOptions = {}): Device {
-  return within("openDevice", () => {
+export const openDevice = publicFunction(
+  "openDevice",
+  2,
+  (name: DeviceName = "auto", options: DeviceOptions = {}): Device => {
     const file = tuningFile(options?.tuning);
     const [backend, whyNotCuda] = name === "auto" ? openAuto(options) : [openNamed("name", name, options)];
     return new Device(backend, whyNotCuda, backend.kind === "emulator" ? undefined : file);
-  });
-}
+  },
+);

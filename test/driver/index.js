@@ -1,10 +1,15 @@
 // Loads the test driver, with the emulator behind it, and points the CUDA device at it.
 import koffi from "koffi";
-import { EmulatorBackend } from "#internal/backends/emulator/backend.js";
-import { staticSharedBytes } from "#internal/compiler/ptx/analysis.js";
-import { byteSize, packVariables } from "#internal/compiler/ptx/model.js";
-import { parsePtx } from "#internal/compiler/ptx/parser.js";
-import { archOf, TARGETS, targetForArch } from "#internal/compiler/ptx/targets.js";
+import { EmulatorBackend } from "#internal/backends";
+import {
+  archOf,
+  byteSize,
+  packVariables,
+  parsePtx,
+  staticSharedBytes,
+  TARGETS,
+  targetForArch,
+} from "#internal/compiler";
 import { buildTestDriver, LIBRARY } from "./build.js";
 
 const RESULTS = { "out-of-bounds": 700, misaligned: 716 };

@@ -3,7 +3,7 @@
 // name, and `pids` is a file. A process that hangs first starts a daemon, and adds the ids of both to that file.
 import { spawn } from "node:child_process";
 import { appendFileSync } from "node:fs";
-import { EmulatorBackend } from "#internal/backends/emulator/backend.js";
+import { EmulatorBackend } from "#internal/backends";
 
 const { hang, fault, pids } = JSON.parse(process.env.WARPSMITH_TEST_PLANT);
 const { load } = EmulatorBackend.prototype;

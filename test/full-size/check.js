@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { copy } from "warpsmith";
-import { mapValues } from "#internal/core/collections.js";
+import { mapValues } from "#internal/core";
 import { namesOf } from "../../build/bench/compare.js";
 import { operand } from "./operands.js";
 import { samplesOf } from "./samples.js";

@@ -4,8 +4,8 @@
 //   put in that order, and it has `columns`, by default those of the last axis;
 // - what `toleranceOf` and `samplesOf` need to know of its sums.
 import { openDevice } from "warpsmith";
-import { mapValues } from "#internal/core/collections.js";
-import { candidateFor } from "#internal/runtime/tuning/search.js";
+import { mapValues } from "#internal/core";
+import { candidateFor } from "#internal/runtime";
 import { scaleOf } from "../../build/bench/measure.js";
 import { prefer } from "../support/choices.js";
 import { attention } from "./attention.js";

@@ -1,8 +1,6 @@
 // Inputs that repeat a random sequence of prime length. The device makes the repeats, and the host knows every element
 // without holding it.
-import { BLOCK_FORMATS } from "#internal/core/block-formats.js";
-import { isBlock, sizeOf } from "#internal/core/dtypes.js";
-import { randomBlocks } from "#internal/core/random-blocks.js";
+import { BLOCK_FORMATS, isBlock, randomBlocks, sizeOf } from "#internal/core";
 import { repeated } from "../../build/bench/workload.js";
 import { countOf } from "../support/arrays.js";
 import { randomSource } from "../support/tensors.js";

@@ -1,5 +1,5 @@
 // Which elements of a large result get a reference. The result is taken as the matrix that its kernels cut into tiles.
-import { range } from "#internal/core/integers.js";
+import { range } from "#internal/core";
 import { randomSource } from "../support/tensors.js";
 
 /** Of the references for the grid of cells: about a second's work. */

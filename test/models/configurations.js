@@ -2,9 +2,8 @@
 // hold to float64.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { parseProblem } from "#internal/cli/problems/index.js";
-import { runPlan } from "#internal/runtime/plan/run.js";
-import { candidateFor } from "#internal/runtime/tuning/search.js";
+import { parseProblem } from "#internal/cli";
+import { candidateFor, runPlan } from "#internal/runtime";
 import { assertValuesClose, TOLERANCES } from "../support/tensors.js";
 
 // Between them, these have every family of kernels.

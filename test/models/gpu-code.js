@@ -5,13 +5,9 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after, test } from "node:test";
 import { openDevice } from "warpsmith";
-import { parseProblem } from "#internal/cli/problems/index.js";
-import { callSubject } from "#internal/cli/subjects/call.js";
-import { TARGETS } from "#internal/compiler/ptx/targets.js";
-import { percent } from "#internal/inspect/format.js";
-import { inspect } from "#internal/inspect/index.js";
-import { tensorShare } from "#internal/inspect/static/machine-code.js";
-import { sumOf, totalsOf } from "#internal/inspect/totals.js";
+import { callSubject, parseProblem } from "#internal/cli";
+import { TARGETS } from "#internal/compiler";
+import { inspect, percent, sumOf, tensorShare, totalsOf } from "#internal/inspect";
 import { earlierProblem } from "../support/assembly.js";
 import { earlierAssemblers, nvidiaTool } from "../support/tools.js";
 

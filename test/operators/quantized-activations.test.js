@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { dequantize, linear, quantize } from "warpsmith";
-import { BLOCK_FORMATS } from "#internal/core/block-formats.js";
+import { BLOCK_FORMATS } from "#internal/core";
 import { BLOCK_DTYPES } from "../support/blocks.js";
 import { onEachDevice } from "../support/devices.js";
 import { randomSource } from "../support/tensors.js";

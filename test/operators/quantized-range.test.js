@@ -2,9 +2,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { dequantize, gatedLinear, linear, quantize } from "warpsmith";
-import { dequantizing } from "#internal/ops/quant/layer.js";
-import { denseLayer } from "#internal/ops/quant/unpack/dense.js";
-import { UNPACKING_ALGORITHMS } from "#internal/ops/quant/unpack/index.js";
+import { denseLayer, dequantizing, UNPACKING_ALGORITHMS } from "#internal/ops";
 import { onEachDevice } from "../support/devices.js";
 import { sweeps } from "../support/quantizers.js";
 import { assertValuesClose, randomSource } from "../support/tensors.js";

@@ -17,7 +17,7 @@ import {
   sgd,
   softmaxBackward,
 } from "warpsmith";
-import { range } from "#internal/core/integers.js";
+import { range } from "#internal/core";
 import { Dense } from "../support/arrays.js";
 import { onEachDevice } from "../support/devices.js";
 import { ACTIVATIONS } from "../support/epilogue.js";

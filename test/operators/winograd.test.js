@@ -2,15 +2,18 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import fc from "fast-check";
 import { conv, convBackwardData, convBackwardFilter, openDevice } from "warpsmith";
-import { checkStage } from "#internal/engines/epilogue.js";
-import { checkGeometry, outputShapeOf } from "#internal/ops/conv/geometry.js";
-import { filterGradient } from "#internal/ops/conv/winograd/filter-gradient.js";
-import { forward } from "#internal/ops/conv/winograd/forward.js";
-import { winogradFilterGradient } from "#internal/ops/conv/winograd/index.js";
-import { F2, F4 } from "#internal/ops/conv/winograd/matrices.js";
-import { winograd } from "#internal/ops/conv/winograd/pipeline.js";
-import { operator } from "#internal/runtime/operator.js";
-import { solve } from "#internal/runtime/plan/algorithm.js";
+import { checkStage } from "#internal/engines";
+import {
+  checkGeometry,
+  F2,
+  F4,
+  filterGradient,
+  forward,
+  outputShapeOf,
+  winograd,
+  winogradFilterGradient,
+} from "#internal/ops";
+import { operator, solve } from "#internal/runtime";
 import { Dense, sumOver } from "../support/arrays.js";
 import { outputSize, referenceConv, squareAxes } from "../support/convolution.js";
 import { onEachDevice } from "../support/devices.js";

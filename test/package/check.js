@@ -19,6 +19,7 @@ const SOURCES = [
   "package-lock.json",
   "scripts",
   "src",
+  "test/internal",
   "tsconfig.json",
 ];
 const INSTALL = ["install", "--no-audit", "--no-fund", "--prefer-offline"];

@@ -5,7 +5,7 @@ import { readFileSync } from "node:fs";
 import { devNull } from "node:os";
 import { test } from "node:test";
 import { openDevice } from "warpsmith";
-import { parsePtx } from "#internal/compiler/ptx/parser.js";
+import { parsePtx } from "#internal/compiler";
 import { nvidiaTool } from "../support/tools.js";
 
 const HEADER = ".version 8.8\n.target sm_120\n.address_size 64\n";

@@ -1,8 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { openDevice } from "warpsmith";
-import { parsePtx } from "#internal/compiler/ptx/parser.js";
-import { printModule } from "#internal/compiler/ptx/printer.js";
+import { parsePtx, printModule } from "#internal/compiler";
 import { CASES } from "../support/corpus.js";
 import { entry } from "../support/ptx.js";
 import { assertThrows } from "../support/tensors.js";

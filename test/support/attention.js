@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
 import { attention, attentionBackward } from "warpsmith";
-import { LOWEST } from "#internal/core/floats.js";
+import { LOWEST } from "#internal/core";
 import { countOf, Dense, forEachIndex } from "./arrays.js";
 import { maybe } from "./epilogue.js";
 import { assertClose, placed, randomSource, sampler, seed, TOLERANCES } from "./tensors.js";

@@ -1,7 +1,6 @@
 // Random block-quantized tensors. Their values come from read(), which a test holds to those of gguf-py.
 import fc from "fast-check";
-import { BLOCK_FORMATS } from "#internal/core/block-formats.js";
-import { randomBlocks } from "#internal/core/random-blocks.js";
+import { BLOCK_FORMATS, randomBlocks } from "#internal/core";
 import { countOf, Dense } from "./arrays.js";
 import { randomSource } from "./tensors.js";
 

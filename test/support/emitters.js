@@ -1,4 +1,4 @@
-import { nativeTargets } from "#internal/backends/cpu/detect.js";
+import { nativeTargets } from "#internal/backends";
 
 export const EMITTERS = ["avx512", "avx2", "wasm"];
 

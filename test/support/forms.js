@@ -1,5 +1,4 @@
-import { instructionsOf } from "#internal/compiler/ptx/analysis.js";
-import { parsePtx } from "#internal/compiler/ptx/parser.js";
+import { instructionsOf, parsePtx } from "#internal/compiler";
 
 /** A register's class does not matter where bits only move, and loads and stores count by space and by shape. */
 function moveForms(opcode) {

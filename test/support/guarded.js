@@ -2,9 +2,8 @@
 // ends the process if it is machine code, and is a KERNEL_FAULT if it is Wasm.
 import assert from "node:assert/strict";
 import { openDevice, WarpsmithError } from "warpsmith";
-import { heapOffsetOf } from "#internal/backends/cpu/memory.js";
-import { addressOf, koffi } from "#internal/backends/ffi.js";
-import { roundUp } from "#internal/core/integers.js";
+import { addressOf, heapOffsetOf, koffi } from "#internal/backends";
+import { roundUp } from "#internal/core";
 import { addRedZones } from "./red-zones.js";
 
 const NO_ACCESS = 0;

@@ -1,8 +1,8 @@
 // Runs the kernels that are traced for AVX-512 on AVX2, with each vector as two halves. It checks their sixteen-lane
 // logic on a processor that lacks AVX-512, but not the AVX-512 encoder.
 import { openDevice } from "warpsmith";
-import { atMostEightLanes, avx512Target } from "#internal/compiler/host/targets.js";
-import { remember } from "#internal/core/collections.js";
+import { atMostEightLanes, avx512Target } from "#internal/compiler";
+import { remember } from "#internal/core";
 
 const HALF = 32;
 const int = () => ({ bank: "int" });

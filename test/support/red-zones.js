@@ -1,7 +1,7 @@
 // Guard pages cannot see a host kernel run from one piece of its scratch memory into the next.
 import assert from "node:assert/strict";
-import { Builder } from "#internal/compiler/host/builder.js";
-import { remember } from "#internal/core/collections.js";
+import { Builder } from "#internal/compiler";
+import { remember } from "#internal/core";
 
 const ZONE_BYTES = 128;
 const MARK = Buffer.alloc(ZONE_BYTES, 0xff);

@@ -1,8 +1,6 @@
 // A small call of every operator, with ragged sizes: the command line's example, shrunk, or else one from here.
 import * as warpsmith from "warpsmith";
-import { EXAMPLES } from "#internal/cli/problems/examples.js";
-import { realize } from "#internal/cli/problems/tensors.js";
-import { parseNamed, parsePositional } from "#internal/cli/problems/words.js";
+import { EXAMPLES, parseNamed, parsePositional, realize } from "#internal/cli";
 
 const ROWS = "100x200";
 const IMAGES = "2x100x200x300";

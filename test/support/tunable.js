@@ -1,6 +1,6 @@
 // An operator whose candidates differ in ways that a test controls, and a clock that counts launches.
-import { planMap } from "#internal/engines/map/index.js";
-import { operator } from "#internal/runtime/operator.js";
+import { planMap } from "#internal/engines";
+import { operator } from "#internal/runtime";
 
 const FORMULAS = {
   right: { name: "twice", apply: ([x]) => x.add(x) },

@@ -5,8 +5,8 @@ import { afterEach, describe, test } from "node:test";
 import { setImmediate } from "node:timers/promises";
 import { add, matmul, openDevice } from "warpsmith";
 import { kernel, output, shared, thread, u32 } from "warpsmith/kernel";
-import { libraryNames } from "#internal/backends/cuda/symbols.js";
-import { isaOfCuda } from "#internal/compiler/ptx/targets.js";
+import { libraryNames } from "#internal/backends";
+import { isaOfCuda } from "#internal/compiler";
 import { installTestDriver } from "../driver/index.js";
 import { runModule } from "../support/process.js";
 import { entry } from "../support/ptx.js";
@@ -15,7 +15,7 @@ import { assertRejects, assertThrows } from "../support/tensors.js";
 const MIB = 2 ** 20;
 
 test("the driver is looked for where each system keeps it", () => {
-  const source = `import { libraryNames } from "#internal/backends/cuda/symbols.js"; console.log(JSON.stringify(["linux", "win32", "darwin"].map(libraryNames)))`;
+  const source = `import { libraryNames } from "#internal/backends"; console.log(JSON.stringify(["linux", "win32", "darwin"].map(libraryNames)))`;
   assert.deepEqual(JSON.parse(runModule(source, { WARPSMITH_CUDA_LIBRARY: "" })), [
     ["libcuda.so.1", "/usr/lib/wsl/lib/libcuda.so.1"],
     ["nvcuda.dll"],

@@ -3,9 +3,9 @@ import assert from "node:assert/strict";
 import { describe, test } from "node:test";
 import { matmul, openDevice } from "warpsmith";
 import * as k from "warpsmith/kernel";
-import { EmulatorBackend } from "#internal/backends/emulator/backend.js";
-import { TARGETS } from "#internal/compiler/ptx/targets.js";
-import { Device } from "#internal/runtime/device.js";
+import { EmulatorBackend } from "#internal/backends";
+import { TARGETS } from "#internal/compiler";
+import { Device } from "#internal/runtime";
 import { assertThrows } from "../support/tensors.js";
 
 describe("a fault planted in the GEMM engine", () => {

@@ -5,24 +5,24 @@ import fc from "fast-check";
 import koffi from "koffi";
 import { openDevice } from "warpsmith";
 import { elementType, input, output, range, u32 } from "warpsmith/kernel";
-import { install } from "#internal/backends/cpu/executable.js";
-import { addressOf } from "#internal/backends/ffi.js";
+import { addressOf, install } from "#internal/backends";
 import {
+  allocate,
   HostInt,
   hostKernel,
   IntVariable,
   loop,
+  queryStub,
   scratch,
   sumEach,
   sweep,
   transpose,
   VectorVariable,
   when,
-} from "#internal/compiler/host/index.js";
-import { allocate } from "#internal/compiler/host/register-allocator.js";
-import { queryStub, withWindowsEntry } from "#internal/compiler/host/x64/stubs.js";
-import { hostOf } from "#internal/engines/host.js";
-import { operator } from "#internal/runtime/operator.js";
+  withWindowsEntry,
+} from "#internal/compiler";
+import { hostOf } from "#internal/engines";
+import { operator } from "#internal/runtime";
 import { EMITTERS, whyNotEmitter } from "../support/emitters.js";
 import { addRedZones } from "../support/red-zones.js";
 import "../support/no-tuning.js";

@@ -20,14 +20,9 @@ import {
   variable,
   when,
 } from "warpsmith/kernel";
-import { parseProblem } from "#internal/cli/problems/index.js";
-import { callSubject } from "#internal/cli/subjects/call.js";
-import { TARGETS } from "#internal/compiler/ptx/targets.js";
-import { sample } from "#internal/inspect/counters/sampling.js";
-import { GPUS, occupancyOf } from "#internal/inspect/gpus.js";
-import { inspect } from "#internal/inspect/index.js";
-import { readMachineCode } from "#internal/inspect/static/machine-code.js";
-import { rooflineOf, sumOf, totalsOf } from "#internal/inspect/totals.js";
+import { callSubject, parseProblem } from "#internal/cli";
+import { TARGETS } from "#internal/compiler";
+import { GPUS, inspect, occupancyOf, readMachineCode, rooflineOf, sample, sumOf, totalsOf } from "#internal/inspect";
 
 // None of this needs the assembler.
 process.env.WARPSMITH_CUDA_TOOLS = import.meta.dirname;

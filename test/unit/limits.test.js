@@ -6,7 +6,7 @@ import { test } from "node:test";
 import { concat, formula, map, matmul, openDevice, softmax } from "warpsmith";
 import { loadSafetensors, saveSafetensors } from "warpsmith/io";
 import { f32, kernel, output } from "warpsmith/kernel";
-import { parsePtx } from "#internal/compiler/ptx/parser.js";
+import { parsePtx } from "#internal/compiler";
 import { assertOwnError, CONTROLS } from "../support/fuzz.js";
 import { ARRAY, header, STRING, text, U32, u64 } from "../support/gguf.js";
 import { runModule, temporaryFolder } from "../support/process.js";

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { conv, linear, matmul, openDevice } from "warpsmith";
-import { TARGETS } from "#internal/compiler/ptx/targets.js";
+import { TARGETS } from "#internal/compiler";
 import { Dense } from "../support/arrays.js";
 import { referenceConv, squareAxes } from "../support/convolution.js";
 import { smallGpu } from "../support/devices.js";

@@ -2,8 +2,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { conv, openDevice } from "warpsmith";
-import { EXAMPLES } from "#internal/cli/problems/examples.js";
-import { OPERATOR_NAMES, parseProblem } from "#internal/cli/problems/index.js";
+import { EXAMPLES, OPERATOR_NAMES, parseProblem } from "#internal/cli";
 import "../support/no-tuning.js";
 
 const problem = (text, dtype) => parseProblem(text.split(" "), dtype);

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { openDevice } from "warpsmith";
 import { loadSafetensors, saveSafetensors } from "warpsmith/io";
-import { DTYPES } from "#internal/core/dtypes.js";
+import { DTYPES } from "#internal/core";
 import { temporaryFolder } from "../support/process.js";
 import { assertRejects } from "../support/tensors.js";
 import { ROOT } from "../support/tools.js";

@@ -19,10 +19,8 @@ import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { promisify } from "node:util";
 import { add, conv, convAlgorithms, convBackwardFilter, openDevice, planConv } from "warpsmith";
-import { parseProblem } from "#internal/cli/problems/index.js";
-import { SUITES } from "#internal/cli/tune/suites.js";
-import { saveRecord } from "#internal/runtime/tuning/file.js";
-import { tuningFile } from "#internal/runtime/tuning/records.js";
+import { parseProblem, SUITES } from "#internal/cli";
+import { saveRecord, tuningFile } from "#internal/runtime";
 import { installTestDriver } from "../driver/index.js";
 import { temporaryFolder } from "../support/process.js";
 import { assertRejects, assertThrows } from "../support/tensors.js";
@@ -267,7 +265,7 @@ test("a file that is damaged or newer is left as it is, with one warning", async
 test("processes that write at once lose nothing, and a dead one's lock is broken", async () => {
   const tuning = write(newFile(), "");
   utimesSync(write(`${tuning}.lock`, ""), 0, 0);
-  const source = `import { saveRecord } from "#internal/runtime/tuning/file.js";
+  const source = `import { saveRecord } from "#internal/runtime";
     const [file, device] = process.argv.slice(1);
     for (let i = 0; i < 25; i++) await saveRecord(file, { device, driver: "", problem: String(i), choices: [] });`;
   const run = (name) =>

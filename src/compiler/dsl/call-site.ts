@@ -11,7 +11,7 @@ export interface CallSite {
 }
 
 const FRAME = /at (?:.*? \()?(?:async )?(.+):(\d+):(\d+)\)?$/;
-const LANGUAGE_FOLDER = /^src[\\/](core|dsl|tile)[\\/]/;
+const LANGUAGE_FOLDER = /^src[\\/](core|compiler[\\/](dsl|tile))[\\/]/;
 
 export function captureCallSite(): CallSite {
   const site: CallSite = {};

@@ -1,8 +1,8 @@
 // Records what a user's function does to its arguments.
-import { refuseExtraArguments } from "../../core/arity.js";
+import { publicFunction, refuseExtraArguments } from "../../core/arity.js";
 import { checkChoice, checkFunction } from "../../core/check.js";
 import { mapValues, remember } from "../../core/collections.js";
-import { fail, show, within } from "../../core/errors.js";
+import { fail, show } from "../../core/errors.js";
 import { range } from "../../core/integers.js";
 import { ACTIVATION_NAMES, type ActivationName } from "./activations.js";
 import {
@@ -147,10 +147,10 @@ class Tracer {
  * const mish = formula((x) => x.mul(x.exp().log1p().tanh()));
  * const y = conv(image, weight, { bias, activation: mish });
  */
-export function formula(body: (...inputs: Expression[]) => Expression): Formula;
-export function formula(body: (...inputs: Expression[]) => readonly Expression[]): Formula<true>;
-export function formula(body: (...inputs: Expression[]) => Expression | readonly Expression[]): Formula<boolean> {
-  return within("formula", () => {
+export const formula = publicFunction(
+  "formula",
+  1,
+  (body: (...inputs: Expression[]) => Expression | readonly Expression[]): Formula<boolean> => {
     const inputs = checkFunction("body", body).length;
     if (inputs < 1 || inputs > MAX_ARITY)
       fail("INVALID_ARGUMENT", `body must declare 1 to ${MAX_ARITY} parameters, without defaults, got ${inputs}`);
@@ -163,5 +163,8 @@ export function formula(body: (...inputs: Expression[]) => Expression | readonly
     for (const name of tracer.unused.values()) refuseTruth(`the condition that ${name} makes is never used`);
     if (CONDITION_BEFORE_OR.test(String(body).replace(COMMENTS, ""))) refuseTruth("a condition is followed by ||");
     return print({ inputs, steps: [...tracer.steps], results, isList: Array.isArray(outcome) });
-  });
-}
+  },
+) as {
+  (body: (...inputs: Expression[]) => Expression): Formula;
+  (body: (...inputs: Expression[]) => readonly Expression[]): Formula<true>;
+};
