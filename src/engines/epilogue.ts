@@ -4,7 +4,7 @@ import { checkNumber, checkOptions } from "../core/check.js";
 import { mapValues } from "../core/collections.js";
 import type { DType } from "../core/dtypes.js";
 import { isPlainObject } from "../core/errors.js";
-import type { Planned } from "../runtime/operator.js";
+import type { Planned } from "../runtime/operator/definition.js";
 import type { View } from "../runtime/plan/view.js";
 import type { Tensor } from "../runtime/tensor.js";
 import { type Activation, applyActivation, checkActivation } from "./activation.js";

@@ -8,34 +8,12 @@ export * from "./attention/merge/merge.js";
 export * from "./attention/rope/rope.js";
 
 // conv
-export {
-  type DeformConvBackwardOptions,
-  type DeformConvGradients,
-  type DeformConvOptions,
-  deformConv,
-  deformConvBackward,
-} from "./conv/deformable/index.js";
-export type { Padding } from "./conv/geometry.js";
-export {
-  type ConvBackwardDataOptions,
-  type ConvBackwardFilterOptions,
-  type ConvTransposeOptions,
-  convBackwardData,
-  convBackwardFilter,
-  convTranspose,
-} from "./conv/gradients.js";
-export {
-  type ConvAlgorithm,
-  type ConvCandidate,
-  type ConvOptions,
-  type ConvPlan,
-  conv,
-  convAlgorithms,
-  foldBatchNorm,
-  foldBatchNormIntoWeight,
-  planConv,
-} from "./conv/index.js";
-export { type SeparableConvOptions, separableConv } from "./conv/separable/index.js";
+export * from "./conv/backward.js";
+export * from "./conv/conv.js";
+export * from "./conv/deformable/deformable.js";
+export * from "./conv/fold-batch-norm.js";
+export * from "./conv/separable/separable.js";
+export * from "./conv/transpose.js";
 
 // elementwise
 export {
@@ -80,67 +58,13 @@ export * from "./moe/route-top-k.js";
 export * from "./moe/statistics.js";
 
 // norm
-export {
-  type AddLayerNormOptions,
-  type AddRmsNormOptions,
-  addLayerNorm,
-  addRmsNorm,
-  type BatchNormBackwardOptions,
-  type BatchNormOptions,
-  type BatchNormTrainingOptions,
-  batchNorm,
-  batchNormBackward,
-  batchNormTraining,
-  type GainGradients,
-  type GroupNormBackwardOptions,
-  type GroupNormOptions,
-  groupNorm,
-  groupNormBackward,
-  type InstanceNormBackwardOptions,
-  type InstanceNormOptions,
-  instanceNorm,
-  instanceNormBackward,
-  type LayerNormBackwardOptions,
-  type LayerNormOptions,
-  layerNorm,
-  layerNormBackward,
-  type NormGradients,
-  type PowerNormBackwardOptions,
-  type PowerNormOptions,
-  powerNorm,
-  powerNormBackward,
-  type RmsNormBackwardOptions,
-  type RmsNormOptions,
-  rmsNorm,
-  rmsNormBackward,
-  type ScaleNormBackwardOptions,
-  type ScaleNormOptions,
-  scaleNorm,
-  scaleNormBackward,
-} from "./norm/index.js";
+export * from "./norm/batch.js";
+export * from "./norm/group.js";
+export * from "./norm/rows.js";
 
 // pool
-export {
-  type AdaptiveAvgPoolBackwardOptions,
-  type AdaptiveAvgPoolOptions,
-  type AdaptiveMaxPoolBackwardOptions,
-  type AdaptiveMaxPoolIndicesOptions,
-  type AdaptiveMaxPoolOptions,
-  type AvgPoolBackwardOptions,
-  type AvgPoolOptions,
-  adaptiveAvgPool,
-  adaptiveAvgPoolBackward,
-  adaptiveMaxPool,
-  adaptiveMaxPoolBackward,
-  avgPool,
-  avgPoolBackward,
-  type MaxPoolBackwardOptions,
-  type MaxPoolIndicesOptions,
-  type MaxPoolOptions,
-  type MaxPoolResults,
-  maxPool,
-  maxPoolBackward,
-} from "./pool/index.js";
+export * from "./pool/average.js";
+export * from "./pool/max.js";
 
 // quant
 export type { IntegerWeight } from "./quant/import.js";
@@ -168,7 +92,7 @@ export * from "./recurrent/recurrent.js";
 export { type ReduceOptions, type Reduction, reduce } from "./reduce/index.js";
 
 // resize
-export { type ResizeBackwardOptions, type ResizeOptions, resize, resizeBackward } from "./resize/index.js";
+export * from "./resize/resize.js";
 
 // sampling
 export { type ArgmaxOptions, argmax, type SampleOptions, sample } from "./sampling/index.js";

@@ -79,7 +79,7 @@ onEachDevice("folding a batch norm", (device) => {
   test("bad input is refused by name", () => {
     const t = (...shape) => device.zeros({ shape });
     const batchNorm = { mean: t(2), variance: t(2) };
-    assertThrows(() => foldBatchNorm(), "INVALID_ARGUMENT", /^foldBatchNorm: batchNorm.mean must be a tensor/);
+    assertThrows(() => foldBatchNorm(), "INVALID_ARGUMENT", /^foldBatchNorm: batchNorm must be a tensor/);
     assertThrows(() => foldBatchNorm({ ...batchNorm, variance: t(3) }), "INVALID_SHAPE", /batchNorm.variance/);
     assertThrows(() => foldBatchNorm({ ...batchNorm, epsilon: 1 }), "INVALID_ARGUMENT", /"epsilon"/);
     assertThrows(() => foldBatchNormIntoWeight(t(2, 3)), "INVALID_ARGUMENT", /batchNorm must be/);

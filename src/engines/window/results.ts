@@ -1,8 +1,8 @@
 // The shapes and result tensors of operators on windows over `[N, C, ...spatial]`.
+
 import { fail } from "../../core/errors.js";
 import { checkShape, layoutOf, type Shape, showShape } from "../../core/shapes.js";
-import type { Planner } from "../../runtime/plan/planner.js";
-import type { View } from "../../runtime/plan/view.js";
+import type { Results, View } from "../../runtime/operator/index.js";
 import { checkOptionalReal, checkShaped } from "../checks.js";
 import type { Windows } from "./index.js";
 
@@ -20,27 +20,27 @@ export function spatialSizes(name: string, shape: Shape): number[] {
   return sizes;
 }
 
-export const outputShapeOf = (shape: Shape, windows: readonly Windows[]): Shape =>
+const outputShapeOf = (shape: Shape, windows: readonly Windows[]): Shape =>
   checkShape("the result", [...shape.slice(0, 2), ...windows.map(({ positions }) => positions)]);
 
 export function forwardResult(
-  planner: Planner,
+  results: Results,
   x: View,
   windows: readonly Windows[],
   out: unknown,
   name = "out",
 ): View {
   const spec = { shape: outputShapeOf(x.shape, windows), dtype: x.dtype, layout: layoutOf(x) };
-  return planner.result(spec, checkOptionalReal(name, out), { name });
+  return results.add(spec, checkOptionalReal(name, out), { name });
 }
 
 /** Checks `gradOutput`, and gives the tensor for the gradient of an input of `shape`. It takes after `like`. */
 export function backwardResult(
-  planner: Planner,
+  results: Results,
   shape: Shape,
   windows: readonly Windows[],
   { gradOutput, like = gradOutput, out }: { gradOutput: View; like?: View; out: unknown },
 ): View {
   checkShaped("gradOutput", gradOutput, outputShapeOf(shape, windows), "like the forward result");
-  return planner.result({ shape, dtype: like.dtype, layout: layoutOf(like) }, checkOptionalReal("out", out));
+  return results.add({ shape, dtype: like.dtype, layout: layoutOf(like) }, checkOptionalReal("out", out));
 }

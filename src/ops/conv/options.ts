@@ -1,5 +1,6 @@
-import { checkOptions } from "../../core/check.js";
-import { layoutOf } from "../../core/shapes.js";
+// The options that a convolution, its gradients and its transpose share, and the checks of their operands.
+import { checkChoice } from "../../core/check.js";
+import { layoutOf, type Shape } from "../../core/shapes.js";
 import {
   checkAllowsTf32,
   checkOptionalReal,
@@ -9,54 +10,45 @@ import {
   type PrecisionOption,
   spatialRankOf,
 } from "../../engines/checks.js";
-import { checkStage, type StageOptions } from "../../engines/epilogue.js";
-import type { Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/plan/planner.js";
-import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
-import { ALGORITHM_OPTIONS, type AlgorithmOptions, checkAlgorithmOptions } from "./algorithm-options.js";
-import type { ConvAlgorithm } from "./algorithms.js";
-import { checkGeometry, GEOMETRY_OPTIONS, type GeometryOptions, outputShapeOf } from "./geometry.js";
-import type { ConvProblem } from "./problem.js";
+import type { DeviceBuffer } from "../../runtime/memory/buffer.js";
+import type { Planned, Results, View } from "../../runtime/operator/index.js";
+import { ALGORITHM_NAMES, type ConvAlgorithm } from "./algorithms.js";
+import { GEOMETRY_OPTIONS, type GeometryOptions } from "./geometry.js";
 
-export interface ConvOptions extends GeometryOptions, StageOptions, PrecisionOption, AlgorithmOptions, OutOption {
-  /** Added after the batch norm and before the activation. It may be `out` itself. */
-  readonly residual?: Tensor;
+export interface SharedOptions extends GeometryOptions, PrecisionOption, OutOption {
+  /** Default `"auto"`. One that cannot do the problem is `UNSUPPORTED`. */
+  readonly algorithm?: ConvAlgorithm;
+  /** Scratch memory, from `device.alloc`. One too small is an error: see `maxWorkspaceBytes`. Default: the pool. */
+  readonly workspace?: DeviceBuffer;
+  /** The most scratch memory that the algorithm may use. Default: no limit. */
+  readonly maxWorkspaceBytes?: number;
 }
 
-const OPTIONS = [
+export const SHARED_OPTIONS = [
   ...GEOMETRY_OPTIONS,
-  "bias",
-  "batchNorm",
-  "residual",
-  "activation",
   "precision",
-  ...ALGORITHM_OPTIONS,
+  "algorithm",
+  "workspace",
+  "maxWorkspaceBytes",
   "out",
 ] as const;
 
-/** Checks a call, and tells the planner of its result and workspace. The options in `without` are refused. */
-export function checkConv(
-  planner: Planner,
-  x: View,
-  weight: View,
-  options: Planned<ConvOptions>,
-  without: readonly (keyof ConvOptions)[] = [],
-): { problem: ConvProblem; algorithm: ConvAlgorithm } {
-  checkOptions(
-    "the options",
-    options,
-    OPTIONS.filter((name) => !without.includes(name)),
-  );
-  spatialRankOf("x", checkReal("x", x));
-  checkTyped("weight", weight, [x.dtype]);
-  const geometry = checkGeometry(x.shape, weight.shape, options);
-  const shape = outputShapeOf(geometry);
-  const residual = checkOptionalReal("residual", options.residual);
-  const epilogue = { ...checkStage(options, shape[1], x.dtype), addend: residual?.broadcast("residual", shape) };
-  const algorithm = checkAlgorithmOptions(planner, options);
-  const output = planner.result({ shape, dtype: x.dtype, layout: layoutOf(x) }, checkOptionalReal("out", options.out), {
-    inPlace: [residual],
-  });
-  return { problem: { geometry, x, weight, output, epilogue, allowTf32: checkAllowsTf32(options) }, algorithm };
+/** Both operands have one dtype, and the first is `[N, C, ...spatial]`. */
+export function checkOperands(firstName: string, first: View, secondName: string, second: View): void {
+  spatialRankOf(firstName, checkReal(firstName, first));
+  checkTyped(secondName, second, [first.dtype]);
+}
+
+/** Checks the shared options apart from the geometry, and declares a result with the dtype and layout of `like`. */
+export function inferShared(
+  results: Results,
+  options: Planned<SharedOptions>,
+  shape: Shape,
+  like: View,
+  residual?: View,
+) {
+  const algorithm = checkChoice("algorithm", options.algorithm ?? "auto", ALGORITHM_NAMES);
+  const spec = { shape, dtype: like.dtype, layout: layoutOf(like) };
+  const output = results.add(spec, checkOptionalReal("out", options.out), { inPlace: [residual] });
+  return { result: output, output, algorithm, allowTf32: checkAllowsTf32(options) };
 }

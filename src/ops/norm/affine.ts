@@ -1,4 +1,5 @@
 // What follows every norm: activation(x̂ × weight + bias), and the gradients of that.
+
 import type { Real } from "../../core/arithmetic.js";
 import { checkNumber, checkOptions } from "../../core/check.js";
 import { lastOf, memoize } from "../../core/collections.js";
@@ -6,10 +7,7 @@ import { layoutOf, type Shape } from "../../core/shapes.js";
 import { type Activation, activationGradient, applyActivation, checkActivation } from "../../engines/activation.js";
 import { checkOptionalReal, checkPerChannel, checkShaped } from "../../engines/checks.js";
 import { type ReduceFormula, sumsInRange } from "../../engines/reduce/index.js";
-import type { Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/plan/planner.js";
-import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
+import type { Planned, Results, Tensor, View } from "../../runtime/operator/index.js";
 import { standardise } from "./statistics.js";
 
 export interface NormOptions {
@@ -96,24 +94,32 @@ export const affineGradients = memoize(
   }),
 );
 
-/** Checks `gradOutput`, and gives the tensors that a norm's gradients go to. `keys` are the ones that it has. */
-export function gradientResults<Key extends keyof NormGradients>(
-  planner: Planner,
-  [x, gradOutput]: readonly View[],
+/** Declares a result shaped like `x`. The caller's `out` may be exactly one of `inPlace`. */
+export function resultLike(results: Results, x: View, out: unknown, name = "out", inPlace = [x]): View {
+  const spec = { shape: x.shape, dtype: x.dtype, layout: layoutOf(x) };
+  return results.add(spec, checkOptionalReal(name, out), { name, inPlace });
+}
+
+export type GradientViews = { readonly gradInput: View; readonly gradWeight: View; readonly gradBias?: View };
+
+/** Checks `gradOutput`, and declares a norm's gradients. A norm that takes no bias has no `gradBias`. */
+export function gradientResults(
+  results: Results,
+  x: View,
+  gradOutput: View,
   { weight, bias, out = {} }: Planned<Backward<NormOptions>>,
-  keys: readonly Key[],
   parameterShape: Shape,
-): Record<Key, View> {
+  takesBias = true,
+): GradientViews {
   checkShaped("gradOutput", gradOutput, x.shape, "like x");
-  checkOptions("out", out, keys);
-  const specs = {
-    gradInput: { shape: x.shape, dtype: x.dtype, layout: layoutOf(x) },
-    gradWeight: { shape: parameterShape, dtype: (weight ?? x).dtype },
-    gradBias: { shape: parameterShape, dtype: (bias ?? weight ?? x).dtype },
-  };
-  const resultOf = (key: Key): View => {
+  checkOptions("out", out, takesBias ? ["gradInput", "gradWeight", "gradBias"] : ["gradInput", "gradWeight"]);
+  const parameterGradient = (key: keyof NormGradients, { dtype }: View): View => {
     const name = `out.${key}`;
-    return planner.result(specs[key], checkOptionalReal(name, out[key]), { name });
+    return results.add({ shape: parameterShape, dtype }, checkOptionalReal(name, out[key]), { name });
   };
-  return Object.fromEntries(keys.map((key) => [key, resultOf(key)])) as Record<Key, View>;
+  return {
+    gradInput: resultLike(results, x, out.gradInput, "out.gradInput", []),
+    gradWeight: parameterGradient("gradWeight", weight ?? x),
+    ...(takesBias && { gradBias: parameterGradient("gradBias", bias ?? weight ?? x) }),
+  };
 }

@@ -1,15 +1,12 @@
 import { checkBoolean, checkNumber, checkOptions } from "../../core/check.js";
 import { precisionOf } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
-import { layoutOf, showShape } from "../../core/shapes.js";
+import { showShape } from "../../core/shapes.js";
 import { checkOptionalReal, checkPerChannel, type OutOption } from "../../engines/checks.js";
 import { COPY, planMap } from "../../engines/map/index.js";
 import { planReduce } from "../../engines/reduce/index.js";
 import { precisionOfAll } from "../../engines/views.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/plan/planner.js";
-import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
+import { defineOperator, type Planned, type Planner, type Tensor, type View } from "../../runtime/operator/index.js";
 import {
   type Backward,
   checkAffine,
@@ -17,10 +14,13 @@ import {
   NORM_OPTIONS,
   type NormGradients,
   type NormOptions,
+  resultLike,
 } from "./affine.js";
 import { batchStatistics, COUNT_LOST, GIVEN_STATISTICS, groupStatistics } from "./channel-formulas.js";
-import { checkChannels, GRADIENTS, Grouping, unstack } from "./grouping.js";
+import { checkChannels, Grouping, unstack } from "./grouping.js";
 import { STATISTICS } from "./statistics.js";
+
+export type { NormGradients };
 
 export interface BatchNormOptions extends NormOptions, OutOption {
   /** One value per channel, in the dtype of `x` or f32. */
@@ -43,17 +43,19 @@ export interface BatchNormBackwardOptions extends Backward<BatchNormOptions> {
   readonly training?: boolean;
 }
 
-/** Checks the statistics that a caller gave, and plans those that the formulas take. */
-function given(planner: Planner, x: View, options: Planned<Omit<BatchNormOptions, "out">>) {
+function checkGivenStatistics(x: View, options: Planned<Omit<BatchNormOptions, "out">>) {
   const channels = checkChannels(x);
   const affine = checkAffine(options, channels, x);
-  const grouping = new Grouping(planner, x, channels, "batch");
-  const [mean, variance] = (["mean", "variance"] as const).map((key) =>
-    grouping.perChannel(checkPerChannel(key, options[key], channels, x.dtype)),
-  );
+  const given = (["mean", "variance"] as const).map((key) => checkPerChannel(key, options[key], channels, x.dtype));
+  return { x, affine, given };
+}
+
+/** Turns the caller's mean and variance into the statistics that the formulas take. */
+function planGivenStatistics(planner: Planner, { x, affine, given }: ReturnType<typeof checkGivenStatistics>) {
+  const grouping = new Grouping(planner, x, x.shape[1], "batch");
   const statistics = unstack(grouping.statistics(STATISTICS));
-  planMap(planner, GIVEN_STATISTICS, statistics, [mean, variance, affine.eps]);
-  return { affine, grouping, statistics };
+  planMap(planner, GIVEN_STATISTICS, statistics, [...given.map((it) => grouping.perChannel(it)), affine.eps]);
+  return { grouping, statistics };
 }
 
 /** A variance that did not fit a float says nothing. If there is one, the statistics are found again in x. */
@@ -65,14 +67,8 @@ function recover(planner: Planner, grouping: Grouping, statistics: readonly View
   planReduce(planner, groupStatistics(eps, scale.dtype), { inputs: [grouping.x], outputs: statistics, scalars, gate });
 }
 
-const runBatchNorm = operator("batchNorm", ["x"], (planner, x: View, options: Planned<BatchNormOptions>) => {
-  const { out } = checkOptions("the options", options, ["mean", "variance", ...NORM_OPTIONS]);
-  const { affine, grouping, statistics } = given(planner, x, options);
-  const spec = { shape: x.shape, dtype: x.dtype, layout: layoutOf(x) };
-  const result = planner.result(spec, checkOptionalReal("out", out), { inPlace: [x] });
-  grouping.normalise(result, statistics, affine);
-  return result;
-});
+const GIVEN = "mean=@6 variance=@6:1..2";
+const AFFINE = "weight=@6 bias=@6 activation=silu";
 
 /**
  * (x − mean) / √(variance + eps) × weight + bias for each channel of `[N, C, ...spatial]`, as at inference.
@@ -80,61 +76,21 @@ const runBatchNorm = operator("batchNorm", ["x"], (planner, x: View, options: Pl
  * @example
  * const y = batchNorm(x, { mean: runningMean, variance: runningVariance, weight, bias, activation: "relu" });
  */
-export function batchNorm(x: Tensor, options: BatchNormOptions): Tensor {
-  return runBatchNorm(x, options);
-}
-
-const runTraining = operator(
-  "batchNormTraining",
-  ["x"],
-  (planner, x: View, options: Planned<BatchNormTrainingOptions>) => {
-    const { out = {} } = checkOptions("the options", options, [
-      "runningMean",
-      "runningVariance",
-      "momentum",
-      ...NORM_OPTIONS,
-    ]);
-    checkOptions("out", out, ["output", "mean", "variance"]);
-    const channels = checkChannels(x);
-    const affine = checkAffine(options, channels, x);
-    const grouping = new Grouping(planner, x, channels, "batch");
-    if (grouping.count === 1 && channels > 0)
-      fail("INVALID_SHAPE", `a variance takes two or more values per channel, but x is ${showShape(x.shape)}`);
-    const momentum = checkNumber("momentum", options.momentum ?? 0.1, 0);
-    if (momentum > 1) fail("INVALID_ARGUMENT", `momentum must be from 0 to 1, got ${momentum}`);
-    const isTracking = [options.runningMean, options.runningVariance, options.momentum].some((it) => it !== undefined);
-    const running = (isTracking ? (["runningMean", "runningVariance"] as const) : []).map((name) =>
-      grouping.perChannel(
-        planner.result({ shape: [channels] }, checkPerChannel(name, options[name], channels, x.dtype), { name }),
-      ),
-    );
-
-    const spec = { shape: x.shape, dtype: x.dtype, layout: layoutOf(x) };
-    const output = planner.result(spec, checkOptionalReal("out.output", out.output), {
-      name: "out.output",
-      inPlace: [x],
-    });
-    const [mean, variance] = (["mean", "variance"] as const).map((key) => {
-      const name = `out.${key}`;
-      return planner.result({ shape: [channels], dtype: precisionOf(x.dtype) }, checkOptionalReal(name, out[key]), {
-        name,
-      });
-    });
-    if (grouping.count === 0) {
-      for (const result of [mean, variance]) planMap(planner, COPY, result, [Number.NaN]);
-      return { output, mean, variance };
-    }
-    const statistics = unstack(grouping.statistics(STATISTICS, precisionOfAll([x, mean, variance])));
-    planReduce(planner, batchStatistics(affine.eps, statistics[0].dtype), {
-      inputs: [grouping.x],
-      extras: running,
-      outputs: [...statistics, grouping.perChannel(mean), grouping.perChannel(variance), ...running],
-      scalars: [1 / grouping.count, Math.sqrt(affine.eps), momentum, 1 / (grouping.count - 1)],
-    });
-    grouping.normalise(output, statistics, affine);
-    return { output, mean, variance };
+export const batchNorm: (x: Tensor, options: BatchNormOptions) => Tensor = defineOperator({
+  name: "batchNorm",
+  parameters: ["x"],
+  options: ["mean", "variance", ...NORM_OPTIONS],
+  infer: (results, x, options) => ({
+    ...checkGivenStatistics(x, options),
+    result: resultLike(results, x, options.out),
+  }),
+  plan(planner, problem) {
+    const { grouping, statistics } = planGivenStatistics(planner, problem);
+    grouping.normalise(problem.result, statistics, problem.affine);
   },
-);
+  examples: [`3x6x5x7 ${GIVEN}`, `3x6x5x7:channels-last ${GIVEN} ${AFFINE} eps=0.001`],
+  workloads: [{ call: "32x256x56x56:channels-last mean=@256 variance=@256:0.5..2" }],
+});
 
 /**
  * `batchNorm` with the batch's own mean and (biased) variance, which it returns for `batchNormBackward`, in f32 or f64.
@@ -142,25 +98,50 @@ const runTraining = operator(
  * @example
  * const { output, mean, variance } = batchNormTraining(x, { weight, bias, runningMean, runningVariance });
  */
-export function batchNormTraining(
+export const batchNormTraining: (
   x: Tensor,
-  options: BatchNormTrainingOptions = {},
-): { output: Tensor; mean: Tensor; variance: Tensor } {
-  return runTraining(x, options);
-}
-
-const runBackward = operator(
-  "batchNormBackward",
-  ["x", "gradOutput"],
-  (planner, x: View, gradOutput: View, options: Planned<BatchNormBackwardOptions>) => {
-    const { training = true } = checkOptions("the options", options, ["mean", "variance", "training", ...NORM_OPTIONS]);
-    const { affine, grouping, statistics } = given(planner, x, options);
-    const results = gradientResults(planner, [x, gradOutput], options, GRADIENTS, [x.shape[1]]);
-    if (checkBoolean("training", training)) recover(planner, grouping, statistics, affine.eps);
-    grouping.differentiate(results, gradOutput, statistics, affine, !training);
-    return results;
+  options?: BatchNormTrainingOptions,
+) => { output: Tensor; mean: Tensor; variance: Tensor } = defineOperator({
+  name: "batchNormTraining",
+  parameters: ["x"],
+  options: ["runningMean", "runningVariance", "momentum", ...NORM_OPTIONS],
+  infer(results, x, options) {
+    const out = checkOptions("out", options.out ?? {}, ["output", "mean", "variance"]);
+    const channels = checkChannels(x);
+    const affine = checkAffine(options, channels, x);
+    if (x.count === channels && channels > 0)
+      fail("INVALID_SHAPE", `a variance takes two or more values per channel, but x is ${showShape(x.shape)}`);
+    const momentum = checkNumber("momentum", options.momentum ?? 0.1, 0);
+    if (momentum > 1) fail("INVALID_ARGUMENT", `momentum must be from 0 to 1, got ${momentum}`);
+    const isTracking = [options.runningMean, options.runningVariance, options.momentum].some((it) => it !== undefined);
+    const spec = { shape: [channels], dtype: precisionOf(x.dtype) };
+    const running = (isTracking ? (["runningMean", "runningVariance"] as const) : []).map((name) =>
+      results.add(spec, checkPerChannel(name, options[name], channels, x.dtype), { name }),
+    );
+    const output = resultLike(results, x, out.output, "out.output");
+    const [mean, variance] = (["mean", "variance"] as const).map((key) =>
+      results.add(spec, checkOptionalReal(`out.${key}`, out[key]), { name: `out.${key}` }),
+    );
+    return { result: { output, mean, variance }, x, affine, momentum, running };
   },
-);
+  plan(planner, { result: { output, mean, variance }, x, affine, momentum, running }) {
+    const grouping = new Grouping(planner, x, x.shape[1], "batch");
+    if (grouping.count === 0) {
+      for (const result of [mean, variance]) planMap(planner, COPY, result, [Number.NaN]);
+      return;
+    }
+    const statistics = unstack(grouping.statistics(STATISTICS, precisionOfAll([x, mean, variance])));
+    const perChannel = [mean, variance, ...running].map((view) => grouping.perChannel(view));
+    planReduce(planner, batchStatistics(affine.eps, statistics[0].dtype), {
+      inputs: [grouping.x],
+      extras: perChannel.slice(2),
+      outputs: [...statistics, ...perChannel],
+      scalars: [1 / grouping.count, Math.sqrt(affine.eps), momentum, 1 / (grouping.count - 1)],
+    });
+    grouping.normalise(output, statistics, affine);
+  },
+  examples: ["3x6x5x7", `3x6x5x7:channels-last ${AFFINE} runningMean=@6 runningVariance=@6:1..2 momentum=0.2`],
+});
 
 /**
  * The gradients of `batchNormTraining`, from the statistics that it returned; with `training: false`, of `batchNorm`.
@@ -168,6 +149,22 @@ const runBackward = operator(
  * @example
  * const { gradInput, gradWeight, gradBias } = batchNormBackward(x, gradOutput, { mean, variance, weight });
  */
-export function batchNormBackward(x: Tensor, gradOutput: Tensor, options: BatchNormBackwardOptions): NormGradients {
-  return runBackward(x, gradOutput, options);
-}
+export const batchNormBackward: (x: Tensor, gradOutput: Tensor, options: BatchNormBackwardOptions) => NormGradients =
+  defineOperator({
+    name: "batchNormBackward",
+    parameters: ["x", "gradOutput"],
+    options: ["mean", "variance", "training", ...NORM_OPTIONS],
+    infer: (results, x, gradOutput, options) => ({
+      ...checkGivenStatistics(x, options),
+      result: gradientResults(results, x, gradOutput, options, [x.shape[1]]),
+      training: checkBoolean("training", options.training ?? true),
+      gradOutput,
+    }),
+    plan(planner, problem) {
+      const { result, gradOutput, affine, training } = problem;
+      const { grouping, statistics } = planGivenStatistics(planner, problem);
+      if (training) recover(planner, grouping, statistics, affine.eps);
+      grouping.differentiate(result, gradOutput, statistics, affine, !training);
+    },
+    examples: [`3x6x5x7 3x6x5x7 ${GIVEN}`, `3x6x5x7:channels-last 3x6x5x7 ${GIVEN} ${AFFINE} training=false`],
+  });

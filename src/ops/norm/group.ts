@@ -1,23 +1,22 @@
 // Group norm, and instance norm, which has a group for each channel.
-import { checkInteger, checkOptions } from "../../core/check.js";
+
+import { checkInteger } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
-import { layoutOf } from "../../core/shapes.js";
-import { checkOptionalReal, type OutOption } from "../../engines/checks.js";
+import type { OutOption } from "../../engines/checks.js";
 import { planReduce } from "../../engines/reduce/index.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/plan/planner.js";
-import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
+import { defineOperator, type Planned, type Planner, type Tensor, type View } from "../../runtime/operator/index.js";
 import {
   type Backward,
   checkAffine,
+  type GradientViews,
   gradientResults,
   NORM_OPTIONS,
   type NormGradients,
   type NormOptions,
+  resultLike,
 } from "./affine.js";
 import { groupStatistics } from "./channel-formulas.js";
-import { checkChannels, GRADIENTS, Grouping, unstack } from "./grouping.js";
+import { checkChannels, Grouping, unstack } from "./grouping.js";
 import { STATISTICS } from "./statistics.js";
 
 export interface InstanceNormOptions extends NormOptions, OutOption {}
@@ -30,18 +29,17 @@ export interface GroupNormOptions extends InstanceNormOptions {
 export interface InstanceNormBackwardOptions extends Backward<InstanceNormOptions> {}
 export interface GroupNormBackwardOptions extends Backward<GroupNormOptions> {}
 
-/** Checks the options, and plans the statistics. */
-function measure(planner: Planner, x: View, options: Planned<Omit<GroupNormOptions, "out">>, hasGroups: boolean) {
-  checkOptions(
-    "the options",
-    options as Planned<GroupNormOptions>,
-    hasGroups ? ["groups", ...NORM_OPTIONS] : NORM_OPTIONS,
-  );
+/** Without `groups`, each channel is a group. */
+function checkGroups(x: View, options: Planned<NormOptions>, groups?: number) {
   const channels = checkChannels(x);
-  const groups = hasGroups ? checkInteger("groups", options.groups, 1) : channels;
-  if (hasGroups && channels % groups !== 0)
+  if (groups !== undefined && channels % groups !== 0)
     fail("INVALID_SHAPE", `groups (${groups}) must divide the ${channels} channels of x`);
-  const affine = checkAffine(options, channels, x);
+  return { x, groups: groups ?? channels, affine: checkAffine(options, channels, x) };
+}
+
+type Groups = ReturnType<typeof checkGroups>;
+
+function planStatistics(planner: Planner, { x, groups, affine }: Groups) {
   const grouping = new Grouping(planner, x, groups, "image");
   const statistics = grouping.statistics(STATISTICS);
   planReduce(planner, groupStatistics(affine.eps, statistics.dtype), {
@@ -49,34 +47,21 @@ function measure(planner: Planner, x: View, options: Planned<Omit<GroupNormOptio
     outputs: unstack(statistics),
     scalars: [1 / grouping.count, Math.sqrt(affine.eps)],
   });
-  return { affine, grouping, statistics: grouping.spread(statistics) };
+  return { grouping, statistics: grouping.spread(statistics) };
 }
 
-const forward = (name: string, hasGroups: boolean) =>
-  operator(name, ["x"], (planner, x: View, options: Planned<GroupNormOptions>) => {
-    const { affine, grouping, statistics } = measure(planner, x, options, hasGroups);
-    const spec = { shape: x.shape, dtype: x.dtype, layout: layoutOf(x) };
-    const result = planner.result(spec, checkOptionalReal("out", options.out), { inPlace: [x] });
-    grouping.normalise(result, statistics, affine);
-    return result;
-  });
+function planForward(planner: Planner, problem: Groups & { result: View }): void {
+  const { grouping, statistics } = planStatistics(planner, problem);
+  grouping.normalise(problem.result, statistics, problem.affine);
+}
 
-const backward = (name: string, hasGroups: boolean) =>
-  operator(
-    name,
-    ["x", "gradOutput"],
-    (planner, x: View, gradOutput: View, options: Planned<GroupNormBackwardOptions>) => {
-      const { affine, grouping, statistics } = measure(planner, x, options, hasGroups);
-      const results = gradientResults(planner, [x, gradOutput], options, GRADIENTS, [x.shape[1]]);
-      grouping.differentiate(results, gradOutput, statistics, affine);
-      return results;
-    },
-  );
+function planBackward(planner: Planner, problem: Groups & { result: GradientViews; gradOutput: View }): void {
+  const { grouping, statistics } = planStatistics(planner, problem);
+  grouping.differentiate(problem.result, problem.gradOutput, statistics, problem.affine);
+}
 
-const runGroupNorm = forward("groupNorm", true);
-const runGroupNormBackward = backward("groupNormBackward", true);
-const runInstanceNorm = forward("instanceNorm", false);
-const runInstanceNormBackward = backward("instanceNormBackward", false);
+const X = "2x6x5x7";
+const AFFINE = "weight=@6 bias=@6 activation=silu";
 
 /**
  * Normalises each group of channels of each image in `[N, C, ...spatial]`, then applies a gain and a bias per channel.
@@ -84,9 +69,18 @@ const runInstanceNormBackward = backward("instanceNormBackward", false);
  * @example
  * const y = groupNorm(x, { groups: 32, weight, bias, activation: "silu" });
  */
-export function groupNorm(x: Tensor, options: GroupNormOptions): Tensor {
-  return runGroupNorm(x, options);
-}
+export const groupNorm: (x: Tensor, options: GroupNormOptions) => Tensor = defineOperator({
+  name: "groupNorm",
+  parameters: ["x"],
+  options: ["groups", ...NORM_OPTIONS],
+  infer: (results, x, options) => ({
+    ...checkGroups(x, options, checkInteger("groups", options.groups, 1)),
+    result: resultLike(results, x, options.out),
+  }),
+  plan: planForward,
+  examples: [`${X} groups=3`, `${X}:channels-last groups=3 ${AFFINE}`],
+  workloads: [{ call: "8x320x64x64 groups=32" }],
+});
 
 /**
  * The gradients of `groupNorm` with the same options.
@@ -94,9 +88,19 @@ export function groupNorm(x: Tensor, options: GroupNormOptions): Tensor {
  * @example
  * const { gradInput, gradWeight, gradBias } = groupNormBackward(x, gradOutput, { groups: 32, weight });
  */
-export function groupNormBackward(x: Tensor, gradOutput: Tensor, options: GroupNormBackwardOptions): NormGradients {
-  return runGroupNormBackward(x, gradOutput, options);
-}
+export const groupNormBackward: (x: Tensor, gradOutput: Tensor, options: GroupNormBackwardOptions) => NormGradients =
+  defineOperator({
+    name: "groupNormBackward",
+    parameters: ["x", "gradOutput"],
+    options: ["groups", ...NORM_OPTIONS],
+    infer: (results, x, gradOutput, options) => ({
+      ...checkGroups(x, options, checkInteger("groups", options.groups, 1)),
+      result: gradientResults(results, x, gradOutput, options, [x.shape[1]]),
+      gradOutput,
+    }),
+    plan: planBackward,
+    examples: [`${X} ${X} groups=3`, `${X}:channels-last ${X} groups=3 ${AFFINE}`],
+  });
 
 /**
  * `groupNorm` with a group for each channel.
@@ -104,9 +108,15 @@ export function groupNormBackward(x: Tensor, gradOutput: Tensor, options: GroupN
  * @example
  * const y = instanceNorm(x, { weight, bias });
  */
-export function instanceNorm(x: Tensor, options: InstanceNormOptions = {}): Tensor {
-  return runInstanceNorm(x, options);
-}
+export const instanceNorm: (x: Tensor, options?: InstanceNormOptions) => Tensor = defineOperator({
+  name: "instanceNorm",
+  parameters: ["x"],
+  options: NORM_OPTIONS,
+  infer: (results, x, options) => ({ ...checkGroups(x, options), result: resultLike(results, x, options.out) }),
+  plan: planForward,
+  examples: [X, `${X}:channels-last ${AFFINE}`],
+  workloads: [{ call: "8x64x128x128" }],
+});
 
 /**
  * The gradients of `instanceNorm` with the same options.
@@ -114,10 +124,19 @@ export function instanceNorm(x: Tensor, options: InstanceNormOptions = {}): Tens
  * @example
  * const { gradInput } = instanceNormBackward(x, gradOutput, { weight });
  */
-export function instanceNormBackward(
+export const instanceNormBackward: (
   x: Tensor,
   gradOutput: Tensor,
-  options: InstanceNormBackwardOptions = {},
-): NormGradients {
-  return runInstanceNormBackward(x, gradOutput, options);
-}
+  options?: InstanceNormBackwardOptions,
+) => NormGradients = defineOperator({
+  name: "instanceNormBackward",
+  parameters: ["x", "gradOutput"],
+  options: NORM_OPTIONS,
+  infer: (results, x, gradOutput, options) => ({
+    ...checkGroups(x, options),
+    result: gradientResults(results, x, gradOutput, options, [x.shape[1]]),
+    gradOutput,
+  }),
+  plan: planBackward,
+  examples: [`${X} ${X}`, `${X}:channels-last ${X} ${AFFINE}`],
+});

@@ -8,10 +8,8 @@ import { COPY, planMap } from "../../engines/map/index.js";
 import { planReduce } from "../../engines/reduce/index.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
-import type { Affine, NormGradients } from "./affine.js";
+import type { Affine, GradientViews } from "./affine.js";
 import { CORRECTIONS, inputGradient, normalise, partialGradients, SUM_PAIRS } from "./channel-formulas.js";
-
-export const GRADIENTS = ["gradInput", "gradWeight", "gradBias"] as const;
 
 /** Gives the number of channels. */
 export function checkChannels(x: View): number {
@@ -67,7 +65,7 @@ export class Grouping {
 
   /** `isFixed` says that the statistics do not depend on x. */
   differentiate(
-    results: Record<keyof NormGradients, View>,
+    { gradInput, ...parameterGradients }: GradientViews,
     gradOutput: View,
     statistics: readonly View[],
     { spec, views }: Affine,
@@ -82,7 +80,7 @@ export class Grouping {
       outputs: partials,
       scalars: [-0.5 / this.count],
     });
-    const outputs = [results.gradWeight, results.gradBias].map((view) => this.perChannel(view));
+    const outputs = Object.values(parameterGradients).map((view) => this.perChannel(view));
     planReduce(planner, SUM_PAIRS, { inputs: partials.slice(0, 3), areStates: true, outputs });
     const corrections = this.statistics(2);
     if (!isFixed) {
@@ -90,7 +88,7 @@ export class Grouping {
       planReduce(planner, CORRECTIONS, { inputs: weighted, outputs: unstack(corrections) });
     }
     const all = [...inputs, ...(isFixed ? [] : this.spread(corrections)), ...parameters];
-    planMap(planner, inputGradient({ ...spec, isFixed }), this.split(results.gradInput), all);
+    planMap(planner, inputGradient({ ...spec, isFixed }), this.split(gradInput), all);
   }
 
   /** Unstacks statistics. Where channels are innermost each gets a copy, so that vectors run on from group to group. */

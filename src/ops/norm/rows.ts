@@ -1,9 +1,9 @@
 // The norms over the last axis.
 
 import type { OutOption } from "../../engines/checks.js";
-import type { Tensor } from "../../runtime/tensor.js";
+import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
 import type { Backward, NormGradients, NormOptions } from "./affine.js";
-import { addNormOperator, backwardOperator, normOperator, type SumOutOption } from "./row-operators.js";
+import { afterAdd, backward, forward, type SumOutOption } from "./row-definitions.js";
 
 export interface LayerNormOptions extends NormOptions, OutOption {}
 export type RmsNormOptions = Omit<LayerNormOptions, "bias">;
@@ -27,16 +27,13 @@ export interface RmsNormBackwardOptions extends Backward<RmsNormOptions, GainGra
 export interface ScaleNormBackwardOptions extends Backward<ScaleNormOptions, GainGradients> {}
 export interface PowerNormBackwardOptions extends Backward<PowerNormOptions> {}
 
-const runRmsNorm = normOperator("rmsNorm", "rms");
-const runAddRmsNorm = addNormOperator("addRmsNorm", "rms");
-const runLayerNorm = normOperator("layerNorm", "layer");
-const runAddLayerNorm = addNormOperator("addLayerNorm", "layer");
-const runScaleNorm = normOperator("scaleNorm", "scale");
-const runPowerNorm = normOperator("powerNorm", "power");
-const runLayerNormBackward = backwardOperator("layerNormBackward", "layer", "gradBias");
-const runRmsNormBackward = backwardOperator("rmsNormBackward", "rms");
-const runScaleNormBackward = backwardOperator("scaleNormBackward", "scale");
-const runPowerNormBackward = backwardOperator("powerNormBackward", "power", "gradBias");
+const X = "13x200";
+const GAIN = "weight=@200 activation=silu";
+const AFFINE = `${GAIN} bias=@200`;
+/** A GPU reads so long a row again for each pass, and keeps shorter ones in registers. */
+const LONG = "1x17001";
+const ROWS = "16384x4096";
+const STREAMING = ["wide-accesses", "fewest-bytes"] as const;
 
 /**
  * x / √(mean(x²) + eps) × weight, over the last axis.
@@ -44,9 +41,11 @@ const runPowerNormBackward = backwardOperator("powerNormBackward", "power", "gra
  * @example
  * const normed = rmsNorm(hidden, { weight, eps: 1e-6 });
  */
-export function rmsNorm(x: Tensor, options: RmsNormOptions = {}): Tensor {
-  return runRmsNorm(x, options);
-}
+export const rmsNorm: (x: Tensor, options?: RmsNormOptions) => Tensor = defineOperator({
+  ...forward("rmsNorm", "rms"),
+  examples: [X, `${X}:transposed ${GAIN} eps=0.001`, LONG],
+  workloads: [{ call: `${ROWS} weight=@4096` }],
+});
 
 /**
  * (x − mean) / √(variance + eps) × weight + bias, over the last axis.
@@ -54,9 +53,11 @@ export function rmsNorm(x: Tensor, options: RmsNormOptions = {}): Tensor {
  * @example
  * const normed = layerNorm(hidden, { weight, bias });
  */
-export function layerNorm(x: Tensor, options: LayerNormOptions = {}): Tensor {
-  return runLayerNorm(x, options);
-}
+export const layerNorm: (x: Tensor, options?: LayerNormOptions) => Tensor = defineOperator({
+  ...forward("layerNorm", "layer"),
+  examples: [X, `${X} ${AFFINE}`, "2x19x3", LONG],
+  workloads: [{ call: `${ROWS} weight=@4096 bias=@4096`, code: { title: "Layer norm", rules: STREAMING } }],
+});
 
 /**
  * `sum` = x + residual and `output` = rmsNorm(sum), in one launch that reads each input once. The norm sees the
@@ -65,13 +66,12 @@ export function layerNorm(x: Tensor, options: LayerNormOptions = {}): Tensor {
  * @example
  * const { output } = addRmsNorm(update, stream, { weight, out: { sum: stream } }); // stream += update
  */
-export function addRmsNorm(
-  x: Tensor,
-  residual: Tensor,
-  options: AddRmsNormOptions = {},
-): { output: Tensor; sum: Tensor } {
-  return runAddRmsNorm(x, residual, options);
-}
+export const addRmsNorm: (x: Tensor, residual: Tensor, options?: AddRmsNormOptions) => { output: Tensor; sum: Tensor } =
+  defineOperator({
+    ...afterAdd("addRmsNorm", "rms"),
+    examples: [`${X} ${X}`, `${X} ${X} ${GAIN}`],
+    workloads: [{ call: `${ROWS} ${ROWS} weight=@4096`, code: { title: "Add + RMSNorm", rules: STREAMING } }],
+  });
 
 /**
  * As `addRmsNorm`, with `layerNorm` of the sum.
@@ -79,13 +79,15 @@ export function addRmsNorm(
  * @example
  * const { output, sum } = addLayerNorm(update, stream, { weight, bias });
  */
-export function addLayerNorm(
+export const addLayerNorm: (
   x: Tensor,
   residual: Tensor,
-  options: AddLayerNormOptions = {},
-): { output: Tensor; sum: Tensor } {
-  return runAddLayerNorm(x, residual, options);
-}
+  options?: AddLayerNormOptions,
+) => { output: Tensor; sum: Tensor } = defineOperator({
+  ...afterAdd("addLayerNorm", "layer"),
+  examples: [`${X} ${X}`, `${X} ${X} ${AFFINE}`],
+  workloads: [{ call: `${ROWS} ${ROWS} weight=@4096 bias=@4096` }],
+});
 
 /**
  * weight × x / √(Σx² + eps), over the last axis.
@@ -93,9 +95,10 @@ export function addLayerNorm(
  * @example
  * const normed = scaleNorm(hidden, { weight: gain });
  */
-export function scaleNorm(x: Tensor, options: ScaleNormOptions = {}): Tensor {
-  return runScaleNorm(x, options);
-}
+export const scaleNorm: (x: Tensor, options?: ScaleNormOptions) => Tensor = defineOperator({
+  ...forward("scaleNorm", "scale"),
+  examples: [X, `${X} weight=@1:1..2`],
+});
 
 /**
  * weight × x / (mean(|x|ᵖ)^(1/p) + eps) + bias, over the last axis.
@@ -103,9 +106,10 @@ export function scaleNorm(x: Tensor, options: ScaleNormOptions = {}): Tensor {
  * @example
  * const normed = powerNorm(hidden, { p: 1, weight, bias });
  */
-export function powerNorm(x: Tensor, options: PowerNormOptions = {}): Tensor {
-  return runPowerNorm(x, options);
-}
+export const powerNorm: (x: Tensor, options?: PowerNormOptions) => Tensor = defineOperator({
+  ...forward("powerNorm", "power"),
+  examples: [X, `${X} p=1 ${AFFINE}`, `${X} p=1.5`],
+});
 
 /**
  * The gradients of `layerNorm` with the same options. For `addLayerNorm`, `x` is the sum.
@@ -113,13 +117,11 @@ export function powerNorm(x: Tensor, options: PowerNormOptions = {}): Tensor {
  * @example
  * const { gradInput, gradWeight, gradBias } = layerNormBackward(x, gradOutput, { weight });
  */
-export function layerNormBackward(
-  x: Tensor,
-  gradOutput: Tensor,
-  options: LayerNormBackwardOptions = {},
-): NormGradients {
-  return runLayerNormBackward(x, gradOutput, options);
-}
+export const layerNormBackward: (x: Tensor, gradOutput: Tensor, options?: LayerNormBackwardOptions) => NormGradients =
+  defineOperator({
+    ...backward("layerNormBackward", "layer"),
+    examples: [`${X} ${X}`, `${X} ${X} ${AFFINE}`],
+  });
 
 /**
  * The gradients of `rmsNorm` with the same options. For `addRmsNorm`, `x` is the sum.
@@ -127,9 +129,11 @@ export function layerNormBackward(
  * @example
  * const { gradInput, gradWeight } = rmsNormBackward(x, gradOutput, { weight });
  */
-export function rmsNormBackward(x: Tensor, gradOutput: Tensor, options: RmsNormBackwardOptions = {}): GainGradients {
-  return runRmsNormBackward(x, gradOutput, options);
-}
+export const rmsNormBackward: (x: Tensor, gradOutput: Tensor, options?: RmsNormBackwardOptions) => GainGradients =
+  defineOperator({
+    ...backward("rmsNormBackward", "rms"),
+    examples: [`${X} ${X}`, `${X} ${X} ${GAIN}`],
+  });
 
 /**
  * The gradients of `scaleNorm` with the same options.
@@ -137,13 +141,11 @@ export function rmsNormBackward(x: Tensor, gradOutput: Tensor, options: RmsNormB
  * @example
  * const { gradInput, gradWeight } = scaleNormBackward(x, gradOutput, { weight });
  */
-export function scaleNormBackward(
-  x: Tensor,
-  gradOutput: Tensor,
-  options: ScaleNormBackwardOptions = {},
-): GainGradients {
-  return runScaleNormBackward(x, gradOutput, options);
-}
+export const scaleNormBackward: (x: Tensor, gradOutput: Tensor, options?: ScaleNormBackwardOptions) => GainGradients =
+  defineOperator({
+    ...backward("scaleNormBackward", "scale"),
+    examples: [`${X} ${X} ${GAIN}`, `${X}:1..2 ${X}:1..2 weight=@1:1..2`],
+  });
 
 /**
  * The gradients of `powerNorm` with the same options.
@@ -151,10 +153,8 @@ export function scaleNormBackward(
  * @example
  * const { gradInput, gradWeight, gradBias } = powerNormBackward(x, gradOutput, { weight });
  */
-export function powerNormBackward(
-  x: Tensor,
-  gradOutput: Tensor,
-  options: PowerNormBackwardOptions = {},
-): NormGradients {
-  return runPowerNormBackward(x, gradOutput, options);
-}
+export const powerNormBackward: (x: Tensor, gradOutput: Tensor, options?: PowerNormBackwardOptions) => NormGradients =
+  defineOperator({
+    ...backward("powerNormBackward", "power"),
+    examples: [`${X} ${X}`, `${X} ${X} p=1 ${AFFINE}`, `${X} ${X} p=1.5`],
+  });

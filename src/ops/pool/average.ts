@@ -1,14 +1,27 @@
-import { checkBoolean, checkOptions } from "../../core/check.js";
+import { checkBoolean } from "../../core/check.js";
 import { checkShape } from "../../core/shapes.js";
 import { checkReal, type OutOption } from "../../engines/checks.js";
 import { planReduce } from "../../engines/reduce/index.js";
 import { planWindows } from "../../engines/window/index.js";
 import { backwardResult, forwardResult, type InputShapeOption } from "../../engines/window/results.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
+import {
+  defineOperator,
+  type Planned,
+  type Planner,
+  type Results,
+  type Tensor,
+  type View,
+} from "../../runtime/operator/index.js";
 import { AVG_POOL, AVG_POOL_BACKWARD, GLOBAL_AVG_POOL } from "./formulas.js";
-import { ADAPTIVE, type AdaptiveOptions, asFold, type Geometry, SLIDING, type SlidingOptions } from "./geometry.js";
+import {
+  ADAPTIVE,
+  type AdaptiveOptions,
+  asReduction,
+  type Geometry,
+  type Pooling,
+  SLIDING,
+  type SlidingOptions,
+} from "./geometry.js";
 
 interface CountingOptions extends SlidingOptions {
   /** Whether padding counts as zeros among a window's cells. Default true. */
@@ -28,34 +41,31 @@ const COUNTING: Geometry<CountingOptions> = {
   },
 };
 
-const forward = <Options>(name: string, geometry: Geometry<Options>) =>
-  operator(name, ["x"], (planner, x: View, options: Options & Planned<OutOption>) => {
-    checkOptions("the options", options, [...geometry.keys, "out"]);
+const forward = <Options>(geometry: Geometry<Options>) => ({
+  parameters: ["x"],
+  options: [...geometry.keys, "out" as const],
+  infer(results: Results, x: View, options: Options & Planned<OutOption>): Pooling {
     const windows = geometry.windows("x", checkReal("x", x).shape, options);
-    const tensors = { inputs: [x], outputs: [forwardResult(planner, x, windows, options.out)] };
-    const fold = asFold(windows, x, tensors.outputs[0]);
-    if (fold) planReduce(planner, GLOBAL_AVG_POOL, fold);
-    else planWindows(planner, AVG_POOL, "forward", windows, tensors);
-    return tensors.outputs[0];
-  });
+    return { result: forwardResult(results, x, windows, options.out), input: x, windows };
+  },
+  plan(planner: Planner, { result, input, windows }: Pooling): void {
+    const reduction = asReduction(windows, input, result);
+    if (reduction) planReduce(planner, GLOBAL_AVG_POOL, reduction);
+    else planWindows(planner, AVG_POOL, "forward", windows, { inputs: [input], outputs: [result] });
+  },
+});
 
-const backward = <Options>(name: string, geometry: Geometry<Options>) =>
-  operator(
-    name,
-    ["gradOutput"],
-    (planner, gradOutput: View, options: Options & InputShapeOption & Planned<OutOption>) => {
-      const { inputShape, out } = checkOptions("the options", options, ["inputShape", ...geometry.keys, "out"]);
-      const windows = geometry.windows("inputShape", checkShape("inputShape", inputShape), options);
-      const result = backwardResult(planner, inputShape, windows, { gradOutput, out });
-      planWindows(planner, AVG_POOL_BACKWARD, "backward", windows, { inputs: [gradOutput], outputs: [result] });
-      return result;
-    },
-  );
-
-const runAvgPool = forward("avgPool", COUNTING);
-const runAvgPoolBackward = backward("avgPoolBackward", COUNTING);
-const runAdaptive = forward("adaptiveAvgPool", ADAPTIVE);
-const runAdaptiveBackward = backward("adaptiveAvgPoolBackward", ADAPTIVE);
+const backward = <Options>(geometry: Geometry<Options>) => ({
+  parameters: ["gradOutput"],
+  options: ["inputShape" as const, ...geometry.keys, "out" as const],
+  infer(results: Results, gradOutput: View, options: Options & InputShapeOption & Planned<OutOption>): Pooling {
+    const { inputShape, out } = options;
+    const windows = geometry.windows("inputShape", checkShape("inputShape", inputShape), options);
+    return { result: backwardResult(results, inputShape, windows, { gradOutput, out }), input: gradOutput, windows };
+  },
+  plan: (planner: Planner, { result, input, windows }: Pooling): void =>
+    planWindows(planner, AVG_POOL_BACKWARD, "backward", windows, { inputs: [input], outputs: [result] }),
+});
 
 /**
  * The mean of each window of `[N, C, ...spatial]`.
@@ -63,9 +73,16 @@ const runAdaptiveBackward = backward("adaptiveAvgPoolBackward", ADAPTIVE);
  * @example
  * const pooled = avgPool(x, { size: 3, stride: 2, padding: 1, countPadding: false });
  */
-export function avgPool(x: Tensor, options: AvgPoolOptions): Tensor {
-  return runAvgPool(x, options);
-}
+export const avgPool: (x: Tensor, options: AvgPoolOptions) => Tensor = defineOperator({
+  name: "avgPool",
+  ...forward(COUNTING),
+  examples: [
+    "2x16x7x9:channels-last size=2",
+    "2x3x7x9 size=4,3 stride=2 padding=1 ceilMode=true countPadding=false",
+    "2x3x601 size=300",
+  ],
+  workloads: [{ call: "32x64x112x112:channels-last size=2" }],
+});
 
 /**
  * The gradient of the input of `avgPool` with the same options.
@@ -73,9 +90,14 @@ export function avgPool(x: Tensor, options: AvgPoolOptions): Tensor {
  * @example
  * const gradInput = avgPoolBackward(gradOutput, { inputShape: x.shape, size: 2 });
  */
-export function avgPoolBackward(gradOutput: Tensor, options: AvgPoolBackwardOptions): Tensor {
-  return runAvgPoolBackward(gradOutput, options);
-}
+export const avgPoolBackward: (gradOutput: Tensor, options: AvgPoolBackwardOptions) => Tensor = defineOperator({
+  name: "avgPoolBackward",
+  ...backward(COUNTING),
+  examples: [
+    "2x16x3x4:channels-last inputShape=2x16x7x9 size=2",
+    "2x3x7x9 inputShape=2x3x7x9 size=5 stride=1 padding=2 countPadding=false",
+  ],
+});
 
 /**
  * Averages `[N, C, ...spatial]` over windows that divide it into `outputSize` cells along each spatial axis.
@@ -83,9 +105,12 @@ export function avgPoolBackward(gradOutput: Tensor, options: AvgPoolBackwardOpti
  * @example
  * const features = adaptiveAvgPool(x, { outputSize: 1 });
  */
-export function adaptiveAvgPool(x: Tensor, options: AdaptiveAvgPoolOptions): Tensor {
-  return runAdaptive(x, options);
-}
+export const adaptiveAvgPool: (x: Tensor, options: AdaptiveAvgPoolOptions) => Tensor = defineOperator({
+  name: "adaptiveAvgPool",
+  ...forward(ADAPTIVE),
+  examples: ["2x16x7x9:channels-last outputSize=1", "2x3x7x9 outputSize=3,4"],
+  workloads: [{ call: "32x2048x7x7:channels-last outputSize=1" }],
+});
 
 /**
  * The gradient of the input of `adaptiveAvgPool` with the same options.
@@ -93,6 +118,9 @@ export function adaptiveAvgPool(x: Tensor, options: AdaptiveAvgPoolOptions): Ten
  * @example
  * const gradInput = adaptiveAvgPoolBackward(gradOutput, { inputShape: x.shape, outputSize: 1 });
  */
-export function adaptiveAvgPoolBackward(gradOutput: Tensor, options: AdaptiveAvgPoolBackwardOptions): Tensor {
-  return runAdaptiveBackward(gradOutput, options);
-}
+export const adaptiveAvgPoolBackward: (gradOutput: Tensor, options: AdaptiveAvgPoolBackwardOptions) => Tensor =
+  defineOperator({
+    name: "adaptiveAvgPoolBackward",
+    ...backward(ADAPTIVE),
+    examples: ["2x16x1x1 inputShape=2x16x7x9 outputSize=1", "2x3x3x4 inputShape=2x3x7x9 outputSize=3,4"],
+  });

@@ -30,6 +30,13 @@ export interface Geometry<Options> {
   windows(name: string, shape: Shape, options: Options): Windows[];
 }
 
+/** A pooling, or its gradient, that reads one tensor and writes one. */
+export interface Pooling {
+  readonly result: View;
+  readonly input: View;
+  readonly windows: readonly Windows[];
+}
+
 export const SLIDING: Geometry<SlidingOptions> = {
   keys: ["size", "stride", "padding", "ceilMode"],
   windows(name, shape, options) {
@@ -77,7 +84,7 @@ const MAX_OVERLAP = 4;
  * Global or large windows, if they are all alike and take no padding, as tensors for the reduce engine: each spatial
  * axis becomes the windows along it, and the cells of one. The scalar is the number of cells.
  */
-export function asFold(windows: readonly Windows[], x: View, output: View): ReduceTensors | undefined {
+export function asReduction(windows: readonly Windows[], x: View, output: View): ReduceTensors | undefined {
   const cells = product(windows.map(({ end }) => end));
   const areAlike = windows.every(
     ({ positions, step, begin, end, divisor, size }) =>

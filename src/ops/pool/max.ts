@@ -6,11 +6,24 @@ import { checkReal, checkTyped, type OutOption } from "../../engines/checks.js";
 import { planReduce } from "../../engines/reduce/index.js";
 import { planWindows } from "../../engines/window/index.js";
 import { backwardResult, forwardResult } from "../../engines/window/results.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
+import {
+  defineOperator,
+  type Planned,
+  type Planner,
+  type Results,
+  type Tensor,
+  type View,
+} from "../../runtime/operator/index.js";
 import { GLOBAL_MAX_POOL, MAX_POOL, MAX_POOL_BACKWARD, MAX_POOL_INDICES, MAX_POOL_WITH_INDICES } from "./formulas.js";
-import { ADAPTIVE, type AdaptiveOptions, asFold, type Geometry, SLIDING, type SlidingOptions } from "./geometry.js";
+import {
+  ADAPTIVE,
+  type AdaptiveOptions,
+  asReduction,
+  type Geometry,
+  type Pooling,
+  SLIDING,
+  type SlidingOptions,
+} from "./geometry.js";
 import { checkInWindows } from "./indices.js";
 
 export interface MaxPoolResults {
@@ -52,62 +65,56 @@ function checkIndexable({ shape }: View): void {
 const checkIndices = (name: string, value: unknown): View | undefined =>
   value === undefined ? undefined : checkTyped(name, value, ["i32"]);
 
-function forward<Options>(name: string, geometry: Geometry<Options>) {
-  const windowsOf = (x: View, options: Options & { returnIndices?: boolean; out?: unknown }) => {
-    checkOptions("the options", options, [...geometry.keys, "returnIndices", "out"]);
-    checkBoolean("returnIndices", options.returnIndices ?? false);
-    return geometry.windows("x", checkReal("x", x).shape, options);
-  };
-  const plain = operator(name, ["x"], (planner, x: View, options: Options & Planned<WithoutIndices>) => {
-    const windows = windowsOf(x, options);
-    const tensors = { inputs: [x], outputs: [forwardResult(planner, x, windows, options.out)] };
-    const fold = asFold(windows, x, tensors.outputs[0]);
-    if (fold) planReduce(planner, GLOBAL_MAX_POOL, fold);
-    else planWindows(planner, MAX_POOL, "forward", windows, tensors);
-    return tensors.outputs[0];
-  });
-  const indexed = operator(name, ["x"], (planner, x: View, options: Options & Planned<WithIndices>) => {
-    const windows = windowsOf(x, options);
-    const out = checkOptions("out", options.out ?? {}, ["output", "indices"]) as Planned<Partial<MaxPoolResults>>;
-    checkIndexable(x);
-    const output = forwardResult(planner, x, windows, out.output, "out.output");
-    const spec = { shape: output.shape, dtype: "i32", layout: layoutOf(x) } as const;
-    const indices = planner.result(spec, checkIndices("out.indices", out.indices), { name: "out.indices" });
-    planWindows(planner, MAX_POOL_WITH_INDICES, "forward", windows, { inputs: [x], outputs: [output, indices] });
-    return { output, indices };
-  });
-  return (x: Tensor, options?: WithIndices | WithoutIndices): Tensor | MaxPoolResults =>
-    (options?.returnIndices ? indexed : plain)(x, options);
+interface MaxPooling extends Omit<Pooling, "result"> {
+  readonly result: View | { readonly output: View; readonly indices: View };
 }
 
-const backward = <Options>(name: string, geometry: Geometry<Options>) =>
-  operator(
-    name,
-    ["x", "gradOutput"],
-    (planner, x: View, gradOutput: View, options: Options & Planned<IndicesOption>) => {
-      const { out } = checkOptions("the options", options, [...geometry.keys, "indices", "out"]);
-      const windows = geometry.windows("x", checkReal("x", x).shape, options);
-      const result = backwardResult(planner, x.shape, windows, { gradOutput, like: x, out });
-      const { shape } = gradOutput;
-      const given = checkIndices("indices", options.indices);
-      checkIndexable(x);
-      if (given && !sameShape(given.shape, shape))
-        fail("INVALID_SHAPE", `indices must be ${showShape(shape)}, like gradOutput, got ${showShape(given.shape)}`);
-      const indices = given ?? planner.scratch({ shape, dtype: "i32", layout: layoutOf(x) });
-      if (given) checkInWindows(planner, given, windows);
-      else planWindows(planner, MAX_POOL_INDICES, "forward", windows, { inputs: [x], outputs: [indices] });
-      planWindows(planner, MAX_POOL_BACKWARD, "backward", windows, {
-        inputs: [gradOutput, indices],
-        outputs: [result],
-      });
-      return result;
-    },
-  );
+const forward = <Options>(geometry: Geometry<Options>) => ({
+  parameters: ["x"],
+  options: [...geometry.keys, "returnIndices" as const, "out" as const],
+  infer(results: Results, x: View, options: Options & Planned<WithIndices | WithoutIndices>): MaxPooling {
+    const returnIndices = checkBoolean("returnIndices", options.returnIndices ?? false);
+    const windows = geometry.windows("x", checkReal("x", x).shape, options);
+    if (!returnIndices) return { result: forwardResult(results, x, windows, options.out), input: x, windows };
+    const out = checkOptions("out", (options.out ?? {}) as Record<string, unknown>, ["output", "indices"]);
+    checkIndexable(x);
+    const output = forwardResult(results, x, windows, out.output, "out.output");
+    const spec = { shape: output.shape, dtype: "i32", layout: layoutOf(x) } as const;
+    const indices = results.add(spec, checkIndices("out.indices", out.indices), { name: "out.indices" });
+    return { result: { output, indices }, input: x, windows };
+  },
+  plan(planner: Planner, { result, input, windows }: MaxPooling): void {
+    const inputs = [input];
+    if ("indices" in result) {
+      planWindows(planner, MAX_POOL_WITH_INDICES, "forward", windows, { inputs, outputs: Object.values(result) });
+      return;
+    }
+    const reduction = asReduction(windows, input, result);
+    if (reduction) planReduce(planner, GLOBAL_MAX_POOL, reduction);
+    else planWindows(planner, MAX_POOL, "forward", windows, { inputs, outputs: [result] });
+  },
+});
 
-const runMaxPool = forward("maxPool", SLIDING);
-const runMaxPoolBackward = backward("maxPoolBackward", SLIDING);
-const runAdaptive = forward("adaptiveMaxPool", ADAPTIVE);
-const runAdaptiveBackward = backward("adaptiveMaxPoolBackward", ADAPTIVE);
+const backward = <Options>(geometry: Geometry<Options>) => ({
+  parameters: ["x", "gradOutput"],
+  options: [...geometry.keys, "indices" as const, "out" as const],
+  infer(results: Results, x: View, gradOutput: View, options: Options & Planned<IndicesOption>) {
+    const windows = geometry.windows("x", checkReal("x", x).shape, options);
+    const result = backwardResult(results, x.shape, windows, { gradOutput, like: x, out: options.out });
+    const { shape } = gradOutput;
+    const given = checkIndices("indices", options.indices);
+    checkIndexable(x);
+    if (given && !sameShape(given.shape, shape))
+      fail("INVALID_SHAPE", `indices must be ${showShape(shape)}, like gradOutput, got ${showShape(given.shape)}`);
+    return { result, input: gradOutput, windows, x, given };
+  },
+  plan(planner: Planner, { result, input, windows, x, given }: Pooling & { x: View; given?: View }): void {
+    const indices = given ?? planner.scratch({ shape: input.shape, dtype: "i32", layout: layoutOf(x) });
+    if (given) checkInWindows(planner, given, windows);
+    else planWindows(planner, MAX_POOL_INDICES, "forward", windows, { inputs: [x], outputs: [indices] });
+    planWindows(planner, MAX_POOL_BACKWARD, "backward", windows, { inputs: [input, indices], outputs: [result] });
+  },
+});
 
 /**
  * The largest value in each window of `[N, C, ...spatial]`, or NaN if the window holds one. Padding never wins.
@@ -116,11 +123,19 @@ const runAdaptiveBackward = backward("adaptiveMaxPoolBackward", ADAPTIVE);
  * const pooled = maxPool(x, { size: 3, stride: 2, padding: 1 });
  * const { output, indices } = maxPool(x, { size: 2, returnIndices: true });
  */
-export function maxPool(x: Tensor, options: MaxPoolOptions): Tensor;
-export function maxPool(x: Tensor, options: MaxPoolIndicesOptions): MaxPoolResults;
-export function maxPool(x: Tensor, options: WithIndices | WithoutIndices): Tensor | MaxPoolResults {
-  return runMaxPool(x, options);
-}
+export const maxPool: {
+  (x: Tensor, options: MaxPoolOptions): Tensor;
+  (x: Tensor, options: MaxPoolIndicesOptions): MaxPoolResults;
+} = defineOperator({
+  name: "maxPool",
+  ...forward(SLIDING),
+  examples: [
+    "2x16x7x9:channels-last size=3 stride=2",
+    "2x3x7x9 size=4,3 stride=2 padding=1 ceilMode=true returnIndices=true",
+    "2x3x601 size=300",
+  ],
+  workloads: [{ call: "32x64x112x112:channels-last size=3 stride=2 padding=1" }],
+});
 
 /**
  * The gradient of `x` in `maxPool` with the same options. Of equal values in a window, the first gets it.
@@ -128,9 +143,15 @@ export function maxPool(x: Tensor, options: WithIndices | WithoutIndices): Tenso
  * @example
  * const gradInput = maxPoolBackward(x, gradOutput, { size: 2, indices });
  */
-export function maxPoolBackward(x: Tensor, gradOutput: Tensor, options: MaxPoolBackwardOptions): Tensor {
-  return runMaxPoolBackward(x, gradOutput, options);
-}
+export const maxPoolBackward: (x: Tensor, gradOutput: Tensor, options: MaxPoolBackwardOptions) => Tensor =
+  defineOperator({
+    name: "maxPoolBackward",
+    ...backward(SLIDING),
+    examples: [
+      "2x16x7x9:channels-last 2x16x3x4:channels-last size=3 stride=2",
+      "2x3x7 2x3x3 size=5 stride=1 indices=@2x3x3:i32:2..4",
+    ],
+  });
 
 /**
  * `maxPool` over windows that divide each spatial axis into `outputSize` cells.
@@ -138,11 +159,14 @@ export function maxPoolBackward(x: Tensor, gradOutput: Tensor, options: MaxPoolB
  * @example
  * const strongest = adaptiveMaxPool(x, { outputSize: 1 });
  */
-export function adaptiveMaxPool(x: Tensor, options: AdaptiveMaxPoolOptions): Tensor;
-export function adaptiveMaxPool(x: Tensor, options: AdaptiveMaxPoolIndicesOptions): MaxPoolResults;
-export function adaptiveMaxPool(x: Tensor, options: WithIndices | WithoutIndices): Tensor | MaxPoolResults {
-  return runAdaptive(x, options);
-}
+export const adaptiveMaxPool: {
+  (x: Tensor, options: AdaptiveMaxPoolOptions): Tensor;
+  (x: Tensor, options: AdaptiveMaxPoolIndicesOptions): MaxPoolResults;
+} = defineOperator({
+  name: "adaptiveMaxPool",
+  ...forward(ADAPTIVE),
+  examples: ["2x16x7x9:channels-last outputSize=1", "2x3x7x9 outputSize=3,4", "2x3x19 outputSize=4 returnIndices=true"],
+});
 
 /**
  * The gradient of `x` in `adaptiveMaxPool` with the same options.
@@ -150,10 +174,12 @@ export function adaptiveMaxPool(x: Tensor, options: WithIndices | WithoutIndices
  * @example
  * const gradInput = adaptiveMaxPoolBackward(x, gradOutput, { outputSize: 1 });
  */
-export function adaptiveMaxPoolBackward(
+export const adaptiveMaxPoolBackward: (
   x: Tensor,
   gradOutput: Tensor,
   options: AdaptiveMaxPoolBackwardOptions,
-): Tensor {
-  return runAdaptiveBackward(x, gradOutput, options);
-}
+) => Tensor = defineOperator({
+  name: "adaptiveMaxPoolBackward",
+  ...backward(ADAPTIVE),
+  examples: ["2x3x7x9 2x3x3x4 outputSize=3,4", "2x3x7x9 2x3x1x1 outputSize=1 indices=@2x3x1x1:i32:0..62"],
+});

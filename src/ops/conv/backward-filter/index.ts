@@ -1,5 +1,3 @@
-import { fail } from "../../../core/errors.js";
-import { MAX_EXTENT } from "../../../engines/gemm/problem.js";
 import { type Algorithm, solve } from "../../../runtime/plan/algorithm.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { FilterGradientProblem } from "../problem.js";
@@ -7,7 +5,7 @@ import { winogradFilterGradient } from "../winograd/index.js";
 import { gpuDepthwise } from "./depthwise-gpu.js";
 import { hostDepthwise } from "./depthwise-host.js";
 import { implicitGemm, pointwise } from "./implicit-gemm.js";
-import { inParts, pixelsOf } from "./partials.js";
+import { inParts } from "./partials.js";
 
 const AUTOMATIC: readonly Algorithm<FilterGradientProblem>[] = [
   pointwise,
@@ -18,8 +16,5 @@ const AUTOMATIC: readonly Algorithm<FilterGradientProblem>[] = [
 const NAMED = [...AUTOMATIC, winogradFilterGradient];
 
 export function planFilterGradient(problem: FilterGradientProblem, planner: Planner, forced: string): void {
-  const pixels = pixelsOf(problem);
-  if (pixels > MAX_EXTENT)
-    fail("UNSUPPORTED", `gradOutput has ${pixels} pixels in all, and the limit is ${MAX_EXTENT}; split the batch`);
   if (problem.output.count > 0) solve(forced === "auto" ? AUTOMATIC : NAMED, problem, planner, forced);
 }

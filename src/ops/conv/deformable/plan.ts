@@ -1,6 +1,5 @@
 // A deformable convolution samples its input into columns, which the GEMM engine multiplies.
 import { sizeOf } from "../../../core/dtypes.js";
-import { fail } from "../../../core/errors.js";
 import { ceilDiv, product, range } from "../../../core/integers.js";
 import { denseStrides, isDense } from "../../../core/shapes.js";
 import { type Epilogue, mapChannels } from "../../../engines/epilogue.js";
@@ -15,7 +14,6 @@ import { byGroup } from "../implicit-gemm.js";
 import { type Blend, type Blender, CORNERS } from "./blend.js";
 import { gpuBlender } from "./gpu.js";
 import { hostBlender } from "./host.js";
-import { END } from "./lists.js";
 import { planOffsetGradients, planTable, type Sampling } from "./samples.js";
 
 export interface DeformProblem extends Sampling, Geometry {
@@ -67,8 +65,6 @@ function planColumns(planner: Planner, problem: DeformProblem, neighbours?: View
   const channels = x.shape[1] / offsetGroups;
   const pixels = images * x.shape[2] * x.shape[3] * offsetGroups;
   const samples = images * samplesPerImage(problem);
-  if (Math.max(pixels, CORNERS * samples) >= END)
-    fail("UNSUPPORTED", `an image takes ${samples} samples from ${pixels} places, and the limits are 2^29 and 2^31`);
   const source = planner.scratch({ shape: [pixels + 1, channels], dtype: x.dtype });
   const [corners, weights] = (["u32", precision] as const).map((dtype) =>
     planner.scratch({ shape: [samples, CORNERS], dtype }),

@@ -12,11 +12,10 @@ import {
 } from "../../../engines/checks.js";
 import { checkStage, type Epilogue, type StageOptions } from "../../../engines/epilogue.js";
 import type { DeviceBuffer } from "../../../runtime/memory/buffer.js";
-import { operator, type Planned } from "../../../runtime/operator.js";
+import { defineOperator, type Planned, type Tensor, type View } from "../../../runtime/operator/index.js";
 import { solve } from "../../../runtime/plan/algorithm.js";
-import type { View } from "../../../runtime/plan/view.js";
-import type { Tensor } from "../../../runtime/tensor.js";
 import { checkGeometry, type GeometryOptions, outputShapeOf } from "../geometry.js";
+import { SEPARABLE_WORKLOADS } from "../workloads.js";
 import { hostFused } from "./host/algorithm.js";
 import { gpuStrips } from "./strips/algorithm.js";
 import { gpuTiles } from "./tiles/algorithm.js";
@@ -60,43 +59,6 @@ function checkNamedStage(name: string, stage: Planned<StageOptions> = {}, { shap
   return checkStage(stage, shape[0], dtype, `${name}.`);
 }
 
-const run = operator(
-  "separableConv",
-  ["x", "depthwiseWeight", "pointwiseWeight"],
-  (planner, x: View, depthwiseWeight: View, pointwiseWeight: View, options: Planned<SeparableConvOptions>) => {
-    const { fused } = checkOptions("the options", options, [
-      "stride",
-      "padding",
-      "dilation",
-      "depthwise",
-      "pointwise",
-      "fused",
-      "precision",
-      "workspace",
-      "out",
-    ]);
-    checkWeights(x, depthwiseWeight, pointwiseWeight);
-    const depthwise = {
-      geometry: checkGeometry(x.shape, depthwiseWeight.shape, { ...options, groups: x.shape[1] }),
-      x,
-      weight: depthwiseWeight,
-      epilogue: checkNamedStage("depthwise", options.depthwise, depthwiseWeight),
-    };
-    const geometry = checkGeometry(outputShapeOf(depthwise.geometry), pointwiseWeight.shape, {});
-    const epilogue = checkNamedStage("pointwise", options.pointwise, pointwiseWeight);
-    const allowTf32 = checkAllowsTf32(options);
-    const forced = fused === undefined ? "auto" : checkChoice("fused", fused, [true, false]) ? "fused" : "unfused";
-    planner.useWorkspace(options.workspace);
-    const output = planner.result(
-      { shape: outputShapeOf(geometry), dtype: x.dtype, layout: layoutOf(x) },
-      checkOptionalReal("out", options.out),
-    );
-    const pointwise = { geometry, weight: pointwiseWeight, output, epilogue, allowTf32 };
-    if (output.count > 0) solve(ALGORITHMS, { depthwise, pointwise }, planner, forced);
-    return output;
-  },
-);
-
 /**
  * A depthwise convolution with `[C × multiplier, 1, ...taps]`, then a pointwise one with
  * `[K, C × multiplier, 1, ...]`, each with its own bias, batch norm and activation. Fused, the intermediate stays in
@@ -109,11 +71,42 @@ const run = operator(
  *   pointwise: { batchNorm: second, activation: "relu6" },
  * });
  */
-export function separableConv(
+export const separableConv: (
   x: Tensor,
   depthwiseWeight: Tensor,
   pointwiseWeight: Tensor,
-  options: SeparableConvOptions = {},
-): Tensor {
-  return run(x, depthwiseWeight, pointwiseWeight, options);
-}
+  options?: SeparableConvOptions,
+) => Tensor = defineOperator({
+  name: "separableConv",
+  parameters: ["x", "depthwiseWeight", "pointwiseWeight"],
+  options: ["stride", "padding", "dilation", "depthwise", "pointwise", "fused", "precision", "workspace", "out"],
+  infer(results, x, depthwiseWeight, pointwiseWeight, options) {
+    checkWeights(x, depthwiseWeight, pointwiseWeight);
+    const depthwise = {
+      geometry: checkGeometry(x.shape, depthwiseWeight.shape, { ...options, groups: x.shape[1] }),
+      x,
+      weight: depthwiseWeight,
+      epilogue: checkNamedStage("depthwise", options.depthwise, depthwiseWeight),
+    };
+    const geometry = checkGeometry(outputShapeOf(depthwise.geometry), pointwiseWeight.shape, {});
+    const epilogue = checkNamedStage("pointwise", options.pointwise, pointwiseWeight);
+    const allowTf32 = checkAllowsTf32(options);
+    const { fused } = options;
+    const forced = fused === undefined ? "auto" : checkChoice("fused", fused, [true, false]) ? "fused" : "unfused";
+    const output = results.add(
+      { shape: outputShapeOf(geometry), dtype: x.dtype, layout: layoutOf(x) },
+      checkOptionalReal("out", options.out),
+    );
+    const pointwise = { geometry, weight: pointwiseWeight, output, epilogue, allowTf32 };
+    return { result: output, depthwise, pointwise, forced };
+  },
+  plan(planner, problem) {
+    if (problem.result.count > 0) solve(ALGORITHMS, problem, planner, problem.forced);
+  },
+  examples: [
+    "2x16x7x9:channels-last 16x1x3x3 24x16x1x1 padding=1",
+    "1x3x9x11 6x1x3x2 5x6x1x1 stride=2 depthwise.bias=@6 depthwise.activation=relu6 pointwise.bias=@5 fused=true",
+    "2x5x19 5x1x3 7x5x1 dilation=2 fused=false",
+  ],
+  workloads: SEPARABLE_WORKLOADS,
+});

@@ -1,4 +1,4 @@
-import { checkOptions } from "../../../core/check.js";
+import { checkOptions, MAX_INT32 } from "../../../core/check.js";
 import { precisionOf } from "../../../core/dtypes.js";
 import { fail } from "../../../core/errors.js";
 import { layoutOf, sameShape, showShape } from "../../../core/shapes.js";
@@ -13,10 +13,9 @@ import {
   type PrecisionOption,
 } from "../../../engines/checks.js";
 import { checkStage, type StageOptions } from "../../../engines/epilogue.js";
-import { operator, type Planned } from "../../../runtime/operator.js";
-import type { View } from "../../../runtime/plan/view.js";
-import type { Tensor } from "../../../runtime/tensor.js";
+import { defineOperator, type Planned, type Tensor, type View } from "../../../runtime/operator/index.js";
 import { checkGeometry, GEOMETRY_OPTIONS, type GeometryOptions, outputShapeOf } from "../geometry.js";
+import { CORNERS } from "./blend.js";
 import { type DeformGradients, type DeformProblem, planDeformConv, planDeformConvBackward } from "./plan.js";
 
 interface SamplingOptions extends GeometryOptions, PrecisionOption {
@@ -53,19 +52,16 @@ function checkProblem(x: View, offsets: View, weight: View, options: Planned<Sam
       `offsets must be ${wanted}, where the groups divide the ${shape[1]} channels, got ${showShape(offsets.shape)}`,
     );
   }
-  const mask =
-    options.mask === undefined
-      ? undefined
-      : checkDTypeAmong(
-          "mask",
-          checkShaped(
-            "mask",
-            options.mask,
-            outputShape.with(1, offsetGroups * taps),
-            "one value for each pair of offsets",
-          ),
-          [dtype, "f32"],
-        );
+  const { mask } = options;
+  if (mask !== undefined) {
+    checkShaped("mask", mask, outputShape.with(1, offsetGroups * taps), "one value for each pair of offsets");
+    checkDTypeAmong("mask", mask, [dtype, "f32"]);
+  }
+  // Kernels number the samples' corners and the input's rows in 31 bits. Large batches go an image at a time.
+  const samples = shape[0] && offsets.count / (2 * shape[0]);
+  const places = shape[0] && shape[2] * shape[3] * offsetGroups;
+  if (Math.max(places, CORNERS * samples) >= MAX_INT32)
+    fail("UNSUPPORTED", `an image takes ${samples} samples from ${places} places, and the limits are 2^29 and 2^31`);
   return {
     ...geometry,
     x,
@@ -78,20 +74,9 @@ function checkProblem(x: View, offsets: View, weight: View, options: Planned<Sam
   };
 }
 
-const run = operator(
-  "deformConv",
-  ["x", "offsets", "weight"],
-  (planner, x: View, offsets: View, weight: View, options: Planned<DeformConvOptions>) => {
-    const { out } = checkOptions("the options", options, [...SAMPLING_OPTIONS, "bias", "batchNorm", "activation"]);
-    const problem = checkProblem(x, offsets, weight, options);
-    const result = planner.result(
-      { shape: outputShapeOf(problem), dtype: x.dtype, layout: layoutOf(x) },
-      checkOptionalReal("out", out),
-    );
-    planDeformConv(planner, problem, result, checkStage(options, weight.shape[0], x.dtype));
-    return result;
-  },
-);
+const PLAIN = "2x6x5x7 2x18x5x7 4x6x3x3";
+const GROUPED = "1x12x7x9:channels-last 1x16x3x4:-2..2 6x6x2x2";
+const MASKED = "stride=2 groups=2 mask=@1x8x3x4:0..1";
 
 /**
  * A 2-D convolution whose taps read the input, bilinearly, at `offsets` from their usual places, as torchvision's
@@ -100,38 +85,20 @@ const run = operator(
  * @example
  * const y = deformConv(x, conv(x, offsetWeight, { padding: 1 }), weight, { mask, padding: 1 });
  */
-export function deformConv(x: Tensor, offsets: Tensor, weight: Tensor, options: DeformConvOptions = {}): Tensor {
-  return run(x, offsets, weight, options);
-}
-
-const runBackward = operator(
-  "deformConvBackward",
-  ["x", "offsets", "weight", "gradOutput"],
-  (planner, x: View, offsets: View, weight: View, gradOutput: View, options: Planned<DeformConvBackwardOptions>) => {
-    const { out = {} } = checkOptions("the options", options, SAMPLING_OPTIONS);
-    const problem = checkProblem(x, offsets, weight, options);
-    checkDTypeAmong(
-      "gradOutput",
-      checkShaped("gradOutput", gradOutput, outputShapeOf(problem), "like the forward result"),
-      [x.dtype],
-    );
-    const { mask } = problem;
-    checkOptions("out", out, ["gradInput", "gradOffsets", "gradWeight", ...(mask ? (["gradMask"] as const) : [])]);
-    const resultFor = (key: keyof typeof out, like: View): View => {
-      const name = `out.${key}`;
-      const spec = { shape: like.shape, dtype: like.dtype, layout: layoutOf(like) };
-      return planner.result(spec, checkOptionalReal(name, out[key]), { name });
-    };
-    const results = {
-      gradInput: resultFor("gradInput", x),
-      gradOffsets: resultFor("gradOffsets", offsets),
-      gradWeight: resultFor("gradWeight", weight),
-      ...(mask && { gradMask: resultFor("gradMask", mask) }),
-    };
-    planDeformConvBackward(planner, problem, gradOutput, results);
-    return results;
-  },
-);
+export const deformConv: (x: Tensor, offsets: Tensor, weight: Tensor, options?: DeformConvOptions) => Tensor =
+  defineOperator({
+    name: "deformConv",
+    parameters: ["x", "offsets", "weight"],
+    options: [...SAMPLING_OPTIONS, "bias", "batchNorm", "activation"],
+    infer(results, x, offsets, weight, options) {
+      const problem = checkProblem(x, offsets, weight, options);
+      const spec = { shape: outputShapeOf(problem), dtype: x.dtype, layout: layoutOf(x) };
+      const result = results.add(spec, checkOptionalReal("out", options.out));
+      return { result, problem, epilogue: checkStage(options, weight.shape[0], x.dtype) };
+    },
+    plan: (planner, { result, problem, epilogue }) => planDeformConv(planner, problem, result, epilogue),
+    examples: [`${PLAIN} padding=1`, `${GROUPED} ${MASKED} bias=@6 activation=relu`],
+  });
 
 /**
  * The gradients of `deformConv` with the same geometry and mask. `gradMask` is there if `mask` is.
@@ -139,12 +106,35 @@ const runBackward = operator(
  * @example
  * const { gradInput, gradOffsets, gradMask, gradWeight } = deformConvBackward(x, offsets, weight, gradOutput, { mask });
  */
-export function deformConvBackward(
+export const deformConvBackward: (
   x: Tensor,
   offsets: Tensor,
   weight: Tensor,
   gradOutput: Tensor,
-  options: DeformConvBackwardOptions = {},
-): DeformConvGradients {
-  return runBackward(x, offsets, weight, gradOutput, options);
-}
+  options?: DeformConvBackwardOptions,
+) => DeformConvGradients = defineOperator({
+  name: "deformConvBackward",
+  parameters: ["x", "offsets", "weight", "gradOutput"],
+  options: SAMPLING_OPTIONS,
+  infer(results, x, offsets, weight, gradOutput, options) {
+    const problem = checkProblem(x, offsets, weight, options);
+    checkShaped("gradOutput", gradOutput, outputShapeOf(problem), "like the forward result");
+    checkDTypeAmong("gradOutput", gradOutput, [x.dtype]);
+    const { mask, out = {} } = options;
+    checkOptions("out", out, ["gradInput", "gradOffsets", "gradWeight", ...(mask ? (["gradMask"] as const) : [])]);
+    const resultFor = (key: keyof typeof out, like: View): View => {
+      const name = `out.${key}`;
+      const spec = { shape: like.shape, dtype: like.dtype, layout: layoutOf(like) };
+      return results.add(spec, checkOptionalReal(name, out[key]), { name });
+    };
+    const result = {
+      gradInput: resultFor("gradInput", x),
+      gradOffsets: resultFor("gradOffsets", offsets),
+      gradWeight: resultFor("gradWeight", weight),
+      ...(mask && { gradMask: resultFor("gradMask", mask) }),
+    };
+    return { result, problem, gradOutput };
+  },
+  plan: (planner, { result, problem, gradOutput }) => planDeformConvBackward(planner, problem, gradOutput, result),
+  examples: [`${PLAIN} 2x4x5x7 padding=1`, `${GROUPED} 1x6x3x4 ${MASKED}`],
+});

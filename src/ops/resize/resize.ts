@@ -1,13 +1,11 @@
-import { checkBoolean, checkChoice, checkOptions, checkPerAxis } from "../../core/check.js";
+import { checkBoolean, checkChoice, checkPerAxis } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { gcd } from "../../core/integers.js";
 import { checkShape, type Shape, sameShape } from "../../core/shapes.js";
 import { checkReal, type OutOption, type PerAxis } from "../../engines/checks.js";
 import { planWindows, type Windows } from "../../engines/window/index.js";
 import { backwardResult, forwardResult, type InputShapeOption, spatialSizes } from "../../engines/window/results.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
+import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
 import { RADII, type ResizeMode, resizeBackwardFormula, resizeFormula } from "./formulas.js";
 
 export interface ResizeOptions extends OutOption {
@@ -75,45 +73,29 @@ function checkResize(name: string, shape: Shape, size: unknown, options: Omit<Re
   return { mode, windows };
 }
 
-const run = operator("resize", ["x"], (planner, x: View, options: Planned<ResizeOptions>) => {
-  const { size, out } = checkOptions("the options", options, ["size", "mode", "alignCorners", "out"]);
-  const { mode, windows } = checkResize("x", checkReal("x", x).shape, size, options);
-  const result = forwardResult(planner, x, windows, out);
-  planWindows(planner, resizeFormula(mode), "forward", windows, { inputs: [x], outputs: [result] });
-  return result;
-});
-
 /**
  * Resamples `[N, C, ...spatial]` to `size`, as PyTorch's `interpolate` does without antialiasing.
  *
  * @example
  * const doubled = resize(x, { size: [128, 128], mode: "bilinear" });
  */
-export function resize(x: Tensor, options: ResizeOptions): Tensor {
-  return run(x, options);
-}
-
-const runBackward = operator(
-  "resizeBackward",
-  ["gradOutput"],
-  (planner, gradOutput: View, options: Planned<ResizeBackwardOptions>) => {
-    const { inputShape, size, out } = checkOptions("the options", options, [
-      "inputShape",
-      "size",
-      "mode",
-      "alignCorners",
-      "out",
-    ]);
-    const shape = checkShape("inputShape", inputShape);
-    const given = spatialSizes("gradOutput", gradOutput.shape);
-    if (shape.length !== gradOutput.rank)
-      fail("INVALID_SHAPE", `inputShape must have ${gradOutput.rank} axes, like gradOutput, got ${shape.length}`);
-    const { mode, windows } = checkResize("inputShape", shape, size ?? given, options);
-    const result = backwardResult(planner, shape, windows, { gradOutput, out });
-    planWindows(planner, resizeBackwardFormula(mode), "backward", windows, { inputs: [gradOutput], outputs: [result] });
-    return result;
+export const resize: (x: Tensor, options: ResizeOptions) => Tensor = defineOperator({
+  name: "resize",
+  parameters: ["x"],
+  options: ["size", "mode", "alignCorners", "out"],
+  infer(results, x, options) {
+    const { mode, windows } = checkResize("x", checkReal("x", x).shape, options.size, options);
+    return { result: forwardResult(results, x, windows, options.out), x, mode, windows };
   },
-);
+  plan: (planner, { result, x, mode, windows }) =>
+    planWindows(planner, resizeFormula(mode), "forward", windows, { inputs: [x], outputs: [result] }),
+  examples: [
+    "2x3x7x9 size=11,5",
+    "2x16x7x9:channels-last size=11,5 mode=bilinear",
+    "2x3x7x9 size=5,13 mode=bicubic alignCorners=true",
+  ],
+  workloads: [{ call: "32x64x56x56:channels-last size=112,112 mode=bilinear" }],
+});
 
 /**
  * The gradient of the input of `resize` with the same options.
@@ -121,6 +103,24 @@ const runBackward = operator(
  * @example
  * const gradInput = resizeBackward(gradOutput, { inputShape: x.shape, mode: "bilinear" });
  */
-export function resizeBackward(gradOutput: Tensor, options: ResizeBackwardOptions): Tensor {
-  return runBackward(gradOutput, options);
-}
+export const resizeBackward: (gradOutput: Tensor, options: ResizeBackwardOptions) => Tensor = defineOperator({
+  name: "resizeBackward",
+  parameters: ["gradOutput"],
+  options: ["inputShape", "size", "mode", "alignCorners", "out"],
+  infer(results, gradOutput, options) {
+    const given = spatialSizes("gradOutput", checkReal("gradOutput", gradOutput).shape);
+    const shape = checkShape("inputShape", options.inputShape);
+    if (shape.length !== gradOutput.rank)
+      fail("INVALID_SHAPE", `inputShape must have ${gradOutput.rank} axes, like gradOutput, got ${shape.length}`);
+    const { mode, windows } = checkResize("inputShape", shape, options.size ?? given, options);
+    const result = backwardResult(results, shape, windows, { gradOutput, out: options.out });
+    return { result, gradOutput, mode, windows };
+  },
+  plan: (planner, { result, gradOutput, mode, windows }) =>
+    planWindows(planner, resizeBackwardFormula(mode), "backward", windows, { inputs: [gradOutput], outputs: [result] }),
+  examples: [
+    "2x3x11x5 inputShape=2x3x7x9",
+    "2x16x11x5:channels-last inputShape=2x16x7x9 mode=bilinear",
+    "2x3x13 inputShape=2x3x9 mode=bicubic alignCorners=true",
+  ],
+});

@@ -2,8 +2,18 @@
 import { checkInteger, checkPerAxis } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { type Shape, showShape } from "../../core/shapes.js";
-import type { PerAxis } from "../../engines/checks.js";
+import { checkPerChannel, type PerAxis } from "../../engines/checks.js";
+import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
+import { planDataGradient } from "./backward-data/index.js";
 import { checkGeometry, type Geometry, type GeometryOptions } from "./geometry.js";
+import { checkOperands, inferShared, SHARED_OPTIONS, type SharedOptions } from "./options.js";
+
+export interface ConvTransposeOptions extends SharedOptions {
+  /** One value per output channel, in the input's dtype or f32. */
+  readonly bias?: Tensor;
+  /** Cells added at the end of each spatial axis: fewer than its stride or its dilation. Default 0. */
+  readonly outputPadding?: PerAxis;
+}
 
 /** How much an explicit `padding` adds to each axis: all that it adds to a single cell. */
 function totalPadding(rank: number, { padding }: GeometryOptions): number[] {
@@ -12,7 +22,7 @@ function totalPadding(rank: number, { padding }: GeometryOptions): number[] {
 }
 
 /** `x` is `[N, C, ...spatial]`, and `filter` is `[C, K / groups, ...taps]`. */
-export function checkTransposedGeometry(
+function checkTransposedGeometry(
   x: Shape,
   filter: Shape,
   options: GeometryOptions & { readonly outputPadding?: PerAxis },
@@ -62,3 +72,30 @@ export function checkTransposedGeometry(
   const axes = forward.axes.map((axis, i) => ({ ...axis, output: x[i + 2] }));
   return { geometry: { ...forward, axes }, shape };
 }
+
+/**
+ * Transposed convolution of `[N, C, ...spatial]` with `[C, K / groups, ...taps]`, in one to three dimensions. Padding
+ * crops the result; `"same"` makes it `stride` times the input's size.
+ *
+ * @example
+ * const doubled = convTranspose(x, weight, { stride: 2, padding: 1, outputPadding: 1, bias });
+ */
+export const convTranspose: (x: Tensor, weight: Tensor, options?: ConvTransposeOptions) => Tensor = defineOperator({
+  name: "convTranspose",
+  parameters: ["x", "weight"],
+  options: ["bias", "outputPadding", ...SHARED_OPTIONS],
+  infer(results, x, weight, options) {
+    checkOperands("x", x, "weight", weight);
+    const { geometry, shape } = checkTransposedGeometry(x.shape, weight.shape, options);
+    const bias = options.bias === undefined ? undefined : checkPerChannel("bias", options.bias, shape[1], x.dtype);
+    return { ...inferShared(results, options, shape, x), geometry, gradOutput: x, weight, bias };
+  },
+  plan: (planner, problem) => planDataGradient(problem, planner, problem.algorithm),
+  examples: [
+    "2x16x5x7:channels-last 16x8x2x2:channels-last stride=2",
+    "2x4x5x3 4x3x3x3 stride=2 padding=1 outputPadding=1 groups=2 bias=@6",
+    "1x8x5x7:channels-last 8x8x3x3 padding=same",
+    "1x4x11 4x3x5 algorithm=fft",
+  ],
+  workloads: [{ call: "32x256x14x14:channels-last 256x128x4x4:channels-last stride=2 padding=1" }],
+});
