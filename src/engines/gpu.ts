@@ -26,23 +26,11 @@ export function commonWidth(tensors: readonly { view: View; stride: number; step
   return allWide ? Math.max(1, ...widths) : Math.min(...widths);
 }
 
-/** Rough figures of an A100, per multiprocessor. They rank algorithms; they predict no timing. */
-export const GPU = {
-  launchSeconds: 3e-6,
-  bytesPerSecond: 14e9,
-  cachedBytesPerSecond: 45e9,
-  fmaFlops: 0.18e12,
-  tensorFlops: 2.8e12,
-} as const;
-/** Bandwidth times latency: what each multiprocessor must have on its way to keep memory busy. */
+export const LAUNCH_SECONDS = 3e-6;
+/** Bandwidth times latency: the bytes that each multiprocessor must have in flight to keep memory busy. */
 export const SATURATING_BYTES = 32 * 1024;
 /** On the CPU a PTX kernel runs as scalar Wasm, so any host kernel that fits is better. */
 const EMULATION_PENALTY = 1e6;
-
-/** Of one multiprocessor, on elements of `size` bytes. */
-export function peakFlops(core: "mma" | "fma", size: number): number {
-  return core === "mma" ? (GPU.tensorFlops * 2) / size : (GPU.fmaFlops * 4) / size;
-}
 
 /** The time for loads and arithmetic that come in `rounds`. Only those of different rounds overlap, and never wholly. */
 export function overlapped(streaming: number, arithmetic: number, rounds: number): number {
@@ -51,10 +39,10 @@ export function overlapped(streaming: number, arithmetic: number, rounds: number
 
 /** The cost of a PTX kernel that would take `seconds` on a GPU. */
 export function ptxCost({ host }: Hardware, seconds: number): number {
-  return (GPU.launchSeconds + seconds) * (host ? EMULATION_PENALTY : 1);
+  return (LAUNCH_SECONDS + seconds) * (host ? EMULATION_PENALTY : 1);
 }
 
 /** The cost of a PTX kernel that does little but move `bytes`. */
 export function streamingCost(hardware: Hardware, bytes: number): number {
-  return ptxCost(hardware, bytes / (GPU.bytesPerSecond * hardware.target.multiprocessors));
+  return ptxCost(hardware, bytes / (hardware.target.rates.bytes * hardware.target.multiprocessors));
 }

@@ -1,6 +1,7 @@
 // Runs some launches on a counting emulator, assembles their kernels, and reports.
 import { inlineCalls } from "../backends/emulator/inline-calls.js";
 import { instructionsOf, staticSharedBytes } from "../compiler/ptx/analysis.js";
+import { GPUS } from "../compiler/ptx/gpus.js";
 import { type Entry, type Module, packVariables } from "../compiler/ptx/model.js";
 import { parsePtx } from "../compiler/ptx/parser.js";
 import type { Target } from "../compiler/ptx/targets.js";
@@ -13,7 +14,7 @@ import { type CountedLaunch, CountingBackend } from "./counters/backend.js";
 import type { Sampling } from "./counters/sampling.js";
 import { type Operand, summarize } from "./counters/summary.js";
 import { Flow } from "./flow.js";
-import { GPUS, mostRegisters, occupancyOf } from "./gpus.js";
+import { mostRegisters, occupancyOf } from "./occupancy.js";
 import { kindOf, listingOf } from "./opcodes.js";
 import { locator } from "./places.js";
 import type { KernelReport, Report, Resources, Warning } from "./report.js";

@@ -1,6 +1,8 @@
 // What a PTX instruction is, as far as its opcode tells.
+
+import type { Pipe } from "../compiler/ptx/gpus.js";
 import { bitsOf, type Instruction } from "../compiler/ptx/model.js";
-import type { Listing, Pipe } from "./report.js";
+import type { Listing } from "./report.js";
 
 /** The first that matches counts. */
 const KINDS: readonly (readonly [string, RegExp])[] = [

@@ -1,4 +1,5 @@
 // What the inspector finds, as plain data. `--json` prints it, and the text and the page are drawn from it.
+import type { Pipe } from "../compiler/ptx/gpus.js";
 import type { Dim3 } from "../compiler/ptx/model.js";
 import type { TargetName } from "../compiler/ptx/targets.js";
 
@@ -81,8 +82,6 @@ export interface LineCounters extends Place {
   /** Executions in which a warp's threads went both ways. */
   readonly divergent?: number;
 }
-
-export type Pipe = "f32" | "f64" | "tensor f16" | "tensor tf32" | "tensor 8-bit" | "tensor f64";
 
 /** Totals for the whole launch. Where only some blocks ran, theirs are scaled up. */
 export interface Counters {

@@ -1,7 +1,8 @@
 // The figures that follow from the counters.
+
+import type { Gpu, Pipe } from "../compiler/ptx/gpus.js";
 import { remember } from "../core/collections.js";
-import type { Gpu } from "./gpus.js";
-import type { Counters, OperandTraffic, Pipe, Traffic } from "./report.js";
+import type { Counters, OperandTraffic, Traffic } from "./report.js";
 
 /** An operand under this size stays in the caches, so it is moved once however often it is read. */
 const CACHED_BYTES = 2 ** 20;

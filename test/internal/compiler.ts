@@ -18,6 +18,7 @@ export { allocate } from "../../src/compiler/host/register-allocator.js";
 export { atMostEightLanes, avx512Target } from "../../src/compiler/host/targets.js";
 export { queryStub, withWindowsEntry } from "../../src/compiler/host/x64/stubs.js";
 export { instructionsOf, staticSharedBytes } from "../../src/compiler/ptx/analysis.js";
+export { GPUS } from "../../src/compiler/ptx/gpus.js";
 export { byteSize, packVariables } from "../../src/compiler/ptx/model.js";
 export { parsePtx } from "../../src/compiler/ptx/parser.js";
 export { printModule } from "../../src/compiler/ptx/printer.js";

@@ -21,8 +21,8 @@ import {
   when,
 } from "warpsmith/kernel";
 import { callSubject, parseProblem } from "#internal/cli";
-import { TARGETS } from "#internal/compiler";
-import { GPUS, inspect, occupancyOf, readMachineCode, rooflineOf, sample, sumOf, totalsOf } from "#internal/inspect";
+import { GPUS, TARGETS } from "#internal/compiler";
+import { inspect, occupancyOf, readMachineCode, rooflineOf, sample, sumOf, totalsOf } from "#internal/inspect";
 
 // None of this needs the assembler.
 process.env.WARPSMITH_CUDA_TOOLS = import.meta.dirname;

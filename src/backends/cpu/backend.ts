@@ -59,7 +59,7 @@ export class CpuBackend extends SynchronousBackend implements Backend {
     ({ target: this.host, whyNotAvx2: this.whyNotAvx2 } = chooseTarget(emitter));
     // Users' kernels are traced for sm_80, so that all of the tile layer works here too.
     this.hardware = { target: { ...TARGETS.sm_80, multiprocessors: 1 }, host: { ...this.host, threads } };
-    const isNative = this.host.emitter !== "wasm";
+    const { isNative } = this.host;
     this.allocator = new CpuMemory(isNative);
     const { heap, base } = this.allocator;
     this.pool = new Pool(isNative ? { base, jump: jumpAddress() } : heap.arena.wasmMemory(), threads);
@@ -140,8 +140,7 @@ export class CpuBackend extends SynchronousBackend implements Backend {
   loadHost(source: HostKernel): Launcher {
     const { kernel, scratchBytes } = remember(compiled, source, () => {
       const program = source.trace();
-      if (this.host.emitter === "wasm")
-        return { kernel: wasmEmitter().emitWasm(program), scratchBytes: program.scratchBytes };
+      if (!this.host.isNative) return { kernel: wasmEmitter().emitWasm(program), scratchBytes: program.scratchBytes };
       const { code, scratchBytes } = emitX64(program);
       return { kernel: install(code, source), scratchBytes };
     });

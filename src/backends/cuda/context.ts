@@ -1,4 +1,4 @@
-import { isaOfCuda, type Target, targetForArch } from "../../compiler/ptx/targets.js";
+import { forDriver, isaOfCuda, type Target, targetForArch } from "../../compiler/ptx/targets.js";
 import { fail } from "../../core/errors.js";
 import { type Driver, handleFrom, intFrom, loadDriver, textOf } from "./driver.js";
 
@@ -39,7 +39,7 @@ export class Context {
     const newestIsa = isaOfCuda(version);
     const target = targetForArch(10 * major + minor, newestIsa);
     if (!target) fail("NO_DEVICE", `the ${this.name} has compute capability ${major}.${minor}; 7.5 or later is needed`);
-    this.target = { ...target, newestIsa, multiprocessors, sharedBytes: attribute("sharedBytes") };
+    this.target = { ...forDriver(target, newestIsa), multiprocessors, sharedBytes: attribute("sharedBytes") };
     this.driverVersion = version;
     this.details = {
       capability: `${major}.${minor}`,

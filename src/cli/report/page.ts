@@ -1,6 +1,7 @@
 // The report as one HTML file, with no script and nothing to fetch.
+
+import { GPUS, type Gpu } from "../../compiler/ptx/gpus.js";
 import { count, percent, placeName } from "../../inspect/format.js";
-import { GPUS, type Gpu } from "../../inspect/gpus.js";
 import type { KernelReport, Listing, Report, Warning } from "../../inspect/report.js";
 import { html, type Markup } from "./markup.js";
 import { rooflinePlot } from "./roofline.js";

@@ -1,8 +1,9 @@
 // The roofline plot, as SVG. A kernel's mark lies on the roof: it is the most that the kernel could reach.
+
+import type { Gpu, Pipe } from "../../compiler/ptx/gpus.js";
 import { clamp, range } from "../../core/integers.js";
 import { count } from "../../inspect/format.js";
-import type { Gpu } from "../../inspect/gpus.js";
-import type { KernelReport, Pipe } from "../../inspect/report.js";
+import type { KernelReport } from "../../inspect/report.js";
 import { rooflineOf } from "../../inspect/totals.js";
 import { html, type Markup } from "./markup.js";
 

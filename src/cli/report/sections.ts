@@ -1,7 +1,8 @@
 // The wording and the tables that the text and the page share.
+
+import type { Gpu } from "../../compiler/ptx/gpus.js";
 import { formatBytes, product } from "../../core/integers.js";
 import { count, percent, placeName } from "../../inspect/format.js";
-import type { Gpu } from "../../inspect/gpus.js";
 import type { Counters, KernelReport, LineCounters, Listing, Report, Traffic } from "../../inspect/report.js";
 import { rooflineOf, sumOf, type Totals, totalsOf } from "../../inspect/totals.js";
 

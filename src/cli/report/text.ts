@@ -1,7 +1,7 @@
+import { GPUS, type Gpu } from "../../compiler/ptx/gpus.js";
 import { printable } from "../../core/errors.js";
 import { formatTable } from "../../core/table.js";
 import { count, percent, placeName } from "../../inspect/format.js";
-import { GPUS, type Gpu } from "../../inspect/gpus.js";
 import type { KernelReport, Report, Warning } from "../../inspect/report.js";
 import { DISCLAIMER, describeCall, describeLaunch, factsOf, leading, listingsOf, tablesOf } from "./sections.js";
 

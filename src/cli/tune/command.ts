@@ -54,7 +54,7 @@ async function checkSavable(file: string | undefined): Promise<void> {
 
 async function tuneCalls(device: Device, words: readonly string[], flags: Flags): Promise<TuneReport> {
   const isGpu = device.kind !== "cpu";
-  const dtype = flags.dtype ?? (!isGpu ? "f32" : device.info.target === "sm_75" ? "f16" : "bf16");
+  const dtype = flags.dtype ?? (!isGpu ? "f32" : device.backend.hardware.target.hasBf16 ? "bf16" : "f16");
   const suites = flags.suite ?? (words.length > 0 ? [] : DEFAULT_SUITES);
   const calls = suites
     .flatMap((name) => SUITES[checkChoice("--suite", name, Object.keys(SUITES))](isGpu))

@@ -51,7 +51,7 @@ function roundInSoftware(x: F32, { exponentBits, fractionBits, bias, largest }: 
 }
 
 function narrowFromF32<V extends Value>(x: F32, type: Type<V>): V {
-  const native = type.name === "f16" || (type.name === "bf16" && trace().target.arch >= 80);
+  const native = type.name === "f16" || (type.name === "bf16" && trace().target.hasBf16);
   if (native) return compute(type, `cvt.rn.${type.name}.f32`, x);
   const code = roundInSoftware(x, FLOAT_FORMATS[type.name as NarrowFloat]);
   return (type.bits === 8 ? u8 : u16).wrap(code.operand).bitcast(type);

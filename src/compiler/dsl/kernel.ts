@@ -81,13 +81,14 @@ export class Kernel<S extends Schema = Schema> {
 
   /** @internal */
   trace(target: Target, keepCallSites = false): TracedKernel {
-    return remember(this.traced, `${target.name} ${target.sharedBytes} ${keepCallSites}`, () =>
+    return remember(this.traced, `${target.name} ${target.sharedBytes} ${target.hasFp8Mma} ${keepCallSites}`, () =>
       within(`kernel ${this.name}`, () => this.print(this.run(target, keepCallSites))),
     );
   }
 
   private run(target: Target, keepCallSites: boolean): Trace {
-    if (this.cluster > 1 && target.arch < 90) fail("UNSUPPORTED", `clusters need sm_90 or later, not ${target.name}`);
+    if (this.cluster > 1 && !target.hasClusters)
+      fail("UNSUPPORTED", `clusters need sm_90 or later, not ${target.name}`);
     const trace = new Trace(target, this.threads, this.cluster, keepCallSites);
     runTrace(trace, () => {
       trace.nested(false, () => callBack(this.body, this.layout.load() as never, target));

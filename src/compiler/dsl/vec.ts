@@ -111,7 +111,7 @@ export class Vec<V extends Value> {
   to<W extends Value>(type: Type<W>): Vec<W> {
     if ((checkType(type) as Type) === this.type) return this as Vec<Value> as Vec<W>;
     const inPairs = this.type.name === "f32" && type.register === "b16" && this.lanes.length % 2 === 0;
-    if (!inPairs || trace().target.arch < 80) return this.map((lane) => lane.to(type));
+    if (!inPairs || !trace().target.hasPairConversion) return this.map((lane) => lane.to(type));
     const words = chunked(this.lanes, 2).map(([low, high]) => compute(u32, `cvt.rn.${type.name}x2.f32`, high, low));
     return Vec.fromWords(type, words);
   }

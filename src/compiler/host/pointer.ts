@@ -25,7 +25,7 @@ export function canAccess(precision: Precision, dtype: DType, hasCodes = false):
 
 /** AVX-512 masks the lanes past a count, and touches no memory for them. */
 function isOneAccess(count: IntLike | undefined, stride: IntLike | undefined): boolean {
-  return stride === undefined && (count === undefined || builder().target.emitter === "avx512");
+  return stride === undefined && (count === undefined || builder().target.hasMasks);
 }
 
 const operandOf = (count?: IntLike): IntOperand | undefined =>
@@ -139,7 +139,7 @@ export class HostPointer {
     if (this.dtype === precision) return "lanes";
     if (this.dtype === "f32") return "f32";
     if (this.dtype in BYTES) return "u8";
-    return this.dtype === "f16" && target.emitter !== "wasm" ? "f16" : "u16";
+    return this.dtype === "f16" && target.hasF16Conversion ? "f16" : "u16";
   }
 
   private read(packing: Packing | Splat, count?: IntLike): HostVector {
@@ -160,7 +160,7 @@ export function scratch(dtype: DType, count: number): HostPointer {
  */
 export function computeHere(values: readonly HostVector[]): void {
   const { target, precision, lanes } = builder();
-  if (target.emitter !== "wasm") return;
+  if (target.isNative) return;
   for (const value of values) scratch(precision, lanes).store(value);
 }
 

@@ -3,12 +3,23 @@ import { type Precision, sizeOf } from "../../core/dtypes.js";
 /** An instruction set that host kernels can be emitted for. */
 export interface HostTarget {
   readonly emitter: "avx512" | "avx2" | "wasm";
+  /** Whether kernels are machine code, whose order and registers we choose. Otherwise V8 compiles them, and reorders. */
+  readonly isNative: boolean;
   readonly vectorBytes: number;
+  readonly vectorRegisters: number;
+  /** Whether an access can leave lanes out, and then touches no memory for them. */
+  readonly hasMasks: boolean;
+  readonly hasF16Conversion: boolean;
+  /** Whether a multiply-add is always rounded once. In Wasm that depends on relaxed SIMD. */
+  readonly hasFma: boolean;
+  /** Whether one instruction multiplies bytes and adds the products in pairs. */
+  readonly hasByteDot: boolean;
+  readonly hasPrefetch: boolean;
   /** The block of a matrix product that the vector registers can hold beside the operands. */
   readonly tile: { readonly rows: number; readonly vectors: number };
-  /** How many depths of that block one turn of its loop should take. */
+  /** How many steps along K one iteration of the microkernel's loop takes. */
   readonly unroll: number;
-  /** Of the second-level cache of one core. */
+  /** The size of one core's L2 cache. */
   readonly cacheBytes: number;
   /** Whether AVX-512's VNNI instructions may be used, which also come in eight lanes. */
   readonly hasVnni?: boolean;
@@ -20,7 +31,14 @@ const SMALLEST_COMMON_CACHE = 256 * 1024;
 export function avx2Target(cacheBytes: number): HostTarget {
   return {
     emitter: "avx2",
+    isNative: true,
     vectorBytes: 32,
+    vectorRegisters: 16,
+    hasMasks: false,
+    hasF16Conversion: true,
+    hasFma: true,
+    hasByteDot: true,
+    hasPrefetch: true,
     tile: { rows: 6, vectors: 2 },
     unroll: 4,
     cacheBytes: Math.max(cacheBytes, SMALLEST_COMMON_CACHE),
@@ -28,21 +46,36 @@ export function avx2Target(cacheBytes: number): HostTarget {
 }
 
 export function avx512Target(cacheBytes: number): HostTarget {
-  // Six rows of four vectors are as fast on large products, and waste half their work on 32 columns.
-  return { ...avx2Target(cacheBytes), emitter: "avx512", vectorBytes: 64, tile: { rows: 12, vectors: 2 }, unroll: 2 };
+  return {
+    ...avx2Target(cacheBytes),
+    emitter: "avx512",
+    vectorBytes: 64,
+    vectorRegisters: 32,
+    hasMasks: true,
+    // Six rows of four vectors are as fast on large products, and waste half their work on 32 columns.
+    tile: { rows: 12, vectors: 2 },
+    unroll: 2,
+  };
 }
 
 /** A processor with AVX-512 runs AVX2 kernels too. */
 export function atMostEightLanes(target: HostTarget): HostTarget {
-  return target.emitter === "avx512" ? { ...avx2Target(target.cacheBytes), hasVnni: target.hasVnni } : target;
+  return target.vectorBytes > 32 ? { ...avx2Target(target.cacheBytes), hasVnni: target.hasVnni } : target;
 }
 
-// V8 keeps two of x86's sixteen vector registers for itself.
 export const WASM_TARGET: HostTarget = {
   emitter: "wasm",
+  isNative: false,
   vectorBytes: 16,
+  // V8 keeps two of x86's sixteen for itself.
+  vectorRegisters: 14,
+  hasMasks: false,
+  hasF16Conversion: false,
+  hasFma: false,
+  hasByteDot: false,
+  hasPrefetch: false,
   tile: { rows: 4, vectors: 2 },
-  // V8 moves all of a turn's loads ahead of its arithmetic, so a second depth spills, and halves the speed.
+  // V8 moves all of an iteration's loads ahead of its arithmetic, so a second step spills, and halves the speed.
   unroll: 1,
   cacheBytes: 2 * SMALLEST_COMMON_CACHE,
 };

@@ -138,7 +138,7 @@ export class HostVector implements Real<HostVector>, Choice<HostVector> {
   }
 
   get isFused(): boolean {
-    return builder().target.emitter !== "wasm" || hasFusedMultiplyAdd();
+    return builder().target.hasFma || hasFusedMultiplyAdd();
   }
 
   slowPath(isRare: HostVector, usual: readonly HostVector[], slow: () => readonly HostVector[]): HostVector[] {

@@ -91,8 +91,8 @@ export class HostWords {
   widenBytes(): HostWords[] {
     const high = ({ vector }: HostWords): HostWords => new HostWords(vector.shift("sarShorts", 8));
     // On x86 a product with ones does the work of two shifts.
-    const isWasm = builder().target.emitter === "wasm";
-    const even = isWasm ? high(this.shlShorts(8)) : new HostWords(HostVector.bits(0x00010001)).dotBytes(this);
+    const { hasByteDot } = builder().target;
+    const even = hasByteDot ? new HostWords(HostVector.bits(0x00010001)).dotBytes(this) : high(this.shlShorts(8));
     return [even, high(this)];
   }
 
@@ -134,7 +134,7 @@ export class HostWords {
 
   /** The value of the f16 that is all that each lane holds. */
   widenHalf(): HostVector {
-    return builder().target.emitter === "wasm" ? HALVES.f16.widen(this.vector) : this.apply("widenHalf").vector;
+    return builder().target.hasF16Conversion ? this.apply("widenHalf").vector : HALVES.f16.widen(this.vector);
   }
 
   private apply(operation: VectorOperation, ...others: readonly Other[]): HostWords {

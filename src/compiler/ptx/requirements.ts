@@ -1,6 +1,5 @@
 // Which GPUs and which PTX ISA an instruction needs.
 import { remember } from "../../core/collections.js";
-import type { Target } from "./targets.js";
 
 export interface Requirement {
   /** The oldest architecture that has the instruction. */
@@ -41,10 +40,4 @@ function lookUp(opcode: string): Requirement {
 
 export function requirementOf(opcode: string): Requirement {
   return remember(known, opcode, lookUp);
-}
-
-/** Whether both the GPU and its driver have the instruction. */
-export function offers({ name, arch, newestIsa = Infinity }: Target, opcode: string): boolean {
-  const needed = requirementOf(opcode);
-  return needed.arch <= arch && needed.isa <= newestIsa && (needed.onlyOn ?? name) === name;
 }

@@ -1,7 +1,9 @@
 import { checkChoice, checkInteger } from "../../core/check.js";
 import { fail, show } from "../../core/errors.js";
 import { roundUp } from "../../core/integers.js";
+import { GPUS, type Rates, ratesOf } from "./gpus.js";
 import type { Dim3 } from "./model.js";
+import { requirementOf } from "./requirements.js";
 
 export type TargetName = "sm_75" | "sm_80" | "sm_86" | "sm_89" | "sm_90a" | "sm_100" | "sm_120";
 
@@ -15,22 +17,69 @@ export interface Target {
   readonly newestIsa?: number;
   /** The most shared memory that one block can opt into. */
   readonly sharedBytes: number;
-  /** Of the best-known GPU of this kind: T4, A100, A40, RTX 4090, H100, B200 and RTX 5090. */
+  /** The device's own count, else that of the target's best-known GPU. */
   readonly multiprocessors: number;
+  /** Whether `cp.async` copies from global to shared memory. */
+  readonly hasAsyncCopy: boolean;
+  /** Whether tensor cores take bf16, and `cvt` converts to it. */
+  readonly hasBf16: boolean;
+  /** Whether tensor cores take tf32. */
+  readonly hasTf32: boolean;
+  /** Whether `mma.sync` takes e4m3 and e5m2. */
+  readonly hasFp8Mma: boolean;
+  /** Whether `mma.sync` has the shapes m16n8k16 and m16n8k32. */
+  readonly hasDeepMma: boolean;
+  /** Whether one `cvt` narrows two f32 into a pair. */
+  readonly hasPairConversion: boolean;
+  /** Whether there are tensor maps and bulk copies. */
+  readonly hasTma: boolean;
+  readonly hasClusters: boolean;
+  readonly hasWgmma: boolean;
+  /** @internal The driver keeps `reserved` bytes of each block's shared memory, and allocates it in `unit`s. */
+  readonly sharedAllocation: { readonly reserved: number; readonly unit: number };
+  /** @internal */
+  readonly rates: Rates;
 }
 
-function target(name: TargetName, isa: number, sharedKiB: number, multiprocessors: number): Target {
-  return { name, arch: archOf(name), isa, sharedBytes: sharedKiB * 1024, multiprocessors };
+const TURING = {
+  hasAsyncCopy: false,
+  hasBf16: false,
+  hasTf32: false,
+  hasFp8Mma: false,
+  hasDeepMma: false,
+  hasPairConversion: false,
+  hasTma: false,
+  hasClusters: false,
+  hasWgmma: false,
+  sharedAllocation: { reserved: 0, unit: 256 },
+};
+const AMPERE = {
+  ...TURING,
+  hasAsyncCopy: true,
+  hasBf16: true,
+  hasTf32: true,
+  hasDeepMma: true,
+  hasPairConversion: true,
+  sharedAllocation: { reserved: 1024, unit: 128 },
+};
+const ADA = { ...AMPERE, hasFp8Mma: true };
+const BLACKWELL = { ...ADA, hasTma: true, hasClusters: true };
+const HOPPER = { ...BLACKWELL, hasWgmma: true };
+
+function target(name: TargetName, isa: number, sharedKiB: number, capabilities: typeof TURING): Target {
+  const gpu = GPUS[name];
+  const sizes = { sharedBytes: sharedKiB * 1024, multiprocessors: gpu.multiprocessors };
+  return { name, arch: archOf(name), isa, ...sizes, ...capabilities, rates: ratesOf(gpu) };
 }
 
 export const TARGETS: Readonly<Record<TargetName, Target>> = {
-  sm_75: target("sm_75", 63, 64, 40),
-  sm_80: target("sm_80", 70, 163, 108),
-  sm_86: target("sm_86", 71, 99, 84),
-  sm_89: target("sm_89", 78, 99, 128),
-  sm_90a: target("sm_90a", 80, 227, 132),
-  sm_100: target("sm_100", 86, 227, 148),
-  sm_120: target("sm_120", 87, 99, 170),
+  sm_75: target("sm_75", 63, 64, TURING),
+  sm_80: target("sm_80", 70, 163, AMPERE),
+  sm_86: target("sm_86", 71, 99, AMPERE),
+  sm_89: target("sm_89", 78, 99, ADA),
+  sm_90a: target("sm_90a", 80, 227, HOPPER),
+  sm_100: target("sm_100", 86, 227, BLACKWELL),
+  sm_120: target("sm_120", 87, 99, BLACKWELL),
 };
 
 export const WARP_SIZE = 32;
@@ -46,9 +95,8 @@ export const LIMITS = {
 } as const;
 
 /** How many blocks with this much shared memory a multiprocessor has room for. */
-export function blocksBySharedMemory({ arch, sharedBytes }: Target, bytes: number): number {
-  // Since Ampere the driver keeps a kibibyte of each block's shared memory for itself.
-  const [reserved, unit] = arch >= 80 ? [1024, 128] : [0, 256];
+export function blocksBySharedMemory({ sharedAllocation, sharedBytes }: Target, bytes: number): number {
+  const { reserved, unit } = sharedAllocation;
   return Math.floor((sharedBytes + reserved) / roundUp(bytes + reserved, unit));
 }
 
@@ -65,6 +113,11 @@ export function targetForArch(arch: number, newestIsa = Infinity): Target | unde
   return Object.values(TARGETS).findLast(
     (it) => it.isa <= newestIsa && (it.name.endsWith("a") ? it.arch === arch : it.arch <= arch),
   );
+}
+
+/** The target without the capabilities that need a newer PTX ISA than the driver compiles. */
+export function forDriver(target: Target, newestIsa: number): Target {
+  return { ...target, newestIsa, hasFp8Mma: target.hasFp8Mma && requirementOf("mma.e4m3").isa <= newestIsa };
 }
 
 /** The PTX ISA of a CUDA release such as 12040, times ten. They count in step, except that 12.6 brought no new one. */

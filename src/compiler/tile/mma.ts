@@ -124,7 +124,7 @@ export class Mma {
   /** a·b + initial, which is the four sums that a lane holds of a 16×8 result. */
   multiply<S extends Value>(a: Fragment, b: Fragment, initial: readonly (S | number)[]): S[] {
     const sums = initial.map((sum) => coerce(this.sumType, sum) as S);
-    const isTuring = trace().target.arch < 80;
+    const isTuring = !trace().target.hasDeepMma;
     // Turing's instructions are half as deep, and for integers half as high too.
     if (isTuring && this.name === "f16")
       return this.issue("m16n8k8", a.slice(2), b.slice(1), this.issue("m16n8k8", a.slice(0, 2), b.slice(0, 1), sums));

@@ -52,7 +52,7 @@ export function pipeline<R extends Value, S extends Value>(options: PipelineOpti
     return readAhead ? checkKind("pipeline: what read returns", registers, listOf(VALUE)) : registers;
   };
   const stages = checkInteger("stages", options.stages, 2);
-  const isAsync = trace().target.arch >= 80;
+  const isAsync = trace().target.hasAsyncCopy;
   const commit = (deposits: Deposit | readonly Deposit[]): void => {
     for (const deposit of checkKind("pipeline: what fill returns", [deposits].flat(), listOf(FUNCTION))) deposit();
     if (isAsync) asyncCopy.commit();

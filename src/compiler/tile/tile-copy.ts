@@ -71,7 +71,7 @@ export class TileCopy {
       const sources = this.columns.map((_, column) =>
         checkKind("start: what locate returns", locate(row, column), SOURCE),
       );
-      if (trace().target.arch >= 80 && sources[0].pointer.type === tile.type && width * tile.type.bits >= 32) {
+      if (trace().target.hasAsyncCopy && sources[0].pointer.type === tile.type && width * tile.type.bits >= 32) {
         sources.forEach(({ pointer, mask }, i) => {
           asyncCopy.start(to.at(i * width), pointer.as(tile.type), { width, mask });
         });

@@ -1,12 +1,13 @@
 // Turns a launch's tally into totals by operand and by source line.
 import type { Allocation } from "../../backends/backend.js";
+import type { Pipe } from "../../compiler/ptx/gpus.js";
 import type { Instruction } from "../../compiler/ptx/model.js";
 import { WARP_SIZE } from "../../compiler/ptx/targets.js";
 import { lastOf } from "../../core/collections.js";
 import type { Block, Loop } from "../flow.js";
 import { flopsOf, kindOf, listingOf } from "../opcodes.js";
 import type { Locate } from "../places.js";
-import type { Counters, LineCounters, OperandTraffic, Pipe, Traffic } from "../report.js";
+import type { Counters, LineCounters, OperandTraffic, Traffic } from "../report.js";
 import { sumOf } from "../totals.js";
 import type { Footprint } from "./footprint.js";
 import { AccessTally, type Tally } from "./tally.js";

@@ -21,7 +21,7 @@ const MIN_BATCH_ROWS = 256;
 /** A tensor map steps from row to row by one stride, so rows with gaps between the batches need to stay batches. */
 function needsBatches({ hardware }: Planner, left: View): boolean {
   const hasGaps = joinAxes(denseOperand(left, 0).outer, false).length > 1;
-  return hardware.target.name === "sm_90a" && hasGaps && left.shape[left.rank - 2] >= MIN_BATCH_ROWS;
+  return hardware.target.hasWgmma && hasGaps && left.shape[left.rank - 2] >= MIN_BATCH_ROWS;
 }
 
 export function planFactors(planner: Planner, { a, b, isWeight, ...rest }: Factors): void {

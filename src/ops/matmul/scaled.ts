@@ -1,5 +1,4 @@
 import type { Hardware } from "../../backends/backend.js";
-import { offers } from "../../compiler/ptx/requirements.js";
 import { checkChoice, checkNumber, checkOptions } from "../../core/check.js";
 import { lastOf } from "../../core/collections.js";
 import { type DType, REAL_DTYPES, type RealDType } from "../../core/dtypes.js";
@@ -44,7 +43,7 @@ const paddedRows = ({ shape, dtype }: View): TensorSpec => ({
 const firstColumns = (padded: View, { rank, shape }: View): View => padded.slice(rank - 1, 0, shape[rank - 1]);
 
 const hasByteCores = ({ target }: Hardware, dtype: DType): boolean =>
-  dtype === "i8" || offers(target, "mma.e4m3") || offers(target, "wgmma.e4m3");
+  dtype === "i8" || target.hasFp8Mma || target.hasWgmma;
 
 /** Tensor cores cannot transpose bytes, so an operand that lies across the depth is turned first. B's copy is kept. */
 function alongTheDepth(planner: Planner, factors: Factors): Factors {

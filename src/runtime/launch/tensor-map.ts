@@ -45,8 +45,8 @@ export class TensorMap {
     const room = allocation.address + allocation.bytes - address;
     if (spanBytes(layout) > room)
       fail("INVALID_SHAPE", `dims and strideBytes span ${spanBytes(layout)} bytes, but the buffer has ${room}`);
-    const { name, arch } = backend.hardware.target;
-    if (arch < 90 && backend.kind !== "cpu")
+    const { name, hasTma } = backend.hardware.target;
+    if (!hasTma && backend.kind !== "cpu")
       fail("UNSUPPORTED", `tensor maps need sm_90a or later, and the device is ${name}`);
     backend.encodeTensorMap(layout, address, this.bytes);
     this.buffer = buffer;

@@ -30,7 +30,7 @@ export function tuningFile(option: unknown): string | undefined {
 /** All that a timing depends on, besides the problem. On the CPU the emitter is what compiles the kernels. */
 function identify({ name, hardware: { target, host }, details }: Backend): Pick<TuningRecord, "device" | "driver"> {
   if (!host) return { device: `${name}, ${target.multiprocessors} SMs`, driver: `CUDA ${details.cudaVersion}` };
-  const driver = host.emitter === "wasm" ? `wasm on Node ${Number.parseInt(process.versions.node, 10)}` : host.emitter;
+  const driver = host.isNative ? host.emitter : `wasm on Node ${Number.parseInt(process.versions.node, 10)}`;
   return { device: `${name}, ${host.threads} ${host.threads === 1 ? "thread" : "threads"}`, driver };
 }
 

@@ -30,7 +30,7 @@ export class Places {
   ) {
     this.scratchBytes = scratchBytes;
     this.slotBytes = target.vectorBytes;
-    const vector = range(target.emitter === "avx512" ? 32 : 16).filter((it) => it !== SPARE_VECTOR);
+    const vector = range(target.vectorRegisters).filter((it) => it !== SPARE_VECTOR);
     this.registers = allocate(instructions, { int: [rcx, 8, 9, 10, 11, ...CALLEE_SAVED], vector });
   }
 

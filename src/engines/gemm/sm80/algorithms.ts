@@ -1,5 +1,4 @@
 import type { Hardware } from "../../../backends/backend.js";
-import { offers } from "../../../compiler/ptx/requirements.js";
 import type { Target } from "../../../compiler/ptx/targets.js";
 import { type DType, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
@@ -23,7 +22,8 @@ export function multipliesBytes(
   target: Target,
   instruction: "mma" | "wgmma",
 ): boolean {
-  const isOffered = dtype === "i8" ? partDepth <= MAX_INT8_DEPTH : offers(target, `${instruction}.e4m3`);
+  const takesFp8 = instruction === "mma" ? target.hasFp8Mma : target.hasWgmma;
+  const isOffered = dtype === "i8" ? partDepth <= MAX_INT8_DEPTH : takesFp8;
   return isOffered && [a, b].every((operand) => operandSpec(operand).major === "k");
 }
 
@@ -102,7 +102,7 @@ export const tensorCoreGemm: Algorithm<GemmProblem> = gpuProduct(
   ({ dtype, allowTf32 }, { host, target }) => {
     if (host) return "the CPU has no tensor cores";
     if (dtype === "f64" || (dtype === "f32" && !allowTf32)) return `tensor cores would round ${dtype}`;
-    return (dtype === "bf16" || dtype === "f32") && target.arch < 80
+    return (dtype === "bf16" && !target.hasBf16) || (dtype === "f32" && !target.hasTf32)
       ? `the tensor cores of ${target.name} do not take ${dtype}`
       : undefined;
   },

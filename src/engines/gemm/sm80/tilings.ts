@@ -3,7 +3,6 @@
 import { type Target, WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { type Precision, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, roundUp } from "../../../core/integers.js";
-import { peakFlops } from "../../gpu.js";
 import { rowTileCount } from "../groups.js";
 import type { GemmProblem } from "../problem.js";
 import type { GemmSpec } from "./kernel.js";
@@ -56,8 +55,8 @@ const REGISTER_BUDGET = 228;
 
 type Untiled = Omit<GemmSpec, "tiling">;
 
-function usesAsyncCopy({ dtype, width }: LoaderSpec, { element }: Untiled, { arch }: Target): boolean {
-  return arch >= 80 && dtype === element && width * sizeOf(element) >= 4;
+function usesAsyncCopy({ dtype, width }: LoaderSpec, { element }: Untiled, target: Target): boolean {
+  return target.hasAsyncCopy && dtype === element && width * sizeOf(element) >= 4;
 }
 
 function estimateRegisters(
@@ -109,7 +108,7 @@ const OVERHEAD_BYTES = 256;
 export function tilingSeconds(problem: GemmProblem, spec: Untiled, it: Tiling, target: Target): number {
   const { batches, n, parts, partDepth } = problem;
   const size = sizeOf(spec.element);
-  const peak = peakFlops(spec.core, size);
+  const peak = target.rates[spec.core][size];
   const waves = ceilDiv(
     parts * batches * rowTileCount(problem, it.rows) * ceilDiv(n, it.columns),
     target.multiprocessors,

@@ -30,7 +30,7 @@ export const hopperGemm: Algorithm<GemmProblem> = {
   name: "wgmma",
 
   obstacle(problem, hardware) {
-    if (hardware.target.name !== "sm_90a") return "only Hopper has wgmma";
+    if (!hardware.target.hasWgmma) return "only Hopper has wgmma";
     const size = sizeOf(problem.dtype);
     const dtypes = [problem.a.view.dtype, problem.b.view.dtype];
     if (dtypes.some((dtype) => sizeOf(dtype) !== size)) return "TMA does not convert";

@@ -29,8 +29,6 @@ const SHAPES = [
   { rows: 64, columns: 64, efficiency: 0.33 },
 ] as const;
 const MULTICAST_GAIN = 1.05;
-/** Of one multiprocessor of an H100, for 16-bit operands. */
-const PEAK_FLOPS = 7.5e12;
 const MAX_STAGES = 8;
 /** The barriers, and the padding that aligns the tiles after them. */
 const RESERVED_BYTES = 1024;
@@ -78,5 +76,5 @@ export function tilingSeconds(problem: GemmProblem, { taps, run }: MappedOperand
   const { efficiency } = SHAPES.find(({ rows, columns }) => rows === it.rows && columns === it.columns) ?? SHAPES[0];
   // Sharing pays once L2 is busy. Before that, a pair only waits for its slower block.
   const gain = it.cluster === 1 ? 1 : 2 * tiles > target.multiprocessors ? MULTICAST_GAIN : 1 / MULTICAST_GAIN;
-  return (waves * it.rows * it.columns * bytes) / (PEAK_FLOPS * efficiency * gain);
+  return (waves * it.rows * it.columns * bytes) / (target.rates.wgmma * efficiency * gain);
 }

@@ -1,6 +1,6 @@
 import { precisionOf, type RealDType } from "../../../core/dtypes.js";
 import { ceilDiv, roundUp } from "../../../core/integers.js";
-import { GPU, ptxCost } from "../../../engines/gpu.js";
+import { ptxCost } from "../../../engines/gpu.js";
 import { withStrides } from "../../../engines/views.js";
 import type { Target } from "../../../kernel.js";
 import type { Algorithm } from "../../../runtime/plan/algorithm.js";
@@ -67,7 +67,7 @@ export const gpuBackward: Algorithm<BackwardProblem> = {
       ? undefined
       : `the gradients of heads of ${problem.q.shape[3]} and ${problem.v.shape[3]} do not fit a block of ${target.name}`,
   cost: (problem, hardware) =>
-    ptxCost(hardware, (PRODUCTS * flopsOf(problem)) / (GPU.tensorFlops * hardware.target.multiprocessors)),
+    ptxCost(hardware, (PRODUCTS * flopsOf(problem)) / (hardware.target.rates.mma[2] * hardware.target.multiprocessors)),
   plan(problem, planner) {
     const { q, k } = problem;
     const { tiling, spec } = pickTiling(problem, planner);

@@ -41,7 +41,7 @@ function slabsOf(problem: ForwardProblem): ForwardProblem[] {
 function footprintOf(problem: ForwardProblem, target: Target): Footprint {
   const { q, k, v } = problem;
   // Turing copies through registers, and beside the widest sums only its narrowest tile leaves enough for that.
-  const isCrowded = target.arch < 80 && q.dtype === "f16" && v.shape[3] > 0.75 * MAX_VALUE_DIM;
+  const isCrowded = !target.hasAsyncCopy && q.dtype === "f16" && v.shape[3] > 0.75 * MAX_VALUE_DIM;
   return {
     dtype: tileDTypeOf(q.dtype as RealDType, target),
     own: [gpuRows(q)],

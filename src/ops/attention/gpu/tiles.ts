@@ -32,8 +32,8 @@ export const depthOf = ({ size }: RowsSpec): number => roundUp(size, 16);
 export const columnsOf = (rows: RowsSpec): number => ceilPowerOfTwo(depthOf(rows));
 
 /** Whether `cp.async` can move these rows into a tile of `dtype`. Sums in f64 leave no registers for its addresses. */
-export const copiesAsync = ({ arch }: Target, dtype: RealDType, rows: RowsSpec): boolean =>
-  arch >= 80 && dtype !== "f64" && rows.dtype === dtype && rows.width * sizeOf(dtype) >= 4;
+export const copiesAsync = ({ hasAsyncCopy }: Target, dtype: RealDType, rows: RowsSpec): boolean =>
+  hasAsyncCopy && dtype !== "f64" && rows.dtype === dtype && rows.width * sizeOf(dtype) >= 4;
 
 /** The most loads that a thread has in flight where it must copy through registers. */
 const LOADS_IN_FLIGHT = 4;
@@ -134,7 +134,7 @@ export function streamTiles(
   walk: Walk,
   fill: (stage: U32, start: I32) => void,
 ): (use: (stage: U32, start: I32) => void) => void {
-  const isAsync = target.arch >= 80;
+  const isAsync = target.hasAsyncCopy;
   const begin = (stage: U32, start: I32): I32 => {
     fill(stage, start);
     if (isAsync) asyncCopy.commit();

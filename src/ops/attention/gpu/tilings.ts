@@ -2,7 +2,6 @@
 
 import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { precisionOf, type RealDType, sizeOf } from "../../../core/dtypes.js";
-import { GPU } from "../../../engines/gpu.js";
 import type { Target } from "../../../kernel.js";
 import type { RowsSpec } from "../problem.js";
 import type { GpuSpec } from "./sequence.js";
@@ -46,8 +45,8 @@ export const heightOf = ({ warps, rows }: Tiling): number => warps * rows * ROW_
 export const usesTensorCores = (dtype: RealDType): boolean => sizeOf(dtype) === 2;
 
 /** The dtype that products are done in. Turing's tensor cores have no bf16. */
-export const tileDTypeOf = (dtype: RealDType, { arch }: Target): RealDType =>
-  (dtype === "f16" && arch >= 75) || (dtype === "bf16" && arch >= 80) ? dtype : precisionOf(dtype);
+export const tileDTypeOf = (dtype: RealDType, { hasBf16 }: Target): RealDType =>
+  dtype === "f16" || (dtype === "bf16" && hasBf16) ? dtype : precisionOf(dtype);
 
 export function ringsOf(tiling: Tiling, target: Target): { own: RingOptions; streamed: RingOptions } {
   const common = { target, threads: threadsOf(tiling), dtype: tiling.dtype };
@@ -114,5 +113,5 @@ export function secondsPerScore(tiling: Tiling, footprint: Footprint, target: Ta
   const waiting = (stages === 1 ? 1.3 : 1) * (blocks === 1 ? 1.1 : 1) * Math.sqrt(shortage);
   const overhead =
     (1 + 0.4 * reads + 4 / streamed + 8 / heightOf(tiling)) * waiting * (spec.isSparse && !spec.tilesFitBlocks ? 2 : 1);
-  return (flops * overhead) / (usesTensorCores(dtype) ? GPU.tensorFlops : GPU.fmaFlops);
+  return (flops * overhead) / (usesTensorCores(dtype) ? target.rates.mma[2] : target.rates.fma[4]);
 }

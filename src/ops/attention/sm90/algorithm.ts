@@ -1,6 +1,6 @@
 import type { RealDType } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
-import { GPU, ptxCost } from "../../../engines/gpu.js";
+import { ptxCost } from "../../../engines/gpu.js";
 import type { Target } from "../../../kernel.js";
 import type { Algorithm } from "../../../runtime/plan/algorithm.js";
 import { gpuSpecOf, rowGridOf } from "../gpu/grid.js";
@@ -16,8 +16,8 @@ const MIN_QUERIES = HEIGHT / 2;
 const REGISTER_BUDGET = 176;
 /** For the barriers, and for aligning the tiles. */
 const SPARE_BYTES = 3072;
-/** Against the figure that ranks the `mma.sync` kernels. */
-const SPEEDUP = 1.25;
+/** The share of the tensor cores' peak that is left beside the softmax. */
+const EFFICIENCY = 0.625;
 
 function specFor(problem: ForwardProblem, { keys }: HopperTiling): GpuSpec {
   const spec = gpuSpecOf(problem, problem.q.dtype as RealDType, 1, [HEIGHT, keys]);
@@ -41,14 +41,14 @@ function secondsOf(problem: ForwardProblem, { keys }: HopperTiling, target: Targ
   const depth = tileColumnsOf(gpuRows(problem.k)) + tileColumnsOf(gpuRows(problem.v));
   const rounds = ceilDiv(rowGridOf(problem, 1, HEIGHT).blocks, target.multiprocessors);
   const flops = 2 * HEIGHT * keysInReach(problem, HEIGHT) * depth * (1 + 16 / keys);
-  return (rounds * flops) / (SPEEDUP * GPU.tensorFlops);
+  return (rounds * flops) / (EFFICIENCY * target.rates.wgmma);
 }
 
 export const hopperForward: Algorithm<ForwardProblem> = {
   name: "flash-wgmma",
-  obstacle(problem, { target, host }) {
+  obstacle(problem, { target }) {
     const { q, k, v, table, band, capacity } = problem;
-    if (host || target.name !== "sm_90a") return "wgmma needs sm_90a";
+    if (!target.hasWgmma) return "wgmma needs sm_90a";
     if (![q, k, v].every(({ dtype }) => dtype === q.dtype && (dtype === "f16" || dtype === "bf16")))
       return "wgmma takes q, k and v all in f16 or all in bf16";
     if (table || ![q, k, v].every((view) => view.widthAlong(3) === 8 && view.shape[3] <= MAX_DIM))

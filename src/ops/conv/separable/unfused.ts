@@ -1,4 +1,4 @@
-import { GPU } from "../../../engines/gpu.js";
+import { LAUNCH_SECONDS } from "../../../engines/gpu.js";
 import { hostStreamingCost } from "../../../engines/host.js";
 import { type Algorithm, leastCost, solve } from "../../../runtime/plan/algorithm.js";
 import { DIRECT } from "../direct/index.js";
@@ -16,7 +16,8 @@ export const unfused: Algorithm<SeparableProblem> = {
     const bytes = byteCount(stages[1].x, stages[1].output);
     return hardware.host
       ? first + second + hostStreamingCost(hardware, byteCount(stages[1].x))
-      : first + Math.max(second, GPU.launchSeconds + bytes / (GPU.bytesPerSecond * hardware.target.multiprocessors));
+      : first +
+          Math.max(second, LAUNCH_SECONDS + bytes / (hardware.target.rates.bytes * hardware.target.multiprocessors));
   },
   plan(problem, planner) {
     for (const stage of stagesOf(problem, planner.scratch(intermediateSpec(problem.depthwise))))

@@ -6,7 +6,7 @@ import { type RealDType, sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv, ceilPowerOfTwo, clamp } from "../../../../core/integers.js";
 import { type Kernel, Mma } from "../../../../kernel.js";
 import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
-import { GPU, ptxCost, SATURATING_BYTES } from "../../../gpu.js";
+import { LAUNCH_SECONDS, ptxCost, SATURATING_BYTES } from "../../../gpu.js";
 import { accessWidth, type Operand, operandSpec } from "../../operand.js";
 import type { GemmProblem } from "../../problem.js";
 import { tensorCoreGemm } from "../../sm80/algorithms.js";
@@ -43,12 +43,12 @@ interface Design {
 
 const majorOf = (operand: Required<Operand>) => operandSpec(operand).major;
 
-function fmaSeconds({ b, precision }: GemmProblem, vectors: number): number {
+function fmaSeconds({ b, precision }: GemmProblem, vectors: number, { rates }: Target): number {
   const conversions = b.view.dtype === precision ? 0 : 1;
-  return (2 * (vectors + conversions)) / (((GPU.fmaFlops * 4) / sizeOf(precision)) * FMA_EFFICIENCY);
+  return (2 * (vectors + conversions)) / (rates.fma[sizeOf(precision)] * FMA_EFFICIENCY);
 }
 
-function rowDesign(problem: GemmProblem): Design {
+function rowDesign(problem: GemmProblem, target: Target): Design {
   const { a, b, m, n, k, precision } = problem;
   const vectors = ceilPowerOfTwo(m);
   const width = accessWidth(b, "k");
@@ -67,12 +67,12 @@ function rowDesign(problem: GemmProblem): Design {
     lines: blockLines,
     depth,
     inFlight: Math.min(blockLines, n) * depth,
-    elementSeconds: fmaSeconds(problem, vectors),
+    elementSeconds: fmaSeconds(problem, vectors, target),
     kernel: (spec) => rowKernel(spec, shape),
   };
 }
 
-function columnDesign(problem: GemmProblem): Design {
+function columnDesign(problem: GemmProblem, target: Target): Design {
   const { b, m, n, precision } = problem;
   const vectors = ceilPowerOfTwo(m);
   const width = Math.min(accessWidth(b, "mn"), (SUM_REGISTERS * 4) / sizeOf(precision) / vectors);
@@ -86,29 +86,34 @@ function columnDesign(problem: GemmProblem): Design {
     lines,
     depth,
     inFlight: Math.min(lines, n) * depth,
-    elementSeconds: fmaSeconds(problem, vectors),
+    elementSeconds: fmaSeconds(problem, vectors, target),
     kernel: (spec) => columnKernel(spec, { vectors, lanes, width, unroll, cachedDepth }),
   };
 }
 
-function tensorCoreDesign({ a, b, n, dtype }: GemmProblem, { arch }: Target): Design {
+function tensorCoreDesign({ a, b, n, dtype }: GemmProblem, { hasAsyncCopy, rates }: Target): Design {
   const [vectorWidth, width] = [a, b].map((operand) => Math.min(accessWidth(operand, majorOf(operand)), CHUNK));
   // Data that waits in registers is only one step ahead, however many stages there are, so it takes deeper ones.
-  const stages = arch >= 80 && b.view.dtype === dtype && width > 1 ? 4 : 2;
+  const stages = hasAsyncCopy && b.view.dtype === dtype && width > 1 ? 4 : 2;
   const depth = stages === 2 && width === CHUNK && vectorWidth === CHUNK ? 128 : 64;
   return {
     lines: LINES,
     depth,
     inFlight: Math.min(LINES, n) * depth * (stages - 1),
     // With one fragment of rows, reading shared memory takes as long as multiplying.
-    elementSeconds: (2 * Mma.ROWS) / (GPU.tensorFlops / 2),
+    elementSeconds: (2 * Mma.ROWS) / (rates.mma[2] / 2),
     kernel: (spec) => tensorCoreKernel(spec, { element: dtype as RealDType, width, vectorWidth, stages, depth }),
   };
 }
 
-function memorySeconds(bytes: number, blocks: number, bytesInFlight: number, { multiprocessors }: Target): number {
+function memorySeconds(
+  bytes: number,
+  blocks: number,
+  bytesInFlight: number,
+  { multiprocessors, rates }: Target,
+): number {
   const saturated = Math.min(multiprocessors, blocks * Math.min(bytesInFlight / SATURATING_BYTES, 1));
-  return bytes / (GPU.bytesPerSecond * saturated);
+  return bytes / (rates.bytes * saturated);
 }
 
 /** Splits the depth until the blocks fill the GPU, unless the second launch would cost more than that gains. */
@@ -121,7 +126,7 @@ function schedule(problem: GemmProblem, design: Design, target: Target): { slice
     const rounds = Math.max(cut.parts / target.multiprocessors, 1);
     const arithmetic = rounds * design.lines * cut.sliceDepth * design.elementSeconds;
     const memory = memorySeconds(matrixBytes(problem) + partialBytes(problem, cut), cut.parts, bytesInFlight, target);
-    return { slices, seconds: Math.max(arithmetic, memory) + (cut.slices > 1 ? GPU.launchSeconds : 0) };
+    return { slices, seconds: Math.max(arithmetic, memory) + (cut.slices > 1 ? LAUNCH_SECONDS : 0) };
   });
   return minBy(candidates, ({ seconds }) => seconds);
 }

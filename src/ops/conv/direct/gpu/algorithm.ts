@@ -1,9 +1,10 @@
+import type { Target } from "../../../../compiler/ptx/targets.js";
 import { WARP_SIZE } from "../../../../compiler/ptx/targets.js";
 import { memoize } from "../../../../core/collections.js";
 import { type DType, sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv, ceilPowerOfTwo, commonAlignment, product } from "../../../../core/integers.js";
 import { finish } from "../../../../engines/epilogue.js";
-import { GPU, offsetOf, overlapped, ptxCost } from "../../../../engines/gpu.js";
+import { offsetOf, overlapped, ptxCost } from "../../../../engines/gpu.js";
 import {
   block,
   divisor,
@@ -122,13 +123,13 @@ const BLOCK_SIDE = 8;
 /** As many as a multiprocessor has registers for. They load at the same time, and then compute at the same time. */
 const RESIDENT_BLOCKS = 4;
 
-function depthwiseSeconds(problem: ConvProblem, multiprocessors: number): number {
+function depthwiseSeconds(problem: ConvProblem, { multiprocessors, rates }: Target): number {
   const { geometry, x, output } = problem;
   const withBorder = product(geometry.axes.map(({ taps, stride }) => 1 + Math.max(taps / stride - 1, 0) / BLOCK_SIDE));
-  const rereading = (byteCount(x) * (withBorder - 1)) / GPU.cachedBytesPerSecond;
-  const arithmetic = (2 * multiplyAddCount(geometry)) / (GPU.fmaFlops * EFFICIENCY.depthwise);
+  const rereading = (byteCount(x) * (withBorder - 1)) / rates.cachedBytes;
+  const arithmetic = (2 * multiplyAddCount(geometry)) / (rates.instructions * EFFICIENCY.depthwise);
   const waves = ceilDiv(gridOf(geometry, assignments(problem)[0]).blocks, RESIDENT_BLOCKS * multiprocessors);
-  return overlapped(byteCount(x, output) / GPU.bytesPerSecond + rereading, arithmetic, waves) / multiprocessors;
+  return overlapped(byteCount(x, output) / rates.bytes + rereading, arithmetic, waves) / multiprocessors;
 }
 
 export const gpuDirect: Algorithm<ConvProblem> = {
@@ -136,10 +137,10 @@ export const gpuDirect: Algorithm<ConvProblem> = {
   obstacle: ({ geometry }) => sizeObstacle(geometry),
   cost(problem, hardware) {
     const { geometry, x, output } = problem;
-    const { multiprocessors } = hardware.target;
-    if (geometry.inputChannels === 1) return ptxCost(hardware, depthwiseSeconds(problem, multiprocessors));
-    const streaming = byteCount(x, output) / GPU.bytesPerSecond;
-    const arithmetic = (2 * multiplyAddCount(geometry)) / (GPU.fmaFlops * EFFICIENCY.dense);
+    const { multiprocessors, rates } = hardware.target;
+    if (geometry.inputChannels === 1) return ptxCost(hardware, depthwiseSeconds(problem, hardware.target));
+    const streaming = byteCount(x, output) / rates.bytes;
+    const arithmetic = (2 * multiplyAddCount(geometry)) / (rates.instructions * EFFICIENCY.dense);
     const latency = geometry.inputChannels * tapCount(geometry) * WEIGHT_SECONDS;
     return ptxCost(hardware, Math.max(streaming, arithmetic) / multiprocessors + latency);
   },

@@ -1,6 +1,6 @@
 // The host's side of the walk: how an image falls into strips and steps, and what those cost.
+import type { Target } from "../../../../compiler/ptx/targets.js";
 import { ceilDiv } from "../../../../core/integers.js";
-import { GPU } from "../../../../engines/gpu.js";
 import type { View } from "../../../../runtime/plan/view.js";
 import type { Geometry } from "../../geometry.js";
 import { type Filtering, filteringArguments } from "../problem.js";
@@ -44,12 +44,12 @@ export function stripArguments(problem: Filtering, { steps, ...cut }: Cut, stret
 const INSTRUCTIONS = { read: 1.25, finished: 2.75, row: 15, turn: 200 } as const;
 
 /** How long a multiprocessor takes to issue the depthwise work of so many steps and lead-ins. */
-export function issuingSeconds(spec: StripSpec, steps: number, leadIns: number): number {
+export function issuingSeconds(spec: StripSpec, steps: number, leadIns: number, { rates }: Target): number {
   const { window, down, across, threads, rows } = spec;
   const read = down.stride * (stripShape(spec).span + across.taps - across.stride) * INSTRUCTIONS.read;
   const row = INSTRUCTIONS.row + window.width * (read + window.run * (down.taps * across.taps + INSTRUCTIONS.finished));
   const step = INSTRUCTIONS.turn + rows * row;
   const leadIn = INSTRUCTIONS.turn + carriedRows(down) * row;
-  // An A100 issues two instructions in the time of a multiply-add. Eight warps fill some three quarters of those slots.
-  return (2 * threads * (steps * step + leadIns * leadIn)) / (1.5 * GPU.fmaFlops);
+  // Eight warps fill some three quarters of the issue slots.
+  return (threads * (steps * step + leadIns * leadIn)) / (0.75 * rates.instructions);
 }

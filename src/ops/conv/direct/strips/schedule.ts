@@ -3,7 +3,7 @@
 import { blocksBySharedMemory, type Target } from "../../../../compiler/ptx/targets.js";
 import { sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv } from "../../../../core/integers.js";
-import { GPU, overlapped, SATURATING_BYTES } from "../../../../engines/gpu.js";
+import { overlapped, SATURATING_BYTES } from "../../../../engines/gpu.js";
 import type { ConvProblem } from "../../problem.js";
 import { byteCount } from "../problem.js";
 import { type Cut, cutIntoStrips, issuingSeconds } from "./cut.js";
@@ -41,7 +41,8 @@ function startsWithin({ steps, stripSteps }: Cut, stretches: number): number {
 type Sharing = Omit<Schedule, "seconds">;
 
 /** Memory is shared by all multiprocessors, and is as busy as the copies on their way keep it. */
-function streamingSeconds({ geometry, x, output }: ConvProblem, sharing: Sharing, { multiprocessors }: Target): number {
+function streamingSeconds({ geometry, x, output }: ConvProblem, sharing: Sharing, target: Target): number {
+  const { multiprocessors } = target;
   const { spec, cut, resident, slabs, stretches } = sharing;
   const { down, across, rows, stages } = spec;
   const [vertical, horizontal] = geometry.axes;
@@ -52,7 +53,7 @@ function streamingSeconds({ geometry, x, output }: ConvProblem, sharing: Sharing
   const stepBytes = (rows * down.stride * cut.stripColumns * across.stride * pixelBytes) / slabs;
   const inFlight = Math.min(slabs * stretches, resident * multiprocessors) * (stages - 1) * stepBytes;
   return (
-    (readBytes + byteCount(output)) / (GPU.bytesPerSecond * Math.min(multiprocessors, inFlight / SATURATING_BYTES))
+    (readBytes + byteCount(output)) / (target.rates.bytes * Math.min(multiprocessors, inFlight / SATURATING_BYTES))
   );
 }
 
@@ -63,7 +64,7 @@ function secondsOf(problem: ConvProblem, sharing: Sharing, target: Target): numb
   const stepsEach = ceilDiv(cut.steps, stretches);
   const leadIns = (cut.steps / cut.stripSteps + startsWithin(cut, stretches)) / stretches;
   // One block's warps issue no faster for being alone.
-  const arithmetic = Math.max(blocksEach, 2 * waves) * issuingSeconds(spec, stepsEach, leadIns);
+  const arithmetic = Math.max(blocksEach, 2 * waves) * issuingSeconds(spec, stepsEach, leadIns, target);
   return (
     (waves - 1) * START_SECONDS + overlapped(streamingSeconds(problem, sharing, target), arithmetic, waves * stepsEach)
   );

@@ -28,7 +28,7 @@ export interface StripSpec {
 }
 
 export function stripObstacle({ geometry, x }: Filtering, { target }: Hardware): string | undefined {
-  if (target.arch < 80) return "strips need sm_80 or later";
+  if (!target.hasAsyncCopy) return "strips need sm_80 or later";
   if (geometry.inputChannels !== 1 || geometry.outputChannels !== 1) return "strips need one filter for each channel";
   const isShort = geometry.axes.every(
     ({ taps, stride, dilation }) => dilation === 1 && taps <= LIMITS.taps && stride <= Math.min(taps, LIMITS.stride),

@@ -3,7 +3,7 @@
 import type { Target } from "../../../../compiler/ptx/targets.js";
 import { sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv } from "../../../../core/integers.js";
-import { GPU, peakFlops, SATURATING_BYTES } from "../../../../engines/gpu.js";
+import { SATURATING_BYTES } from "../../../../engines/gpu.js";
 import { type Cut, cutIntoStrips, issuingSeconds } from "../../direct/strips/cut.js";
 import type { Geometry } from "../../geometry.js";
 import { type FusedSpec, fusedLayout } from "./spec.js";
@@ -31,12 +31,12 @@ export function schedule(geometry: Geometry, filters: number, spec: FusedSpec, t
   const read = rowsRead * ((stripColumns - 1) * across.stride + across.taps) * geometry.groups;
   const written = stepsEach * rows * stripColumns * filters;
   const busyShare = Math.min(1, ((stages - 1) * stageBytes) / SATURATING_BYTES);
-  const streaming = ((read + written) * sizeOf(spec.element)) / (GPU.bytesPerSecond * busyShare);
+  const streaming = ((read + written) * sizeOf(spec.element)) / (target.rates.bytes * busyShare);
   const firstBytes = (read / stepsEach) * sizeOf(spec.element);
-  const products = (2 * stepsEach * pixels * channels * spec.filters) / (peakFlops("mma", 2) * TENSOR_EFFICIENCY);
-  const arithmetic = issuingSeconds(spec, stepsEach, leadIns) + products;
+  const products = (2 * stepsEach * pixels * channels * spec.filters) / (target.rates.mma[2] * TENSOR_EFFICIENCY);
+  const arithmetic = issuingSeconds(spec, stepsEach, leadIns, target) + products;
   // Copies and arithmetic run side by side, but for the first rows' copy and the last rows' arithmetic.
-  const walking = Math.max(firstBytes / GPU.bytesPerSecond + arithmetic, streaming + arithmetic / stepsEach);
-  const seconds = weightBytes / GPU.cachedBytesPerSecond + walking;
+  const walking = Math.max(firstBytes / target.rates.bytes + arithmetic, streaming + arithmetic / stepsEach);
+  const seconds = weightBytes / target.rates.cachedBytes + walking;
   return { spec, cut, blocks, seconds };
 }

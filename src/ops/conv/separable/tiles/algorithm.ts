@@ -7,7 +7,7 @@ import { accessWidth, operandArguments, operandSpec } from "../../../../engines/
 import type { GemmProblem } from "../../../../engines/gemm/problem.js";
 import { resultArguments, resultSpec, resultWidth } from "../../../../engines/gemm/result.js";
 import { tensorCoreGemm } from "../../../../engines/gemm/sm80/algorithms.js";
-import { GPU, overlapped, peakFlops, ptxCost } from "../../../../engines/gpu.js";
+import { overlapped, ptxCost } from "../../../../engines/gpu.js";
 import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
 import { EFFICIENCY } from "../../direct/gpu/algorithm.js";
 import { runCount, windowArguments, windowSpec } from "../../direct/gpu/spec.js";
@@ -92,9 +92,10 @@ function schedule(
 
   const depth = tiling.depthBytes / size;
   const flopsEach = 2 * tiling.pixels * ceilDiv(filterCount(depthwise.geometry), depth) * depth;
-  const peak = peakFlops(spec.core, size);
+  const peak = target.rates[spec.core][size];
   const perBlock =
-    (flopsEach * tapCount(depthwise.geometry) * (holdsAll ? 1 : tilesEach)) / (GPU.fmaFlops * EFFICIENCY.depthwise) +
+    (flopsEach * tapCount(depthwise.geometry) * (holdsAll ? 1 : tilesEach)) /
+      (target.rates.instructions * EFFICIENCY.depthwise) +
     (flopsEach * tilesEach * tiling.filters) / (peak * tiling.efficiency);
   const waves = ceilDiv(blocks, target.multiprocessors);
   const together = Math.floor(
@@ -102,9 +103,9 @@ function schedule(
   );
   const stalls = Math.sqrt(RESIDENT_THREADS / (together * threadsOf(tiling)));
   // Every tile of pixels takes all the pointwise weights from the L2 cache again.
-  const rereading = ((blocks / spans) * byteCount(pointwise.weight)) / GPU.cachedBytesPerSecond;
+  const rereading = ((blocks / spans) * byteCount(pointwise.weight)) / target.rates.cachedBytes;
   const streaming =
-    (byteCount(depthwise.x, pointwise.output) / GPU.bytesPerSecond + rereading) / target.multiprocessors;
+    (byteCount(depthwise.x, pointwise.output) / target.rates.bytes + rereading) / target.multiprocessors;
   const seconds = overlapped(streaming, waves * perBlock * stalls, waves);
   return { spec, blocks, spans, spanFilters: tilesEach * tiling.filters, seconds };
 }

@@ -3,7 +3,7 @@
 import type { Hardware } from "../../../../backends/backend.js";
 import { sizeOf } from "../../../../core/dtypes.js";
 import { reshapeStrides } from "../../../../core/shapes.js";
-import { GPU, SATURATING_BYTES } from "../../../../engines/gpu.js";
+import { SATURATING_BYTES } from "../../../../engines/gpu.js";
 import { COPY, planMap } from "../../../../engines/map/index.js";
 import { type ConstPointer, type Int, i64, type ParamsOf, type U32 } from "../../../../kernel.js";
 import type { Planner } from "../../../../runtime/plan/planner.js";
@@ -42,12 +42,18 @@ export function tensorCoreObstacle(problem: LayerProblem, { host, target }: Hard
   if (host) return "the CPU has no tensor cores";
   if (x.dtype === "f64" || (x.dtype === "f32" && !allowTf32)) return `tensor cores would round ${x.dtype}`;
   if (isExact && matrices[0].format.code) return "tensor cores would round the weights";
-  return x.dtype !== "f16" && target.arch < 80 ? `the tensor cores of ${target.name} take only f16` : undefined;
+  const isTaken = x.dtype === "f16" || (x.dtype === "bf16" ? target.hasBf16 : target.hasTf32);
+  return isTaken ? undefined : `the tensor cores of ${target.name} take only f16`;
 }
 
 /** What `multiprocessors` take to read some bytes, when each has `inFlight` of them on their way. */
-export function readingSeconds(bytes: number, multiprocessors: number, inFlight: number): number {
-  return bytes / (GPU.bytesPerSecond * multiprocessors * Math.min(inFlight / SATURATING_BYTES, 1));
+export function readingSeconds(
+  bytes: number,
+  multiprocessors: number,
+  inFlight: number,
+  { rates }: Hardware["target"],
+): number {
+  return bytes / (rates.bytes * multiprocessors * Math.min(inFlight / SATURATING_BYTES, 1));
 }
 
 /** Arithmetic and reading never hide each other fully. */

@@ -4,7 +4,7 @@ import type { Target } from "../../../../compiler/ptx/targets.js";
 import { type RealDType, sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv, clamp } from "../../../../core/integers.js";
 import { resultArguments, resultSpec } from "../../../../engines/gemm/result.js";
-import { GPU, ptxCost } from "../../../../engines/gpu.js";
+import { ptxCost } from "../../../../engines/gpu.js";
 import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
 import { type LayerProblem, weightBytes } from "../problem.js";
 import { planeArguments } from "../weights.js";
@@ -34,7 +34,7 @@ const MAX_DEPTH = 2 ** 27;
 function legalShapes(core: Core, { x, matrices, m }: LayerProblem, target: Target): SkinnyShape[] {
   const most = VECTORS[core].find((vectors) => vectors >= m) ?? Infinity;
   // Data that waits in registers is only one step ahead, however many stages there are.
-  const depths = target.arch >= 80 ? [3, 4, 2] : [2];
+  const depths = target.hasAsyncCopy ? [3, 4, 2] : [2];
   return VECTORS[core]
     .filter((vectors) => vectors <= most)
     .flatMap((vectors) =>
@@ -48,12 +48,8 @@ function legalShapes(core: Core, { x, matrices, m }: LayerProblem, target: Targe
     );
 }
 
-function secondsOf(
-  core: Core,
-  problem: LayerProblem,
-  shape: SkinnyShape,
-  { multiprocessors, sharedBytes }: Target,
-): number {
+function secondsOf(core: Core, problem: LayerProblem, shape: SkinnyShape, target: Target): number {
+  const { multiprocessors, sharedBytes } = target;
   const { x, matrices, m, n, k } = problem;
   const { vectors, warpsAcross, warpsDeep, stages } = shape;
   const { lines, depth, planes, bytes } = stageLayout(matrices[0].format, x.dtype as RealDType, shape);
@@ -69,11 +65,11 @@ function secondsOf(
     weightBytes(problem) + cached / CACHE_SPEEDUP,
     Math.min(blocks, multiprocessors),
     inFlight,
+    target,
   );
 
   const perWeight = UNPACK_INSTRUCTIONS + vectors * (core === "mma" ? 1 / 16 : Math.max(sizeOf(x.dtype) / 4, 1));
-  // An instruction is half of a multiply-add's two operations, and integers have units of their own.
-  const rate = GPU.fmaFlops * Math.min((resident * warpsAcross * warpsDeep) / SATURATING_WARPS, 1);
+  const rate = target.rates.instructions * Math.min((resident * warpsAcross * warpsDeep) / SATURATING_WARPS, 1);
   const arithmetic = (ceilDiv(blocks, multiprocessors) * lines * steps * depth * perWeight) / rate;
   return overlapped(memory, arithmetic);
 }
@@ -112,7 +108,7 @@ function skinny(name: string, core: Core): Algorithm<LayerProblem> {
         gate,
         result: resultSpec(result),
         alignments: commonAlignments(matrices),
-        hasAsyncCopy: target.arch >= 80,
+        hasAsyncCopy: target.hasAsyncCopy,
       };
       const bands = ceilDiv(m, shape.vectors);
       const tiles = ceilDiv(n * matrices.length, stageLayout(format, spec.dtype, shape).lines);

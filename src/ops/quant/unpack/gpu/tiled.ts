@@ -148,7 +148,7 @@ function specialise(core: GemmSpec["core"], problem: LayerProblem, { target }: H
     const steps = format.code ? 1 : tiling.stages - 1;
     const resident = clamp(blocks / target.multiprocessors, 1, 2);
     const [inFlight] = bytesFor(format, (resident * steps * tiling.columns * tiling.depthBytes) / sizeOf(element));
-    const reading = readingSeconds(weightBytes(problem), Math.min(blocks, target.multiprocessors), inFlight);
+    const reading = readingSeconds(weightBytes(problem), Math.min(blocks, target.multiprocessors), inFlight, target);
     return overlapped(tilingSeconds(extents, spec, tiling, target) * slowdown(tiling), reading / READING_EFFICIENCY);
   };
   return { a, spec, columns: n * matrices.length, tilings: legalTilings(spec, target), seconds };

@@ -42,11 +42,11 @@ interface Row {
  * Lanes that share a line need fewer shuffles to load it and share each load of activations, but each has its own sums
  * to widen and to keep in registers.
  */
-function spreadOf(format: HostFormat, { name, digits }: Multiplier, { emitter }: HostTarget): Spread {
+function spreadOf(format: HostFormat, { name, digits }: Multiplier, { isNative }: HostTarget): Spread {
   if (name === "floats" || format.code?.fields.some(({ at }) => at(1) - at(0) !== 8)) return 1;
   // A large block has several spans open at once, which fills AVX2's registers.
-  if (format.scale.times) return emitter === "wasm" ? 4 : 1;
-  return digits > 1 || emitter === "wasm" || format.isEvensFirst ? 2 : 4;
+  if (format.scale.times) return isNative ? 1 : 4;
+  return digits > 1 || !isNative || format.isEvensFirst ? 2 : 4;
 }
 
 /** q8_0 waits for memory, and so would the copies of its scales. */
@@ -136,7 +136,7 @@ export function dotLines(
     ahead.advance(count);
   };
   // V8 spills in a longer turn, which pays there only if the scales have a plane of their own.
-  const blocks = target.emitter === "wasm" && planes.length === 1 ? 1 : turnWeights(target) / format.blockSize;
+  const blocks = !target.isNative && planes.length === 1 ? 1 : turnWeights(target) / format.blockSize;
   if (isScaled && blocks > 1) {
     const last = end.sub(blocks * recordBytes);
     loopWhile(

@@ -21,14 +21,14 @@ export interface ReadAhead {
 }
 
 export function readAhead(
-  { emitter }: HostTarget,
+  { hasPrefetch }: HostTarget,
   { data, rowBytes }: HostParamsOf<PlaneParams>[number],
   { first, lanes, n }: { readonly first: HostInt; readonly lanes: number; readonly n: HostInt },
   blockBytes: number,
 ): ReadAhead {
   const bytes = lanes * blockBytes;
   // Wasm cannot prefetch. Loads in order set the processor's prefetcher going instead, but must stay inside the matrix.
-  const sink = emitter === "wasm" ? scratch("u8", bytes) : undefined;
+  const sink = hasPrefetch ? undefined : scratch("u8", bytes);
   const line = sink ? first.add(2 * lanes).min(n.sub(lanes)) : first.add(lanes);
   const address = new IntVariable(data.at(line.mul(rowBytes)).address);
   const step = sink && new IntVariable(bytes);
