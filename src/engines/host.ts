@@ -11,7 +11,7 @@ import {
 } from "../compiler/host/index.js";
 import type { DType, Precision } from "../core/dtypes.js";
 import { ceilDiv, clamp } from "../core/integers.js";
-import type { Algorithm } from "../runtime/plan/algorithm.js";
+import type { Method } from "../runtime/plan/algorithm.js";
 import type { View } from "../runtime/plan/view.js";
 import type { Spacing } from "./axes.js";
 import { precisionOfAll } from "./views.js";
@@ -63,8 +63,8 @@ export function suitedTo(extent: number, hardware: Hardware): Hardware {
 /** The same for all the kernels of an algorithm, whose buffers are laid out by the width of a vector. */
 export function withSuitedVectors<Problem>(
   extentOf: (problem: Problem) => number,
-  { name, obstacle, cost, plan }: Algorithm<Problem>,
-): Algorithm<Problem> {
+  { name, obstacle, cost, plan }: Method<Problem>,
+): Method<Problem> {
   return {
     name,
     obstacle: (problem, hardware) => obstacle(problem, suitedTo(extentOf(problem), hardware)),

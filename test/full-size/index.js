@@ -53,7 +53,7 @@ function variantsOf(device, problem) {
   return [
     ...names.map((algorithm) => ({ name: `${problem.name}, algorithm ${algorithm}`, options: { algorithm } })),
     ...preferences
-      .filter(({ what, choice }) => what !== "algorithm" || !names.includes(choice))
+      .filter(({ what, choice }) => what !== "algorithm" || !names.includes(choice.split("/")[1]))
       .map((preference) => ({ name: `${problem.name}, ${preference.what} ${preference.choice}`, preference })),
   ];
 }

@@ -1,11 +1,11 @@
 // `#internal/runtime`, for tests and benchmarks. To reach another name of `src/runtime`, add it here and build.
 export { Device } from "../../src/runtime/device.js";
 export { operator } from "../../src/runtime/operator.js";
-export { solve } from "../../src/runtime/plan/algorithm.js";
+export { LOADED_ALGORITHMS, solve, unknownExclusions } from "../../src/runtime/plan/algorithm.js";
 export { PlanCache } from "../../src/runtime/plan/cache.js";
 export { runPlan } from "../../src/runtime/plan/run.js";
 export type { View } from "../../src/runtime/plan/view.js";
 export { Choices } from "../../src/runtime/tuning/choices.js";
 export { loadRecords, saveRecord } from "../../src/runtime/tuning/file.js";
-export { tuningFile } from "../../src/runtime/tuning/records.js";
+export { TuningRecords, tuningFile } from "../../src/runtime/tuning/records.js";
 export { candidateFor } from "../../src/runtime/tuning/search.js";

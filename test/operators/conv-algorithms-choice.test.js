@@ -98,7 +98,7 @@ describe("workspace", () => {
   test("Winograd's entry has room for its tile by name and for its automatic one, and a cap picks the tile", () => {
     const [input, filters, rest] = layer(device, { inputs: 64, taps: 3, sides: [28, 28], images: 8, dtype: "f64" });
     const plans = ["auto", "winograd"].map((algorithm) => {
-      prefer(device, { algorithm: "winograd", "winograd tile": algorithm === "auto" ? 4 : 2 });
+      prefer(device, { algorithm: "conv/winograd-f2", "winograd tile": algorithm === "auto" ? 4 : 2 });
       return planConv(input, filters, { ...rest, algorithm });
     });
     // A record can name the small tile, but not the large one under "auto".

@@ -60,7 +60,7 @@ const WIDE = {
   dtype: fc.constantFrom("f16", "bf16"),
 };
 /** Small problems would not get Hopper's kernels by themselves. */
-const CHOICES = { "winograd tile": 2, "algorithm within implicit-gemm": "wgmma" };
+const CHOICES = { "winograd tile": 2, "algorithm within implicit-gemm": "gemm/wgmma" };
 
 /** Each is a title, the layers to draw, and the algorithms to name for the forward pass and the filter gradient. */
 const CASES = [
@@ -132,9 +132,14 @@ onEachDevice("NaNs and infinities in convolutions", (device) => {
       device,
       1,
       { ...common, ...STRIPS },
-      inStrips("direct 4", (layer) => checkLayer(layer, "direct")),
+      inStrips("conv/strips", (layer) => checkLayer(layer, "direct")),
     );
-    checkProperty(device, 1, { ...common, ...STRIPS, filters: fc.constant(16) }, inStrips("fused 3", checkSeparable));
+    checkProperty(
+      device,
+      1,
+      { ...common, ...STRIPS, filters: fc.constant(16) },
+      inStrips("separable/strips", checkSeparable),
+    );
   });
 
   test("strips apply a batch norm's scale to the sum, and not to the weights", (t) => {
@@ -142,7 +147,7 @@ onEachDevice("NaNs and infinities in convolutions", (device) => {
     const filled = (shape, value, layout) =>
       device.tensor(new Array(shape.reduce((a, b) => a * b)).fill(value), { shape, layout });
     const batchNorm = { scale: filled([8], 2 ** 100), shift: filled([8], 0) };
-    const [{ name }] = launchesWith(device, { algorithm: "direct 4" }, () => {
+    const [{ name }] = launchesWith(device, { algorithm: "conv/strips" }, () => {
       const y = conv(filled([1, 8, 2, 2], 2 ** -100, LAST), filled([8, 1, 3, 3], 2 ** 100), {
         groups: 8,
         padding: 1,
@@ -178,7 +183,7 @@ onEachDevice("NaNs and infinities in convolutions", (device) => {
     const sample = sampler(device, 3);
     const x = sample([1, 16, side, side], "f32", LAST);
     const weight = sample([16, 16, 3, 3], "f32", LAST);
-    const launches = launchesWith(device, { algorithm: "winograd" }, () => {
+    const launches = launchesWith(device, { algorithm: "conv/winograd-f2" }, () => {
       const run = () => conv(x.tensor, weight.tensor, { padding: 1 }).readSync();
       const before = run();
       for (const [i, value] of [Number.NaN, Infinity, 3e38, 1e6].entries()) {

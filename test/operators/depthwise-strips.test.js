@@ -13,7 +13,7 @@ import { LAST } from "../support/separable.js";
 import { axis, eights, launchesWith, PADDED, skipOn } from "../support/strips.js";
 import { assertClose, checkProperty, placement, seed, size, upTo } from "../support/tensors.js";
 
-const STRIPS = { algorithm: "direct 4", "algorithm within direct": "direct 4" };
+const STRIPS = { algorithm: "conv/strips", "algorithm within direct": "conv/strips" };
 const isStrips = ({ name }) => name.startsWith("depthwise_strips");
 
 function checkStrips(device, { configuration = {}, ...it }) {

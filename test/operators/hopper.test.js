@@ -150,7 +150,7 @@ describe("convolutions", () => {
   test("any geometry of a channels-last input, with the fused options", async () => {
     const device = hopper(2);
     // For a handful of pixels the cost model would rather not pad each tap to a whole stage.
-    prefer(device, { "algorithm within implicit-gemm": "wgmma" });
+    prefer(device, { "algorithm within implicit-gemm": "gemm/wgmma" });
     const drawn = {
       seed,
       axes: spatialAxes,

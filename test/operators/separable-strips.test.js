@@ -11,7 +11,7 @@ import { checkSeparable, LAST } from "../support/separable.js";
 import { axis, eights, launchesWith, PADDED, skipOn } from "../support/strips.js";
 import { assertClose, checkProperty, seed, size, upTo } from "../support/tensors.js";
 
-const STRIPS = "fused 3";
+const STRIPS = "separable/strips";
 
 /** Runs `action` on the strip kernel, in the configuration given where that is legal, and gives the launch. */
 function onStrips(device, configuration, action) {

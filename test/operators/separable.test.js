@@ -90,7 +90,7 @@ onEachDevice("separableConv", (device) => {
 
 test("on a full GPU, blocks take large tiles and several tiles of filters each", async () => {
   const device = smallGpu("sm_80");
-  prefer(device, { algorithm: "fused 2" });
+  prefer(device, { algorithm: "separable/tiles" });
   const cases = [
     { dtype: "bf16", channels: 64, filters: 256, axes: squareAxes(11, 3) },
     { dtype: "f16", channels: 32, filters: 136, axes: squareAxes(22, 3, 2) },

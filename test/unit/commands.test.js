@@ -164,8 +164,8 @@ test("doctor also checks the kernels that only large calls would pick, and names
   const { kernels } = device;
   const launch = kernels.launch.bind(kernels);
   for (const [text, label] of [
-    [/^conv .* groups=16/, "direct 4"],
-    [/^separableConv/, "fused 3"],
+    [/^conv .* groups=16/, "conv/strips"],
+    [/^separableConv/, "separable/strips"],
   ]) {
     const call = CALLS.find((it) => text.test(it));
     kernels.launch = launch;

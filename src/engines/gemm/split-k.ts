@@ -2,7 +2,7 @@
 import type { Hardware } from "../../backends/backend.js";
 import { sizeOf } from "../../core/dtypes.js";
 import { ceilDiv, roundUp } from "../../core/integers.js";
-import { type Algorithm, obstacleOf } from "../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm, obstacleOf } from "../../runtime/plan/algorithm.js";
 import { type Allocate, unallocated } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
 import { NO_EPILOGUE } from "../epilogue.js";
@@ -36,7 +36,7 @@ export function withSplitK(tiled: Algorithm<GemmProblem>): Algorithm<GemmProblem
     const { parts, partials } = cut(problem, partDepth, unallocated);
     return tiled.cost(parts, hardware) + streamingCost(hardware, 2 * partials.count * sizeOf(partials.dtype));
   };
-  return {
+  return defineAlgorithm(`${tiled.id}-split`, "gpu", {
     name: `${tiled.name}-split`,
     obstacle(problem, hardware) {
       const [partDepth] = partDepths(problem);
@@ -56,5 +56,5 @@ export function withSplitK(tiled: Algorithm<GemmProblem>): Algorithm<GemmProblem
       tiled.plan(parts, planner);
       planTotal(problem, partials, planner);
     },
-  };
+  });
 }

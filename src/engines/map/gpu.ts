@@ -2,7 +2,7 @@ import { lastOf, memoize } from "../../core/collections.js";
 import { sizeOf } from "../../core/dtypes.js";
 import { ceilDiv, product } from "../../core/integers.js";
 import { block, exit, type I64, i64, kernel, type Pred, range, thread, u32, unravel, Vec, when } from "../../kernel.js";
-import type { Algorithm } from "../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { sizeArguments, sizeParams } from "../axes.js";
 import { offsetOf, streamingCost } from "../gpu.js";
 import { bytesOf } from "../views.js";
@@ -126,7 +126,7 @@ const wideKernel = memoize(
   },
 );
 
-export const gpuMap: Algorithm<MapProblem> = {
+export const gpuMap: Algorithm<MapProblem> = defineAlgorithm("map/map", "gpu", {
   name: "map",
   obstacle: () => undefined,
   cost: ({ views }, hardware) => streamingCost(hardware, bytesOf(views)),
@@ -159,4 +159,4 @@ export const gpuMap: Algorithm<MapProblem> = {
       items,
     });
   },
-};
+});

@@ -14,7 +14,7 @@ import { lastOf, memoize } from "../../core/collections.js";
 import { ceilDiv, clamp, product } from "../../core/integers.js";
 import { spanOf } from "../../core/shapes.js";
 import { u32 } from "../../kernel.js";
-import type { Algorithm } from "../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import type { View } from "../../runtime/plan/view.js";
 import { dot, sizeArguments, sizeParams } from "../axes.js";
 import { forEachItem, hostObstacle, hostOf, hostStreamingCost, share, suitedTo } from "../host.js";
@@ -111,7 +111,7 @@ function storesInRange({ formula, views, outputs }: MapProblem): boolean {
   return !views.slice(0, outputs).some(isByteInteger);
 }
 
-export const hostMap: Algorithm<MapProblem> = {
+export const hostMap: Algorithm<MapProblem> = defineAlgorithm("map/host-map", "cpu", {
   name: "host-map",
   obstacle(problem, hardware) {
     if (problem.formula.integers) return "host kernels have no integer arithmetic";
@@ -151,4 +151,4 @@ export const hostMap: Algorithm<MapProblem> = {
       perChunk,
     });
   },
-};
+});

@@ -23,7 +23,7 @@ import {
   unravel,
   Vec,
 } from "../../kernel.js";
-import type { Algorithm } from "../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { dot, sizeArguments, sizeParams, strideArguments, strideParams } from "../axes.js";
 import { cast } from "../cast.js";
 import { offsetOf, streamingCost } from "../gpu.js";
@@ -131,7 +131,7 @@ const gpuKernel = memoize((spec: Spec, [storeWidth, loadWidth]: readonly number[
   }),
 );
 
-export const gpuTranspose: Algorithm<MapProblem> = {
+export const gpuTranspose: Algorithm<MapProblem> = defineAlgorithm("map/transpose", "gpu", {
   name: "transpose",
   obstacle: (problem, { host: cpu }) => (cpu ? "it needs shared memory" : obstacleOf(problem, MIN_GPU_SIDE)),
   cost: ({ views }, hardware) => streamingCost(hardware, ADVANTAGE * bytesOf(views)),
@@ -142,7 +142,7 @@ export const gpuTranspose: Algorithm<MapProblem> = {
     );
     planner.launch(gpuKernel(spec, widths), items, args);
   },
-};
+});
 
 const hostKernel = memoize((spec: Spec, precision: Precision, target: host.HostTarget) => {
   const lanes = host.lanesOf(target, precision);
@@ -180,14 +180,18 @@ function hostTransposeObstacle(problem: MapProblem, hardware: Hardware): string 
   );
 }
 
-export const hostTranspose: Algorithm<MapProblem> = withSuitedVectors(shorterSide, {
-  name: "host-transpose",
-  obstacle: (problem, hardware) => hostTransposeObstacle(asHostDTypes(problem), hardware),
-  cost: ({ views }, hardware) => hostStreamingCost(hardware, ADVANTAGE * bytesOf(views)),
-  plan(problem, planner) {
-    const { spec, args, items } = describe(asHostDTypes(problem));
-    const { chunks, perChunk } = share(planner.hardware, items, problem.views[0].count / items);
-    const chosen = hostKernel(spec, precisionOfAll(problem.views), hostOf(planner.hardware).target);
-    planner.launchHost(chosen, chunks, { ...args, items, perChunk });
-  },
-});
+export const hostTranspose: Algorithm<MapProblem> = defineAlgorithm(
+  "map/host-transpose",
+  "cpu",
+  withSuitedVectors(shorterSide, {
+    name: "host-transpose",
+    obstacle: (problem, hardware) => hostTransposeObstacle(asHostDTypes(problem), hardware),
+    cost: ({ views }, hardware) => hostStreamingCost(hardware, ADVANTAGE * bytesOf(views)),
+    plan(problem, planner) {
+      const { spec, args, items } = describe(asHostDTypes(problem));
+      const { chunks, perChunk } = share(planner.hardware, items, problem.views[0].count / items);
+      const chosen = hostKernel(spec, precisionOfAll(problem.views), hostOf(planner.hardware).target);
+      planner.launchHost(chosen, chunks, { ...args, items, perChunk });
+    },
+  }),
+);

@@ -20,7 +20,7 @@ import {
   warp,
   when,
 } from "../../kernel.js";
-import type { Algorithm } from "../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { widen } from "../cast.js";
 import { commonWidth, offsetOf, streamingCost } from "../gpu.js";
 import { bytesOf } from "../views.js";
@@ -204,7 +204,7 @@ function accessWidth(stage: Stage): number {
   return Math.min(width, precision === "f64" ? 2 : 8);
 }
 
-export const gpuReduce: Algorithm<Stage> = {
+export const gpuReduce: Algorithm<Stage> = defineAlgorithm("reduce/reduce", "gpu", {
   name: "fold",
   obstacle: () => undefined,
   cost: ({ sources, along }, hardware) => streamingCost(hardware, along.size * bytesOf(sources)),
@@ -213,4 +213,4 @@ export const gpuReduce: Algorithm<Stage> = {
     const args = stageArguments(stage, stage.across ? mapping.width : 1);
     planner.launch(reduceKernel(specOf(stage), mapping), ceilDiv(args.items, mapping.items), args);
   },
-};
+});

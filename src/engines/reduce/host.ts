@@ -18,7 +18,7 @@ import { lastOf, memoize } from "../../core/collections.js";
 import type { Precision } from "../../core/dtypes.js";
 import { range } from "../../core/integers.js";
 import { u32 } from "../../kernel.js";
-import type { Algorithm } from "../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { dot } from "../axes.js";
 import { forEachItem, hostObstacle, hostStreamingCost, type Line, lineAt, narrowTarget, share } from "../host.js";
 import { isHuge, reciprocalOf } from "../rescaling.js";
@@ -195,7 +195,7 @@ const reduceKernel = memoize((spec: StageSpec, target: HostTarget) => {
   });
 });
 
-export const hostReduce: Algorithm<Stage> = {
+export const hostReduce: Algorithm<Stage> = defineAlgorithm("reduce/host-reduce", "cpu", {
   name: "host-fold",
   obstacle: ({ formula, precision, sources, extras, outputs }, hardware) =>
     precision === "i32" || precision === "u32"
@@ -218,4 +218,4 @@ export const hostReduce: Algorithm<Stage> = {
       width,
     });
   },
-};
+});

@@ -24,7 +24,7 @@ import {
   variable,
   warp,
 } from "../../kernel.js";
-import type { Algorithm } from "../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { MAX_ALIGNMENT } from "../../runtime/plan/view.js";
 import { commonWidth, offsetOf, streamingCost } from "../gpu.js";
 import { bytesOf } from "../views.js";
@@ -228,7 +228,7 @@ function mappingFor(problem: RowProblem, spec: RowSpec, more: number): Mapping {
   return { width, threadsPerRow, across, held: fits ? held : undefined };
 }
 
-export const gpuRows: Algorithm<RowProblem> = {
+export const gpuRows: Algorithm<RowProblem> = defineAlgorithm("row/row", "gpu", {
   name: "row",
   obstacle: () => undefined,
   cost: (problem, hardware) => streamingCost(hardware, bytesOf(viewsOf(problem))),
@@ -239,4 +239,4 @@ export const gpuRows: Algorithm<RowProblem> = {
     const mapping = planner.prefer("row mapping", mappingAt(1), () => [2, 4, 1 / 2].map(mappingAt));
     planner.launch(rowKernel(spec, mapping), ceilDiv(args.items, rowsPerBlock(mapping)), args);
   },
-};
+});

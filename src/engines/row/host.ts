@@ -12,7 +12,7 @@ import {
 import { lastOf, memoize } from "../../core/collections.js";
 import { ceilDiv } from "../../core/integers.js";
 import { u32 } from "../../kernel.js";
-import type { Algorithm } from "../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { dot } from "../axes.js";
 import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, share, suitedTo } from "../host.js";
 import { bytesOf, precisionOfAll } from "../views.js";
@@ -88,7 +88,7 @@ const rowKernel = memoize((spec: RowSpec, { across, canKeep }: Mapping, target: 
   );
 });
 
-export const hostRows: Algorithm<RowProblem> = {
+export const hostRows: Algorithm<RowProblem> = defineAlgorithm("row/host-row", "cpu", {
   name: "host-row",
   obstacle: (problem, hardware) => hostObstacleFor(hardware, viewsOf(problem), problem.formula.hasCodes),
   cost: (problem, hardware) => hostStreamingCost(hardware, bytesOf(viewsOf(problem))),
@@ -105,4 +105,4 @@ export const hostRows: Algorithm<RowProblem> = {
     const kernel = rowKernel(spec, { across, canKeep: elements <= KEPT_ELEMENTS }, target);
     planner.launchHost(kernel, chunks, { ...args, items, perChunk, width });
   },
-};
+});

@@ -23,7 +23,7 @@ import {
   Vec,
   variable,
 } from "../../kernel.js";
-import type { Algorithm } from "../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { dot, sizeParams } from "../axes.js";
 import { offsetOf, streamingCost } from "../gpu.js";
 import { isHuge } from "../rescaling.js";
@@ -184,7 +184,7 @@ function mappingFor(problem: WindowProblem): Mapping {
   };
 }
 
-export const gpuWindows: Algorithm<WindowProblem> = {
+export const gpuWindows: Algorithm<WindowProblem> = defineAlgorithm("window/window", "gpu", {
   name: "window",
   obstacle: () => undefined,
   cost: (problem, hardware) => streamingCost(hardware, bytesOf(viewsOf(problem))),
@@ -196,4 +196,4 @@ export const gpuWindows: Algorithm<WindowProblem> = {
     const args = { ...windowArguments(problem), sizes: sizes.slice(1), items };
     planner.launch(windowKernel(specOf(problem), mapping), ceilDiv(items, THREADS), args);
   },
-};
+});

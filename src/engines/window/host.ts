@@ -19,7 +19,7 @@ import { lastOf, memoize } from "../../core/collections.js";
 import type { DType, Precision } from "../../core/dtypes.js";
 import { product, range } from "../../core/integers.js";
 import { u32 } from "../../kernel.js";
-import type { Algorithm } from "../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import { dot, sizeParams } from "../axes.js";
 import { forEachItem, hostObstacle, hostOf, hostStreamingCost, share, withSuitedVectors } from "../host.js";
@@ -192,16 +192,20 @@ function launch(planner: Planner, problem: WindowProblem): void {
   planner.launchHost(windowKernel(specOf(problem), hasShortSpans, hostOf(planner.hardware).target), chunks, args);
 }
 
-export const hostWindows: Algorithm<WindowProblem> = withSuitedVectors(({ outputs }) => outputs[0].shape[1], {
-  name: "host-window",
-  obstacle(problem, hardware) {
-    const precision = precisionOfAll(viewsOf(problem));
-    const dtypes = viewsOf(problem).map(({ dtype }) => (precision === "f32" ? movedAs(dtype) : dtype));
-    return hostObstacle(hardware, precision, dtypes);
-  },
-  cost: (problem, hardware) => hostStreamingCost(hardware, bytesOf(viewsOf(problem))),
-  plan(problem, planner) {
-    const lanes = lanesOf(hostOf(planner.hardware).target, precisionOfAll(viewsOf(problem)));
-    withStaging(planner, problem, lanes, (staged) => launch(planner, staged));
-  },
-});
+export const hostWindows: Algorithm<WindowProblem> = defineAlgorithm(
+  "window/host-window",
+  "cpu",
+  withSuitedVectors(({ outputs }) => outputs[0].shape[1], {
+    name: "host-window",
+    obstacle(problem, hardware) {
+      const precision = precisionOfAll(viewsOf(problem));
+      const dtypes = viewsOf(problem).map(({ dtype }) => (precision === "f32" ? movedAs(dtype) : dtype));
+      return hostObstacle(hardware, precision, dtypes);
+    },
+    cost: (problem, hardware) => hostStreamingCost(hardware, bytesOf(viewsOf(problem))),
+    plan(problem, planner) {
+      const lanes = lanesOf(hostOf(planner.hardware).target, precisionOfAll(viewsOf(problem)));
+      withStaging(planner, problem, lanes, (staged) => launch(planner, staged));
+    },
+  }),
+);

@@ -9,7 +9,6 @@ import { winogradAnyTile, winogradF2 } from "./winograd/index.js";
 export const ALGORITHM_NAMES = ["auto", "direct", "implicit-gemm", "im2col", "winograd", "fft"] as const;
 export type ConvAlgorithm = (typeof ALGORITHM_NAMES)[number];
 
-/** Tuning records number namesakes in this order. */
 const PLAIN_SUMS = [...DIRECT, implicitGemm, splitImplicitGemm, im2col];
 
 /** In these an output depends on its own window alone, and is NaN or infinite just where the plain sum is. */

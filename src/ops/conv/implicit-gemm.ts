@@ -15,7 +15,7 @@ import { operandSpec, simplifyOperand, sizeOfAxes } from "../../engines/gemm/ope
 import { MAX_EXTENT } from "../../engines/gemm/problem.js";
 import { CPU } from "../../engines/host.js";
 import { COPY, planMap } from "../../engines/map/index.js";
-import type { Algorithm } from "../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { type Planner, unallocated } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
 import type { TensorSpec } from "../../runtime/tensor-spec.js";
@@ -141,7 +141,7 @@ function toPlan(problem: ConvProblem, planner: Planner): Product {
   return productOn(planner.hardware, withMatchingWeight(problem, planner.hardware, repack));
 }
 
-export const implicitGemm: Algorithm<ConvProblem> = {
+export const implicitGemm: Algorithm<ConvProblem> = defineAlgorithm("conv/implicit-gemm", "any", {
   name: "implicit-gemm",
   obstacle({ geometry: { images, axes } }) {
     const pixels = axes.reduce((count, { output }) => count * output, images);
@@ -154,16 +154,20 @@ export const implicitGemm: Algorithm<ConvProblem> = {
     return gemmCost(hardware, product) + gatherCost(hardware, product.a);
   },
   plan: (problem, planner) => planGemm(planner, toPlan(problem, planner)),
-};
+});
 
 /** A network's last layers, on one image, have a handful of tiles and a depth of thousands. */
-export const splitImplicitGemm: Algorithm<ConvProblem> = {
-  name: implicitGemm.name,
-  obstacle(problem, hardware) {
-    const obstacle = implicitGemm.obstacle(problem, hardware);
-    if (obstacle) return obstacle;
-    return !hardware.host && this.cost(problem, hardware) < Infinity ? undefined : "its depth is not worth splitting";
+export const splitImplicitGemm: Algorithm<ConvProblem> = defineAlgorithm<ConvProblem>(
+  "conv/implicit-gemm-split",
+  "gpu",
+  {
+    name: implicitGemm.name,
+    obstacle(problem, hardware) {
+      const obstacle = implicitGemm.obstacle(problem, hardware);
+      if (obstacle) return obstacle;
+      return !hardware.host && this.cost(problem, hardware) < Infinity ? undefined : "its depth is not worth splitting";
+    },
+    cost: (problem, hardware) => splitKGemmCost(hardware, toEstimate(problem, hardware)),
+    plan: (problem, planner) => planSplitKGemm(planner, toPlan(problem, planner)),
   },
-  cost: (problem, hardware) => splitKGemmCost(hardware, toEstimate(problem, hardware)),
-  plan: (problem, planner) => planSplitKGemm(planner, toPlan(problem, planner)),
-};
+);

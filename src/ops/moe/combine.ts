@@ -34,7 +34,7 @@ import {
   Vec,
   variable,
 } from "../../kernel.js";
-import { type Algorithm, solve } from "../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm, solve } from "../../runtime/plan/algorithm.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
 
@@ -129,7 +129,7 @@ const combineKernel = memoize((spec: CombineSpec, width: number) =>
   }),
 );
 
-const gpuCombine: Algorithm<Combination> = {
+const gpuCombine: Algorithm<Combination> = defineAlgorithm("moe/combine", "gpu", {
   name: "combine",
   obstacle: () => undefined,
   cost: (problem, hardware) => streamingCost(hardware, bytesOf(floatsOf(problem))),
@@ -138,7 +138,7 @@ const gpuCombine: Algorithm<Combination> = {
     const { spec, args } = describe(problem, THREADS * width);
     planner.launch(combineKernel(spec, width), problem.result.shape[0] * args.pieces, args);
   },
-};
+});
 
 const hostCombineKernel = memoize((spec: CombineSpec, target: HostTarget) => {
   const { precision, tensors } = spec;
@@ -169,7 +169,7 @@ const hostCombineKernel = memoize((spec: CombineSpec, target: HostTarget) => {
   });
 });
 
-const hostCombine: Algorithm<Combination> = {
+const hostCombine: Algorithm<Combination> = defineAlgorithm("moe/host-combine", "cpu", {
   name: "host-combine",
   obstacle: (problem, hardware) =>
     hostObstacleFor(hardware, floatsOf(problem)) ??
@@ -181,7 +181,7 @@ const hostCombine: Algorithm<Combination> = {
     const { chunks, perChunk } = share(planner.hardware, items, args.topK * Math.min(args.hidden, SEGMENT));
     planner.launchHost(hostCombineKernel(spec, hostOf(planner.hardware).target), chunks, { ...args, items, perChunk });
   },
-};
+});
 
 export function planCombination(planner: Planner, problem: Combination): void {
   if (problem.result.count > 0) solve([gpuCombine, hostCombine], problem, planner);

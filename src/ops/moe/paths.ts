@@ -6,7 +6,7 @@ import { hostStreamingCost } from "../../engines/host.js";
 import { SWIGLU } from "../../engines/map/formulas.js";
 import { planMap } from "../../engines/map/index.js";
 import { bytesOf } from "../../engines/views.js";
-import type { Algorithm } from "../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { type Planner, unallocated } from "../../runtime/plan/planner.js";
 import { View } from "../../runtime/plan/view.js";
 import { planLookup } from "../quant/unpack/lookup/index.js";
@@ -66,7 +66,7 @@ function pickedProduct(rows: View, matrices: View, into: View, picks: View): Pro
 }
 
 /** Each assignment streams its own expert's weights, with no sorting and no tiles. */
-export const perToken: Algorithm<LayerProblem> = {
+export const perToken: Algorithm<LayerProblem> = defineAlgorithm("moe/per-token", "any", {
   name: "per-token",
   obstacle({ x, gate, up, down, assignments }, hardware) {
     const obstacles = [gate, up, down].map((matrices) => {
@@ -88,13 +88,13 @@ export const perToken: Algorithm<LayerProblem> = {
     );
     planCombination(planner, { rows, result, topK, slots, weights, isUnsorted: true });
   },
-};
+});
 
 /** How much longer a tiled kernel takes over a matrix than a streaming one. On the CPU it works on four rows at once. */
 const TILED_SLOWDOWN = { gpu: 1.4, host: 1.3 } as const;
 
 /** Sorts the tokens by expert, so that each expert's weights are read once and multiplied in tiles. */
-export const grouped: Algorithm<LayerProblem> = {
+export const grouped: Algorithm<LayerProblem> = defineAlgorithm("moe/grouped", "any", {
   name: "grouped",
   obstacle: () => undefined,
   cost(problem, hardware) {
@@ -115,4 +115,4 @@ export const grouped: Algorithm<LayerProblem> = {
     });
     planCombination(planner, { rows, result, topK: assignments.shape[1], slots, weights });
   },
-};
+});

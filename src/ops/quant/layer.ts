@@ -9,7 +9,7 @@ import { denseOperand, gemmCost, type Product, planDenseGemm } from "../../engin
 import { streamingCost } from "../../engines/gpu.js";
 import { COPY, type MapFormula, planMap } from "../../engines/map/index.js";
 import type { Planned } from "../../runtime/operator.js";
-import { type Algorithm, solve } from "../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm, solve } from "../../runtime/plan/algorithm.js";
 import { type Allocate, type Planner, unallocated } from "../../runtime/plan/planner.js";
 import { View } from "../../runtime/plan/view.js";
 import { checkBlocks, regionsOf } from "./blocks.js";
@@ -118,7 +118,7 @@ function denseProductOf(layer: QuantizedLayer, allocate: Allocate): Product {
 }
 
 /** It takes any weight, and with enough rows Hopper's tensor cores repay it. */
-export const dequantizing: Algorithm<QuantizedLayer> = {
+export const dequantizing: Algorithm<QuantizedLayer> = defineAlgorithm("quant/dequantized", "any", {
   name: "dequantized",
   obstacle: ({ matrices }, { host }) =>
     host && matrices.length > 0 ? "the host kernels unpack as fast as they would read plain weights" : undefined,
@@ -134,7 +134,7 @@ export const dequantizing: Algorithm<QuantizedLayer> = {
     planDenseGemm(planner, product);
     if (!layer.isExact) planOutOfRange(layer, planner);
   },
-};
+});
 
 /** A GPU's unpacking kernels leave nvfp4's global scale to the epilogue, where it must come before the bias. */
 function withGlobalScale(epilogue: Epilogue, { blocks, parameters }: Stored): Epilogue {

@@ -21,7 +21,7 @@ import { describeRows, RowReader, type Rows, type RowsSpec, rowsParams, threadsF
 import { type Across, firstOfBest } from "../../engines/top-k.js";
 import { bytesOf } from "../../engines/views.js";
 import { block, elementType, kernel, output, u32, unravel, warp } from "../../kernel.js";
-import { type Algorithm, solve } from "../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm, solve } from "../../runtime/plan/algorithm.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import { hostIndexObstacle, toInteger } from "./host-lanes.js";
 
@@ -45,7 +45,7 @@ const argmaxKernel = memoize((spec: RowsSpec, width: number, team: number) => {
   });
 });
 
-const gpuArgmax: Algorithm<Rows> = {
+const gpuArgmax: Algorithm<Rows> = defineAlgorithm("sampling/argmax", "gpu", {
   name: "argmax",
   obstacle: () => undefined,
   cost: ({ x }, hardware) => streamingCost(hardware, bytesOf([x])),
@@ -57,7 +57,7 @@ const gpuArgmax: Algorithm<Rows> = {
     const perBlock = team > WARP_SIZE ? 1 : MIN_THREADS / team;
     planner.launch(argmaxKernel(spec, width, team), ceilDiv(args.items, perBlock), { ...args, result: rows.others[0] });
   },
-};
+});
 
 const hostArgmaxKernel = memoize((spec: RowsSpec, target: HostTarget) => {
   const params = { ...rowsParams(spec), result: output(u32), perChunk: u32 };
@@ -82,7 +82,7 @@ const hostArgmaxKernel = memoize((spec: RowsSpec, target: HostTarget) => {
   });
 });
 
-const hostArgmax: Algorithm<Rows> = {
+const hostArgmax: Algorithm<Rows> = defineAlgorithm("sampling/host-argmax", "cpu", {
   name: "host-argmax",
   obstacle: ({ x }, hardware) => hostIndexObstacle(hardware, x),
   cost: ({ x }, hardware) => hostStreamingCost(hardware, bytesOf([x])),
@@ -92,7 +92,7 @@ const hostArgmax: Algorithm<Rows> = {
     const chosen = hostArgmaxKernel(spec, narrowTarget(planner.hardware));
     planner.launchHost(chosen, chunks, { ...args, result: rows.others[0], perChunk });
   },
-};
+});
 
 /** The one other tensor takes the indices. */
 export function planArgmax(planner: Planner, rows: Rows): void {

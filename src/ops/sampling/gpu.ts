@@ -26,7 +26,7 @@ import {
   warp,
   when,
 } from "../../kernel.js";
-import type { Algorithm } from "../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { describeSampling, drawBits, type SampleProblem, type SampleSpec, sampleParams, TOKENS } from "./problem.js";
 
 const DIGIT_BITS = 11;
@@ -162,7 +162,7 @@ const sampleKernel = memoize((spec: SampleSpec, width: number, threads: number) 
   }),
 );
 
-export const gpuSample: Algorithm<SampleProblem> = {
+export const gpuSample: Algorithm<SampleProblem> = defineAlgorithm("sampling/radix-select", "gpu", {
   name: "radix-select",
   obstacle: () => undefined,
   cost: ({ logits }, hardware) => streamingCost(hardware, bytesOf([logits])),
@@ -171,4 +171,4 @@ export const gpuSample: Algorithm<SampleProblem> = {
     const isShort = threadsFor(args.length / width, MIN_THREADS, MAX_THREADS) === MIN_THREADS;
     planner.launch(sampleKernel(spec, width, isShort ? MIN_THREADS : MAX_THREADS), args.items, args);
   },
-};
+});

@@ -23,7 +23,7 @@ import { refuseOnHost } from "../../engines/range-check.js";
 import type { RowsSpec } from "../../engines/row-reader.js";
 import { bytesOf } from "../../engines/views.js";
 import { block, f32, input, kernel, output, u32, unravel } from "../../kernel.js";
-import type { Algorithm } from "../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { hostIndexObstacle, toInteger } from "./host-lanes.js";
 import { describeSampling, drawBits, type SampleProblem, type SampleSpec, sampleParams, TOKENS } from "./problem.js";
 
@@ -170,7 +170,7 @@ const sampleKernel = memoize((spec: SampleSpec, target: HostTarget) => {
   });
 });
 
-export const hostSample: Algorithm<SampleProblem> = {
+export const hostSample: Algorithm<SampleProblem> = defineAlgorithm("sampling/host-bisection", "cpu", {
   name: "host-bisection",
   obstacle: ({ logits }, hardware) => hostIndexObstacle(hardware, logits),
   cost: ({ logits }, hardware) => hostStreamingCost(hardware, bytesOf([logits])),
@@ -183,4 +183,4 @@ export const hostSample: Algorithm<SampleProblem> = {
     const chosen = sampleKernel(spec, hostOf(planner.hardware).target);
     planner.launchHost(chosen, chunks, { ...args, uniforms, staged, padded, perChunk });
   },
-};
+});

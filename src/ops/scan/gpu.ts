@@ -20,7 +20,7 @@ import {
   variable,
   warp,
 } from "../../kernel.js";
-import type { Algorithm } from "../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { argumentsOf, paramsOf, type ScanProblem, type ScanSpec, specOf } from "./problem.js";
 
 const THREADS = 128;
@@ -60,7 +60,7 @@ const scanKernel = memoize((spec: ScanSpec, team: number, width: number) =>
   }),
 );
 
-export const gpuScan: Algorithm<ScanProblem> = {
+export const gpuScan: Algorithm<ScanProblem> = defineAlgorithm("scan/scan", "gpu", {
   name: "scan",
   obstacle: () => undefined,
   cost: ({ views }, hardware) => streamingCost(hardware, bytesOf(views)),
@@ -77,4 +77,4 @@ export const gpuScan: Algorithm<ScanProblem> = {
     const args = argumentsOf(problem, rows);
     planner.launch(scanKernel(specOf(problem), team, Math.min(...widths)), ceilDiv(args.items, THREADS / team), args);
   },
-};
+});

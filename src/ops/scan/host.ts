@@ -21,7 +21,7 @@ import { dot } from "../../engines/axes.js";
 import { forEachItem, hostObstacle, hostStreamingCost, narrowTarget, share } from "../../engines/host.js";
 import { bytesOf } from "../../engines/views.js";
 import { range, u32 } from "../../kernel.js";
-import type { Algorithm } from "../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { argumentsOf, paramsOf, type ScanProblem, type ScanSpec, specOf } from "./problem.js";
 
 /** Each lane takes a row. `contiguous` says, for each tensor, whether neighbouring rows are neighbours in memory. */
@@ -64,7 +64,7 @@ const scanKernel = memoize((spec: ScanSpec, contiguous: readonly boolean[], lies
   );
 });
 
-export const hostScan: Algorithm<ScanProblem> = {
+export const hostScan: Algorithm<ScanProblem> = defineAlgorithm("scan/host-scan", "cpu", {
   name: "host-scan",
   obstacle: ({ accumulator, views }, hardware) =>
     accumulator === "f32" || accumulator === "f64"
@@ -92,4 +92,4 @@ export const hostScan: Algorithm<ScanProblem> = {
     );
     planner.launchHost(chosen, chunks, { ...args, width, perChunk });
   },
-};
+});

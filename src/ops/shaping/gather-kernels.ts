@@ -9,7 +9,7 @@ import { forEachItem, hostObstacle, hostStreamingCost, narrowTarget, share } fro
 import { FLAG_PARAMS, type FlagArguments, refuse } from "../../engines/range-check.js";
 import { bytesOf } from "../../engines/views.js";
 import { block, elementType, i64, input, kernel, output, range, thread, u32, unravel } from "../../kernel.js";
-import type { Algorithm } from "../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import type { View } from "../../runtime/plan/view.js";
 
 export interface GatherProblem {
@@ -89,7 +89,7 @@ const gpuKernel = memoize((dtype: DType, axes: number, width: number, hasFlag: b
   });
 });
 
-export const gpuGather: Algorithm<GatherProblem> = {
+export const gpuGather: Algorithm<GatherProblem> = defineAlgorithm("gather/gather", "gpu", {
   name: "gather",
   obstacle: () => undefined,
   cost: ({ views }, hardware) => streamingCost(hardware, bytesOf(views)),
@@ -103,7 +103,7 @@ export const gpuGather: Algorithm<GatherProblem> = {
     const chosen = gpuKernel(args.output.dtype, axes.length, width, flag !== undefined);
     planner.launch(chosen, ceilDiv(args.items, IN_FLIGHT * THREADS), { ...args, flag });
   },
-};
+});
 
 const hostKernel = memoize((dtype: DType, axes: number, inRuns: boolean, target: host.HostTarget) => {
   const params = { ...paramsOf(dtype, axes), length: u32, perChunk: u32 };
@@ -147,7 +147,7 @@ const hostKernel = memoize((dtype: DType, axes: number, inRuns: boolean, target:
   });
 });
 
-export const hostGather: Algorithm<GatherProblem> = {
+export const hostGather: Algorithm<GatherProblem> = defineAlgorithm("gather/host-gather", "cpu", {
   name: "host-gather",
   obstacle: (_, hardware) => hostObstacle(hardware, "f32", []),
   cost: ({ views }, hardware) => hostStreamingCost(hardware, bytesOf(views)),
@@ -159,4 +159,4 @@ export const hostGather: Algorithm<GatherProblem> = {
     const chosen = hostKernel(args.output.dtype, axes.length, copiesRuns(problem), narrowTarget(planner.hardware));
     planner.launchHost(chosen, chunks, { ...args, length, perChunk });
   },
-};
+});

@@ -2,6 +2,7 @@ import type { Bundle } from "../../backends/backend.js";
 import { limitArguments } from "../../core/arity.js";
 import { blame, fail } from "../../core/errors.js";
 import type { Device } from "../device.js";
+import { describeLaunch } from "../launch/kernels.js";
 import type { Capture, Command, Refresh } from "./capture.js";
 
 // Only a backstop, as for tensors.
@@ -99,7 +100,7 @@ export class Graph<Result = unknown> implements Disposable {
     const { recordings, profile } = this.#device.kernels;
     for (const recording of recordings)
       for (const { launch } of commands)
-        if (launch) recording.push({ ...launch, grid: [...launch.grid], block: [...launch.block] });
+        if (launch) recording.push(describeLaunch(launch, launch.algorithm, launch, launch.algorithmIds));
     if (profile) for (const { launch, run } of commands) launch ? profile.measure(launch, run) : run();
     else if (bundle) bundle.run();
     else runAll(commands);

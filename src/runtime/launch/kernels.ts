@@ -14,6 +14,8 @@ export interface Launch extends LaunchShape {
   readonly algorithm: string;
   /** Absent for a host kernel, whose `grid[0]` counts the chunks that its threads share. */
   readonly ptx?: string;
+  /** @internal The ids of the algorithms that it came from, outermost first. The property is not enumerable. */
+  readonly algorithmIds: readonly string[];
 }
 
 /** A kernel that is ready to launch on one device. */
@@ -32,9 +34,26 @@ const RECENT_PTX_CHARACTERS = 2 ** 24;
 
 type Launchable = Pick<Loaded, "name" | "ptx" | "launcher">;
 
-function describe({ name, ptx }: Launchable, algorithm: string, { grid, block, sharedBytes }: LaunchShape): Launch {
-  return { name, algorithm, ...(ptx && { ptx }), grid: [...grid], block: [...block], sharedBytes };
+/** A fresh `Launch`, which its receiver may change. */
+export function describeLaunch(
+  { name, ptx }: Pick<Loaded, "name" | "ptx">,
+  algorithm: string,
+  { grid, block, sharedBytes }: LaunchShape,
+  algorithmIds: readonly string[],
+): Launch {
+  const launch: Launch = {
+    name,
+    algorithm,
+    ...(ptx && { ptx }),
+    grid: [...grid],
+    block: [...block],
+    sharedBytes,
+    algorithmIds,
+  };
+  return Object.defineProperty(launch, "algorithmIds", { enumerable: false });
 }
+
+const NO_IDS: readonly string[] = [];
 
 function inputsOf({ fields }: ParamLayout): number[] {
   return fields.filter(({ leaf }) => leaf instanceof PointerParam && !leaf.writable).map(({ offset }) => offset);
@@ -79,15 +98,20 @@ export class Kernels {
     });
   }
 
-  launch(kernel: Launchable, algorithm: string, shape: LaunchShape, params: Uint8Array): void {
+  launch(kernel: Launchable, algorithm: string, shape: LaunchShape, params: Uint8Array, ids = NO_IDS): void {
     const { capture, recordings } = this;
     if (capture) {
-      capture.add({ run: frozen(kernel.launcher(), shape, params), launch: describe(kernel, algorithm, shape) });
+      capture.add({
+        run: frozen(kernel.launcher(), shape, params),
+        launch: describeLaunch(kernel, algorithm, shape, ids),
+      });
       return;
     }
-    if (recordings.size > 0) for (const recording of recordings) recording.push(describe(kernel, algorithm, shape));
+    if (recordings.size > 0)
+      for (const recording of recordings) recording.push(describeLaunch(kernel, algorithm, shape, ids));
     const launcher = kernel.launcher();
-    if (this.profile) this.profile.measure(describe(kernel, algorithm, shape), frozen(launcher, shape, params));
+    if (this.profile)
+      this.profile.measure(describeLaunch(kernel, algorithm, shape, ids), frozen(launcher, shape, params));
     else launcher(shape, params);
   }
 }

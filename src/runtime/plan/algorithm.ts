@@ -3,14 +3,41 @@ import { minBy } from "../../core/collections.js";
 import { fail } from "../../core/errors.js";
 import type { Planner } from "./planner.js";
 
-/** One way to solve a family's problems. Several may share a name, such as a GPU's and the CPU's. */
-export interface Algorithm<Problem> {
+/** How an algorithm judges and plans a problem. */
+export interface Method<Problem> {
+  /** What `device.record` reports and what users force. Several algorithms may share a name. */
   readonly name: string;
-  /** Why it cannot solve the problem on this hardware; undefined if it can. */
+  /** Why it cannot solve the problem on this hardware, or undefined if it can. */
   obstacle(problem: Problem, hardware: Hardware): string | undefined;
-  /** An estimate of its time, in seconds. Only the order matters. */
+  /** An estimate of its time, in seconds. Only the order of the estimates matters. */
   cost(problem: Problem, hardware: Hardware): number;
   plan(problem: Problem, planner: Planner): void;
+}
+
+export interface AlgorithmIdentity {
+  /** Unique, as in `"conv/strips"`. Users' tuning records hold it, so it must never change. */
+  readonly id: string;
+  readonly name: string;
+  /** `"gpu"` launches PTX, `"cpu"` launches host kernels, and `"any"` is built from other algorithms. */
+  readonly runsOn: "gpu" | "cpu" | "any";
+}
+
+/** One way to solve a family's problems. */
+export interface Algorithm<Problem> extends Method<Problem>, AlgorithmIdentity {}
+
+const registry = new Map<string, AlgorithmIdentity>();
+/** The algorithms of the families that are loaded so far, by id. Importing `ops/index.ts` loads them all. */
+export const LOADED_ALGORITHMS: ReadonlyMap<string, AlgorithmIdentity> = registry;
+
+export function defineAlgorithm<Problem>(
+  id: string,
+  runsOn: AlgorithmIdentity["runsOn"],
+  method: Method<NoInfer<Problem>>,
+): Algorithm<Problem> {
+  if (registry.has(id)) throw new RangeError(`two algorithms have the id ${id}`);
+  const algorithm = { ...method, id, runsOn };
+  registry.set(id, algorithm);
+  return algorithm;
 }
 
 interface Ranked<Problem> {
@@ -18,16 +45,24 @@ interface Ranked<Problem> {
   readonly cost: number;
 }
 
-/** Names to pass over, so that one algorithm that fails on some GPU does not stop all others. */
+/** Names and ids to pass over, so that a user can avoid an algorithm that fails on their GPU. */
 const EXCLUDED = new Set(process.env.WARPSMITH_EXCLUDE_ALGORITHMS?.match(/[^,\s]+/g));
 
-/** The algorithm's own obstacle, or its exclusion. Ask this, and not the algorithm, whether it may be planned. */
+/** The words in `WARPSMITH_EXCLUDE_ALGORITHMS` that match no algorithm. Call it only once every family is loaded. */
+export function unknownExclusions(): string[] {
+  const known = [...registry.values()].flatMap(({ id, name }) => [id, name]);
+  return [...EXCLUDED].filter((word) => !known.includes(word));
+}
+
+/** Why the algorithm may not be planned, if so. Unlike `algorithm.obstacle`, it also checks the device and exclusions. */
 export function obstacleOf<Problem>(
   algorithm: Algorithm<Problem>,
   problem: Problem,
   hardware: Hardware,
 ): string | undefined {
-  if (EXCLUDED.has(algorithm.name)) return `WARPSMITH_EXCLUDE_ALGORITHMS names "${algorithm.name}"`;
+  const excluded = [algorithm.name, algorithm.id].find((word) => EXCLUDED.has(word));
+  if (excluded) return `WARPSMITH_EXCLUDE_ALGORITHMS names "${excluded}"`;
+  if (algorithm.runsOn === "cpu" && !hardware.host) return "host kernels run only on the CPU";
   const obstacle = algorithm.obstacle(problem, hardware);
   if (obstacle !== undefined || EXCLUDED.size === 0) return obstacle;
   // A step for which no algorithm is left makes the cost of the whole infinite.
@@ -52,7 +87,9 @@ function byCost<Problem>(
 function planWith<Problem>(algorithm: Algorithm<Problem>, problem: Problem, planner: Planner): void {
   const outer = planner.algorithm;
   planner.algorithm ||= algorithm.name;
+  planner.algorithmIds.push(algorithm.id);
   algorithm.plan(problem, planner);
+  planner.algorithmIds.pop();
   planner.algorithm = outer;
 }
 
@@ -71,12 +108,6 @@ function fitting<Problem>(
   const least = minBy(sized, ({ bytes }) => bytes);
   planner.checkWorkspace(who, least.bytes);
   return least.bytes > planner.workspaceLimit ? [least] : sized.filter(({ bytes }) => bytes <= planner.workspaceLimit);
-}
-
-/** What a tuning record calls it. Namesakes are numbered, in the order of the family's list. */
-function labelOf<Problem>(algorithm: Algorithm<Problem>, algorithms: readonly Algorithm<Problem>[]): string {
-  const place = algorithms.filter(({ name }) => name === algorithm.name).indexOf(algorithm);
-  return place === 0 ? algorithm.name : `${algorithm.name} ${place + 1}`;
 }
 
 function choose<Problem>(
@@ -101,7 +132,7 @@ function choose<Problem>(
     planner.algorithm ? `algorithm within ${planner.algorithm}` : "algorithm",
     fitting(ranked, problem, planner, forced === "auto" ? "this problem" : `the algorithm "${forced}"`),
     ({ cost }) => cost,
-    ({ algorithm }) => labelOf(algorithm, algorithms),
+    ({ algorithm }) => algorithm.id,
   ).algorithm;
 }
 

@@ -15,6 +15,7 @@ export interface LaunchStep {
   readonly kind: "launch";
   readonly kernel: Loaded;
   readonly algorithm: string;
+  readonly algorithmIds: readonly string[];
   readonly shape: LaunchShape;
   readonly params: Uint8Array;
   readonly paramsView: DataView;

@@ -34,6 +34,8 @@ export interface WorkspaceOptions {
 export class Planner implements Plan {
   /** Reported with each launch. A kernel that no algorithm chose goes by its own name. */
   algorithm = "";
+  /** The algorithms that are being planned, outermost first. */
+  readonly algorithmIds: string[] = [];
   steps: Step[] = [];
   readonly derivations: Derivation[] = [];
   readonly outputs: readonly Output[];
@@ -238,6 +240,7 @@ export class Planner implements Plan {
       kind: "launch",
       kernel,
       algorithm: this.algorithm || kernel.name,
+      algorithmIds: [...this.algorithmIds],
       shape,
       params,
       paramsView: new DataView(params.buffer),

@@ -32,7 +32,7 @@ function runLaunch(device: Device, step: LaunchStep, addresses: Float64Array): v
   const { kernel, algorithm, shape, params, paramsView, pointers, maps } = step;
   for (const { at, slot, byteOffset } of pointers) writeAddress(paramsView, at, addresses[slot] + byteOffset);
   for (const map of maps) map.bind(device.backend, addresses);
-  device.kernels.launch(kernel, algorithm, shape, params);
+  device.kernels.launch(kernel, algorithm, shape, params, step.algorithmIds);
 }
 
 function runLoop(device: Device, { count, cursors, steps }: Loop, addresses: Float64Array): void {

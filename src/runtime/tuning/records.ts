@@ -5,6 +5,7 @@ import { lazy } from "../../core/collections.js";
 import { fail, show } from "../../core/errors.js";
 import type { Choice } from "./choices.js";
 import { loadRecords, saveRecord, type TuningRecord } from "./file.js";
+import { withIds } from "./labels.js";
 
 function cacheFolder(): string | undefined {
   const { XDG_CACHE_HOME, LOCALAPPDATA } = process.env;
@@ -40,7 +41,7 @@ export class TuningRecords {
   private readonly byProblem = lazy(() => {
     const records = this.file === undefined ? [] : loadRecords(this.file);
     const own = records.filter((it) => it.device === this.identity().device && it.driver === this.identity().driver);
-    return new Map(own.map(({ problem, choices }) => [problem, choices]));
+    return new Map(own.map(({ problem, choices }) => [problem, withIds(choices)]));
   });
 
   constructor(

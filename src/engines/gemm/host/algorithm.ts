@@ -1,6 +1,6 @@
 import { isFloat } from "../../../core/dtypes.js";
 import { ceilDiv, roundUp } from "../../../core/integers.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { hostObstacle, hostOf, withSuitedVectors } from "../../host.js";
@@ -35,50 +35,54 @@ function packedWeights(
 /** Columns are padded to whole panels, so only those that fit one of AVX2's are too few for AVX-512's. */
 const paddedWidth = ({ n }: GemmProblem): number => (n > 16 ? roundUp(n, 32) : 0);
 
-export const hostGemm: Algorithm<GemmProblem> = withSuitedVectors(paddedWidth, {
-  name: "host-product",
-  obstacle: ({ a, b, result, precision }, hardware) =>
-    hostObstacle(
-      hardware,
-      precision,
-      [a.view, b.view, ...viewsOf(result)].map(({ dtype }) => dtype),
-      // An fp8 weight widens as it is packed.
-      isFloat(b.view.dtype),
-    ),
-  cost: (problem, hardware) => blockingFor(problem, hardware).seconds,
-  plan(problem, planner) {
-    const { a, b, result, batches, m, n, k, parts, partDepth, precision } = problem;
-    const { target } = hostOf(planner.hardware);
-    const { blockRows, blockColumns, blockDepth } = pickBlocking(problem, planner);
-    const paddedColumns = roundUp(n, panelWidth(target, precision));
-    const packed = b.isWeight && parts === 1 ? packedWeights(problem, planner, paddedColumns, blockDepth) : undefined;
-    const chosen = hostGemmKernel({
-      target,
-      precision,
-      a: operandSpec(a),
-      packsRows: packsRows(problem),
-      isCut: parts > 1,
-      isGrouped: problem.groups !== undefined,
-      b: packed ? undefined : operandSpec(b),
-      result: resultSpec(result),
-    });
-    const blocksDown = rowTileCount(problem, blockRows);
-    const list = planRowTiles(problem, blockRows, planner);
-    planner.launchHost(chosen, parts * batches * blocksDown * ceilDiv(n, blockColumns), {
-      a: operandArguments(a),
-      b: operandArguments(b),
-      packed,
-      result: resultArguments(result),
-      m,
-      n,
-      k,
-      rowTiles: list && { list, count: blocksDown },
-      cut: { batches, partDepth },
-      paddedColumns,
-      blockRows,
-      blockColumns,
-      blockDepth,
-      keepsSums: partDepth > blockDepth ? 1 : 0,
-    });
-  },
-});
+export const hostGemm: Algorithm<GemmProblem> = defineAlgorithm(
+  "gemm/host-product",
+  "cpu",
+  withSuitedVectors(paddedWidth, {
+    name: "host-product",
+    obstacle: ({ a, b, result, precision }, hardware) =>
+      hostObstacle(
+        hardware,
+        precision,
+        [a.view, b.view, ...viewsOf(result)].map(({ dtype }) => dtype),
+        // An fp8 weight widens as it is packed.
+        isFloat(b.view.dtype),
+      ),
+    cost: (problem, hardware) => blockingFor(problem, hardware).seconds,
+    plan(problem, planner) {
+      const { a, b, result, batches, m, n, k, parts, partDepth, precision } = problem;
+      const { target } = hostOf(planner.hardware);
+      const { blockRows, blockColumns, blockDepth } = pickBlocking(problem, planner);
+      const paddedColumns = roundUp(n, panelWidth(target, precision));
+      const packed = b.isWeight && parts === 1 ? packedWeights(problem, planner, paddedColumns, blockDepth) : undefined;
+      const chosen = hostGemmKernel({
+        target,
+        precision,
+        a: operandSpec(a),
+        packsRows: packsRows(problem),
+        isCut: parts > 1,
+        isGrouped: problem.groups !== undefined,
+        b: packed ? undefined : operandSpec(b),
+        result: resultSpec(result),
+      });
+      const blocksDown = rowTileCount(problem, blockRows);
+      const list = planRowTiles(problem, blockRows, planner);
+      planner.launchHost(chosen, parts * batches * blocksDown * ceilDiv(n, blockColumns), {
+        a: operandArguments(a),
+        b: operandArguments(b),
+        packed,
+        result: resultArguments(result),
+        m,
+        n,
+        k,
+        rowTiles: list && { list, count: blocksDown },
+        cut: { batches, partDepth },
+        paddedColumns,
+        blockRows,
+        blockColumns,
+        blockDepth,
+        keepsSums: partDepth > blockDepth ? 1 : 0,
+      });
+    },
+  }),
+);

@@ -7,7 +7,7 @@ import { skinnyObstacle, toSkinny } from "./problem.js";
 
 function onTurnedProblem(algorithm: Algorithm<GemmProblem>): Algorithm<GemmProblem> {
   return {
-    name: algorithm.name,
+    ...algorithm,
     obstacle(problem, hardware) {
       const skinny = toSkinny(problem);
       return skinnyObstacle(skinny) ?? algorithm.obstacle(skinny, hardware);

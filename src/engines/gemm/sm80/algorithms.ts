@@ -2,7 +2,7 @@ import type { Hardware } from "../../../backends/backend.js";
 import type { Target } from "../../../compiler/ptx/targets.js";
 import { type DType, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { ptxCost } from "../../gpu.js";
 import { planRowTiles, rowTileCount } from "../groups.js";
 import { accessWidth, type Operand, operandArguments, operandSpec } from "../operand.js";
@@ -66,7 +66,7 @@ function gpuProduct(
   core: GemmSpec["core"],
   obstacle: Algorithm<GemmProblem>["obstacle"],
 ): Algorithm<GemmProblem> {
-  return {
+  return defineAlgorithm(`gemm/${name}`, "gpu", {
     name,
     obstacle,
     cost(problem, hardware) {
@@ -91,7 +91,7 @@ function gpuProduct(
         ...tileOrderArguments(tilesDown, tilesAcross),
       });
     },
-  };
+  });
 }
 
 export const fmaGemm: Algorithm<GemmProblem> = gpuProduct("fma", "fma", () => undefined);

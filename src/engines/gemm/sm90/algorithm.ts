@@ -1,7 +1,7 @@
 import type { Hardware } from "../../../backends/backend.js";
 import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { ptxCost } from "../../gpu.js";
 import { planRowTiles, rowTileCount } from "../groups.js";
 import type { GemmProblem } from "../problem.js";
@@ -26,7 +26,7 @@ function describe(problem: GemmProblem, { target }: Hardware) {
   };
 }
 
-export const hopperGemm: Algorithm<GemmProblem> = {
+export const hopperGemm: Algorithm<GemmProblem> = defineAlgorithm("gemm/wgmma", "gpu", {
   name: "wgmma",
 
   obstacle(problem, hardware) {
@@ -83,4 +83,4 @@ export const hopperGemm: Algorithm<GemmProblem> = {
       },
     );
   },
-};
+});

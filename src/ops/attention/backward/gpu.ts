@@ -3,7 +3,7 @@ import { ceilDiv, roundUp } from "../../../core/integers.js";
 import { ptxCost } from "../../../engines/gpu.js";
 import { withStrides } from "../../../engines/views.js";
 import type { Target } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { gpuSpecOf, maskRegistersOf, rowGridOf, sectionOf } from "../gpu/grid.js";
@@ -60,7 +60,7 @@ function pickTiling(problem: BackwardProblem, planner: Planner, wanted?: Wanted)
   return { tiling, spec: { ...specOf(tiling), ...gradientSpecOf(problem, gpuRows) } };
 }
 
-export const gpuBackward: Algorithm<BackwardProblem> = {
+export const gpuBackward: Algorithm<BackwardProblem> = defineAlgorithm("attention-backward/flash", "gpu", {
   name: "flash",
   obstacle: (problem, { target }) =>
     [undefined, ...passesOf(problem, target)].every((wanted) => fits(problem, target, wanted))
@@ -89,4 +89,4 @@ export const gpuBackward: Algorithm<BackwardProblem> = {
       planner.launch(keyGradientKernel(keys.spec, keys.tiling, wanted), groups * tiles, { ...args, tiles, section });
     }
   },
-};
+});

@@ -18,7 +18,7 @@ import { ceilDiv } from "../../../core/integers.js";
 import { forEachItem, hostOf, share } from "../../../engines/host.js";
 import { withStrides } from "../../../engines/views.js";
 import { elementType, u32 } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { hostAttentionCost, hostAttentionObstacle } from "../host/algorithms.js";
 import { BLOCK_KEYS, KeyBlock } from "../host/key-block.js";
 import { logSumExpOf, weightOf } from "../host/math.js";
@@ -216,7 +216,7 @@ const backwardKernel = memoize((spec: AttentionSpec & GradientSpec, target: Host
   });
 });
 
-export const hostBackward: Algorithm<BackwardProblem> = {
+export const hostBackward: Algorithm<BackwardProblem> = defineAlgorithm("attention-backward/host-flash", "cpu", {
   name: "host-flash",
   obstacle: (problem, hardware) =>
     hostAttentionObstacle(
@@ -244,4 +244,4 @@ export const hostBackward: Algorithm<BackwardProblem> = {
       perChunk,
     });
   },
-};
+});

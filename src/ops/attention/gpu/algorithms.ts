@@ -2,7 +2,7 @@ import type { RealDType } from "../../../core/dtypes.js";
 import { ceilDiv, clamp, range } from "../../../core/integers.js";
 import { ptxCost } from "../../../engines/gpu.js";
 import type { Target } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import { planInSplits } from "../merge/plan.js";
 import { type ForwardProblem, gpuRows, keysInReach, resultSpecOf } from "../problem.js";
@@ -99,7 +99,7 @@ function planSlab(problem: ForwardProblem, planner: Planner): void {
   );
 }
 
-export const gpuForward: Algorithm<ForwardProblem> = {
+export const gpuForward: Algorithm<ForwardProblem> = defineAlgorithm("attention/flash", "gpu", {
   name: "flash",
   obstacle: (problem, { target }) =>
     slabsOf(problem).every((slab) => tilingsFor(slab, target).length > 0)
@@ -116,4 +116,4 @@ export const gpuForward: Algorithm<ForwardProblem> = {
   plan(problem, planner) {
     for (const slab of slabsOf(problem)) planner.reusingScratch(() => planSlab(slab, planner));
   },
-};
+});

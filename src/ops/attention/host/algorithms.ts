@@ -3,7 +3,7 @@ import { lanesOf } from "../../../compiler/host/index.js";
 import { precisionOf } from "../../../core/dtypes.js";
 import { ceilDiv, clamp, range, roundUp } from "../../../core/integers.js";
 import { CPU, hostObstacle, hostOf, narrowTarget, share } from "../../../engines/host.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { planInSplits } from "../merge/plan.js";
 import {
@@ -48,7 +48,7 @@ export function hostAttentionCost(problem: Attention, hardware: Hardware): numbe
   return flopsOf(problem) / (4 * lanesOf(target, precisionOf(problem.q.dtype)) * CPU.cyclesPerSecond * threads);
 }
 
-export const hostPrefill: Algorithm<ForwardProblem> = {
+export const hostPrefill: Algorithm<ForwardProblem> = defineAlgorithm("attention/host-flash", "cpu", {
   name: "host-flash",
   obstacle,
   cost: hostAttentionCost,
@@ -77,10 +77,10 @@ export const hostPrefill: Algorithm<ForwardProblem> = {
       perChunk,
     });
   },
-};
+});
 
 /** It waits for memory, and with sixteen lanes it could not take heads of 40 or 72. */
-export const hostDecode: Algorithm<ForwardProblem> = {
+export const hostDecode: Algorithm<ForwardProblem> = defineAlgorithm("attention/host-decode", "cpu", {
   name: "host-decode",
   obstacle(problem, hardware) {
     const general = obstacle(problem, hardware);
@@ -113,4 +113,4 @@ export const hostDecode: Algorithm<ForwardProblem> = {
       });
     });
   },
-};
+});

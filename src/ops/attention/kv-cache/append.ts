@@ -35,7 +35,7 @@ import {
   unravel,
 } from "../../../kernel.js";
 import { defineOperator, type Planned, type Tensor, type View } from "../../../runtime/operator/index.js";
-import { type Algorithm, solve } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm, solve } from "../../../runtime/plan/algorithm.js";
 
 const THREADS = 128;
 const MAX_ELEMENTS = 2 ** 31;
@@ -147,7 +147,7 @@ const appendKernel = memoize((spec: AppendSpec, width: number) =>
   }),
 );
 
-const gpuAppend: Algorithm<AppendProblem> = {
+const gpuAppend: Algorithm<AppendProblem> = defineAlgorithm("kv-cache/append", "gpu", {
   name: "kv-cache",
   obstacle: () => undefined,
   cost: ({ sources }, hardware) => streamingCost(hardware, 2 * bytesOf(sources)),
@@ -158,7 +158,7 @@ const gpuAppend: Algorithm<AppendProblem> = {
     const items = (rows * dim) / width;
     planner.launch(appendKernel(spec, width), ceilDiv(items, THREADS), { ...args, pieces, items });
   },
-};
+});
 
 const hostAppendKernel = memoize((spec: AppendSpec, target: HostTarget) => {
   const params = { ...appendParams(spec), dim: u32, perChunk: u32 };
@@ -183,7 +183,7 @@ const hostAppendKernel = memoize((spec: AppendSpec, target: HostTarget) => {
   });
 });
 
-const hostAppend: Algorithm<AppendProblem> = {
+const hostAppend: Algorithm<AppendProblem> = defineAlgorithm("kv-cache/host-append", "cpu", {
   name: "host-kv-cache",
   obstacle: ({ sources, keys }, hardware) => hostObstacleFor(hardware, [...sources, keys]),
   cost: ({ sources }, hardware) => hostStreamingCost(hardware, 2 * bytesOf(sources)),
@@ -193,7 +193,7 @@ const hostAppend: Algorithm<AppendProblem> = {
     const chosen = hostAppendKernel(spec, hostOf(planner.hardware).target);
     planner.launchHost(chosen, chunks, { ...args, dim, items: rows, perChunk });
   },
-};
+});
 
 /** Only a cache calls this, so `cache` is not checked. */
 export const append: (k: Tensor, v: Tensor, cache: Destination) => { keys: Tensor; values: Tensor } = defineOperator({

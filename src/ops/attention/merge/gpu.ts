@@ -18,7 +18,7 @@ import {
   warp,
   when,
 } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { gpuRows } from "../problem.js";
 import { addScore } from "../slow-path.js";
 import {
@@ -89,7 +89,7 @@ const mergeKernel = memoize((spec: MergeSpec, width: number, lanes: number) => {
   });
 });
 
-export const gpuMerge: Algorithm<MergeProblem> = {
+export const gpuMerge: Algorithm<MergeProblem> = defineAlgorithm("attention/merge", "gpu", {
   name: "merge",
   obstacle: () => undefined,
   cost: (problem, hardware) => streamingCost(hardware, problem.depth * bytesOf(viewsOf(problem))),
@@ -102,4 +102,4 @@ export const gpuMerge: Algorithm<MergeProblem> = {
     const args = { ...mergeArguments(problem), items };
     planner.launch(mergeKernel(spec, width, lanes), ceilDiv(items * lanes, THREADS), args);
   },
-};
+});

@@ -14,7 +14,7 @@ import { product } from "../../../core/integers.js";
 import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, share } from "../../../engines/host.js";
 import { bytesOf } from "../../../engines/views.js";
 import { u32 } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { logSumExpOf } from "../host/math.js";
 import { elementAt, piecesOf, type Row, rowOf } from "../host/rows.js";
 import { hostRows } from "../problem.js";
@@ -70,7 +70,7 @@ const mergeKernel = memoize((spec: MergeSpec, target: HostTarget) => {
   });
 });
 
-export const hostMerge: Algorithm<MergeProblem> = {
+export const hostMerge: Algorithm<MergeProblem> = defineAlgorithm("attention/host-merge", "cpu", {
   name: "host-merge",
   obstacle: (problem, hardware) => hostObstacleFor(hardware, viewsOf(problem)),
   cost: (problem, hardware) => hostStreamingCost(hardware, problem.depth * bytesOf(viewsOf(problem))),
@@ -81,4 +81,4 @@ export const hostMerge: Algorithm<MergeProblem> = {
     const merge = mergeKernel(mergeSpecOf(problem, hostRows), hostOf(planner.hardware).target);
     planner.launchHost(merge, chunks, { ...mergeArguments(problem), items, perChunk });
   },
-};
+});

@@ -24,7 +24,7 @@ import {
   unravel,
   Vec,
 } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import {
   angleArguments,
   angleParams,
@@ -112,7 +112,7 @@ const ropeKernel = memoize(({ dtypes, precision, source, style, pairs, width }: 
   });
 });
 
-export const gpuRope: Algorithm<RopeProblem> = {
+export const gpuRope: Algorithm<RopeProblem> = defineAlgorithm("rope/rope", "gpu", {
   name: "rope",
   obstacle: () => undefined,
   cost: ({ x, output: y }, hardware) => streamingCost(hardware, bytesOf([x, y])),
@@ -147,4 +147,4 @@ export const gpuRope: Algorithm<RopeProblem> = {
       headsPerThread,
     });
   },
-};
+});

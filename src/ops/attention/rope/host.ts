@@ -17,7 +17,7 @@ import { dot, type Spacing, spacingOf, strideParams } from "../../../engines/axe
 import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, lineAt, share } from "../../../engines/host.js";
 import { bytesOf, precisionOfAll } from "../../../engines/views.js";
 import { elementType, input, output, u32 } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import {
   angleArguments,
   angleParams,
@@ -129,7 +129,7 @@ const turnKernel = memoize((target: HostTarget, { precision, style, tensors: [fr
   });
 });
 
-export const hostRope: Algorithm<RopeProblem> = {
+export const hostRope: Algorithm<RopeProblem> = defineAlgorithm("rope/host-rope", "cpu", {
   name: "host-rope",
   obstacle: ({ x, output: y }, hardware) =>
     hostObstacleFor(hardware, [x, y]) ??
@@ -165,4 +165,4 @@ export const hostRope: Algorithm<RopeProblem> = {
       perChunk,
     });
   },
-};
+});

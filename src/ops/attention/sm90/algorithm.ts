@@ -2,7 +2,7 @@ import type { RealDType } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
 import { ptxCost } from "../../../engines/gpu.js";
 import type { Target } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { gpuSpecOf, rowGridOf } from "../gpu/grid.js";
 import type { GpuSpec } from "../gpu/sequence.js";
 import { type ForwardProblem, gpuRows, keysInReach, resultSpecOf } from "../problem.js";
@@ -44,7 +44,7 @@ function secondsOf(problem: ForwardProblem, { keys }: HopperTiling, target: Targ
   return (rounds * flops) / (EFFICIENCY * target.rates.wgmma);
 }
 
-export const hopperForward: Algorithm<ForwardProblem> = {
+export const hopperForward: Algorithm<ForwardProblem> = defineAlgorithm("attention/flash-wgmma", "gpu", {
   name: "flash-wgmma",
   obstacle(problem, { target }) {
     const { q, k, v, table, band, capacity } = problem;
@@ -74,4 +74,4 @@ export const hopperForward: Algorithm<ForwardProblem> = {
       ...resultArguments(alone(problem)),
     });
   },
-};
+});

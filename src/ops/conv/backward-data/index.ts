@@ -2,7 +2,7 @@ import { fail } from "../../../core/errors.js";
 import { gemmCost, planGemm } from "../../../engines/gemm/index.js";
 import { hostObstacle, narrowTarget, share } from "../../../engines/host.js";
 import { COPY, type MapFormula, planMap } from "../../../engines/map/index.js";
-import { type Algorithm, obstacleOf, solve } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm, obstacleOf, solve } from "../../../runtime/plan/algorithm.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { type ConvAlgorithm, forwardAlgorithms, NAMED_ALGORITHMS } from "../algorithms.js";
@@ -90,12 +90,12 @@ function planPhases(problem: DataGradientProblem, planner: Planner, forced: Conv
   if (phases.some(isPadded)) planRedo(problem, planner, algorithm);
 }
 
-const inBlocks: Algorithm<DataGradientProblem> = {
+const inBlocks: Algorithm<DataGradientProblem> = defineAlgorithm("conv-data/blocks", "any", {
   name: "implicit-gemm",
   obstacle: () => undefined,
   cost: (problem, hardware) => gemmCost(hardware, blockProduct(problem)),
   plan: (problem, planner) => planGemm(planner, blockProduct(problem)),
-};
+});
 
 export function planDataGradient(problem: DataGradientProblem, planner: Planner, forced: ConvAlgorithm): void {
   const { geometry, output } = problem;

@@ -1,4 +1,4 @@
-import { type Algorithm, solve } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm, solve } from "../../../runtime/plan/algorithm.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { FilterGradientProblem } from "../problem.js";
 import { winogradFilterGradient } from "../winograd/index.js";
@@ -8,11 +8,11 @@ import { implicitGemm, pointwise } from "./implicit-gemm.js";
 import { inParts } from "./partials.js";
 
 const AUTOMATIC: readonly Algorithm<FilterGradientProblem>[] = [
-  pointwise,
-  gpuDepthwise,
-  hostDepthwise,
-  implicitGemm,
-].map(inParts);
+  defineAlgorithm("conv-filter/pointwise", "any", inParts(pointwise)),
+  defineAlgorithm("conv-filter/depthwise", "gpu", inParts(gpuDepthwise)),
+  defineAlgorithm("conv-filter/host-depthwise", "cpu", inParts(hostDepthwise)),
+  defineAlgorithm("conv-filter/implicit-gemm", "any", inParts(implicitGemm)),
+];
 const NAMED = [...AUTOMATIC, winogradFilterGradient];
 
 export function planFilterGradient(problem: FilterGradientProblem, planner: Planner, forced: string): void {

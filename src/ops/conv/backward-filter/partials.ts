@@ -4,7 +4,7 @@ import type { Hardware } from "../../../backends/backend.js";
 import { precisionOf, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, roundUp } from "../../../core/integers.js";
 import { PART_MULTIPLE } from "../../../engines/gemm/problem.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import type { Method } from "../../../runtime/plan/algorithm.js";
 import { type Planner, unallocated } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
 import type { FilterGradientProblem } from "../problem.js";
@@ -57,7 +57,7 @@ function cutsOf(way: PartialSums, problem: FilterGradientProblem, hardware: Hard
 }
 
 /** Under a limit on its workspace it makes fewer parts, down to one, which needs none. */
-export function inParts(way: PartialSums): Algorithm<FilterGradientProblem> {
+export function inParts(way: PartialSums): Method<FilterGradientProblem> {
   return {
     name: way.name,
     obstacle: way.obstacle,

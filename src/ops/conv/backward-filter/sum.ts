@@ -38,7 +38,7 @@ import {
   variable,
   warp,
 } from "../../../kernel.js";
-import { type Algorithm, leastCost, solve } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm, leastCost, solve } from "../../../runtime/plan/algorithm.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
 
@@ -106,7 +106,7 @@ const gpuKernel = memoize((spec: SumSpec, width: number) =>
   }),
 );
 
-const gpuSum: Algorithm<SumProblem> = {
+const gpuSum: Algorithm<SumProblem> = defineAlgorithm("conv-filter/sum", "gpu", {
   name: "sum",
   obstacle: () => undefined,
   // The partial sums are written too, which the cost of a product leaves out.
@@ -123,7 +123,7 @@ const gpuSum: Algorithm<SumProblem> = {
       across: WARP_SIZE / sharing,
     });
   },
-};
+});
 
 const hostKernel = memoize((spec: SumSpec, target: host.HostTarget) => {
   const params = { ...sumParams(spec), run: u32, items: u32, perChunk: u32 };
@@ -143,7 +143,7 @@ const hostKernel = memoize((spec: SumSpec, target: host.HostTarget) => {
   });
 });
 
-const hostSum: Algorithm<SumProblem> = {
+const hostSum: Algorithm<SumProblem> = defineAlgorithm("conv-filter/host-sum", "cpu", {
   name: "host-sum",
   obstacle: ({ partials, target }, hardware) => hostObstacle(hardware, precisionOf(partials.dtype), [target.dtype]),
   cost: ({ partials, target }, hardware) => hostStreamingCost(hardware, bytesOf([partials, partials, target])),
@@ -153,7 +153,7 @@ const hostSum: Algorithm<SumProblem> = {
     const { chunks, perChunk } = share(planner.hardware, items, SEGMENT * args.parts);
     planner.launchHost(hostKernel(spec, hostOf(planner.hardware).target), chunks, { ...args, run, items, perChunk });
   },
-};
+});
 
 export function planSum(planner: Planner, partials: View, target: View): void {
   solve([gpuSum, hostSum], { partials, target }, planner);

@@ -1,5 +1,5 @@
 // Convolution straight from the input, with no matrix of patches in between.
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { implicitGemm } from "../implicit-gemm.js";
 import type { ConvProblem } from "../problem.js";
 import { gpuDirect } from "./gpu/algorithm.js";
@@ -7,13 +7,13 @@ import { hostDirect } from "./host/algorithm.js";
 import { depthwiseStrips } from "./strips/algorithm.js";
 
 /** With one tap and no padding the input is its own matrix of patches, which the GEMM engine reads as it lies. */
-export const pointwise: Algorithm<ConvProblem> = {
+export const pointwise: Algorithm<ConvProblem> = defineAlgorithm("conv/pointwise", "any", {
   ...implicitGemm,
   name: "direct",
   obstacle: ({ geometry }) =>
     geometry.axes.every((it) => it.taps === 1 && it.before === 0 && (it.output - 1) * it.stride < it.input)
       ? undefined
       : "its pointwise form needs one tap and no padding",
-};
+});
 
 export const DIRECT: readonly Algorithm<ConvProblem>[] = [pointwise, hostDirect, gpuDirect, depthwiseStrips];

@@ -11,7 +11,7 @@ import { streamingCost } from "../../../engines/gpu.js";
 import { hostStreamingCost } from "../../../engines/host.js";
 import { type MapFormula, planMap } from "../../../engines/map/index.js";
 import { bytesOf } from "../../../engines/views.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import type { View } from "../../../runtime/plan/view.js";
 import type { Geometry } from "../geometry.js";
 
@@ -48,17 +48,17 @@ function movingCost({ input, filters, output }: Contraction, hardware: Hardware)
   return (hardware.host ? hostStreamingCost : streamingCost)(hardware, bytesOf([input, filters, output]));
 }
 
-const byMatrices: Algorithm<Contraction> = {
+const byMatrices: Algorithm<Contraction> = defineAlgorithm("fft/matrices", "any", {
   name: "matrices",
   obstacle: () => undefined,
   cost: (problem, hardware) => gemmCost(hardware, asProduct(problem)) + movingCost(problem, hardware),
   plan: (problem, planner) => planGemm(planner, asProduct(problem)),
-};
+});
 
 const DOT: MapFormula = { name: "fft_multiply", apply: ([re, im, byRe, byIm]) => re.fma(byRe, im.mul(byIm)) };
 
 /** A depthwise filter has nothing to sum over, and its matrices would be 2 × 2. */
-const byElements: Algorithm<Contraction> = {
+const byElements: Algorithm<Contraction> = defineAlgorithm("fft/elements", "any", {
   name: "elements",
   obstacle: ({ filters }) => (filters.shape[2] === 1 ? undefined : "it sums over no channels"),
   cost: movingCost,
@@ -74,6 +74,6 @@ const byElements: Algorithm<Contraction> = {
       ...[0, 1].map((index) => part(b.view, 4, index, [w[0], w[1], 0, w[2], w[3]])),
     ]);
   },
-};
+});
 
 export const CONTRACTIONS: readonly Algorithm<Contraction>[] = [byElements, byMatrices];

@@ -18,7 +18,7 @@ import {
   thread,
   unravel,
 } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { type Complex, complexFft, inverseRealFft, realFft } from "./butterflies.js";
 import { LineExchange, THREADS } from "./line-exchange.js";
 import { marginsOf, type Pass, type PassSpec, passArguments, passParams, passSpec, spectrumCells } from "./pass.js";
@@ -90,7 +90,7 @@ const passKernel = memoize((spec: PassSpec, exchanges: boolean) => {
 const exchangesLines = (pass: Pass, { host }: Hardware): boolean =>
   !host && passSpec(pass).signal?.spacing === "strided" && pass.line.signal === 1;
 
-export const gpuPass: Algorithm<Pass> = {
+export const gpuPass: Algorithm<Pass> = defineAlgorithm("fft/pass", "gpu", {
   name: "fft-pass",
   obstacle: () => undefined,
   cost(pass, hardware) {
@@ -111,4 +111,4 @@ export const gpuPass: Algorithm<Pass> = {
       storeStride: pass.line.spectrum,
     });
   },
-};
+});

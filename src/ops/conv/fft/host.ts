@@ -23,7 +23,7 @@ import { sizeOfAxes } from "../../../engines/gemm/operand.js";
 import { CPU, forEachItem, hostObstacle, hostOf, type Line, lineAt, share } from "../../../engines/host.js";
 import { KeptAffine } from "../../../engines/kept-affine.js";
 import { u32 } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { type Complex, complexFft, inverseRealFft, realFft } from "./butterflies.js";
 import {
   marginsOf,
@@ -196,7 +196,7 @@ function passCost(pass: Pass, hardware: Hardware): number {
   return (CYCLES.launch + cycles / threads) / CPU.cyclesPerSecond;
 }
 
-export const hostPass: Algorithm<Pass> = {
+export const hostPass: Algorithm<Pass> = defineAlgorithm("fft/host-pass", "cpu", {
   name: "host-fft-pass",
   obstacle: (pass, hardware) =>
     hostObstacle(
@@ -217,4 +217,4 @@ export const hostPass: Algorithm<Pass> = {
       perChunk,
     });
   },
-};
+});

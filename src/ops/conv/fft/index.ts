@@ -4,7 +4,7 @@ import { ceilDiv, formatBytes, product, roundUp } from "../../../core/integers.j
 import { sizeOfAxes } from "../../../engines/gemm/operand.js";
 import { MAX_EXTENT } from "../../../engines/gemm/problem.js";
 import { type MapFormula, planMap } from "../../../engines/map/index.js";
-import { type Algorithm, leastCost, solve } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm, leastCost, solve } from "../../../runtime/plan/algorithm.js";
 import { type Allocate, type Planner, unallocated } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { imagesPerPart, inParts, someImages } from "../batches.js";
@@ -85,7 +85,7 @@ function transformedFilters(problem: ConvProblem, tiling: Tiling, planner: Plann
 /** FFT is the least accurate algorithm and takes the most memory, so it has to win clearly. */
 const HANDICAP = 1.5;
 
-export const fft: Algorithm<ConvProblem> = {
+export const fft: Algorithm<ConvProblem> = defineAlgorithm("conv/fft", "any", {
   name: "fft",
   obstacle(problem) {
     const tiling = tilingFor(problem);
@@ -124,4 +124,4 @@ export const fft: Algorithm<ConvProblem> = {
       });
     }
   },
-};
+});

@@ -25,7 +25,7 @@ import {
   u32,
   unravel,
 } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { sidesOf, type UnfoldProblem, unfoldArguments, unfoldParams } from "./problem.js";
 
 const THREADS = 256;
@@ -67,7 +67,7 @@ const unfoldKernel = memoize((spec: OperandSpec, width: number) => {
   });
 });
 
-export const gpuUnfold: Algorithm<UnfoldProblem> = {
+export const gpuUnfold: Algorithm<UnfoldProblem> = defineAlgorithm("conv/unfold", "gpu", {
   name: "unfold",
   obstacle: () => undefined,
   cost: ({ operand, matrix }, hardware) => streamingCost(hardware, bytesOf([operand.view, matrix])),
@@ -84,4 +84,4 @@ export const gpuUnfold: Algorithm<UnfoldProblem> = {
       items,
     });
   },
-};
+});

@@ -7,7 +7,7 @@ import { type OperandSpec, operandSpec } from "../../../engines/gemm/operand.js"
 import { forEachItem, hostObstacle, hostOf, hostStreamingCost, share } from "../../../engines/host.js";
 import { bytesOf } from "../../../engines/views.js";
 import { u32 } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { gatherCost } from "../implicit-gemm.js";
 import { sidesOf, type UnfoldProblem, unfoldArguments, unfoldParams } from "./problem.js";
 
@@ -33,7 +33,7 @@ const unfoldKernel = memoize((spec: OperandSpec, target: HostTarget) => {
   });
 });
 
-export const hostUnfold: Algorithm<UnfoldProblem> = {
+export const hostUnfold: Algorithm<UnfoldProblem> = defineAlgorithm("conv/host-unfold", "cpu", {
   name: "host-unfold",
   obstacle: ({ matrix: { dtype } }, hardware) => hostObstacle(hardware, precisionOf(dtype), [dtype]),
   cost: ({ operand, matrix }, hardware) =>
@@ -51,4 +51,4 @@ export const hostUnfold: Algorithm<UnfoldProblem> = {
       perChunk,
     });
   },
-};
+});

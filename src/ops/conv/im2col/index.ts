@@ -6,7 +6,7 @@ import { denseStrides } from "../../../core/shapes.js";
 import { type Axis, gemmCost, type Product, planGemm } from "../../../engines/gemm/index.js";
 import { operandSpec, simplifyOperand, sizeOfAxes } from "../../../engines/gemm/operand.js";
 import { MAX_EXTENT } from "../../../engines/gemm/problem.js";
-import { type Algorithm, leastCost, solve } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm, leastCost, solve } from "../../../runtime/plan/algorithm.js";
 import { type Allocate, unallocated } from "../../../runtime/plan/planner.js";
 import { MAX_ALIGNMENT } from "../../../runtime/plan/view.js";
 import { imagesPerPart, inParts, someImages } from "../batches.js";
@@ -55,7 +55,7 @@ function stepsOf(
   return { unfold: { operand, matrix }, multiply: { ...implicit, a } };
 }
 
-export const im2col: Algorithm<ConvProblem> = {
+export const im2col: Algorithm<ConvProblem> = defineAlgorithm("conv/im2col", "any", {
   name: "im2col",
   obstacle: (problem) =>
     elementsPerImage(problem) > MAX_EXTENT
@@ -77,4 +77,4 @@ export const im2col: Algorithm<ConvProblem> = {
       });
     }
   },
-};
+});

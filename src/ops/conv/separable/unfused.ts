@@ -1,12 +1,12 @@
 import { LAUNCH_SECONDS } from "../../../engines/gpu.js";
 import { hostStreamingCost } from "../../../engines/host.js";
-import { type Algorithm, leastCost, solve } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm, leastCost, solve } from "../../../runtime/plan/algorithm.js";
 import { DIRECT } from "../direct/index.js";
 import { byteCount } from "../direct/problem.js";
 import { intermediateSpec, type SeparableProblem, stagesOf } from "./problem.js";
 
 /** Two direct convolutions, with the intermediate in the workspace. */
-export const unfused: Algorithm<SeparableProblem> = {
+export const unfused: Algorithm<SeparableProblem> = defineAlgorithm("separable/unfused", "any", {
   name: "unfused",
   obstacle: () => undefined,
   cost(problem, hardware) {
@@ -23,4 +23,4 @@ export const unfused: Algorithm<SeparableProblem> = {
     for (const stage of stagesOf(problem, planner.scratch(intermediateSpec(problem.depthwise))))
       solve(DIRECT, stage, planner);
   },
-};
+});

@@ -24,7 +24,7 @@ import {
   unravel,
   Vec,
 } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { redoSums } from "./gpu-redo.js";
 import { type Matrix, transform } from "./matrices.js";
@@ -214,7 +214,7 @@ function trafficCost(stage: Stage, images: readonly View[], hardware: Hardware):
   return streamingCost(hardware, points.count * sizeOf(points.dtype) + pixelsOf(stage) * perPixel);
 }
 
-export const gpuGather: Algorithm<Gather> = {
+export const gpuGather: Algorithm<Gather> = defineAlgorithm("winograd/gather", "gpu", {
   name: "gather",
   obstacle: ({ panels }) => panels && "only host kernels write panels",
   cost: (stage, hardware) => trafficCost(stage, [stage.image], hardware),
@@ -222,9 +222,9 @@ export const gpuGather: Algorithm<Gather> = {
     const { mapping, work, blocks } = mappingOf(stage, [stage.image], stage.starts[1]);
     planner.launch(gatherKernel(stageSpec(stage), mapping), blocks, gatherArguments(stage, work));
   },
-};
+});
 
-export const gpuScatter: Algorithm<Scatter> = {
+export const gpuScatter: Algorithm<Scatter> = defineAlgorithm("winograd/scatter", "gpu", {
   name: "scatter",
   obstacle: () => undefined,
   cost: (stage, hardware) => trafficCost(stage, imagesOf(stage), hardware),
@@ -232,4 +232,4 @@ export const gpuScatter: Algorithm<Scatter> = {
     const { mapping, work, blocks } = mappingOf(stage, imagesOf(stage));
     planner.launch(scatterKernel(scatterSpec(stage), mapping), blocks, scatterArguments(stage, work));
   },
-};
+});

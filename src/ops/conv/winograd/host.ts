@@ -5,7 +5,7 @@ import type { Precision } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
 import { spacingOf } from "../../../engines/axes.js";
 import { hostComputeCost, hostObstacle, hostOf, share } from "../../../engines/host.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { BLOCK, gatherKernel, scatterKernel } from "./host-kernels.js";
 import {
@@ -47,7 +47,7 @@ function stageCost({ points }: Stage, images: readonly View[], pixels: number, h
   return hostComputeCost(hardware, cycles);
 }
 
-export const hostGather: Algorithm<Gather> = {
+export const hostGather: Algorithm<Gather> = defineAlgorithm("winograd/host-gather", "cpu", {
   name: "gather",
   obstacle: (stage, hardware) => stageObstacle(stage, [stage.image], hardware),
   cost: (stage, hardware) => stageCost(stage, [stage.image], stage.matrix[0].length ** 2, hardware),
@@ -65,9 +65,9 @@ export const hostGather: Algorithm<Gather> = {
       fillsTo: panels?.width ?? lanesOf(target, spec.precision),
     });
   },
-};
+});
 
-export const hostScatter: Algorithm<Scatter> = {
+export const hostScatter: Algorithm<Scatter> = defineAlgorithm("winograd/host-scatter", "cpu", {
   name: "scatter",
   obstacle: (stage, hardware) =>
     stageObstacle(stage, [...imagesOf(stage), ...Object.values(stage.epilogue.channels)], hardware),
@@ -80,4 +80,4 @@ export const hostScatter: Algorithm<Scatter> = {
       perChunk,
     });
   },
-};
+});

@@ -10,7 +10,7 @@ import { gemmCost, type Product, planGemm } from "../../../engines/gemm/index.js
 import { streamingCost } from "../../../engines/gpu.js";
 import { withSuitedVectors } from "../../../engines/host.js";
 import { type MapFormula, planMap } from "../../../engines/map/index.js";
-import { type Algorithm, leastCost, solve } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, leastCost, type Method, solve } from "../../../runtime/plan/algorithm.js";
 import { type Planner, unallocated } from "../../../runtime/plan/planner.js";
 import { MAX_ALIGNMENT, type View } from "../../../runtime/plan/view.js";
 import type { Geometry } from "../geometry.js";
@@ -102,7 +102,7 @@ function geometryObstacle(geometry: Geometry): string | undefined {
 export function winograd<Problem extends { readonly geometry: Geometry; readonly output: View }>(
   schemesFor: (problem: Problem, hardware: Hardware) => readonly Scheme[],
   describe: (pipeline: Pipeline, problem: Problem, scheme: Scheme) => void,
-): Algorithm<Problem> {
+): Method<Problem> {
   const secondsOf = (problem: Problem, hardware: Hardware, scheme: Scheme): number =>
     costOf(hardware, (it) => describe(it, problem, scheme));
   const fewerChannels = ({ geometry }: Problem): number => Math.min(geometry.inputChannels, geometry.outputChannels);

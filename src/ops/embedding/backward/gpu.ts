@@ -22,7 +22,7 @@ import {
   Vec,
   variable,
 } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { planBuckets } from "./buckets.js";
 import { type ScatterProblem, scatterArguments, scatterParams } from "./problem.js";
 
@@ -67,7 +67,7 @@ const sumKernel = memoize((from: DType, to: DType, precision: Precision, width: 
   });
 });
 
-export const gpuScatter: Algorithm<ScatterProblem> = {
+export const gpuScatter: Algorithm<ScatterProblem> = defineAlgorithm("embedding-backward/sorted-sums", "gpu", {
   name: "sorted-sums",
   obstacle: () => undefined,
   cost: ({ gradOutput, output }, hardware) => streamingCost(hardware, bytesOf([gradOutput, output])),
@@ -94,4 +94,4 @@ export const gpuScatter: Algorithm<ScatterProblem> = {
     }
     if (parts > 1) planReduce(planner, SUM, { outputs: [output.unsqueeze(0)], inputs: [totals] });
   },
-};
+});

@@ -24,7 +24,7 @@ import {
 import { COPY, planMap } from "../../../engines/map/index.js";
 import { bytesOf, precisionOfAll } from "../../../engines/views.js";
 import { input, u32 } from "../../../kernel.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { type ScatterProblem, scatterArguments, scatterParams } from "./problem.js";
 
 const scatterKernel = memoize(
@@ -60,7 +60,7 @@ const scatterKernel = memoize(
   },
 );
 
-export const hostScatter: Algorithm<ScatterProblem> = {
+export const hostScatter: Algorithm<ScatterProblem> = defineAlgorithm("embedding-backward/host-scatter", "cpu", {
   name: "host-scatter",
   obstacle: ({ gradOutput, output }, hardware) =>
     hostObstacle(hardware, precisionOfAll([gradOutput, output]), [gradOutput.dtype]),
@@ -82,4 +82,4 @@ export const hostScatter: Algorithm<ScatterProblem> = {
     });
     if (sums !== output) planMap(planner, COPY, output, [sums]);
   },
-};
+});

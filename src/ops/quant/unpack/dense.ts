@@ -8,7 +8,7 @@ import { streamingCost } from "../../../engines/gpu.js";
 import { hostStreamingCost } from "../../../engines/host.js";
 import { MUL } from "../../../engines/map/formulas.js";
 import { planMap } from "../../../engines/map/index.js";
-import type { Algorithm } from "../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { type Allocate, unallocated } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { planOutOfRange } from "./gpu/f16-range.js";
@@ -39,7 +39,7 @@ function productsOf({ x, tensors, gate, result, allowTf32 }: DenseLayer, allocat
   }));
 }
 
-export const denseLayer: Algorithm<DenseLayer> = {
+export const denseLayer: Algorithm<DenseLayer> = defineAlgorithm("quant/dense", "any", {
   name: "dense",
   obstacle({ x, tensors: [{ dtype, count }], isExact }, { host }) {
     if (!isBlock(dtype) || count === 0) return undefined;
@@ -78,4 +78,4 @@ export const denseLayer: Algorithm<DenseLayer> = {
     const matrices = layer.tensors.flatMap((tensor) => (tensor.count > 0 && weightsOf(tensor)) || []);
     planOutOfRange({ ...layer, matrices }, planner);
   },
-};
+});

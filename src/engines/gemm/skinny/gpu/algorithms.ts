@@ -5,7 +5,7 @@ import { minBy } from "../../../../core/collections.js";
 import { type RealDType, sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv, ceilPowerOfTwo, clamp } from "../../../../core/integers.js";
 import { type Kernel, Mma } from "../../../../kernel.js";
-import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import { LAUNCH_SECONDS, ptxCost, SATURATING_BYTES } from "../../../gpu.js";
 import { accessWidth, type Operand, operandSpec } from "../../operand.js";
 import type { GemmProblem } from "../../problem.js";
@@ -136,7 +136,7 @@ function skinnyAlgorithm(
   designFor: (problem: GemmProblem, target: Target) => Design,
   obstacle: Algorithm<GemmProblem>["obstacle"],
 ): Algorithm<GemmProblem> {
-  return {
+  return defineAlgorithm(`gemm/${name}`, "gpu", {
     name,
     obstacle,
     cost: (problem, hardware) =>
@@ -152,7 +152,7 @@ function skinnyAlgorithm(
       planner.launch(design.kernel(spec), cut.parts, args);
       if (partials) planTotal(problem, partials, planner);
     },
-  };
+  });
 }
 
 export const GPU_ALGORITHMS: readonly Algorithm<GemmProblem>[] = [

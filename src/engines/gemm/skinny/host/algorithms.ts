@@ -3,7 +3,7 @@ import { lanesOf } from "../../../../compiler/host/index.js";
 import { sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv, clamp, roundUp } from "../../../../core/integers.js";
 import type { Major } from "../../../../kernel.js";
-import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import { CPU, hostOf, hostStreamingCost, share, withSuitedVectors } from "../../../host.js";
 import { planRowTiles, rowTileCount } from "../../groups.js";
 import { hostGemm } from "../../host/algorithm.js";
@@ -74,7 +74,7 @@ function costOf(problem: GemmProblem, major: Major, hardware: Hardware): number 
 }
 
 function hostAlgorithm(name: string, major: Major): Algorithm<GemmProblem> {
-  return withSuitedVectors(({ n, k }) => (major === "k" ? k : n), {
+  const method = withSuitedVectors<GemmProblem>(({ n, k }) => (major === "k" ? k : n), {
     name,
     obstacle(problem, hardware) {
       const spec = operandSpec(problem.b);
@@ -94,6 +94,7 @@ function hostAlgorithm(name: string, major: Major): Algorithm<GemmProblem> {
       planner.launchHost(totalHostKernel(resultSpec(result), target, precision), batches, totals);
     },
   });
+  return defineAlgorithm(`gemm/${name}`, "cpu", method);
 }
 
 export const HOST_ALGORITHMS: readonly Algorithm<GemmProblem>[] = [
@@ -108,7 +109,7 @@ function meanGroups(problem: GemmProblem): GemmProblem {
 }
 
 /** Small groups stream their matrices where those lie, since packing one would take longer than multiplying by it. */
-const groupedGemv: Algorithm<GemmProblem> = {
+const groupedGemv: Algorithm<GemmProblem> = defineAlgorithm("gemm/host-grouped-gemv", "cpu", {
   name: "host-grouped-gemv",
   obstacle: (problem, hardware) =>
     skinnyObstacle(meanGroups(problem)) ?? HOST_ALGORITHMS[0].obstacle(problem, hardware),
@@ -120,7 +121,7 @@ const groupedGemv: Algorithm<GemmProblem> = {
     const { spec, args } = planSlices(problem, cut, planner, planRowTiles(problem, MAX_VECTORS, planner));
     planner.launchHost(skinnyHostKernel(spec, hostOf(planner.hardware).target, shape), cut.parts, args);
   },
-};
+});
 
 export const GROUPED_HOST_ALGORITHMS: readonly Algorithm<GemmProblem>[] = [
   groupedGemv,

@@ -18,7 +18,7 @@ import {
   unravel,
   Vec,
 } from "../../../../kernel.js";
-import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import type { Geometry } from "../../geometry.js";
 import type { ConvProblem } from "../../problem.js";
 import {
@@ -132,7 +132,7 @@ function depthwiseSeconds(problem: ConvProblem, { multiprocessors, rates }: Targ
   return overlapped(byteCount(x, output) / rates.bytes + rereading, arithmetic, waves) / multiprocessors;
 }
 
-export const gpuDirect: Algorithm<ConvProblem> = {
+export const gpuDirect: Algorithm<ConvProblem> = defineAlgorithm("conv/direct", "gpu", {
   name: "direct",
   obstacle: ({ geometry }) => sizeObstacle(geometry),
   cost(problem, hardware) {
@@ -156,4 +156,4 @@ export const gpuDirect: Algorithm<ConvProblem> = {
       filterBlocks,
     });
   },
-};
+});

@@ -7,7 +7,7 @@ import { dot } from "../../../../engines/axes.js";
 import { viewsOf } from "../../../../engines/gemm/result.js";
 import { CPU, hostObstacle, hostOf, share, withSuitedVectors } from "../../../../engines/host.js";
 import { u32 } from "../../../../kernel.js";
-import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import type { View } from "../../../../runtime/plan/view.js";
 import type { ConvProblem } from "../../problem.js";
 import {
@@ -89,30 +89,36 @@ function blockingFor({ geometry }: ConvProblem, { along }: HostSpec, hardware: H
   return { pixels, blockPixels, blockFilters, chunks: blocks * ceilDiv(pixels, blockPixels) };
 }
 
-export const hostDirect: Algorithm<ConvProblem> = withSuitedVectors<ConvProblem>(vectorExtent, {
-  name: "direct",
-  obstacle(problem, hardware) {
-    const dtypes = viewsOf(problem).map(({ dtype }) => dtype);
-    return hostObstacle(hardware, precisionOf(problem.x.dtype), dtypes) ?? sizeObstacle(problem.geometry);
-  },
-  cost(problem, hardware) {
-    const { target, threads } = hostOf(hardware);
-    const spec = hostSpec(problem, target);
-    const scattered = gridSpec(problem.output, spec, problem).isContiguous ? 0 : problem.output.count;
-    return (filteringCycles(problem, spec) + scatterCycles(scattered)) / (CPU.cyclesPerSecond * threads);
-  },
-  plan(given, planner) {
-    const { output } = given;
-    if (output.count === 0) return;
-    const problem = { ...withRows(given), output: output.rank === 3 ? output.unsqueeze(2) : output };
-    const spec = hostSpec(problem, hostOf(planner.hardware).target);
-    const { addend } = problem.epilogue;
-    const blockingAt = (finer: number) => blockingFor(problem, spec, planner.hardware, finer);
-    const { chunks, ...blocking } = planner.prefer("direct blocking", blockingAt(1), () => [1 / 4, 4].map(blockingAt));
-    planner.launchHost(
-      directKernel(spec, gridSpec(output, spec, problem), addend && gridSpec(addend, spec, problem)),
-      chunks,
-      { ...hostArguments(problem, planner), ...destinationArguments(problem), ...blocking },
-    );
-  },
-});
+export const hostDirect: Algorithm<ConvProblem> = defineAlgorithm(
+  "conv/host-direct",
+  "cpu",
+  withSuitedVectors<ConvProblem>(vectorExtent, {
+    name: "direct",
+    obstacle(problem, hardware) {
+      const dtypes = viewsOf(problem).map(({ dtype }) => dtype);
+      return hostObstacle(hardware, precisionOf(problem.x.dtype), dtypes) ?? sizeObstacle(problem.geometry);
+    },
+    cost(problem, hardware) {
+      const { target, threads } = hostOf(hardware);
+      const spec = hostSpec(problem, target);
+      const scattered = gridSpec(problem.output, spec, problem).isContiguous ? 0 : problem.output.count;
+      return (filteringCycles(problem, spec) + scatterCycles(scattered)) / (CPU.cyclesPerSecond * threads);
+    },
+    plan(given, planner) {
+      const { output } = given;
+      if (output.count === 0) return;
+      const problem = { ...withRows(given), output: output.rank === 3 ? output.unsqueeze(2) : output };
+      const spec = hostSpec(problem, hostOf(planner.hardware).target);
+      const { addend } = problem.epilogue;
+      const blockingAt = (finer: number) => blockingFor(problem, spec, planner.hardware, finer);
+      const { chunks, ...blocking } = planner.prefer("direct blocking", blockingAt(1), () =>
+        [1 / 4, 4].map(blockingAt),
+      );
+      planner.launchHost(
+        directKernel(spec, gridSpec(output, spec, problem), addend && gridSpec(addend, spec, problem)),
+        chunks,
+        { ...hostArguments(problem, planner), ...destinationArguments(problem), ...blocking },
+      );
+    },
+  }),
+);

@@ -3,7 +3,7 @@ import type { Hardware } from "../../../../backends/backend.js";
 import { sizeOf } from "../../../../core/dtypes.js";
 import { ceilPowerOfTwo } from "../../../../core/integers.js";
 import { ptxCost } from "../../../../engines/gpu.js";
-import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import type { ConvProblem } from "../../problem.js";
 import { destinationArguments } from "../problem.js";
 import { stripArguments } from "./cut.js";
@@ -25,7 +25,7 @@ function schedulesFor(problem: ConvProblem, { target }: Hardware): Schedule[] {
     .flatMap((spec) => schedulesOf(problem, spec, target));
 }
 
-export const depthwiseStrips: Algorithm<ConvProblem> = {
+export const depthwiseStrips: Algorithm<ConvProblem> = defineAlgorithm("conv/strips", "gpu", {
   name: "direct",
   obstacle(problem, hardware) {
     const { x, output, epilogue } = problem;
@@ -57,4 +57,4 @@ export const depthwiseStrips: Algorithm<ConvProblem> = {
       slabs,
     });
   },
-};
+});

@@ -8,7 +8,7 @@ import { operandArguments, operandSpec, simplifyOperand } from "../../../../engi
 import type { GemmProblem } from "../../../../engines/gemm/problem.js";
 import { describeResult, resultArguments, resultSpec, viewsOf } from "../../../../engines/gemm/result.js";
 import { CPU, hostObstacle, hostOf, WAKE_CYCLES, withSuitedVectors } from "../../../../engines/host.js";
-import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import { filteringCycles, hostArguments, hostSpec, scatterCycles, withRows } from "../../direct/host/spec.js";
 import { filterCount, pixelCount, sizeObstacle } from "../../direct/problem.js";
 import { asProduct } from "../../implicit-gemm.js";
@@ -93,41 +93,49 @@ function schedulesFor(problem: SeparableProblem, hardware: Hardware) {
   return schedules.map((schedule) => ({ ...schedule, ...shared }));
 }
 
-export const hostFused: Algorithm<SeparableProblem> = withSuitedVectors(({ depthwise }) => depthwise.geometry.groups, {
-  name: "fused",
-  obstacle: ({ depthwise, pointwise }, hardware) =>
-    hostObstacle(
-      hardware,
-      precisionOf(depthwise.x.dtype),
-      viewsOf(pointwise).map(({ dtype }) => dtype),
-    ) ?? sizeObstacle(pointwise.geometry),
-  cost: (problem, hardware) =>
-    Math.min(...schedulesFor(problem, hardware).map(({ cycles }) => cycles)) / CPU.cyclesPerSecond,
-  plan(problem, planner) {
-    const { target } = hostOf(planner.hardware);
-    const { b, result, m, n, k, precision } = productOf(problem);
-    const schedule = planner.pick(
-      "separable blocking",
-      schedulesFor(problem, planner.hardware),
-      ({ cycles }) => cycles,
-      ({ blockPixels, spanColumns }) => ({ blockPixels, spanColumns }),
-    );
-    const paddedColumns = roundUp(n, panelWidth(target, precision));
-    const { blockDepth } = schedule;
-    const key = `separable panels ${blockDepth} ${problem.depthwise.geometry.groups}`;
-    const panels = planner.derived(b.view, key, { shape: [k, paddedColumns], dtype: precision }, (packed) => {
-      const args = { b: operandArguments(b), packed, n, k, paddedColumns, blockDepth };
-      planner.launchHost(packKernel({ spec: operandSpec(b), target, precision }), ceilDiv(n, MAX_BLOCK.columns), args);
-    });
-    const depthwise = withRows(problem.depthwise);
-    planner.launchHost(fusedKernel(hostSpec(depthwise, target), resultSpec(result)), schedule.chunks, {
-      ...schedule,
-      depthwise: hostArguments(depthwise, planner),
-      panels,
-      result: resultArguments(result),
-      pixels: m,
-      columns: n,
-      paddedColumns,
-    });
-  },
-});
+export const hostFused: Algorithm<SeparableProblem> = defineAlgorithm(
+  "separable/host-fused",
+  "cpu",
+  withSuitedVectors(({ depthwise }) => depthwise.geometry.groups, {
+    name: "fused",
+    obstacle: ({ depthwise, pointwise }, hardware) =>
+      hostObstacle(
+        hardware,
+        precisionOf(depthwise.x.dtype),
+        viewsOf(pointwise).map(({ dtype }) => dtype),
+      ) ?? sizeObstacle(pointwise.geometry),
+    cost: (problem, hardware) =>
+      Math.min(...schedulesFor(problem, hardware).map(({ cycles }) => cycles)) / CPU.cyclesPerSecond,
+    plan(problem, planner) {
+      const { target } = hostOf(planner.hardware);
+      const { b, result, m, n, k, precision } = productOf(problem);
+      const schedule = planner.pick(
+        "separable blocking",
+        schedulesFor(problem, planner.hardware),
+        ({ cycles }) => cycles,
+        ({ blockPixels, spanColumns }) => ({ blockPixels, spanColumns }),
+      );
+      const paddedColumns = roundUp(n, panelWidth(target, precision));
+      const { blockDepth } = schedule;
+      const key = `separable panels ${blockDepth} ${problem.depthwise.geometry.groups}`;
+      const panels = planner.derived(b.view, key, { shape: [k, paddedColumns], dtype: precision }, (packed) => {
+        const args = { b: operandArguments(b), packed, n, k, paddedColumns, blockDepth };
+        planner.launchHost(
+          packKernel({ spec: operandSpec(b), target, precision }),
+          ceilDiv(n, MAX_BLOCK.columns),
+          args,
+        );
+      });
+      const depthwise = withRows(problem.depthwise);
+      planner.launchHost(fusedKernel(hostSpec(depthwise, target), resultSpec(result)), schedule.chunks, {
+        ...schedule,
+        depthwise: hostArguments(depthwise, planner),
+        panels,
+        result: resultArguments(result),
+        pixels: m,
+        columns: n,
+        paddedColumns,
+      });
+    },
+  }),
+);

@@ -7,7 +7,7 @@ import { accessWidth, operandArguments, operandSpec } from "../../../../engines/
 import { resultArguments, resultSpec, resultWidth } from "../../../../engines/gemm/result.js";
 import { ptxCost } from "../../../../engines/gpu.js";
 import { Mma } from "../../../../kernel.js";
-import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import { filterCount, pixelCount, sizeObstacle } from "../../direct/problem.js";
 import { stripArguments } from "../../direct/strips/cut.js";
 import { stripObstacle, stripSpecs } from "../../direct/strips/spec.js";
@@ -67,7 +67,7 @@ const schedulesFor = (problem: SeparableProblem, { target }: Hardware): Schedule
     schedule(problem.depthwise.geometry, filterCount(problem.pointwise.geometry), spec, target),
   );
 
-export const gpuStrips: Algorithm<SeparableProblem> = {
+export const gpuStrips: Algorithm<SeparableProblem> = defineAlgorithm("separable/strips", "gpu", {
   name: "fused",
   obstacle: (problem, hardware) =>
     shapeObstacle(problem, hardware) ??
@@ -91,4 +91,4 @@ export const gpuStrips: Algorithm<SeparableProblem> = {
       filters: filterCount(geometry),
     });
   },
-};
+});

@@ -8,7 +8,7 @@ import type { GemmProblem } from "../../../../engines/gemm/problem.js";
 import { resultArguments, resultSpec, resultWidth } from "../../../../engines/gemm/result.js";
 import { tensorCoreGemm } from "../../../../engines/gemm/sm80/algorithms.js";
 import { overlapped, ptxCost } from "../../../../engines/gpu.js";
-import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import { EFFICIENCY } from "../../direct/gpu/algorithm.js";
 import { runCount, windowArguments, windowSpec } from "../../direct/gpu/spec.js";
 import { byteCount, filterCount, lastAxisOf, pixelCount, sizeObstacle, tapCount } from "../../direct/problem.js";
@@ -116,7 +116,7 @@ function schedulesFor(problem: SeparableProblem, hardware: Hardware): Schedule[]
   );
 }
 
-export const gpuTiles: Algorithm<SeparableProblem> = {
+export const gpuTiles: Algorithm<SeparableProblem> = defineAlgorithm("separable/tiles", "gpu", {
   name: "fused",
   obstacle: ({ pointwise }) => sizeObstacle(pointwise.geometry),
   cost: (problem, hardware) =>
@@ -146,4 +146,4 @@ export const gpuTiles: Algorithm<SeparableProblem> = {
       spanFilters,
     });
   },
-};
+});

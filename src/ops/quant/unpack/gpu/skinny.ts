@@ -5,7 +5,7 @@ import { type RealDType, sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv, clamp } from "../../../../core/integers.js";
 import { resultArguments, resultSpec } from "../../../../engines/gemm/result.js";
 import { ptxCost } from "../../../../engines/gpu.js";
-import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import { type LayerProblem, weightBytes } from "../problem.js";
 import { planeArguments } from "../weights.js";
 import { alignedRows, commonAlignments, overlapped, readingSeconds, tensorCoreObstacle } from "./lines.js";
@@ -75,7 +75,7 @@ function secondsOf(core: Core, problem: LayerProblem, shape: SkinnyShape, target
 }
 
 function skinny(name: string, core: Core): Algorithm<LayerProblem> {
-  return {
+  return defineAlgorithm(`quant/${name}`, "gpu", {
     name,
     obstacle(problem, hardware: Hardware) {
       if (problem.k > MAX_DEPTH) return `the depth is over ${MAX_DEPTH}`;
@@ -123,7 +123,7 @@ function skinny(name: string, core: Core): Algorithm<LayerProblem> {
         bands,
       });
     },
-  };
+  });
 }
 
 export const SKINNY_ALGORITHMS = [skinny("unpacking-skinny-tensor-core", "mma"), skinny("unpacking-gemv", "fma")];

@@ -29,7 +29,7 @@ import {
   thread,
   type U32,
 } from "../../../../kernel.js";
-import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import { unallocated } from "../../../../runtime/plan/planner.js";
 import { applyGate, type LayerProblem, weightBytes } from "../problem.js";
 import { QUAD } from "../unpack.js";
@@ -155,7 +155,7 @@ function specialise(core: GemmSpec["core"], problem: LayerProblem, { target }: H
 }
 
 function tiled(name: string, core: GemmSpec["core"]): Algorithm<LayerProblem> {
-  return {
+  return defineAlgorithm(`quant/${name}`, "gpu", {
     name,
     obstacle: (problem, hardware) => (core === "mma" ? tensorCoreObstacle(problem, hardware) : undefined),
     cost(problem, hardware) {
@@ -182,7 +182,7 @@ function tiled(name: string, core: GemmSpec["core"]): Algorithm<LayerProblem> {
       });
       if (core === "mma") planOutOfRange(problem, planner);
     },
-  };
+  });
 }
 
 export const TILED_ALGORITHMS = [tiled("unpacking-tensor-core", "mma"), tiled("unpacking-fma", "fma")];

@@ -4,7 +4,7 @@ import { ceilDiv, clamp, roundUp } from "../../../../core/integers.js";
 import { denseOperand, operandArguments, operandSpec, simplifyOperand } from "../../../../engines/gemm/operand.js";
 import { resultArguments, resultSpec, viewsOf } from "../../../../engines/gemm/result.js";
 import { CPU, hostObstacle, hostOf, hostStreamingCost, narrowTarget, share } from "../../../../engines/host.js";
-import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import { type LayerProblem, weightBytes } from "../problem.js";
 import { planeArguments } from "../weights.js";
 import { recordSize } from "./activations.js";
@@ -68,7 +68,7 @@ function cost(problem: LayerProblem, hardware: Hardware, rows: number): number {
   return Math.max(cycles / CPU.cyclesPerSecond, hostStreamingCost(hardware, weightBytes(problem)));
 }
 
-const hostVector: Algorithm<LayerProblem> = {
+const hostVector: Algorithm<LayerProblem> = defineAlgorithm("quant/host-unpacking-gemv", "cpu", {
   name: "host-unpacking-gemv",
   obstacle: (problem, hardware) =>
     obstacle(problem, hardware) ??
@@ -85,13 +85,13 @@ const hostVector: Algorithm<LayerProblem> = {
     const tileLines = roundUp(ceilDiv(n, Math.min(rounds * threads, chunks)), lanesOf(target, "f32"));
     planner.launchHost(vectorKernel(format, spec, target), ceilDiv(n, tileLines), { ...args, tileLines });
   },
-};
+});
 
 /** The size of the fewest equal parts, each a multiple of `step` and at most `most`, that cover `length`. */
 const evenPart = (length: number, most: number, step: number): number =>
   roundUp(ceilDiv(length, ceilDiv(length, most)), step);
 
-const hostPanels: Algorithm<LayerProblem> = {
+const hostPanels: Algorithm<LayerProblem> = defineAlgorithm("quant/host-unpacking-product", "cpu", {
   name: "host-unpacking-product",
   obstacle,
   cost: (problem, hardware) => cost(problem, hardware, roundUp(problem.m, TILE.rows)),
@@ -116,6 +116,6 @@ const hostPanels: Algorithm<LayerProblem> = {
     const cut = { tileLines, tiles, blockRows, blockDepth };
     planner.launchHost(panelKernel(format, spec, target), bands * tiles, { ...args, records, ...cut });
   },
-};
+});
 
 export const HOST_ALGORITHMS: readonly Algorithm<LayerProblem>[] = [hostVector, hostPanels];

@@ -19,7 +19,7 @@ import {
   Vec,
   when,
 } from "../../../../kernel.js";
-import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import { threadWeights } from "../gpu/reader.js";
 import { QUAD } from "../unpack.js";
 import { rowAlignments, type Weights, weightsOf } from "../weights.js";
@@ -90,7 +90,7 @@ function widthsOf(problem: RowsProblem, spec: RowsSpec): Widths {
   return { run, table: rowAlignments(weightsOf(table) as Weights)[0], output: widest };
 }
 
-export const gpuLookup: Algorithm<RowsProblem> = {
+export const gpuLookup: Algorithm<RowsProblem> = defineAlgorithm("quant/rows", "gpu", {
   name: "rows",
   obstacle: () => undefined,
   cost: ({ table, output }, hardware) =>
@@ -103,4 +103,4 @@ export const gpuLookup: Algorithm<RowsProblem> = {
     const args = { ...rowsArguments(problem), flag: problem.flag, runsPerRow, items };
     planner.launch(rowsKernel(spec, widths, args.flag !== undefined), ceilDiv(items, THREADS), args);
   },
-};
+});

@@ -27,7 +27,7 @@ import {
   share,
 } from "../../../../engines/host.js";
 import { u32 } from "../../../../kernel.js";
-import type { Algorithm } from "../../../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import { laneWeights } from "../host/reader.js";
 import { QUAD } from "../unpack.js";
 import { formatOf, lengthOf, type RowsProblem, type RowsSpec, rowsArguments, rowsParams, rowsSpec } from "./problem.js";
@@ -80,7 +80,7 @@ const rowsKernel = memoize((spec: RowsSpec, target: HostTarget) => {
   });
 });
 
-export const hostLookup: Algorithm<RowsProblem> = {
+export const hostLookup: Algorithm<RowsProblem> = defineAlgorithm("quant/host-rows", "cpu", {
   name: "host-rows",
   obstacle: ({ table: { dtype }, output }, hardware) =>
     hostObstacle(hardware, precisionOf(dtype), isBlock(dtype) ? [output.dtype] : [dtype, output.dtype]),
@@ -91,4 +91,4 @@ export const hostLookup: Algorithm<RowsProblem> = {
     const chosen = rowsKernel(rowsSpec(problem), hostOf(planner.hardware).target);
     planner.launchHost(chosen, chunks, { ...rowsArguments(problem), items, perChunk });
   },
-};
+});
