@@ -4,7 +4,7 @@ import { type DType, isReal, REAL_DTYPES } from "../core/dtypes.js";
 import { fail, show } from "../core/errors.js";
 import { broadcastShapes, type Shape, sameShape, showShape } from "../core/shapes.js";
 import { checkView, View } from "../runtime/plan/view.js";
-import { Tensor } from "../runtime/tensor.js";
+import type { Tensor } from "../runtime/tensor.js";
 
 export interface OutOfRangeOption {
   /** What an index out of range gives: `"error"` (default) or `"zero"`. */
@@ -44,12 +44,6 @@ export function checkList<T>(
     return Array.from(value, (item, i) => checkItem(`${name}[${i}]`, item));
   const got = Array.isArray(value) ? `one of ${value.length}` : value instanceof View ? "a tensor" : show(value);
   return fail("INVALID_ARGUMENT", `${name} must be an array of ${length ?? "one or more"}, got ${got}`);
-}
-
-/** For the list that an operator starts with, which tells it the device. */
-export function checkHasTensor<T>(call: string, name: string, value: T): T {
-  if (Array.isArray(value) && value.some((item) => item instanceof Tensor)) return value;
-  return fail("INVALID_ARGUMENT", `${call}: ${name} must be an array with a tensor in it, got ${show(value)}`);
 }
 
 export function checkDTypeAmong(name: string, view: View, allowed: readonly DType[]): View {

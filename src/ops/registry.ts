@@ -16,34 +16,22 @@ export * from "./conv/separable/separable.js";
 export * from "./conv/transpose.js";
 
 // elementwise
-export {
-  activate,
-  add,
-  type BinaryOperation,
-  binary,
-  type ClampOptions,
-  type CopyOptions,
-  clamp,
-  compare,
-  copy,
-  div,
-  map,
-  mul,
-  select,
-  sub,
-  swiglu,
-  type UnaryOperation,
-  unary,
-} from "./elementwise/index.js";
-export type { MapListOptions } from "./elementwise/map.js";
+export * from "./elementwise/activate.js";
+export * from "./elementwise/binary.js";
+export * from "./elementwise/compare.js";
+export * from "./elementwise/copy.js";
+export * from "./elementwise/map.js";
+export * from "./elementwise/unary.js";
 
 // embedding
+export * from "./embedding/backward/index.js";
 export { type ConversionOptions, type EmbeddingOptions, embedding } from "./embedding/index.js";
 
 // matmul
 export { type GatedLinearOptions, gatedLinear } from "./matmul/gated.js";
 export { type GemvOptions, gemv } from "./matmul/gemv.js";
 export { type LinearOptions, linear, type MatmulOptions, matmul } from "./matmul/index.js";
+export * from "./matmul/linear-backward.js";
 export { type ScaledMatmulOptions, scaledMatmul } from "./matmul/scaled.js";
 
 // moe
@@ -89,46 +77,28 @@ export {
 export * from "./recurrent/recurrent.js";
 
 // reduce
-export { type ReduceOptions, type Reduction, reduce } from "./reduce/index.js";
+export * from "./reduce/reduce.js";
 
 // resize
 export * from "./resize/resize.js";
 
 // sampling
-export { type ArgmaxOptions, argmax, type SampleOptions, sample } from "./sampling/index.js";
+export * from "./sampling/tokens.js";
 
 // scan
-export { type CumsumOptions, cumsum } from "./scan/index.js";
+export * from "./scan/cumsum.js";
 
 // shaping
-export { type ConcatOptions, concat } from "./shaping/concat.js";
-export { type GatherOptions, gather } from "./shaping/gather.js";
-export { type PadOptions, pad } from "./shaping/pad.js";
+export * from "./shaping/concat.js";
+export * from "./shaping/gather.js";
+export * from "./shaping/pad.js";
 
 // softmax
 export * from "./softmax/backward.js";
 export * from "./softmax/softmax.js";
 
 // training
-export {
-  type AdamOptions,
-  activateBackward,
-  adam,
-  adamW,
-  type ClipGradNormOptions,
-  type CrossEntropyBackwardOptions,
-  type CrossEntropyOptions,
-  clipGradNorm,
-  crossEntropy,
-  crossEntropyBackward,
-  type DropoutOptions,
-  dropout,
-  type EmbeddingBackwardOptions,
-  embeddingBackward,
-  type LinearBackwardOptions,
-  linearBackward,
-  type Optimizer,
-  type SgdOptions,
-  sgd,
-} from "./training/index.js";
-export type { Tensors } from "./training/tensors.js";
+export * from "./training/clip.js";
+export * from "./training/cross-entropy.js";
+export * from "./training/dropout.js";
+export * from "./training/optimizer.js";

@@ -5,6 +5,7 @@ export { forward } from "../../src/ops/conv/winograd/forward.js";
 export { winogradFilterGradient } from "../../src/ops/conv/winograd/index.js";
 export { F2, F4 } from "../../src/ops/conv/winograd/matrices.js";
 export { winograd } from "../../src/ops/conv/winograd/pipeline.js";
+export { OPERATORS } from "../../src/ops/index.js";
 export { dequantizing } from "../../src/ops/quant/layer.js";
 export { denseLayer } from "../../src/ops/quant/unpack/dense.js";
 export { describeLayer, UNPACKING_ALGORITHMS } from "../../src/ops/quant/unpack/index.js";

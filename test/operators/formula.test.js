@@ -234,7 +234,7 @@ onEachDevice("formulas", (device) => {
       /formula of 2 inputs/,
     );
     assertThrows(() => map([x], gated), "INVALID_ARGUMENT", /^map: inputs must be an array of 2, got one of 1/);
-    assertThrows(() => map([1, 2], gated), "INVALID_ARGUMENT", /^map: inputs must be an array with a tensor/);
+    assertThrows(() => map([1, 2], gated), "INVALID_ARGUMENT", /^map: inputs must be a tensor or hold one/);
     assertThrows(() => map([x], "relu"), "INVALID_ARGUMENT", /made by formula/);
     assertThrows(
       () =>

@@ -381,7 +381,7 @@ onEachDevice("training", (device) => {
       [
         () => clipGradNorm([], { maxNorm: 1 }),
         "INVALID_ARGUMENT",
-        /^clipGradNorm: gradients must be an array, object or Map/,
+        /^clipGradNorm: gradients must be a tensor or hold one/,
       ],
       [() => clipGradNorm({ a, ids }, { maxNorm: 0 }), "UNSUPPORTED", /gradients.ids is i32/],
       [() => clipGradNorm([a, a], { maxNorm: 0 }), "INVALID_ARGUMENT", /overlaps/],

@@ -2,11 +2,9 @@ import { checkChoice } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import type { OutOption } from "../../engines/checks.js";
 import { BINARY, type BinaryName, SIMPLE_POWERS } from "../../engines/formula/functions.js";
+import type { MapFormula } from "../../engines/map/index.js";
 import { checkRange, type RangeRule } from "../../engines/range-check.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/plan/planner.js";
-import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
+import { defineOperator, type Planner, type Tensor, type View, type Workload } from "../../runtime/operator/index.js";
 import {
   checkBound,
   checkNumeric,
@@ -18,10 +16,16 @@ import {
   truthOf,
 } from "../numeric.js";
 import { BITWISE, INTEGER_BINARY } from "./integers.js";
-import { onIntegers, planElementwise } from "./operands.js";
-import { unaryFormula } from "./unary.js";
+import {
+  type Computation,
+  type ElementwiseProblem,
+  inferElementwise,
+  onIntegers,
+  planElementwise,
+  unaryFormula,
+} from "./operands.js";
 
-/** Each takes zeros and ones, and is true where it gives anything but zero. */
+/** On zeros and ones, each of these is nonzero just where the logical operation is true. */
 const LOGICAL = { logicalAnd: BINARY.mul, logicalOr: BINARY.add, logicalXor: BINARY.sub } as const;
 
 export type BinaryOperation = BinaryName | keyof typeof LOGICAL | keyof typeof BITWISE;
@@ -36,25 +40,20 @@ const NOT_ZERO: RangeRule = {
   },
 };
 
-function checkDivisor(planner: Planner, b: Operand): void {
-  if (b === 0) fail("INVALID_ARGUMENT", "integers cannot be divided by zero, and b is 0");
-  if (typeof b !== "number")
-    checkRange(planner, { name: "b", values: b, expected: "a divisor other than zero", rule: NOT_ZERO, scalars: [] });
+interface BinaryComputation extends Computation {
+  /** A tensor of integers that must not hold a zero. */
+  readonly divisor?: View;
 }
 
-function planBinary(planner: Planner, name: BinaryOperation, a: View, b: Operand, options: Planned<OutOption>): View {
+function computationOf(name: BinaryOperation, a: View, b: Operand): BinaryComputation {
   const operands = [checkNumeric("a", a), checkOperand("b", b)];
-  // A number that f32 would turn into zero or infinity can still give a result that fits. A bound is only chosen.
+  // A number that f32 would turn into zero or infinity can still give a result that fits. Maximum and minimum only
+  // pick one of their operands, so they lose nothing.
   const needsF64 = isBeyondF32(b) && name !== "maximum" && name !== "minimum";
   if (name in LOGICAL) {
     const { apply } = LOGICAL[name as keyof typeof LOGICAL];
-    return planElementwise(
-      planner,
-      { name, needsF64, apply: ([x, y]) => truthOf(apply(truthOf(x), truthOf(y))) },
-      operands,
-      "bool",
-      options,
-    );
+    const formula: MapFormula = { name, needsF64, apply: ([x, y]) => truthOf(apply(truthOf(x), truthOf(y))) };
+    return { formula, operands, dtype: "bool" };
   }
   const float = floatDTypeOf(operands);
   const whole = float ? undefined : INTEGER_BINARY[name];
@@ -62,43 +61,43 @@ function planBinary(planner: Planner, name: BinaryOperation, a: View, b: Operand
     const dtype = integerDTypeOf(operands);
     if (dtype === "bool" && NOT_FOR_BOOL.includes(name))
       fail("UNSUPPORTED", `${name} does not take two bool tensors; convert one with copy`);
-    // The sum of two truths is a truth, in an `out` of any dtype.
-    if (dtype === "bool" && name === "add") return planBinary(planner, "bitwiseOr", a, b, options);
-    if (name === "floorDiv" || name === "remainder") checkDivisor(planner, b);
+    // The sum of two bools is 0 or 1, even in a wider `out`.
+    if (dtype === "bool" && name === "add") return computationOf("bitwiseOr", a, b);
+    const divides = name === "floorDiv" || name === "remainder";
+    if (divides && b === 0) fail("INVALID_ARGUMENT", "integers cannot be divided by zero, and b is 0");
     if (name === "maximum" || name === "minimum") checkBound("b", b, name === "maximum" ? "min" : "max", dtype);
-    return planElementwise(
-      planner,
-      onIntegers(name, operands, ([x, y]) => whole(x, y)),
-      operands,
-      dtype,
-      options,
-    );
+    const formula = onIntegers(name, operands, ([x, y]) => whole(x, y));
+    return { formula, operands, dtype, divisor: divides && typeof b === "object" ? b : undefined };
   }
   if (name in BITWISE) fail("UNSUPPORTED", `${name} takes integers or bool, got ${a} and ${b}`);
   const simple = name === "pow" && SIMPLE_POWERS.get(b as number);
-  if (simple) return planElementwise(planner, unaryFormula(simple), [a], float ?? "f32", options);
+  if (simple) return { formula: unaryFormula(simple), operands: [a], dtype: float };
   const { apply } = BINARY[name as BinaryName];
-  return planElementwise(
-    planner,
-    { name, needsF64, apply: ([x, y]) => apply(x, y) },
-    operands,
-    float ?? "f32",
-    options,
-  );
+  return { formula: { name, needsF64, apply: ([x, y]) => apply(x, y) }, operands };
 }
 
-const [runAdd, runSub, runMul, runDiv] = (["add", "sub", "mul", "div"] as const).map((name) =>
-  operator(name, ["a", "b"], (planner, a: View, b: Operand, options: Planned<OutOption>) =>
-    planBinary(planner, name, a, b, options),
-  ),
-);
+function planBinary(planner: Planner, problem: ElementwiseProblem & BinaryComputation): void {
+  const values = problem.divisor;
+  if (values)
+    checkRange(planner, { name: "b", values, expected: "a divisor other than zero", rule: NOT_ZERO, scalars: [] });
+  planElementwise(planner, problem);
+}
 
-const runBinary = operator(
-  "binary",
-  ["a", "b", "operation"],
-  (planner, a: View, b: Operand, operation: BinaryOperation, options: Planned<OutOption>) =>
-    planBinary(planner, checkChoice("operation", operation, OPERATIONS), a, b, options),
-);
+function defineArithmetic(
+  name: BinaryName,
+  examples: readonly string[],
+  code?: Workload["code"],
+): (a: Tensor, b: Tensor | number, options?: OutOption) => Tensor {
+  return defineOperator({
+    name,
+    parameters: ["a", "b"],
+    options: ["out"],
+    infer: (results, a, b, { out }) => inferElementwise(results, computationOf(name, a, b), out),
+    plan: planBinary,
+    examples,
+    workloads: [{ call: "16384x4096 16384x4096", code }],
+  });
+}
 
 /**
  * a + b, with broadcasting.
@@ -106,9 +105,11 @@ const runBinary = operator(
  * @example
  * add(hidden, update, { out: hidden }); // in place
  */
-export function add(a: Tensor, b: Tensor | number, options: OutOption = {}): Tensor {
-  return runAdd(a, b, options);
-}
+export const add: (a: Tensor, b: Tensor | number, options?: OutOption) => Tensor = defineArithmetic(
+  "add",
+  ["37x200 200", "2x5x7x3:channels-last 5x1x1", "37x9:i32:-999..999 9:i8"],
+  { title: "Add", rules: ["wide-accesses", "fewest-bytes"] },
+);
 
 /**
  * a − b, with broadcasting.
@@ -116,9 +117,10 @@ export function add(a: Tensor, b: Tensor | number, options: OutOption = {}): Ten
  * @example
  * const error = sub(predicted, target);
  */
-export function sub(a: Tensor, b: Tensor | number, options: OutOption = {}): Tensor {
-  return runSub(a, b, options);
-}
+export const sub: (a: Tensor, b: Tensor | number, options?: OutOption) => Tensor = defineArithmetic("sub", [
+  "37x200 37x1",
+  "37x9:u8 3.0",
+]);
 
 /**
  * a × b, element by element, with broadcasting.
@@ -126,9 +128,10 @@ export function sub(a: Tensor, b: Tensor | number, options: OutOption = {}): Ten
  * @example
  * const gated = mul(values, gates);
  */
-export function mul(a: Tensor, b: Tensor | number, options: OutOption = {}): Tensor {
-  return runMul(a, b, options);
-}
+export const mul: (a: Tensor, b: Tensor | number, options?: OutOption) => Tensor = defineArithmetic("mul", [
+  "37x200 37x200",
+  "9x7:transposed 0.5",
+]);
 
 /**
  * a / b, with broadcasting. Integers give f32; `binary(a, b, "floorDiv")` keeps them whole.
@@ -136,9 +139,10 @@ export function mul(a: Tensor, b: Tensor | number, options: OutOption = {}): Ten
  * @example
  * const scaled = div(pixels, 255);
  */
-export function div(a: Tensor, b: Tensor | number, options: OutOption = {}): Tensor {
-  return runDiv(a, b, options);
-}
+export const div: (a: Tensor, b: Tensor | number, options?: OutOption) => Tensor = defineArithmetic("div", [
+  "37x200 200:1..2",
+  "37x9:u8 255.0",
+]);
 
 /**
  * Applies a function of two arguments to each pair of elements, with broadcasting.
@@ -146,6 +150,20 @@ export function div(a: Tensor, b: Tensor | number, options: OutOption = {}): Ten
  * @example
  * const larger = binary(a, b, "maximum");
  */
-export function binary(a: Tensor, b: Tensor | number, operation: BinaryOperation, options: OutOption = {}): Tensor {
-  return runBinary(a, b, operation, options);
-}
+export const binary: (a: Tensor, b: Tensor | number, operation: BinaryOperation, options?: OutOption) => Tensor =
+  defineOperator({
+    name: "binary",
+    parameters: ["a", "b", "operation"],
+    options: ["out"],
+    infer: (results, a, b, operation, { out }) =>
+      inferElementwise(results, computationOf(checkChoice("operation", operation, OPERATIONS), a, b), out),
+    plan: planBinary,
+    examples: [
+      "37x200 200 maximum",
+      "37x9:1..2 9 pow",
+      "37x9:i32:-999..999 9:i32:1..9 floorDiv",
+      "37x9:u8 9:u8 bitwiseXor",
+      "37x9:bool 9:bool logicalAnd",
+    ],
+    workloads: [{ call: "16384x4096 16384x4096 maximum" }],
+  });

@@ -1,57 +1,16 @@
-import { checkOptions } from "../../core/check.js";
 import { fail, show } from "../../core/errors.js";
-import { checkHasTensor, checkList, type OutOption } from "../../engines/checks.js";
+import { checkList, type OutOption } from "../../engines/checks.js";
 import { evaluate } from "../../engines/formula/evaluate.js";
 import { type Formula, isFormula, programOf } from "../../engines/formula/program.js";
-import { planMap } from "../../engines/map/index.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
-import {
-  areWideIntegers,
-  checkNumeric,
-  checkOperand,
-  floatDTypeOf,
-  isBeyondF32,
-  type Operand,
-  tensorsAmong,
-} from "../numeric.js";
+import { type MapFormula, planMap } from "../../engines/map/index.js";
+import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
+import { areWideIntegers, checkNumeric, checkOperand, floatDTypeOf, isBeyondF32, tensorsAmong } from "../numeric.js";
 import { resultSpecOf } from "./operands.js";
 
 export interface MapListOptions {
   /** For each result, a tensor or view to write into, or undefined for a new one. */
   readonly out?: readonly (Tensor | undefined)[];
 }
-
-const run = operator(
-  "map",
-  ["inputs", "formula"],
-  (planner, inputs: readonly Operand[], formula: Formula<boolean>, options: Planned<OutOption | MapListOptions>) => {
-    const { out } = checkOptions("the options", options, ["out"]);
-    if (!isFormula(formula)) fail("INVALID_ARGUMENT", `formula must be made by formula(), got ${show(formula)}`);
-    const { inputs: count, results, isList } = programOf(formula);
-    const operands = checkList("inputs", inputs, checkOperand, count);
-    const tensors = tensorsAmong(operands);
-    const spec = resultSpecOf(operands, floatDTypeOf(operands) ?? "f32");
-    const given = isList && out !== undefined ? checkList("out", out, (_, item) => item, results.length) : [out];
-    const outputs = results.map((_, i) => {
-      const name = isList ? `out[${i}]` : "out";
-      return planner.result(spec, given[i] === undefined ? undefined : checkNumeric(name, given[i]), {
-        name,
-        inPlace: tensors,
-      });
-    });
-    const needsF64 =
-      operands.some(isBeyondF32) || areWideIntegers(operands) || outputs.some((it) => areWideIntegers([it]));
-    planMap(
-      planner,
-      { name: "formula", variant: formula, needsF64, apply: (values) => evaluate(formula, values) },
-      outputs,
-      operands,
-    );
-    return isList ? (Object.fromEntries(outputs.entries()) as Record<string, View>) : outputs[0];
-  },
-);
 
 /**
  * Applies a formula to the elements of `inputs`, with broadcasting, in one launch. It computes in f32, or in f64 if any
@@ -61,13 +20,32 @@ const run = operator(
  * const lerp = formula((a, b, t) => b.sub(a).mul(t).add(a));
  * map([average, weights, 0.01], lerp, { out: average });
  */
-export function map(inputs: readonly (Tensor | number)[], formula: Formula, options?: OutOption): Tensor;
-export function map(inputs: readonly (Tensor | number)[], formula: Formula<true>, options?: MapListOptions): Tensor[];
-export function map(
-  inputs: readonly (Tensor | number)[],
-  formula: Formula<boolean>,
-  options: OutOption | MapListOptions = {},
-): Tensor | Tensor[] {
-  const result = run(checkHasTensor("map", "inputs", inputs), formula, options);
-  return programOf(formula).isList ? Object.values(result) : (result as Tensor);
-}
+export const map: {
+  (inputs: readonly (Tensor | number)[], formula: Formula, options?: OutOption): Tensor;
+  (inputs: readonly (Tensor | number)[], formula: Formula<true>, options?: MapListOptions): Tensor[];
+} = defineOperator({
+  name: "map",
+  parameters: ["inputs", "formula"],
+  options: ["out"],
+  infer(results, inputs, text: unknown, { out }: { readonly out?: unknown }) {
+    if (!isFormula(text)) fail("INVALID_ARGUMENT", `formula must be made by formula(), got ${show(text)}`);
+    const program = programOf(text);
+    const { isList } = program;
+    const operands = checkList("inputs", inputs, checkOperand, program.inputs);
+    const spec = resultSpecOf(operands, floatDTypeOf(operands) ?? "f32");
+    const given =
+      isList && out !== undefined ? checkList("out", out, (_, item) => item, program.results.length) : [out];
+    const outputs = program.results.map((_, i) => {
+      const name = isList ? `out[${i}]` : "out";
+      const view = given[i] === undefined ? undefined : checkNumeric(name, given[i]);
+      return results.add(spec, view, { name, inPlace: tensorsAmong(operands) });
+    });
+    const needsF64 =
+      operands.some(isBeyondF32) || areWideIntegers(operands) || outputs.some((it) => areWideIntegers([it]));
+    const formula: MapFormula = { name: "formula", variant: text, needsF64, apply: (values) => evaluate(text, values) };
+    return { result: isList ? outputs : outputs[0], formula, outputs, operands };
+  },
+  plan: (planner, { formula, outputs, operands }) => planMap(planner, formula, outputs, operands),
+  // The command line has no word for a formula.
+  examples: [],
+});

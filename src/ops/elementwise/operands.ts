@@ -1,13 +1,11 @@
 // What the elementwise operators share: the shape and layout of the result, and its plan.
-import { checkOptions } from "../../core/check.js";
 import type { DType } from "../../core/dtypes.js";
 import { layoutOf, sameShape } from "../../core/shapes.js";
-import { checkBroadcast, type OutOption } from "../../engines/checks.js";
+import { checkBroadcast } from "../../engines/checks.js";
+import { UNARY, type UnaryName } from "../../engines/formula/functions.js";
 import { type MapFormula, planMap } from "../../engines/map/index.js";
 import type { Int } from "../../kernel.js";
-import type { Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/plan/planner.js";
-import type { View } from "../../runtime/plan/view.js";
+import type { Planner, Results, View } from "../../runtime/operator/index.js";
 import type { TensorSpec } from "../../runtime/tensor-spec.js";
 import { checkOut, floatDTypeOf, holds, type Operand, tensorsAmong } from "../numeric.js";
 
@@ -23,7 +21,11 @@ export function onIntegers(
   return { name, integers: { type: isWide ? "i64" : "i32", apply } };
 }
 
-/** The shape that the operands broadcast to, and the layout of the first that has it. */
+export function unaryFormula(name: UnaryName): MapFormula {
+  return { name, apply: ([x]) => UNARY[name].apply(x) };
+}
+
+/** The shape that the operands broadcast to, and the layout of the first operand that has that shape. */
 export function resultSpecOf(operands: readonly Operand[], dtype: DType): TensorSpec {
   const tensors = tensorsAmong(operands);
   const shape = tensors.map((view) => view.shape).reduce((a, b) => checkBroadcast("the inputs", a, b));
@@ -33,25 +35,25 @@ export function resultSpecOf(operands: readonly Operand[], dtype: DType): Tensor
   return { shape, dtype, layout: model && layoutOf(model) };
 }
 
-export function planElementwise(
-  planner: Planner,
-  formula: MapFormula,
-  operands: readonly Operand[],
-  dtype: DType,
-  options: Planned<OutOption>,
-): View {
-  const out = checkOut("out", checkOptions("the options", options, ["out"]).out, dtype);
-  const result = planner.result(resultSpecOf(operands, dtype), out, { inPlace: tensorsAmong(operands) });
-  planMap(planner, formula, result, operands);
-  return result;
+/** What an elementwise call computes. */
+export interface Computation {
+  readonly formula: MapFormula;
+  readonly operands: readonly Operand[];
+  /** The result's dtype where there is no `out`. Default: what the operands promote to as floats. */
+  readonly dtype?: DType;
 }
 
-/** For a formula that takes only floats. The result has the dtype that they promote to. */
-export function planOnFloats(
-  planner: Planner,
-  formula: MapFormula,
-  operands: readonly View[],
-  options: Planned<OutOption>,
-): View {
-  return planElementwise(planner, formula, operands, floatDTypeOf(operands) ?? "f32", options);
+export interface ElementwiseProblem extends Computation {
+  readonly result: View;
+}
+
+export function inferElementwise(results: Results, computation: Computation, out?: View): ElementwiseProblem {
+  const { operands, dtype = floatDTypeOf(operands) ?? "f32" } = computation;
+  const given = checkOut("out", out, dtype);
+  const result = results.add(resultSpecOf(operands, dtype), given, { inPlace: tensorsAmong(operands) });
+  return { ...computation, result };
+}
+
+export function planElementwise(planner: Planner, { formula, result, operands }: ElementwiseProblem): void {
+  planMap(planner, formula, result, operands);
 }

@@ -1,4 +1,4 @@
-import { checkAxis, checkOptions, MAX_INT32 } from "../../core/check.js";
+import { checkAxis, MAX_INT32 } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { range } from "../../core/integers.js";
 import { coalesce, jointAxes, layoutOf, showShape } from "../../core/shapes.js";
@@ -7,10 +7,8 @@ import { checkRefusesOutOfRange, checkTyped, type OutOfRangeOption, type OutOpti
 import { COPY, planMap } from "../../engines/map/index.js";
 import { between, checkRangeInKernel } from "../../engines/range-check.js";
 import { splitLarge } from "../../engines/split.js";
-import { operator, type Planned } from "../../runtime/operator.js";
+import { checkView, defineOperator, type Tensor, type View } from "../../runtime/operator/index.js";
 import { solve } from "../../runtime/plan/algorithm.js";
-import { checkView, type View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
 import { gpuGather, hostGather } from "./gather-kernels.js";
 
 export interface GatherOptions extends OutOption, OutOfRangeOption {
@@ -18,7 +16,7 @@ export interface GatherOptions extends OutOption, OutOfRangeOption {
   readonly axis?: number;
 }
 
-/** The indices, with the result's shape. */
+/** Broadcasts the indices to the result's shape. */
 function spread(x: View, indices: View, axis: number): View {
   if (indices.rank === 1)
     return indices.restride(
@@ -32,33 +30,6 @@ function spread(x: View, indices: View, axis: number): View {
   );
 }
 
-const run = operator("gather", ["x", "indices"], (planner, x: View, given: View, options: Planned<GatherOptions>) => {
-  const { axis = 0, out } = checkOptions("the options", options, ["axis", "outOfRange", "out"]);
-  const refuses = checkRefusesOutOfRange(options);
-  const along = checkAxis("axis", axis, checkView("x", x).rank);
-  const indices = spread(x, checkTyped("indices", given, ["i32", "u32"]), along);
-  const { shape } = indices;
-  const { dtype } = x;
-  const limit = x.shape[along];
-  if (limit === 0 && indices.count > 0)
-    fail("INVALID_SHAPE", `x is ${showShape(x.shape)}, with nothing to pick along axis ${along}`);
-  if (limit > MAX_INT32) fail("UNSUPPORTED", `the axis may have up to 2^31 − 1 elements, got ${limit}`);
-  const result = planner.result({ shape, dtype, layout: layoutOf(x) }, out);
-  const flag = refuses
-    ? checkRangeInKernel(planner, between("indices", given, 0, limit - 1, `a place along axis ${along}`), result)
-    : undefined;
-  if (result.count === 0) return result;
-
-  const picked = result.dtype === dtype ? result : planner.scratch({ shape, dtype, layout: layoutOf(result) });
-  for (const views of splitLarge([picked, indices, x.restride(shape, x.strides.with(along, 0))], range(x.rank))) {
-    const inOutputOrder = jointAxes(views[0].shape, views).sort((a, b) => b.strides[0] - a.strides[0]);
-    const axes = atLeastOneAxis(coalesce(inOutputOrder), views.length);
-    solve([gpuGather, hostGather], { views, axes, limit, step: x.strides[along], flag }, planner);
-  }
-  if (picked !== result) planMap(planner, COPY, result, [picked]);
-  return result;
-});
-
 /**
  * Picks elements along one axis. Indices with as many axes as `x` name one element each, as in PyTorch's `gather`;
  * a plain list names whole slices, as in `index_select`.
@@ -66,6 +37,36 @@ const run = operator("gather", ["x", "indices"], (planner, x: View, given: View,
  * @example
  * const batch = gather(images, shuffled.slice(0, start, start + 64));
  */
-export function gather(x: Tensor, indices: Tensor, options: GatherOptions = {}): Tensor {
-  return run(x, indices, options);
-}
+export const gather: (x: Tensor, indices: Tensor, options?: GatherOptions) => Tensor = defineOperator({
+  name: "gather",
+  parameters: ["x", "indices"],
+  options: ["axis", "outOfRange", "out"],
+  infer(results, x, indices, options) {
+    const refuses = checkRefusesOutOfRange(options);
+    const along = checkAxis("axis", options.axis ?? 0, checkView("x", x).rank);
+    const { shape, count } = spread(x, checkTyped("indices", indices, ["i32", "u32"]), along);
+    const limit = x.shape[along];
+    if (limit === 0 && count > 0)
+      fail("INVALID_SHAPE", `x is ${showShape(x.shape)}, with nothing to pick along axis ${along}`);
+    if (limit > MAX_INT32) fail("UNSUPPORTED", `the axis may have up to 2^31 − 1 elements, got ${limit}`);
+    const result = results.add({ shape, dtype: x.dtype, layout: layoutOf(x) }, options.out);
+    const valid = refuses ? between("indices", indices, 0, limit - 1, `a place along axis ${along}`) : undefined;
+    return { result, x, indices, along, valid };
+  },
+  plan(planner, { result, x, indices, along, valid }) {
+    const { shape } = result;
+    const { dtype } = x;
+    const flag = valid && checkRangeInKernel(planner, valid, result);
+    if (result.count === 0) return;
+    const picked = result.dtype === dtype ? result : planner.scratch({ shape, dtype, layout: layoutOf(result) });
+    const whole = [picked, spread(x, indices, along), x.restride(shape, x.strides.with(along, 0))];
+    for (const views of splitLarge(whole, range(x.rank))) {
+      const inOutputOrder = jointAxes(views[0].shape, views).sort((a, b) => b.strides[0] - a.strides[0]);
+      const axes = atLeastOneAxis(coalesce(inOutputOrder), views.length);
+      solve([gpuGather, hostGather], { views, axes, limit: x.shape[along], step: x.strides[along], flag }, planner);
+    }
+    if (picked !== result) planMap(planner, COPY, result, [picked]);
+  },
+  examples: ["37x200 9:i32:0..36", "5x37 5x9:u32:0..36 axis=1", "7x9 11:i32:-3..9 outOfRange=zero out=@11x9:f32"],
+  workloads: [{ call: "16384x4096 16384:i32:0..16383" }],
+});

@@ -1,11 +1,9 @@
-import { checkChoice, checkInteger, checkOptions, MAX_INT32 } from "../../core/check.js";
+import { checkChoice, checkInteger, MAX_INT32 } from "../../core/check.js";
 import { fail, show } from "../../core/errors.js";
 import { checkShape, layoutOf } from "../../core/shapes.js";
 import { checkList, type OutOption } from "../../engines/checks.js";
 import { COPY, planMap } from "../../engines/map/index.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import { checkView, type View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
+import { checkView, defineOperator, type Planner, type Tensor, type View } from "../../runtime/operator/index.js";
 import { checkFill } from "../numeric.js";
 
 const MODES = ["constant", "reflect", "replicate", "circular"] as const;
@@ -48,24 +46,16 @@ function borderOf(inner: View, mode: Exclude<Mode, "constant">, axis: number, co
   return inner.restride(inner.shape.with(axis, count), inner.strides.with(axis, step * stride), first * stride);
 }
 
-const run = operator("pad", ["x"], (planner, x: View, options: Planned<PadOptions>) => {
-  const { padding, value, out } = checkOptions("the options", options, ["padding", "mode", "value", "out"]);
-  const mode = checkChoice("mode", options.mode ?? "constant", MODES);
-  if (!Array.isArray(padding) || padding.length > checkView("x", x).rank)
-    fail("INVALID_ARGUMENT", `padding must be an array with an entry for up to ${x.rank} axes, got ${show(padding)}`);
-  if (value !== undefined && mode !== "constant")
-    fail("INVALID_ARGUMENT", `value is for the mode "constant", got "${mode}"`);
-  const skipped = x.rank - padding.length;
-  const sides = x.shape.map((size, axis) =>
-    axis < skipped ? [0, 0] : checkSides(`padding[${axis - skipped}]`, padding[axis - skipped], mode, size),
-  );
-  const shape = checkShape(
-    "the result",
-    x.shape.map((size, axis) => size + sides[axis][0] + sides[axis][1]),
-  );
-  const result = planner.result({ shape, dtype: x.dtype, layout: layoutOf(x) }, out);
-  const fill = checkFill("value", value ?? 0, result.dtype);
+interface PadProblem {
+  readonly result: View;
+  readonly x: View;
+  /** `[before, after]` for every axis. */
+  readonly sides: readonly (readonly number[])[];
+  readonly mode: Mode;
+  readonly fill: number;
+}
 
+function planPad(planner: Planner, { result, x, sides, mode, fill }: PadProblem): void {
   const kept = sides.reduce(
     (view, [before, after], axis) => view.slice(axis, Math.max(-before, 0), x.shape[axis] + Math.min(after, 0)),
     x,
@@ -81,15 +71,14 @@ const run = operator("pad", ["x"], (planner, x: View, options: Planned<PadOption
     const inner = inside(axis + 1);
     const borders = [
       outer.slice(axis, 0, starts[axis]),
-      outer.slice(axis, starts[axis] + kept.shape[axis], shape[axis]),
+      outer.slice(axis, starts[axis] + kept.shape[axis], result.shape[axis]),
     ];
     for (const [side, border] of borders.entries())
       planMap(planner, COPY, border, [
         mode === "constant" ? fill : borderOf(inner, mode, axis, border.shape[axis], side === 0),
       ]);
   }
-  return result;
-});
+}
 
 /**
  * Adds cells at the ends of the last axes. Unlike PyTorch's, `padding` lists the axes in their own order.
@@ -97,6 +86,36 @@ const run = operator("pad", ["x"], (planner, x: View, options: Planned<PadOption
  * @example
  * const framed = pad(images, { padding: [1, [2, 0]], mode: "reflect" }); // a row above and below, two columns at the left
  */
-export function pad(x: Tensor, options: PadOptions): Tensor {
-  return run(x, options);
-}
+export const pad: (x: Tensor, options: PadOptions) => Tensor = defineOperator({
+  name: "pad",
+  parameters: ["x"],
+  options: ["padding", "mode", "value", "out"],
+  infer(results, x, options) {
+    const { padding, value, out } = options;
+    const { rank, dtype } = checkView("x", x);
+    const mode = checkChoice("mode", options.mode ?? "constant", MODES);
+    if (!Array.isArray(padding) || padding.length > rank)
+      fail("INVALID_ARGUMENT", `padding must be an array with an entry for up to ${rank} axes, got ${show(padding)}`);
+    if (value !== undefined && mode !== "constant")
+      fail("INVALID_ARGUMENT", `value is for the mode "constant", got "${mode}"`);
+    const skipped = rank - padding.length;
+    const sides = x.shape.map((size, axis) =>
+      axis < skipped ? [0, 0] : checkSides(`padding[${axis - skipped}]`, padding[axis - skipped], mode, size),
+    );
+    const shape = checkShape(
+      "the result",
+      x.shape.map((size, axis) => size + sides[axis][0] + sides[axis][1]),
+    );
+    const result = results.add({ shape, dtype, layout: layoutOf(x) }, out);
+    return { result, x, sides, mode, fill: checkFill("value", value ?? 0, result.dtype) };
+  },
+  plan: planPad,
+  examples: [
+    "37x200 padding=[1,[2,0]]",
+    "2x3x7x9:channels-last padding=[2,[3,-1]] mode=reflect",
+    "7x9 padding=2,3 mode=circular",
+    "37x35:transposed padding=1,1 mode=replicate",
+    "7x9:i32:0..99 padding=[[0,3]] value=-100",
+  ],
+  workloads: [{ call: "32x64x112x112:channels-last padding=1,1" }],
+});

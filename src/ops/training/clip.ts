@@ -1,28 +1,25 @@
-import { checkNumber, checkOptions } from "../../core/check.js";
-import { within } from "../../core/errors.js";
+import { checkNumber } from "../../core/check.js";
 import { range } from "../../core/integers.js";
 import { checkOptionalReal, checkReal, type OutOption } from "../../engines/checks.js";
 import { type MapFormula, planMap } from "../../engines/map/index.js";
 import { NORM, planReduce, type ReduceFormula } from "../../engines/reduce/index.js";
 import { stepDownFor } from "../../engines/rescaling.js";
 import { precisionOfAll } from "../../engines/views.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
-import { namedTensors, type Tensors } from "./tensors.js";
+import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
+import { entriesOf, type Tensors } from "./tensors.js";
 
 export interface ClipGradNormOptions extends OutOption {
   /** `Infinity` only measures the norm. */
   readonly maxNorm: number;
 }
 
-/** Gives the state of a norm as it is, since gradients can be clipped even if their norm is too large for a float. */
+/** Stores the norm's running state and not the norm, which may overflow although the gradients can still be clipped. */
 const SQUARES: ReduceFormula = { ...NORM, name: "squares", finish: (state) => state };
 /** What PyTorch adds to the norm before it divides. */
 const EPS = 1e-6;
 /**
- * From those states to the norm, and to two factors whose product may be too small for a float. The scalar is the
- * largest norm allowed.
+ * Merges those states, and gives the norm and the scale to clip by. The scale comes as two factors, since their
+ * product may underflow. The scalar is `maxNorm`.
  */
 const FACTORS: ReduceFormula = {
   ...NORM,
@@ -39,17 +36,29 @@ const FACTORS: ReduceFormula = {
 };
 const CLIP: MapFormula = { name: "clip", apply: ([gradient, step, rest]) => gradient.mul(step).mul(rest) };
 
-const run = operator(
-  "clipGradNorm",
-  ["gradients"],
-  (planner, gradients: readonly View[], names: readonly string[], options: Planned<ClipGradNormOptions>) => {
-    const { maxNorm, out } = checkOptions("the options", options, ["maxNorm", "out"]);
-    const clips = maxNorm !== Infinity;
-    if (clips) checkNumber("maxNorm", maxNorm, 0);
-    for (const [i, gradient] of gradients.entries())
-      planner.result(checkReal(names[i], gradient), gradient, { name: names[i] });
+/**
+ * Scales the gradients in place, so that their joint Euclidean norm is at most `maxNorm`, and gives the norm that they
+ * had. It stays on the device, so nothing waits for it.
+ *
+ * @example
+ * clipGradNorm(gradients, { maxNorm: 1 });
+ * optimizer.step(gradients);
+ */
+export const clipGradNorm: (gradients: Tensors, options: ClipGradNormOptions) => Tensor = defineOperator({
+  name: "clipGradNorm",
+  parameters: ["gradients"],
+  options: ["maxNorm", "out"],
+  infer(results, given, { maxNorm, out }) {
+    const gradients = entriesOf("gradients", given).map(([key, item]) => {
+      const name = `gradients.${key}`;
+      const gradient = checkReal(name, item);
+      return results.add(gradient, gradient, { name });
+    });
+    if (maxNorm !== Infinity) checkNumber("maxNorm", maxNorm, 0);
     const dtype = precisionOfAll(gradients);
-    const norm = planner.result({ shape: [], dtype }, checkOptionalReal("out", out));
+    return { result: results.add({ shape: [], dtype }, checkOptionalReal("out", out)), gradients, dtype, maxNorm };
+  },
+  plan(planner, { result: norm, gradients, dtype, maxNorm }) {
     const states = range(2).map(() => planner.scratch({ shape: [gradients.length], dtype }));
     const factors = range(2).map(() => planner.scratch({ shape: [], dtype }));
     for (const [i, gradient] of gradients.entries()) {
@@ -65,24 +74,9 @@ const run = operator(
       outputs: [norm, ...factors].map((view) => view.unsqueeze(0)),
       scalars: [maxNorm],
     });
-    if (clips) for (const gradient of gradients) planMap(planner, CLIP, gradient, [gradient, ...factors]);
-    return norm;
+    if (maxNorm !== Infinity)
+      for (const gradient of gradients) planMap(planner, CLIP, gradient, [gradient, ...factors]);
   },
-);
-
-/**
- * Scales the gradients in place, so that their joint Euclidean norm is at most `maxNorm`, and gives the norm that they
- * had. It stays on the device, so nothing waits for it.
- *
- * @example
- * clipGradNorm(gradients, { maxNorm: 1 });
- * optimizer.step(gradients);
- */
-export function clipGradNorm(gradients: Tensors, options: ClipGradNormOptions): Tensor {
-  const named = within("clipGradNorm", () => namedTensors("gradients", gradients));
-  return run(
-    [...named.values()],
-    [...named.keys()].map((key) => `gradients.${key}`),
-    options,
-  );
-}
+  examples: ['["@37x200","@9"] maxNorm=1', '{"weight":"@9x7:transposed"} maxNorm=Infinity'],
+  workloads: [{ call: '["@4096x4096","@14336x4096"] maxNorm=1' }],
+});

@@ -15,10 +15,7 @@ import { planReduce } from "../../engines/reduce/index.js";
 import { MAX_NUMBERED_COLUMNS } from "../../engines/row/formula.js";
 import { planRows } from "../../engines/row/index.js";
 import { precisionOfAll } from "../../engines/views.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/plan/planner.js";
-import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
+import { defineOperator, type Planned, type Planner, type Tensor, type View } from "../../runtime/operator/index.js";
 import { holds } from "../numeric.js";
 import { COUNT, ENCODE, LOSS_UNIT, rowFormula, TOTAL_LOSS } from "./cross-entropy-formulas.js";
 
@@ -41,6 +38,12 @@ export interface CrossEntropyBackwardOptions extends Omit<CrossEntropyOptions, "
 }
 
 const SHARED_OPTIONS = ["axis", "reduction", "ignoreIndex", "labelSmoothing", "out"] as const;
+const EXAMPLES = [
+  "37x200 37:i32:0..199",
+  "3x7x5 3x5:u8:0..6 axis=1 ignoreIndex=2 labelSmoothing=0.1 reduction=sum",
+  "5x37 5:u32:0..36 reduction=none",
+];
+const HEADLINE = "4096x32000 4096:i32:0..31999";
 
 function checkProblem(logits: View, targets: View, options: Planned<Omit<CrossEntropyOptions, "out">>) {
   const axis = checkAxis("axis", options.axis ?? -1, checkReal("logits", logits).rank);
@@ -112,48 +115,24 @@ function planLoss(
     planReduce(planner, TOTAL_LOSS, { outputs: [withAllAxes(loss)], inputs: [losses], extras: counts });
 }
 
-const runForward = operator(
-  "crossEntropy",
-  ["logits", "targets"],
-  (planner, logits: View, targets: View, options: Planned<CrossEntropyOptions>) => {
-    const problem = checkProblem(logits, targets, checkOptions("the options", options, SHARED_OPTIONS));
-    const loss = planner.result(problem.lossSpec, checkOptionalReal("out", options.out));
-    planLoss(planner, problem, loss);
-    return loss;
-  },
-);
-
 /**
  * −log softmax(logits) at each row's target class.
  *
  * @example
  * const loss = crossEntropy(logits, labels);
  */
-export function crossEntropy(logits: Tensor, targets: Tensor, options: CrossEntropyOptions = {}): Tensor {
-  return runForward(logits, targets, options);
-}
-
-const runBackward = operator(
-  "crossEntropyBackward",
-  ["logits", "targets"],
-  (planner, logits: View, targets: View, options: Planned<CrossEntropyBackwardOptions>) => {
-    const { gradOutput = 1, out = {} } = checkOptions("the options", options, [...SHARED_OPTIONS, "gradOutput"]);
-    checkOptions("out", out, ["loss", "gradInput"]);
+export const crossEntropy: (logits: Tensor, targets: Tensor, options?: CrossEntropyOptions) => Tensor = defineOperator({
+  name: "crossEntropy",
+  parameters: ["logits", "targets"],
+  options: SHARED_OPTIONS,
+  infer(results, logits, targets, options) {
     const problem = checkProblem(logits, targets, options);
-    const scale =
-      typeof gradOutput === "number"
-        ? checkNumber("gradOutput", gradOutput)
-        : checkGradOutput(gradOutput, problem.lossSpec.shape);
-    const loss = planner.result(problem.lossSpec, checkOptionalReal("out.loss", out.loss), { name: "out.loss" });
-    const spec = { shape: logits.shape, dtype: logits.dtype, layout: layoutOf(logits) };
-    const gradInput = planner.result(spec, checkOptionalReal("out.gradInput", out.gradInput), {
-      name: "out.gradInput",
-      inPlace: [logits],
-    });
-    planLoss(planner, problem, loss, gradInput, scale);
-    return { loss, gradInput };
+    return { result: results.add(problem.lossSpec, checkOptionalReal("out", options.out)), problem };
   },
-);
+  plan: (planner, { result, problem }) => planLoss(planner, problem, result),
+  examples: EXAMPLES,
+  workloads: [{ call: HEADLINE, code: { title: "Cross-entropy", rules: ["wide-accesses", "fewest-bytes"] } }],
+});
 
 /**
  * The loss of `crossEntropy` and its gradient with respect to the logits, from one kernel that stores no probabilities.
@@ -161,10 +140,31 @@ const runBackward = operator(
  * @example
  * const { loss } = crossEntropyBackward(logits, labels, { out: { gradInput: logits } }); // in place
  */
-export function crossEntropyBackward(
+export const crossEntropyBackward: (
   logits: Tensor,
   targets: Tensor,
-  options: CrossEntropyBackwardOptions = {},
-): { loss: Tensor; gradInput: Tensor } {
-  return runBackward(logits, targets, options);
-}
+  options?: CrossEntropyBackwardOptions,
+) => { loss: Tensor; gradInput: Tensor } = defineOperator({
+  name: "crossEntropyBackward",
+  parameters: ["logits", "targets"],
+  options: [...SHARED_OPTIONS, "gradOutput"],
+  infer(results, logits, targets, options) {
+    const { gradOutput = 1, out = {} } = options;
+    checkOptions("out", out, ["loss", "gradInput"]);
+    const problem = checkProblem(logits, targets, options);
+    const scale =
+      typeof gradOutput === "number"
+        ? checkNumber("gradOutput", gradOutput)
+        : checkGradOutput(gradOutput, problem.lossSpec.shape);
+    const loss = results.add(problem.lossSpec, checkOptionalReal("out.loss", out.loss), { name: "out.loss" });
+    const spec = { shape: logits.shape, dtype: logits.dtype, layout: layoutOf(logits) };
+    const gradInput = results.add(spec, checkOptionalReal("out.gradInput", out.gradInput), {
+      name: "out.gradInput",
+      inPlace: [logits],
+    });
+    return { result: { loss, gradInput }, problem, scale };
+  },
+  plan: (planner, { result, problem, scale }) => planLoss(planner, problem, result.loss, result.gradInput, scale),
+  examples: [...EXAMPLES, "5x37 5:i32:0..36 reduction=none gradOutput=@5"],
+  workloads: [{ call: HEADLINE }],
+});

@@ -1,11 +1,9 @@
-import { checkInteger, checkOptions } from "../../core/check.js";
+import { checkInteger } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { layoutOf, showShape } from "../../core/shapes.js";
 import { checkDTypeAmong, checkFraction, checkOptionalReal, checkReal, type OutOption } from "../../engines/checks.js";
 import { type MapFormula, planMap } from "../../engines/map/index.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
+import { defineOperator, type Tensor, View } from "../../runtime/operator/index.js";
 
 export interface DropoutOptions extends OutOption {
   /** The chance that an element is zeroed. Default 0.5. */
@@ -19,13 +17,13 @@ export interface DropoutOptions extends OutOption {
   readonly counter?: Tensor | number;
 }
 
-/** A product, as in PyTorch, so that a NaN shows even where it is dropped. */
+/** It multiplies by the mask, as PyTorch does, so a NaN stays NaN even where it is dropped. */
 const DROPOUT: MapFormula = {
   name: "dropout",
   apply: ([x, uniform, threshold, scale]) => x.mul(uniform.lt(threshold).select(x.constant(0), scale)),
 };
 
-/** Draws are multiples of its inverse. A threshold that is one too drops the same elements in f32 and f64. */
+/** Draws are multiples of 2⁻²⁴. The threshold is rounded to one too, so that f32 and f64 drop the same elements. */
 const RESOLUTION = 2 ** 24;
 
 function checkCounter(counter: unknown): View | number {
@@ -33,21 +31,6 @@ function checkCounter(counter: unknown): View | number {
   if (counter.count !== 1) fail("INVALID_SHAPE", `counter must have one element, got ${showShape(counter.shape)}`);
   return checkDTypeAmong("counter", counter, ["u32"]);
 }
-
-const run = operator("dropout", ["x"], (planner, x: View, options: Planned<DropoutOptions>) => {
-  const {
-    probability = 0.5,
-    seed,
-    counter = 0,
-    out,
-  } = checkOptions("the options", options, ["probability", "seed", "counter", "out"]);
-  const { shape, dtype } = checkReal("x", x);
-  const noise = { seed: checkInteger("seed", seed, 0, Number.MAX_SAFE_INTEGER), counter: checkCounter(counter) };
-  const threshold = Math.round(checkFraction("probability", probability) * RESOLUTION) / RESOLUTION;
-  const result = planner.result({ shape, dtype, layout: layoutOf(x) }, checkOptionalReal("out", out), { inPlace: [x] });
-  planMap(planner, DROPOUT, result, [x, noise, threshold, 1 / (1 - probability)]);
-  return result;
-});
 
 /**
  * Zeroes elements at random, and scales the rest by 1 / (1 − probability). The mask depends only on the seed, the
@@ -57,6 +40,18 @@ const run = operator("dropout", ["x"], (planner, x: View, options: Planned<Dropo
  * const y = dropout(x, { probability: 0.1, seed: 7, counter: step });
  * const gradX = dropout(gradY, { probability: 0.1, seed: 7, counter: step });
  */
-export function dropout(x: Tensor, options: DropoutOptions): Tensor {
-  return run(x, options);
-}
+export const dropout: (x: Tensor, options: DropoutOptions) => Tensor = defineOperator({
+  name: "dropout",
+  parameters: ["x"],
+  options: ["probability", "seed", "counter", "out"],
+  infer(results, x, { probability = 0.5, seed, counter = 0, out }) {
+    const { shape, dtype } = checkReal("x", x);
+    const noise = { seed: checkInteger("seed", seed, 0, Number.MAX_SAFE_INTEGER), counter: checkCounter(counter) };
+    const threshold = Math.round(checkFraction("probability", probability) * RESOLUTION) / RESOLUTION;
+    const result = results.add({ shape, dtype, layout: layoutOf(x) }, checkOptionalReal("out", out), { inPlace: [x] });
+    return { result, inputs: [x, noise, threshold, 1 / (1 - probability)] };
+  },
+  plan: (planner, { result, inputs }) => planMap(planner, DROPOUT, result, inputs),
+  examples: ["37x200 seed=1 probability=0.1", "9x7:transposed seed=2 counter=@1:u32:5"],
+  workloads: [{ call: "16384x4096 seed=1 probability=0.1" }],
+});

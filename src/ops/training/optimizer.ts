@@ -1,46 +1,21 @@
-// What all optimizers share. The step count and the learning rate live on the device, so that one plan, or one captured
+// The optimizers. The step count and the learning rate live on the device, so that one plan, or one captured
 // graph, serves every step.
-import { limitArguments } from "../../core/arity.js";
-import { checkNumber } from "../../core/check.js";
+import { limitArguments, publicFunction } from "../../core/arity.js";
+import { checkNumber, checkOptions } from "../../core/check.js";
 import { remember } from "../../core/collections.js";
 import { isReal, type Precision, precisionOf, REAL_DTYPES } from "../../core/dtypes.js";
 import { fail, within } from "../../core/errors.js";
 import { overlaps } from "../../core/overlap.js";
 import { layoutOf, sameShape, showShape } from "../../core/shapes.js";
-import { type MapFormula, planMap } from "../../engines/map/index.js";
 import { checkResident } from "../../runtime/memory/resource.js";
-import { operator } from "../../runtime/operator.js";
-import type { View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
+import { type AdamOptions, type RuleName, type RuleOptions, ruleOf, type SgdOptions } from "./rules.js";
+import { prepareStep, updateParameter } from "./step.js";
 import { namedTensors, type Tensors } from "./tensors.js";
 
-/** A formula whose first inputs are tensors that it overwrites, followed by tensors that it reads, and then numbers. */
-export interface Update {
-  readonly formula: MapFormula;
-  readonly scalars: readonly number[];
-}
+export type { AdamOptions, Optimizer, SgdOptions, Tensors };
 
-export interface Rule {
-  /** The tensors that it keeps for each parameter. */
-  readonly slots: readonly string[];
-  readonly coefficients: number;
-  /** Once a step, in f64: from the step count and the learning rate, to the next count and the coefficients. */
-  readonly prepare: Update;
-  /** From a parameter, its slots, its gradient and the coefficients, to the parameter and its slots. */
-  readonly update: Update;
-}
-
-/** An operator that writes `outputs`, the first `kept` of which it also reads. */
-function inPlaceOperator(
-  { formula, scalars }: Update,
-  kept: number,
-): (outputs: readonly Tensor[], inputs: readonly Tensor[]) => void {
-  return operator(formula.name, ["state", "inputs"], (planner, outputs: readonly View[], inputs: readonly View[]) => {
-    for (const [i, view] of outputs.entries()) planner.result(view, view, { name: `state[${i}]` });
-    planMap(planner, formula, outputs, [...outputs.slice(0, kept), ...inputs, ...scalars]);
-    return outputs[0];
-  });
-}
+const DEFAULT_RATE = 1e-3;
 
 function checkFloat(name: string, { dtype }: Tensor): void {
   if (!isReal(dtype)) fail("UNSUPPORTED", `${name} is ${dtype}, and must be one of ${REAL_DTYPES.join(", ")}`);
@@ -58,21 +33,25 @@ function checkApart(parameters: ReadonlyMap<string, Tensor>): void {
 }
 
 /** Updates parameters in place, from `sgd`, `adam` or `adamW`. A scope frees its state, unless it returns it. */
-export class Optimizer implements Disposable {
+class Optimizer implements Disposable {
   /** `step`, and `NAME.SLOT` for each parameter. Save these, and copy into them to resume. */
   readonly state: Readonly<Record<string, Tensor>>;
   // No tensor is in a #private field, so that a scope which returns the optimizer finds them all.
   /** For each name, the parameter and its slots. */
   private readonly written = new Map<string, readonly Tensor[]>();
-  /** In each precision that some parameter has. */
+  /** The coefficients of a step, in each precision that some parameter has. */
   private readonly coefficients = new Map<Precision, readonly Tensor[]>();
   private readonly rate: Tensor;
-  readonly #prepare: ReturnType<typeof inPlaceOperator>;
-  readonly #update: ReturnType<typeof inPlaceOperator>;
+  readonly #rule: RuleName;
+  readonly #options: RuleOptions;
   #learningRate: number;
 
   /** @internal */
-  constructor(given: Tensors, learningRate: unknown, { slots, coefficients, prepare, update }: Rule) {
+  constructor(given: Tensors, learningRate: unknown, rule: RuleName, options: RuleOptions) {
+    const { slots, coefficients } = ruleOf(rule, options);
+    this.#rule = rule;
+    // Every step reads the options again, so the caller must not be able to change `betas`.
+    this.#options = options.betas ? { ...options, betas: [...options.betas] } : options;
     this.#learningRate = checkNumber("learningRate", learningRate, 0);
     const parameters = namedTensors("parameters", given);
     for (const [name, parameter] of parameters) checkFloat(`parameters.${name}`, parameter);
@@ -90,8 +69,6 @@ export class Optimizer implements Disposable {
     }
     this.state = Object.freeze(state);
     this.rate = device.tensor([this.#learningRate], { shape: [], dtype: "f64" });
-    this.#prepare = inPlaceOperator(repeated(prepare, this.coefficients.size), 1);
-    this.#update = inPlaceOperator(update, 1 + slots.length);
   }
 
   /** Assign to it to follow a schedule. A captured graph sees the new value too. */
@@ -108,10 +85,10 @@ export class Optimizer implements Disposable {
   step(gradients: Tensors): void {
     within("step", () => {
       const named = this.#check(gradients);
-      this.#prepare([this.state.step, ...[...this.coefficients.values()].flat()], [this.rate]);
+      prepareStep([this.state.step, ...[...this.coefficients.values()].flat()], [this.rate], this.#rule, this.#options);
       for (const [name, written] of this.written) {
         const coefficients = this.coefficients.get(precisionOf(written[0].dtype)) ?? [];
-        this.#update(written, [named.get(name) as Tensor, ...coefficients]);
+        updateParameter(written, [named.get(name) as Tensor, ...coefficients], this.#rule, this.#options);
       }
     });
   }
@@ -154,11 +131,47 @@ export class Optimizer implements Disposable {
 
 limitArguments(Optimizer, { step: 1 });
 
-/** Gives the coefficients once for each of so many precisions. */
-function repeated({ formula, scalars }: Update, times: number): Update {
-  const apply: MapFormula["apply"] = (inputs) => {
-    const [step, ...coefficients] = [formula.apply?.(inputs) ?? []].flat() as typeof inputs;
-    return [step, ...new Array(times).fill(coefficients).flat()];
-  };
-  return { formula: { ...formula, apply }, scalars };
+function makeOptimizer(rule: RuleName, parameters: Tensors, options: SgdOptions & AdamOptions): Optimizer {
+  const own = rule === "sgd" ? (["momentum", "dampening", "nesterov"] as const) : (["betas", "eps"] as const);
+  const known = ["learningRate", ...own, "weightDecay"] as const;
+  const { learningRate = DEFAULT_RATE, ...rest } = checkOptions("the options", options, known);
+  return new Optimizer(parameters, learningRate, rule, rest);
 }
+
+/**
+ * Stochastic gradient descent, with or without momentum.
+ *
+ * @example
+ * const optimizer = sgd({ weight, bias }, { learningRate: 0.1, momentum: 0.9 });
+ * optimizer.step({ weight: gradWeight, bias: gradBias });
+ */
+export const sgd = publicFunction(
+  "sgd",
+  2,
+  (parameters: Tensors, options: SgdOptions = {}): Optimizer => makeOptimizer("sgd", parameters, options),
+);
+
+/**
+ * Adam (Kingma and Ba, 2015).
+ *
+ * @example
+ * const optimizer = adam([weight, bias]);
+ * optimizer.step([gradWeight, gradBias]);
+ */
+export const adam = publicFunction(
+  "adam",
+  2,
+  (parameters: Tensors, options: AdamOptions = {}): Optimizer => makeOptimizer("adam", parameters, options),
+);
+
+/**
+ * Adam with decoupled weight decay (Loshchilov and Hutter, 2019).
+ *
+ * @example
+ * const optimizer = adamW(parameters, { learningRate: 3e-4, weightDecay: 0.1 });
+ */
+export const adamW = publicFunction(
+  "adamW",
+  2,
+  (parameters: Tensors, options: AdamOptions = {}): Optimizer => makeOptimizer("adamW", parameters, options),
+);

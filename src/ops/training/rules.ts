@@ -1,11 +1,10 @@
-import { checkBoolean, checkNumber, checkOptions } from "../../core/check.js";
-import { fail, within } from "../../core/errors.js";
+// The arithmetic of each optimizer, as formulas for the map engine.
+import { checkBoolean, checkChoice, checkNumber } from "../../core/check.js";
+import { fail } from "../../core/errors.js";
 import { expm1 } from "../../core/functions.js";
 import { checkFraction, checkList } from "../../engines/checks.js";
 import type { MapFormula } from "../../engines/map/index.js";
 import { adamStep } from "./adam-step.js";
-import { Optimizer, type Rule } from "./optimizer.js";
-import type { Tensors } from "./tensors.js";
 
 export interface SgdOptions {
   /** Default 0.001. */
@@ -31,7 +30,26 @@ export interface AdamOptions {
   readonly weightDecay?: number;
 }
 
-const DEFAULT_RATE = 1e-3;
+export type RuleName = "sgd" | "adam" | "adamW";
+/** The learning rate is not among them, since it lives on the device. */
+export type RuleOptions = Omit<SgdOptions & AdamOptions, "learningRate">;
+
+/** A formula, and the numbers that follow the tensors among its inputs. */
+interface Stage {
+  readonly formula: MapFormula;
+  readonly scalars: readonly number[];
+}
+
+export interface Rule {
+  /** The names of the tensors that it keeps for each parameter. */
+  readonly slots: readonly string[];
+  /** How many numbers `prepare` hands to `update`. */
+  readonly coefficients: number;
+  /** Runs once a step, in f64. It maps the step count and the learning rate to the next count and the coefficients. */
+  readonly prepare: Stage;
+  /** Maps a parameter, its slots, its gradient and the coefficients to the new parameter and slots. */
+  readonly update: Stage;
+}
 
 /** As in PyTorch, the first gradient goes into the velocity whole. */
 const PREPARE_SGD: MapFormula = {
@@ -67,7 +85,10 @@ function sgdRule(options: SgdOptions): Rule {
   };
 }
 
-/** Both means start at zero, and the corrections undo that bias. A beta near one would round to it, but not its log. */
+/**
+ * Both means start at zero, and the corrections undo that bias. It takes the logs of the betas, which keep the digits
+ * of a beta near one.
+ */
 const PREPARE_ADAM: MapFormula = {
   name: "prepareAdam",
   apply([step, rate, log1, log2, weightDecay]) {
@@ -83,7 +104,7 @@ function checkBeta(name: string, value: unknown): number {
     : fail("INVALID_ARGUMENT", `${name} must be less than 1, got 1`);
 }
 
-function adamRule(name: "adam" | "adamW", options: AdamOptions): Rule {
+function adamRule(name: RuleName, options: AdamOptions): Rule {
   const [beta1, beta2] = checkList("betas", options.betas ?? [0.9, 0.999], checkBeta, 2);
   const weightDecay = checkNumber("weightDecay", options.weightDecay ?? (name === "adamW" ? 0.01 : 0), 0);
   const decays = weightDecay > 0 ? name : undefined;
@@ -117,44 +138,6 @@ function adamRule(name: "adam" | "adamW", options: AdamOptions): Rule {
   };
 }
 
-/**
- * Stochastic gradient descent, with or without momentum.
- *
- * @example
- * const optimizer = sgd({ weight, bias }, { learningRate: 0.1, momentum: 0.9 });
- * optimizer.step({ weight: gradWeight, bias: gradBias });
- */
-export function sgd(parameters: Tensors, options: SgdOptions = {}): Optimizer {
-  return within("sgd", () => {
-    checkOptions("the options", options, ["learningRate", "momentum", "dampening", "nesterov", "weightDecay"]);
-    return new Optimizer(parameters, options.learningRate ?? DEFAULT_RATE, sgdRule(options));
-  });
-}
-
-function makeAdam(name: "adam" | "adamW", parameters: Tensors, options: AdamOptions): Optimizer {
-  return within(name, () => {
-    checkOptions("the options", options, ["learningRate", "betas", "eps", "weightDecay"]);
-    return new Optimizer(parameters, options.learningRate ?? DEFAULT_RATE, adamRule(name, options));
-  });
-}
-
-/**
- * Adam (Kingma and Ba, 2015).
- *
- * @example
- * const optimizer = adam([weight, bias]);
- * optimizer.step([gradWeight, gradBias]);
- */
-export function adam(parameters: Tensors, options: AdamOptions = {}): Optimizer {
-  return makeAdam("adam", parameters, options);
-}
-
-/**
- * Adam with decoupled weight decay (Loshchilov and Hutter, 2019).
- *
- * @example
- * const optimizer = adamW(parameters, { learningRate: 3e-4, weightDecay: 0.1 });
- */
-export function adamW(parameters: Tensors, options: AdamOptions = {}): Optimizer {
-  return makeAdam("adamW", parameters, options);
+export function ruleOf(name: RuleName, options: RuleOptions): Rule {
+  return checkChoice("rule", name, ["sgd", "adam", "adamW"]) === "sgd" ? sgdRule(options) : adamRule(name, options);
 }

@@ -25,6 +25,8 @@ function toPlanned(value: unknown, name: string, names: string[]): unknown {
   if (value instanceof DeviceBuffer) return new BufferArgument(names.push(name) - 1);
   if (value instanceof Tensor) return viewOf(value, names.push(name) - 1);
   if (Array.isArray(value)) return Array.from(value, (item, i) => toPlanned(item, `${name}[${i}]`, names));
+  if (value instanceof Map)
+    return new Map(Array.from(value, ([key, item]) => [key, toPlanned(item, `${name}.${key}`, names)]));
   return isPlainObject(value)
     ? mapValues(value, (item, key) => toPlanned(item, name === "options" ? key : `${name}.${key}`, names))
     : value;
@@ -38,7 +40,8 @@ export function checkArguments(device: Device, found: readonly Resource[], names
 export function deviceOf(parameters: readonly string[], first: unknown): Device {
   const tensor = first instanceof Tensor ? first : resourcesOf([first])[0];
   if (tensor instanceof Tensor) return tensor.device;
-  const wanted = Array.isArray(first) || isPlainObject(first) ? "a tensor or hold one" : "a tensor";
+  const wanted =
+    Array.isArray(first) || isPlainObject(first) || first instanceof Map ? "a tensor or hold one" : "a tensor";
   return fail("INVALID_ARGUMENT", `${parameters[0]} must be ${wanted}, got ${show(first)}`);
 }
 

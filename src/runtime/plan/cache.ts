@@ -62,6 +62,10 @@ class Tree<Value> {
         if (hasOwn.call(value, key)) branch = this.descend(this.step(branch, key), value[key], found, depth + 1);
       return this.step(branch, END);
     }
+    if (value instanceof Map) {
+      const items = Array.from(value).flatMap(([key, item]) => [String(key), item]);
+      return this.descend(this.step(from, Map), items, found, depth);
+    }
     if (!(value instanceof Resource)) return this.step(from, OTHER);
     found.push(value);
     return this.step(from, BUFFER);

@@ -3,7 +3,7 @@ import type { DType } from "../../../core/dtypes.js";
 import { ceilDiv, range } from "../../../core/integers.js";
 import type { Device } from "../../../runtime/device.js";
 import type { Tensor } from "../../../runtime/tensor.js";
-import { copy } from "../../elementwise/index.js";
+import { copy } from "../../elementwise/copy.js";
 
 export interface Geometry {
   readonly layers: number;

@@ -17,7 +17,7 @@ import {
 } from "../../../kernel.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
-import { planCumsum } from "../../scan/index.js";
+import { planCumsum } from "../../scan/plan.js";
 import type { ScatterProblem } from "./problem.js";
 
 const THREADS = 256;

@@ -1,8 +1,7 @@
 import { lastOf } from "../../../core/collections.js";
-import { fail } from "../../../core/errors.js";
 import { COPY, planMap } from "../../../engines/map/index.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
-import { checkWeight, View } from "../../../runtime/plan/view.js";
+import { View } from "../../../runtime/plan/view.js";
 import { type Weights, weightsOf } from "./weights.js";
 
 const WORD = 4;
@@ -11,12 +10,8 @@ const asWords = ({ shape, strides, origin }: View): View =>
   new View("u32", shape.with(-1, lastOf(shape) / WORD), strides.map((stride) => stride / WORD).with(-1, 1), origin);
 
 /** Copies a block-quantized tensor byte for byte, which is how several weights become one. */
-export function planBlockCopy(planner: Planner, x: View, out: View | undefined): View {
-  if (out !== undefined && checkWeight("out", out).dtype !== x.dtype)
-    fail("UNSUPPORTED", `x is ${x.dtype} and out is ${out.dtype}, but copy does not convert blocks; dequantize does`);
-  const result = planner.result({ shape: x.shape, dtype: x.dtype }, out, { inPlace: [x] });
+export function planBlockCopy(planner: Planner, result: View, x: View): void {
   const bytes = [result, x].map((view) => (weightsOf(view) as Weights).planes[0]);
   const [to, from] = bytes.every((view) => view.widthAlong(view.rank - 1) >= WORD) ? bytes.map(asWords) : bytes;
   planMap(planner, COPY, to, [from]);
-  return result;
 }

@@ -1,18 +1,12 @@
-import { checkAxis, checkOptions } from "../../core/check.js";
 import { range } from "../../core/integers.js";
-import { coalesce, jointAxes, layoutOf } from "../../core/shapes.js";
+import { coalesce, jointAxes } from "../../core/shapes.js";
 import { atLeastOneAxis } from "../../engines/axes.js";
-import type { OutOption } from "../../engines/checks.js";
 import { COPY, planMap } from "../../engines/map/index.js";
 import { type Accumulator, planReduce, SUM, TOTAL } from "../../engines/reduce/index.js";
 import { splitLarge } from "../../engines/split.js";
-import { operator, type Planned } from "../../runtime/operator.js";
 import { solve } from "../../runtime/plan/algorithm.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
-import { planTotals } from "../integer-sums.js";
-import { accumulatorOf, checkNumeric, checkOut, summedDTypeOf } from "../numeric.js";
 import { gpuScan } from "./gpu.js";
 import { hostScan } from "./host.js";
 
@@ -69,33 +63,4 @@ export function planCumsum(planner: Planner, output: View, x: View, accumulator:
   planScan(planner, accumulator, [cut(output), cut(x), before.slice(last, 0, segments).unsqueeze(last + 1)]);
   const rest = [output, x].map((view) => view.slice(last, segments * segment, length));
   planScan(planner, accumulator, [...rest, before.slice(last, segments, segments + 1)]);
-}
-
-export interface CumsumOptions extends OutOption {
-  /** Default −1, the last. */
-  readonly axis?: number;
-}
-
-const run = operator("cumsum", ["x"], (planner, x: View, options: Planned<CumsumOptions>) => {
-  const { axis = -1, out } = checkOptions("the options", options, ["axis", "out"]);
-  const { shape, rank } = checkNumeric("x", x);
-  const along = checkAxis("axis", axis, Math.max(rank, 1));
-  const dtype = summedDTypeOf(x.dtype);
-  const result = planner.result({ shape, dtype, layout: layoutOf(x) }, checkOut("out", out, dtype), { inPlace: [x] });
-  const axisLast = (view: View): View =>
-    rank === 0 ? view.unsqueeze(0) : view.permute([...range(rank).toSpliced(along, 1), along]);
-  planTotals(planner, x, result, shape[along] ?? 1, (into) =>
-    planCumsum(planner, axisLast(into), axisLast(x), accumulatorOf(x, into)),
-  );
-  return result;
-});
-
-/**
- * The running sums along one axis. Narrow integers and bool give i32.
- *
- * @example
- * const ends = cumsum(lengths);
- */
-export function cumsum(x: Tensor, options: CumsumOptions = {}): Tensor {
-  return run(x, options);
 }

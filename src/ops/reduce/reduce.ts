@@ -1,4 +1,4 @@
-import { checkAxis, checkBoolean, checkChoice, checkNumber, checkOptions } from "../../core/check.js";
+import { checkAxis, checkBoolean, checkChoice, checkNumber } from "../../core/check.js";
 import { type DType, isReal } from "../../core/dtypes.js";
 import { fail, show } from "../../core/errors.js";
 import { product, range } from "../../core/integers.js";
@@ -6,10 +6,7 @@ import { layoutOf, showShape } from "../../core/shapes.js";
 import type { OutOption } from "../../engines/checks.js";
 import { planReduce } from "../../engines/reduce/index.js";
 import { precisionOfAll } from "../../engines/views.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/plan/planner.js";
-import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
+import { defineOperator, type Planner, type Tensor, type View } from "../../runtime/operator/index.js";
 import { planTotals } from "../integer-sums.js";
 import { accumulatorOf, areWideIntegers, checkNumeric, checkOut, summedDTypeOf } from "../numeric.js";
 import { FORMULAS, integerFormula } from "./formulas.js";
@@ -51,15 +48,18 @@ function planReduction(planner: Planner, reduction: Reduction, x: View, output: 
   else planReduce(planner, integerFormula(reduction, accumulator), tensors);
 }
 
-const run = operator(
-  "reduce",
-  ["x", "reduction"],
-  (planner, x: View, reduction: Reduction, options: Planned<ReduceOptions>) => {
-    const {
-      keepAxes = false,
-      correction,
-      out,
-    } = checkOptions("the options", options, ["axes", "keepAxes", "correction", "out"]);
+/**
+ * Combines the elements along some axes, or all. The order of the terms is fixed, so every run gives the same bits.
+ *
+ * @example
+ * const gradBias = reduce(gradY, "sum", { axes: [0, 2, 3] });
+ */
+export const reduce: (x: Tensor, reduction: Reduction, options?: ReduceOptions) => Tensor = defineOperator({
+  name: "reduce",
+  parameters: ["x", "reduction"],
+  options: ["axes", "keepAxes", "correction", "out"],
+  infer(results, x, reduction, options) {
+    const { keepAxes = false, correction, out } = options;
     checkChoice("reduction", reduction, Object.keys(FORMULAS));
     const axes = checkAxes(options.axes, checkNumeric("x", x).rank);
     const count = product(axes.map((axis) => x.shape[axis]));
@@ -72,23 +72,26 @@ const run = operator(
     const spec = checkBoolean("keepAxes", keepAxes)
       ? { shape: x.shape.map((size, axis) => (axes.includes(axis) ? 1 : size)), dtype, layout: layoutOf(x) }
       : { shape: x.shape.filter((_, axis) => !axes.includes(axis)), dtype };
-    const result = planner.result(spec, checkOut("out", out, dtype));
+    const result = results.add(spec, checkOut("out", out, dtype));
     const output = keepAxes ? result : axes.reduce((view, axis) => view.unsqueeze(axis), result);
     const divisor = reduction === "mean" ? count : Math.max(count - checkNumber("correction", correction ?? 1), 0);
+    return { result, x, reduction, output, count, divisor };
+  },
+  plan(planner, { x, reduction, output, count, divisor }) {
     const plan = (into: View): void => planReduction(planner, reduction, x, into, divisor);
     if (reduction === "sum" || reduction === "prod")
       planTotals(planner, x, output, reduction === "sum" ? count : Infinity, plan);
     else plan(output);
-    return result;
   },
-);
-
-/**
- * Combines the elements along some axes, or all. The order of the terms is fixed, so every run gives the same bits.
- *
- * @example
- * const gradBias = reduce(gradY, "sum", { axes: [0, 2, 3] });
- */
-export function reduce(x: Tensor, reduction: Reduction, options: ReduceOptions = {}): Tensor {
-  return run(x, reduction, options);
-}
+  examples: [
+    "37x200:0..1 sum axes=0",
+    "37x200 max axes=1 keepAxes=true",
+    "3x5x7x9 variance axes=0,2,3 correction=0",
+    "40003:0..1 mean",
+    "5x9:0.5..2 prod axes=1",
+    "37x9 logSumExp axes=1",
+    "37x9:i32:-999..999 sum axes=0",
+    "37x3:bool any axes=1",
+  ],
+  workloads: [{ call: "16384x4096 sum axes=0" }],
+});
