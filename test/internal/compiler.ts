@@ -3,6 +3,7 @@ export { Kernel } from "../../src/compiler/dsl/kernel.js";
 export { Builder } from "../../src/compiler/host/builder.js";
 export {
   HostInt,
+  HostWords,
   hostKernel,
   IntVariable,
   lanesOf,

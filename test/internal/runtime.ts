@@ -1,5 +1,6 @@
 // `#internal/runtime`, for tests and benchmarks. To reach another name of `src/runtime`, add it here and build.
 export { Device } from "../../src/runtime/device.js";
+export { defineOperator } from "../../src/runtime/operator/define.js";
 export { operator } from "../../src/runtime/operator.js";
 export { LOADED_ALGORITHMS, solve, unknownExclusions } from "../../src/runtime/plan/algorithm.js";
 export { PlanCache } from "../../src/runtime/plan/cache.js";

@@ -4,11 +4,12 @@ import { test } from "node:test";
 import fc from "fast-check";
 import koffi from "koffi";
 import { openDevice } from "warpsmith";
-import { elementType, input, output, range, u32 } from "warpsmith/kernel";
+import { elementType, i64, input, output, range, u32 } from "warpsmith/kernel";
 import { addressOf, install } from "#internal/backends";
 import {
   allocate,
   HostInt,
+  HostWords,
   hostKernel,
   IntVariable,
   loop,
@@ -22,7 +23,7 @@ import {
   withWindowsEntry,
 } from "#internal/compiler";
 import { hostOf } from "#internal/engines";
-import { operator } from "#internal/runtime";
+import { defineOperator } from "#internal/runtime";
 import { EMITTERS, whyNotEmitter } from "../support/emitters.js";
 import { addRedZones } from "../support/red-zones.js";
 import "../support/no-tuning.js";
@@ -49,19 +50,71 @@ const INT_STEPS = [
   [(a, b) => a.mul(8).div(4).add(b.rem(4)), (a, b) => 2 * a + (b % 4)],
 ];
 
-function runOnHost(device, dtype, values, body) {
-  const x = device.tensor(values, { shape: [values.length], dtype });
-  const run = operator(`program${programs++}`, ["x"], (planner, view) => {
-    const params = { x: input(elementType(dtype)), y: output(elementType(dtype)), rounds: u32 };
-    const y = planner.result(view, undefined);
-    planner.launchHost(
-      hostKernel({ name: "program", target: hostOf(planner.hardware).target, precision: dtype, params }, body),
-      1,
-      { x: view, y, rounds: 2 },
-    );
-    return y;
+// Each step is the same on lanes and on BigInts, which the caller wraps. A count is unsigned.
+const countOf = (b, bits) => (b < 0n || b > bits ? BigInt(bits) : b);
+const WORD_STEPS = [
+  ...Object.entries({
+    add: (a, b) => a + b,
+    sub: (a, b) => a - b,
+    mul: (a, b) => a * b,
+    min: (a, b) => (a < b ? a : b),
+    max: (a, b) => (a > b ? a : b),
+    and: (a, b) => a & b,
+    or: (a, b) => a | b,
+    xor: (a, b) => a ^ b,
+    not: (a) => ~a,
+    neg: (a) => -a,
+    abs: (a) => (a < 0n ? -a : a),
+    eq: (a, b) => -BigInt(a === b),
+    ne: (a, b) => -BigInt(a !== b),
+    lt: (a, b) => -BigInt(a < b),
+    le: (a, b) => -BigInt(a <= b),
+    gt: (a, b) => -BigInt(a > b),
+    ge: (a, b) => -BigInt(a >= b),
+    below: (a, b, bits) => -BigInt(BigInt.asUintN(bits, a) < BigInt.asUintN(bits, b)),
+    shl: (a, b, bits) => a << countOf(b, bits),
+    shr: (a, b, bits) => BigInt.asUintN(bits, a) >> countOf(b, bits),
+    sar: (a, b, bits) => a >> countOf(b, bits),
+  }).map(([name, reference]) => [(a, b) => a[name](b), reference]),
+  [(a, b) => a.div(b.eq(0).select(7, b)), (a, b) => a / (b || 7n)],
+  [(a, b) => a.shl(5).xor(b.sar(9)).mul(-3), (a, b) => -3n * ((a << 5n) ^ (b >> 9n))],
+];
+
+const WIDTHS = { bool: 8, u8: 8, i8: 8, u32: 32, i32: 32, i64: 64 };
+const wrap = (dtype, value) =>
+  dtype === "bool" ? BigInt(value !== 0n) : BigInt[dtype[0] === "i" ? "asIntN" : "asUintN"](WIDTHS[dtype], value);
+
+/** Numbers beside the powers of two where something changes, and some without a pattern. */
+function edgesOf(bits) {
+  const near = [0, 5, 6, 7, 8, 24, 31, 32, 53, 63].flatMap((bit) => [-1n, 0n, 1n].map((by) => 2n ** BigInt(bit) + by));
+  const mixed = range(12).map(
+    (i) => BigInt.asIntN(bits, 0x9e3779b97f4a7c15n * BigInt(i + 1)) >> BigInt((i * bits) >> 4),
+  );
+  return [...new Set([...near, ...mixed].flatMap((it) => [it, -it]).map((it) => BigInt.asIntN(bits, it)))];
+}
+
+/** Runs one chunk of a kernel that reads `x` and writes `y`, which starts as zeros. */
+function launch(x, y, precision, body) {
+  const pointers = { x: input(elementType(x.dtype)), y: output(elementType(y.dtype)) };
+  const run = defineOperator({
+    name: `program${programs++}`,
+    parameters: ["x", "y"],
+    infer: (results, source, out) => ({ source, result: results.add(out, out) }),
+    plan(planner, { source, result }) {
+      const { target } = hostOf(planner.hardware);
+      const params = { ...pointers, rounds: u32, large: i64 };
+      const kernel = hostKernel({ name: "program", target, precision, params }, body);
+      planner.launchHost(kernel, 1, { x: source, y: result, rounds: 2, large: -(2n ** 60n) - 5n });
+    },
+    examples: [],
   });
-  return [...run(x).readSync()].map((value) => value + 0);
+  return [...run(x, x.device.zeros(y)).readSync()];
+}
+
+const tensorOf = (device, dtype, values) => device.tensor(values, { shape: [values.length], dtype });
+
+function runOnHost(device, dtype, values, body) {
+  return launch(tensorOf(device, dtype, values), { shape: [values.length], dtype }, dtype, body).map((it) => it + 0);
 }
 
 for (const emitter of EMITTERS) {
@@ -121,6 +174,88 @@ for (const emitter of EMITTERS) {
       const sums = range(lanes).map((row) => row * lanes * lanes + (lanes * (lanes - 1)) / 2);
       assert.deepEqual(got, [...columns, ...sums]);
     }
+  });
+
+  for (const [precision, dtype] of [
+    ["f32", "i32"],
+    ["f64", "i64"],
+  ]) {
+    const bits = WIDTHS[dtype];
+
+    test(`${emitter}: each operation on ${dtype} lanes, with its operands in registers and in memory`, { skip }, () => {
+      const edges = edgesOf(bits);
+      const pairs = edges.flatMap((a) => edges.map((b) => [a, b]));
+      const { length } = pairs;
+      const x = tensorOf(
+        openDevice("cpu", { emitter }),
+        dtype,
+        [0, 1].flatMap((i) => pairs.map((pair) => pair[i])),
+      );
+      const want = WORD_STEPS.flatMap(([, step]) => pairs.map(([a, b]) => wrap(dtype, step(a, b, bits))));
+      for (const crowd of [0, LIVE]) {
+        const got = launch(x, { shape: [want.length], dtype }, precision, (p) =>
+          sweep(length, (at, count) => {
+            const [a, b] = [0, length].map((first) => p.x.at(at.add(first)).loadWords({ count }));
+            const others = range(crowd).map(() => new VectorVariable(0));
+            const results = WORD_STEPS.map(([step]) => step(a, b));
+            // The variables of this inner loop take all the registers.
+            loop(p.rounds, () => {
+              for (const other of others) other.set(other.add(1));
+            });
+            for (const [i, result] of results.entries()) p.y.at(at.add(i * length)).storeWords(result, { count });
+          }),
+        );
+        const wrong = got.findIndex((value, i) => BigInt(value) !== want[i]);
+        assert.equal(wrong, -1, `step ${Math.floor(wrong / length)} of ${pairs[wrong % length]} gave ${got[wrong]}`);
+      }
+    });
+
+    test(`${emitter}: ${dtype} lanes and ${precision} lanes load and store every integer dtype`, { skip }, () => {
+      const device = openDevice("cpu", { emitter });
+      const edges = edgesOf(64).slice(0, -1);
+      for (const [stored, stride] of Object.keys(WIDTHS).flatMap((it) => [undefined, 3].map((step) => [it, step]))) {
+        const sweepOver = (from, to, values, move) => {
+          const spread = (list, filler) => list.flatMap((it) => [it, ...(stride ? [filler, filler] : [])]);
+          const x = tensorOf(device, from, spread(values, 1));
+          const got = launch(x, { shape: x.shape, dtype: to }, precision, (p) =>
+            sweep(values.length, (at, count) => {
+              const offset = at.mul(stride ?? 1);
+              move(p.x.as(from).at(offset), p.y.as(to).at(offset), { count, stride });
+            }),
+          );
+          return (want) => assert.deepEqual(got.map(BigInt), spread(want, 0n), `${from} to ${to}, stride ${stride}`);
+        };
+        const asWords = (from, to, lanes) => to.storeWords(from.loadWords(lanes), lanes);
+        const asFloats = (from, to, lanes) => to.store(from.load(lanes), lanes);
+        const elements = edges.map((it) => wrap(stored, it));
+        const words = edges.map((it) => wrap(dtype, it));
+        sweepOver(stored, dtype, elements, asWords)(elements.map((it) => wrap(dtype, it)));
+        sweepOver(dtype, stored, words, asWords)(words.map((it) => wrap(stored, it)));
+        // A tensor rounds a BigInt once.
+        const nearest = [...tensorOf(device, precision, elements).readSync()];
+        sweepOver(stored, "f64", elements, asFloats)(nearest.map(BigInt));
+        const inRange = nearest.filter((it) => wrap(stored, BigInt(it)) === BigInt(it));
+        sweepOver("f64", stored, inRange, asFloats)(inRange.map(BigInt));
+      }
+    });
+  }
+
+  test(`${emitter}: an i64 as a scalar, and in every lane`, { skip }, () => {
+    const x = tensorOf(openDevice("cpu", { emitter }), "i64", [-7n, 2n ** 32n + 1n, -(2n ** 40n)]);
+    const got = launch(x, { shape: [6], dtype: "i64" }, "f64", (p) => {
+      for (const i of range(3))
+        p.y.at(i).storeInt(
+          p.x
+            .at(i)
+            .loadInt()
+            .min(2 ** 31 - 1)
+            .max(-(2 ** 31)),
+        );
+      p.y.at(3).storeWords(HostWords.fromInt(p.large), { count: 1 });
+      p.y.at(4).storeWords(HostWords.fromInt(p.x.loadInt().mul(2)), { count: 1 });
+      p.y.at(5).storeWords(new HostWords(p.x.at(1).as("i64", "integers").splat()), { count: 1 });
+    });
+    assert.deepEqual(got, [-7n, 2n ** 31n - 1n, -(2n ** 31n), -(2n ** 60n) - 5n, -14n, 2n ** 32n + 1n]);
   });
 
   test(`${emitter}: integers that spill`, { skip }, () => {

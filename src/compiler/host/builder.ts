@@ -6,14 +6,15 @@ import { CACHE_LINE_BYTES, type HostTarget, lanesOf } from "./targets.js";
 /** Collects the instructions of the host kernel being traced. */
 export class Builder {
   readonly instructions: Instruction[] = [];
-  readonly lanes: number;
   scratchBytes = 0;
 
   constructor(
     readonly target: HostTarget,
-    readonly precision: Precision,
-  ) {
-    this.lanes = lanesOf(target, precision);
+    public precision: Precision,
+  ) {}
+
+  get lanes(): number {
+    return lanesOf(this.target, this.precision);
   }
 
   emit(instruction: Instruction): void {
@@ -39,6 +40,20 @@ let active: Builder | undefined;
 export function builder(): Builder {
   if (!active) throw new RangeError("host values can be used only while a host kernel is traced");
   return active;
+}
+
+/** Traces `body` with lanes of another width. Vectors pass in and out with their bits unchanged. */
+export function inPrecision<T>(precision: Precision, body: () => T): T {
+  const current = builder();
+  const outer = current.precision;
+  const switchTo = (next: Precision): void => {
+    current.precision = next;
+    current.emit({ op: "precision", precision: next });
+  };
+  switchTo(precision);
+  const result = body();
+  switchTo(outer);
+  return result;
 }
 
 export function build(next: Builder, body: () => void): void {

@@ -12,7 +12,7 @@ export function when(condition: Test, then: () => void, otherwise?: () => void):
   builder().emit({ op: "end" });
 }
 
-/** A slow path. However deep its loops are, what comes into it takes no register from the usual path. */
+/** A slow path. Its uses of outer values, even in deep loops, do not take registers away from the usual path. */
 export function rarely(condition: Test, then: () => void): void {
   builder().emit({ op: "if", isRare: true, ...condition });
   then();

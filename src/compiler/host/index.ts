@@ -1,5 +1,7 @@
 // The vector builder, as the operators' host kernels use it.
+export { inPrecision } from "./builder.js";
 export { loop, loopWhile, rarely, sweep, when } from "./control.js";
+export { type LaneKind, roundToOdd } from "./convert.js";
 export { HostInt, type IntLike, IntVariable, unravel } from "./int.js";
 export { type HostKernel, type HostParamsOf, hostKernel } from "./kernel.js";
 export { canAccess, computeHere, firstLanes, HostPointer, type Lanes, scratch, splatInt } from "./pointer.js";

@@ -1,10 +1,10 @@
 import type { Integer } from "../../core/arithmetic.js";
 import { builder } from "./builder.js";
-import type { IntOperand, IntOperation, Register, Test } from "./program.js";
+import type { IntOperand, IntOperation, Location, Register, Test } from "./program.js";
 
 export type IntLike = HostInt | number;
 
-const REDUCE_ALGORITHMS: Readonly<Record<Exclude<IntOperation, "move">, (a: number, b: number) => number>> = {
+const CONSTANT_FOLDS: Readonly<Record<Exclude<IntOperation, "move">, (a: number, b: number) => number>> = {
   add: (a, b) => a + b,
   sub: (a, b) => a - b,
   mul: (a, b) => a * b,
@@ -14,9 +14,13 @@ const REDUCE_ALGORITHMS: Readonly<Record<Exclude<IntOperation, "move">, (a: numb
   max: Math.max,
 };
 
-/** A signed integer as wide as an address. `div` and `rem` are for operands that are not negative. */
+/** A signed integer as wide as an address, which in Wasm is 32 bits. `div` and `rem` are for operands that are not negative. */
 export class HostInt implements Integer<HostInt> {
-  constructor(readonly operand: IntOperand) {}
+  constructor(
+    readonly operand: IntOperand,
+    /** Set for a 64-bit parameter: where all its bits are. */
+    readonly parameter?: Location,
+  ) {}
 
   static of(value: IntLike): HostInt {
     return typeof value === "number" ? new HostInt(value) : value;
@@ -74,11 +78,11 @@ export class HostInt implements Integer<HostInt> {
     return { test, sources: [this.operand, HostInt.of(other).operand] };
   }
 
-  private apply(operation: keyof typeof REDUCE_ALGORITHMS, other: IntLike, identity?: number): HostInt {
+  private apply(operation: keyof typeof CONSTANT_FOLDS, other: IntLike, identity?: number): HostInt {
     const a = this.operand;
     const b = HostInt.of(other).operand;
     if (b === identity) return this;
-    if (typeof a === "number" && typeof b === "number") return new HostInt(REDUCE_ALGORITHMS[operation](a, b));
+    if (typeof a === "number" && typeof b === "number") return new HostInt(CONSTANT_FOLDS[operation](a, b));
     return new HostInt(builder().define("int", (to) => ({ op: "int", operation, to, sources: [a, b] })));
   }
 }

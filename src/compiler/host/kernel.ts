@@ -24,7 +24,7 @@ export type HostParamsOf<P> =
 export interface HostKernelOptions<S extends Schema> {
   readonly name: string;
   readonly target: HostTarget;
-  /** What its vectors hold. */
+  /** The floats that its vectors hold. Integer lanes have the same width. */
   readonly precision: Precision;
   readonly params: S;
 }
@@ -40,7 +40,10 @@ export interface HostKernel<S extends Schema = Schema> {
 function loadParam({ leaf, offset }: Field): unknown {
   const at: Location = { base: "params", offset };
   const loadInt = (type: "i32" | "u32" | "i64" | "pointer"): HostInt =>
-    new HostInt(builder().define("int", (to) => ({ op: "loadInt", type, to, at })));
+    new HostInt(
+      builder().define("int", (to) => ({ op: "loadInt", type, to, at })),
+      type === "i64" ? at : undefined,
+    );
   if (leaf instanceof PointerParam) return HostPointer.from(leaf.type.name as DType, loadInt("pointer"));
   if (leaf instanceof DivisorParam) return loadInt("u32");
   if (leaf instanceof MapParam) throw new RangeError("a host kernel takes no tensor map");

@@ -1,4 +1,4 @@
-// A host kernel as a list of simple instructions on unlimited registers. Every emitter reads this.
+// A host kernel as a list of simple instructions on unlimited registers. Every emitter translates this list.
 import type { Precision } from "../../core/dtypes.js";
 import type { HostTarget } from "./targets.js";
 
@@ -29,7 +29,7 @@ export type IntOperation = "move" | "add" | "sub" | "mul" | "div" | "rem" | "min
 
 /**
  * `atLeast` and `atMost` keep a NaN in their first operand. `select` takes a mask, then the lanes for true and
- * for false. `addBits`, `shl` and `shr` treat lanes as unsigned integers.
+ * for false.
  */
 export type VectorOperation =
   | "move"
@@ -40,6 +40,7 @@ export type VectorOperation =
   | "fma"
   | "sqrt"
   | "round"
+  | "trunc"
   | "atLeast"
   | "atMost"
   | "lt"
@@ -48,18 +49,34 @@ export type VectorOperation =
   | "and"
   | "or"
   | "xor"
-  | "addBits"
-  | "shl"
-  | "shr"
   | Unzip
-  | PackedOperation;
+  | IntegerOperation
+  | PackedOperation
+  | Conversion;
 
 /**
- * See `HostWords`. `widenHalf` is only for the emitters that convert in hardware, and `addDotBytes` for
- * targets with VNNI. `mulFirstPair` and `mulSecondPair` multiply two lanes of each 128 bits by a constant, in 64 bits.
+ * These treat lanes as signed integers, except that shifts bring in zeros. Some emitters lack some of them, and
+ * `HostWords` makes up for that. `mulLowHalves` multiplies the unsigned low halves of 64-bit lanes.
  */
-export type PackedOperation =
-  | "mulWords"
+type IntegerOperation =
+  | "addBits"
+  | "subBits"
+  | "mulBits"
+  | "minBits"
+  | "maxBits"
+  | "ltBits"
+  | "eqBits"
+  | "shl"
+  | "shr"
+  | "shlByLane"
+  | "shrByLane"
+  | "mulLowHalves";
+
+/**
+ * These work on the parts of 32-bit lanes; see `HostWords`. `addDotBytes` needs VNNI. `mulFirstPair` and
+ * `mulSecondPair` multiply two lanes of each 128 bits by a constant, in 64 bits.
+ */
+type PackedOperation =
   | "addShorts"
   | "shlShorts"
   | "sarShorts"
@@ -68,9 +85,13 @@ export type PackedOperation =
   | "dotShorts"
   | "addDotBytes"
   | "mulFirstPair"
-  | "mulSecondPair"
-  | "toFloat"
-  | "widenHalf";
+  | "mulSecondPair";
+
+/**
+ * `toFloat` and `toInteger` convert between i32 and f32. The others convert between a lane and a float in its low half:
+ * f64 and f32 for `promote` and `demote`, and f32 and f16 for `widenHalf` and `narrowHalf`, which Wasm lacks.
+ */
+type Conversion = "toFloat" | "toInteger" | "promote" | "demote" | "widenHalf" | "narrowHalf";
 
 /**
  * `evens` and `odds` take alternate lanes of the first operand, then of the second, within each block of 128 bits.
@@ -80,10 +101,10 @@ export type PackedOperation =
 export type Unzip = "evens" | "odds" | "evenPairs" | "oddPairs" | "evenBlocks" | "oddBlocks";
 
 /**
- * How lanes lie in memory. `u8` and `u16` move the low bits of each 32-bit lane. `f32` is for f64 lanes, and `f16`
- * for the emitters that convert in hardware.
+ * How lanes lie in memory. `u8`, `u16` and `u32` move the low bits of each lane: a load clears the other bits, and a
+ * store of `u8` or `u16` needs them clear. `f32` converts f64 lanes, and `f16`, which Wasm lacks, converts f32 lanes.
  */
-export type Packing = "lanes" | "u8" | "u16" | "f16" | "f32";
+export type Packing = "lanes" | "u8" | "u16" | "u32" | "f16" | "f32";
 
 /** Loads that repeat one lane, 64 bits or 128 bits. */
 export type Splat = "splat" | "splatPair" | "splatBlock";
@@ -102,23 +123,27 @@ export type Instruction =
       readonly sources: readonly VectorOperand[];
       readonly count?: number;
     }
-  /** An integer's value in every lane, and the first lane truncated to an integer. */
+  /** Sets the width of the lanes for the instructions that follow in the list. */
+  | { readonly op: "precision"; readonly precision: Precision }
+  /** `fromInt` puts an integer's value in every lane, and `toInt` truncates the first lane to an integer. */
   | { readonly op: "fromInt"; readonly to: Register; readonly sources: readonly [IntOperand] }
   | { readonly op: "toInt"; readonly to: Register; readonly sources: readonly [VectorOperand] }
   /** Zero if a mask holds in no lane. */
   | { readonly op: "anyLane"; readonly to: Register; readonly sources: readonly [VectorOperand] }
   | { readonly op: "chunk"; readonly to: Register }
-  /** A `pointer` is a device address, which becomes one that the kernel can use. */
+  /**
+   * A `pointer` is a device address, which becomes one that the kernel can use. Where integers have 32 bits, an `i64`
+   * gives its low half, and a `clamped` i64 stops at the ends of their range.
+   */
   | {
       readonly op: "loadInt";
-      readonly type: "u8" | "i32" | "u32" | "i64" | "pointer";
+      readonly type: "u8" | "i32" | "u32" | "i64" | "clamped" | "pointer";
       readonly to: Register;
       readonly at: Location;
     }
-  /** Stores the low 32 bits. */
-  | { readonly op: "storeInt"; readonly at: Location; readonly sources: readonly [IntOperand] }
+  | { readonly op: "storeInt"; readonly bytes: 4 | 8; readonly at: Location; readonly sources: readonly [IntOperand] }
   | { readonly op: "addressOf"; readonly to: Register; readonly at: Location }
-  /** `lanes` limits a load or a store to so many, on the targets that have masks. */
+  /** `lanes` limits a load or a store to that many lanes, on the targets that have masks. */
   | {
       readonly op: "load";
       readonly packing: Packing | Splat;

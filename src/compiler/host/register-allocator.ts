@@ -1,4 +1,4 @@
-// Register allocation. A value keeps one place for its whole life, and those of the innermost loops choose first.
+// Register allocation. A value keeps one place for its whole life, and the values of the innermost loops choose first.
 import { lastOf, remember } from "../../core/collections.js";
 import { type Instruction, type Register, readsOf } from "./program.js";
 
@@ -6,7 +6,7 @@ interface Life {
   /** Instruction i reads at time 2i and writes at 2i + 1, so a result can take the place of a last use. */
   readonly start: number;
   end: number;
-  /** How many loops enclose its innermost use, leaving out the uses in a slow path that it comes into. */
+  /** How many loops enclose its innermost use. A use in a slow path counts only if the value was made there. */
   depth: number;
 }
 

@@ -14,6 +14,11 @@ export interface HostTarget {
   readonly hasFma: boolean;
   /** Whether one instruction multiplies bytes and adds the products in pairs. */
   readonly hasByteDot: boolean;
+  /** Whether 64-bit integer lanes have a multiplication, and a minimum and maximum. */
+  readonly hasMul64: boolean;
+  readonly hasMinMax64: boolean;
+  /** Whether each lane can be shifted by a count of its own. */
+  readonly hasShiftsByLane: boolean;
   readonly hasPrefetch: boolean;
   /** The block of a matrix product that the vector registers can hold beside the operands. */
   readonly tile: { readonly rows: number; readonly vectors: number };
@@ -38,6 +43,9 @@ export function avx2Target(cacheBytes: number): HostTarget {
     hasF16Conversion: true,
     hasFma: true,
     hasByteDot: true,
+    hasMul64: false,
+    hasMinMax64: false,
+    hasShiftsByLane: true,
     hasPrefetch: true,
     tile: { rows: 6, vectors: 2 },
     unroll: 4,
@@ -52,6 +60,8 @@ export function avx512Target(cacheBytes: number): HostTarget {
     vectorBytes: 64,
     vectorRegisters: 32,
     hasMasks: true,
+    hasMul64: true,
+    hasMinMax64: true,
     // Six rows of four vectors are as fast on large products, and waste half their work on 32 columns.
     tile: { rows: 12, vectors: 2 },
     unroll: 2,
@@ -73,6 +83,9 @@ export const WASM_TARGET: HostTarget = {
   hasF16Conversion: false,
   hasFma: false,
   hasByteDot: false,
+  hasMul64: true,
+  hasMinMax64: false,
+  hasShiftsByLane: false,
   hasPrefetch: false,
   tile: { rows: 4, vectors: 2 },
   // V8 moves all of an iteration's loads ahead of its arithmetic, so a second step spills, and halves the speed.

@@ -11,7 +11,7 @@ const BLOCKS = ["evenBlocks", "oddBlocks"] as const;
 /** How many bits number the 128-bit blocks of a vector. */
 const blockBits = (): number => Math.log2(builder().target.vectorBytes / 16);
 
-/** Each round trades one bit of the lane's number for one of the vector's. */
+/** Each round of unzips swaps one bit of an element's lane number with one bit of its vector number. */
 function rounds(): (readonly Unzip[])[] {
   const count = Math.log2(builder().lanes);
   return range(count).map((i) => (i < count - blockBits() ? LANES : BLOCKS));
@@ -33,7 +33,7 @@ export function sumEach(vectors: readonly HostVector[]): HostVector {
   )[0];
 }
 
-/** The combination of all lanes, in every lane; or with a `count`, of each four neighbours in f32. */
+/** Combines all lanes, and gives the result in every lane. With a `count` it combines each four neighbours of f32. */
 export function reduceLanes(
   value: HostVector,
   combine: (a: HostVector, b: HostVector) => HostVector,
@@ -52,6 +52,6 @@ function unzipBoth(pair: readonly HostVector[], parts: readonly Unzip[], times: 
 export const deinterleave = (pair: readonly HostVector[]): readonly HostVector[] =>
   unzipBoth(unzipBoth(pair, BLOCKS, Math.min(blockBits(), 1)), LANES, 1);
 
-/** The reverse. Unzipping 2ⁿ things n times restores them, so once less undoes once. */
+/** The reverse of `deinterleave`. Unzipping 2ⁿ items n times restores their order, so n − 1 times undoes one unzip. */
 export const interleaveLanes = (pair: readonly HostVector[]): readonly HostVector[] =>
   unzipBoth(unzipBoth(pair, LANES, 2), BLOCKS, blockBits());

@@ -118,7 +118,7 @@ export class HostVector implements Real<HostVector>, Choice<HostVector> {
     return this.apply("atMost", bound);
   }
 
-  /** A mask: all ones in the lanes where it holds. */
+  /** Gives a mask, which has all ones in the lanes where the comparison holds. */
   lt(other: Other): HostVector {
     return this.apply("lt", other);
   }
@@ -127,12 +127,12 @@ export class HostVector implements Real<HostVector>, Choice<HostVector> {
     return this.apply("eq", other);
   }
 
-  /** On a mask. */
+  /** Takes `ifTrue` in the lanes where this mask holds. */
   select(ifTrue: Other, ifFalse: Other): HostVector {
     return this.apply("select", ifTrue, ifFalse);
   }
 
-  /** On a mask: whether it holds in some lane. */
+  /** Whether this mask holds in some lane. */
   any(): Test {
     return new HostInt(builder().define("int", (to) => ({ op: "anyLane", to, sources: [this.operand] }))).ne(0);
   }
@@ -160,7 +160,7 @@ export class HostVector implements Real<HostVector>, Choice<HostVector> {
     return cells;
   }
 
-  /** Works on the lanes' bits, with a pattern that repeats every 32 where `other` is a number. */
+  /** Works on the lanes' bits. A number stands for a pattern that repeats every 32 bits. */
   bitwise(operation: "and" | "or" | "xor" | "addBits", other: Other): HostVector {
     return this.apply(operation, typeof other === "number" ? HostVector.bits(other) : other);
   }
@@ -175,7 +175,8 @@ export class HostVector implements Real<HostVector>, Choice<HostVector> {
     return this.apply(part, other);
   }
 
-  private apply(operation: VectorOperation, ...others: readonly Other[]): HostVector {
+  /** Emits one instruction. It is for the builder's own files. */
+  apply(operation: VectorOperation, ...others: readonly Other[]): HostVector {
     const sources = [this, ...others].map(
       (source) => (typeof source === "number" ? HostVector.of(source) : source).operand,
     );

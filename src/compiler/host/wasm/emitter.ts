@@ -1,6 +1,6 @@
 // Host kernels as WebAssembly SIMD, for every processor that the x86-64 emitter does not serve.
 import { remember } from "../../../core/collections.js";
-import { sizeOf } from "../../../core/dtypes.js";
+import { type Precision, sizeOf } from "../../../core/dtypes.js";
 import { range } from "../../../core/integers.js";
 import { Code } from "../../wasm/code.js";
 import { hasFusedMultiplyAdd } from "../../wasm/fused.js";
@@ -14,6 +14,7 @@ import {
   type Register,
   type Test,
   type VectorOperand,
+  type VectorOperation,
 } from "../program.js";
 
 const PARAMS = 0;
@@ -27,16 +28,47 @@ const COPIES: Readonly<Record<number, readonly [load: string, store: string]>> =
   8: ["i64.load", "i64.store"],
 };
 
+/** The instructions whose names are not the operations' own. F and I stand for the shapes of floats and of integers. */
+const NAMES: Partial<Record<VectorOperation, string>> = {
+  fma: "F.relaxed_madd",
+  round: "F.nearest",
+  atLeast: "F.pmax",
+  atMost: "F.pmin",
+  addBits: "I.add",
+  subBits: "I.sub",
+  mulBits: "I.mul",
+  minBits: "I.min_s",
+  maxBits: "I.max_s",
+  ltBits: "I.lt_s",
+  eqBits: "I.eq",
+  addShorts: "i16x8.add",
+  lookUpBytes: "i8x16.swizzle",
+  dotShorts: "i32x4.dot_i16x8_s",
+  mulFirstPair: "i64x2.extmul_low_i32x4_u",
+  mulSecondPair: "i64x2.extmul_high_i32x4_u",
+  toFloat: "f32x4.convert_i32x4_s",
+  toInteger: "i32x4.trunc_sat_f32x4_s",
+  and: "v128.and",
+  or: "v128.or",
+  xor: "v128.xor",
+};
+const ELEMENT_BYTES = { u8: 1, u16: 2, u32: 4 } as const;
+const ZEROS = new Uint8Array(16);
+
 type Of<Op extends Instruction["op"]> = Extract<Instruction, { op: Op }>;
 
 class WasmEmitter {
   readonly code = new Code(["i32", "i32", "i32"], []);
   private readonly locals = new Map<Register, number>();
-  private readonly floats: string;
-  private readonly integers: string;
 
-  constructor(private readonly program: Program) {
-    [this.floats, this.integers] = program.precision === "f32" ? ["f32x4", "i32x4"] : ["f64x2", "i64x2"];
+  constructor(private precision: Precision) {}
+
+  private get floats(): string {
+    return this.precision === "f32" ? "f32x4" : "f64x2";
+  }
+
+  private get integers(): string {
+    return this.precision === "f32" ? "i32x4" : "i64x2";
   }
 
   emit(instruction: Instruction): void {
@@ -48,15 +80,18 @@ class WasmEmitter {
       case "vector":
         this.vector(instruction);
         break;
+      case "precision":
+        this.precision = instruction.precision;
+        break;
       case "fromInt":
         this.push(...instruction.sources)
-          .op(`${this.program.precision}.convert_i32_s`)
+          .op(`${this.precision}.convert_i32_s`)
           .op(`${this.floats}.splat`);
         break;
       case "toInt":
         this.push(...instruction.sources)
           .op(`${this.floats}.extract_lane`, 0)
-          .op(`i32.trunc_sat_${this.program.precision}_s`);
+          .op(`i32.trunc_sat_${this.precision}_s`);
         break;
       case "anyLane":
         this.push(...instruction.sources).op("v128.any_true");
@@ -64,13 +99,14 @@ class WasmEmitter {
       case "chunk":
         code.get(CHUNK);
         break;
-      // The low word of a device address is its place in the Wasm memory.
       case "loadInt":
-        code.access(instruction.type === "u8" ? "i32.load8_u" : "i32.load", this.pushBase(instruction.at));
+        this.loadInt(instruction);
         break;
       case "storeInt": {
         const offset = this.pushBase(instruction.at);
-        this.push(...instruction.sources).access("i32.store", offset);
+        this.push(...instruction.sources);
+        if (instruction.bytes === 8) code.op("i64.extend_i32_s");
+        code.access(COPIES[instruction.bytes][1], offset);
         break;
       }
       case "addressOf":
@@ -142,6 +178,13 @@ class WasmEmitter {
     else if (operation !== "move") code.op(`i32.${operation}`);
   }
 
+  private loadInt({ type, at }: Of<"loadInt">): void {
+    const offset = this.pushBase(at);
+    if (type === "clamped") this.code.access("i64.load", offset).op("f64.convert_i64_s").op("i32.trunc_sat_f64_s");
+    // The low word of a device address is its place in the Wasm memory.
+    else this.code.access(type === "u8" ? "i32.load8_u" : "i32.load", offset);
+  }
+
   private vector({ operation, sources, count = 0 }: Of<"vector">): void {
     const [a, b, c] = sources;
     const { floats, integers } = this;
@@ -151,33 +194,19 @@ class WasmEmitter {
     else if (operation === "shlShorts") this.push(a, count).op("i16x8.shl");
     else if (operation === "sarShorts") this.push(a, count).op("i16x8.shr_s");
     else if (operation === "dotBytes") this.dotBytes(a, b);
+    else if (operation === "promote") this.pack(this.push(a), 4).op("f64x2.promote_low_f32x4");
+    else if (operation === "demote") this.extend(this.push(a).op("f32x4.demote_f64x2_zero"), 4);
     else if (["evens", "odds", "evenPairs", "oddPairs"].includes(operation)) {
-      const size = operation.endsWith("Pairs") ? 8 : sizeOf(this.program.precision);
+      const size = operation.endsWith("Pairs") ? 8 : sizeOf(this.precision);
       const bytes = range(16).map((i) => 2 * i - (i % size) + (operation.startsWith("odd") ? size : 0));
       this.push(a, b).op("i8x16.shuffle", ...bytes);
     } else if (operation === "fma" && !hasFusedMultiplyAdd()) {
       this.push(a, b).op(`${floats}.mul`);
       this.push(c).op(`${floats}.add`);
     } else {
-      const special: Partial<Record<typeof operation, string>> = {
-        fma: `${floats}.relaxed_madd`,
-        round: `${floats}.nearest`,
-        atLeast: `${floats}.pmax`,
-        atMost: `${floats}.pmin`,
-        addBits: `${integers}.add`,
-        mulWords: "i32x4.mul",
-        addShorts: "i16x8.add",
-        lookUpBytes: "i8x16.swizzle",
-        dotShorts: "i32x4.dot_i16x8_s",
-        mulFirstPair: "i64x2.extmul_low_i32x4_u",
-        mulSecondPair: "i64x2.extmul_high_i32x4_u",
-        toFloat: "f32x4.convert_i32x4_s",
-        and: "v128.and",
-        or: "v128.or",
-        xor: "v128.xor",
-      };
       this.push(...sources);
-      if (operation !== "move") this.code.op(special[operation] ?? `${floats}.${operation}`);
+      const name = NAMES[operation] ?? `F.${operation}`;
+      if (operation !== "move") this.code.op(name.replace("F", floats).replace("I", integers));
     }
   }
 
@@ -194,42 +223,53 @@ class WasmEmitter {
     this.code.op("i16x8.add");
   }
 
+  /** Gives each element of `size` bytes, of the vector on the stack, a lane of its own. */
+  private extend(code: Code, size: number): Code {
+    const laneBytes = sizeOf(this.precision);
+    const bytes = range(16).map((i) =>
+      i % laneBytes < size ? size * Math.floor(i / laneBytes) + (i % laneBytes) : 16,
+    );
+    return code.v128(ZEROS).op("i8x16.shuffle", ...bytes);
+  }
+
+  /** The reverse of `extend`: brings the low `size` bytes of the lanes together. */
+  private pack(code: Code, size: number): Code {
+    const bytes = range(16).map((i) => (sizeOf(this.precision) * Math.floor(i / size) + (i % size)) % 16);
+    return code.v128(ZEROS).op("i8x16.shuffle", ...bytes);
+  }
+
   private load({ packing, at }: Of<"load">): void {
-    const splat = this.program.precision === "f32" ? "load32_splat" : "load64_splat";
+    const isDouble = this.precision === "f64";
     const names: Partial<Record<typeof packing, string>> = {
-      splat,
+      splat: isDouble ? "load64_splat" : "load32_splat",
       splatPair: "load64_splat",
-      splatBlock: "load",
-      lanes: "load",
       f32: "load64_zero",
-      u8: "load32_zero",
+      u8: isDouble ? "load16_splat" : "load32_zero",
+      u16: isDouble ? "load32_zero" : "load16x4_u",
+      u32: "load32x2_u",
     };
-    this.code.access(`v128.${names[packing] ?? "load16x4_u"}`, this.pushBase(at));
-    if (packing === "u8")
-      this.code.v128(new Uint8Array(16)).op("i8x16.shuffle", ...range(16).map((i) => (i % 4 ? 16 : i / 4)));
-    if (packing === "f32") this.code.op("f64x2.promote_low_f32x4");
+    const code = this.code.access(`v128.${names[packing] ?? "load"}`, this.pushBase(at));
+    if (packing === "u8" || (packing === "u16" && isDouble)) this.extend(code, ELEMENT_BYTES[packing]);
+    if (packing === "f32") code.op("f64x2.promote_low_f32x4");
   }
 
   private store({ packing, at, sources: [value] }: Of<"store">): void {
     const offset = this.pushBase(at);
-    if (packing === "lanes") this.push(value).access("v128.store", offset);
-    else if (packing === "u8") {
-      this.push(value, value)
-        .op("i8x16.shuffle", ...range(16).map((i) => (4 * i) % 16))
-        .access("v128.store32_lane", offset, 0);
-    } else {
-      const narrowed =
-        packing === "f32"
-          ? this.push(value).op("f32x4.demote_f64x2_zero")
-          : this.push(value, value).op("i16x8.narrow_i32x4_u");
-      narrowed.access("v128.store64_lane", offset, 0);
+    const code = this.push(value);
+    if (packing === "lanes") code.access("v128.store", offset);
+    else if (packing === "f32") code.op("f32x4.demote_f64x2_zero").access("v128.store64_lane", offset, 0);
+    else if (packing === "u16" && this.precision === "f32")
+      this.push(value).op("i16x8.narrow_i32x4_u").access("v128.store64_lane", offset, 0);
+    else {
+      const size = ELEMENT_BYTES[packing as keyof typeof ELEMENT_BYTES];
+      this.pack(code, size).access(`v128.store${(128 * size) / sizeOf(this.precision)}_lane`, offset, 0);
     }
   }
 }
 
 /** A module that exports `main(params, scratch, chunk)`, over the shared memory that holds the tensors. */
 export function emitWasm(program: Program): WebAssembly.Module {
-  const emitter = new WasmEmitter(program);
+  const emitter = new WasmEmitter(program.precision);
   for (const instruction of program.instructions) emitter.emit(instruction);
   return compileModule({ memory: "shared", main: emitter.code });
 }

@@ -1,11 +1,13 @@
 // What AVX2 does in its own way.
 import type { Memory, RegisterOrMemory, Vex } from "./assembler.js";
 import { SPARE_VECTOR } from "./places.js";
-import { type Narrowing, plain, VBROADCASTF128, VCVTPD2PS, VectorEmitter, VMOVUPS_STORE, with66 } from "./vectors.js";
+import { type Narrowing, plain, VBROADCASTF128, VectorEmitter, VMOVUPS_STORE, with66 } from "./vectors.js";
 
 const VPACKUSDW = with66(0x38, 0x2b);
 const VPACKUSWB = with66(0x0f, 0x67);
 const VMOVQ_STORE = with66(0x0f, 0xd6);
+const VMOVD_STORE = with66(0x0f, 0x7e);
+const VSHUFPS = plain(0xc6);
 const VPERMQ = with66(0x3a, 0x00, { w: true });
 const VPERM2F128 = with66(0x3a, 0x06);
 const VMOVMSKPS = plain(0x50);
@@ -20,7 +22,7 @@ export class Avx2Emitter extends VectorEmitter {
     this.asm.evex({ ...form, half: true }, register, second, operand);
   }
 
-  protected compare(form: Vex, result: number, a: number, b: RegisterOrMemory, test: number): void {
+  protected compare(form: Vex, result: number, a: number, b: RegisterOrMemory, test?: number): void {
     this.emit(form, result, a, b, test);
   }
 
@@ -46,16 +48,25 @@ export class Avx2Emitter extends VectorEmitter {
     this.emit(VMOVMSKPS, result, 0, value);
   }
 
-  protected packShorts(result: number, value: number): void {
-    // The pack works within each 128-bit half, so the two results must be brought together.
-    this.emit(VPACKUSDW, result, value, value);
+  protected packHalves(result: number, value: number): void {
+    if (this.double) this.emit(VSHUFPS, result, value, value, 0x88);
+    else this.emit(VPACKUSDW, result, value, value);
+    // Either instruction works within each 128-bit half, so the two results must be brought together.
     this.emit(VPERMQ, result, 0, result, 0b1000);
   }
 
+  protected storeLowHalf(value: number, to: Memory): void {
+    this.emit({ ...VMOVUPS_STORE, short: true }, value, 0, to);
+  }
+
   protected storeNarrowed(packing: Narrowing, value: number, to: Memory): void {
-    if (packing === "f32") this.emit(VCVTPD2PS, SPARE_VECTOR, 0, value);
-    else this.packShorts(SPARE_VECTOR, value);
-    if (packing === "u8") this.emit(VPACKUSWB, SPARE_VECTOR, SPARE_VECTOR, SPARE_VECTOR);
-    this.emit({ ...(packing === "u8" ? VMOVQ_STORE : VMOVUPS_STORE), short: true }, SPARE_VECTOR, 0, to);
+    const packs = this.double
+      ? { u32: [], u16: [VPACKUSDW], u8: [VPACKUSDW, VPACKUSWB] }[packing]
+      : packing === "u8"
+        ? [VPACKUSWB]
+        : [];
+    this.packHalves(SPARE_VECTOR, value);
+    for (const pack of packs) this.emit(pack, SPARE_VECTOR, SPARE_VECTOR, SPARE_VECTOR);
+    this.emit({ ...[VMOVUPS_STORE, VMOVQ_STORE, VMOVD_STORE][packs.length], short: true }, SPARE_VECTOR, 0, to);
   }
 }

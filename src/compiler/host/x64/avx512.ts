@@ -1,15 +1,12 @@
 // What AVX-512 does in its own way. Its comparisons and blends go through a mask register.
 import { MASK, type Memory, type RegisterOrMemory, type Vex } from "./assembler.js";
-import { SPARE_VECTOR } from "./places.js";
-import { HALF, type Narrowing, plain, QUARTER, VCVTPD2PS, VectorEmitter, VMOVUPS_STORE, with66 } from "./vectors.js";
+import { HALF, type Narrowing, plain, resizing, VectorEmitter, VMOVUPS_STORE, with66 } from "./vectors.js";
 
 const withF3 = (opcode: number, extra?: Partial<Vex>): Vex => ({ prefix: 0xf3, map: 0x38, opcode, ...extra });
 
 const MASK_TO_LANES = 0x38;
 const LANES_TO_MASK = 0x39;
 const VBLENDM = 0x65;
-const VPMOVDW = withF3(0x33, HALF);
-const VPMOVDB = withF3(0x31, QUARTER);
 const VSHUFF32X4 = with66(0x3a, 0x23);
 const VEXTRACTF32X8 = with66(0x3a, 0x1b, HALF);
 const KMOVW_TO_INTEGER = plain(0x93, { short: true });
@@ -23,7 +20,7 @@ export class Avx512Emitter extends VectorEmitter {
     this.emit(form, register, second, operand);
   }
 
-  protected compare(form: Vex, result: number, a: number, b: RegisterOrMemory, test: number): void {
+  protected compare(form: Vex, result: number, a: number, b: RegisterOrMemory, test?: number): void {
     this.emit(form, MASK, a, b, test);
     this.emit(withF3(MASK_TO_LANES, { double: this.double }), result, 0, MASK);
   }
@@ -43,16 +40,17 @@ export class Avx512Emitter extends VectorEmitter {
     this.asm.vex(KMOVW_TO_INTEGER, result, 0, MASK);
   }
 
-  protected packShorts(result: number, value: number): void {
-    this.emit(VPMOVDW, value, 0, result);
+  protected packHalves(result: number, value: number): void {
+    this.emit({ ...resizing(this.double ? "u32" : "u16", this.double), prefix: 0xf3 }, value, 0, result);
+  }
+
+  protected storeLowHalf(value: number, to: Memory, masking: Vex["masking"]): void {
+    // A masked extraction would still fault on the lanes that it leaves out.
+    if (masking) this.emit({ ...VMOVUPS_STORE, masking }, value, 0, to);
+    else this.emit(VEXTRACTF32X8, value, 0, to, 0);
   }
 
   protected storeNarrowed(packing: Narrowing, value: number, to: Memory, masking: Vex["masking"]): void {
-    if (packing === "f32") {
-      this.emit(VCVTPD2PS, SPARE_VECTOR, 0, value);
-      // A masked extraction would still fault on the lanes that it leaves out.
-      if (masking) this.emit({ ...VMOVUPS_STORE, masking }, SPARE_VECTOR, 0, to);
-      else this.emit(VEXTRACTF32X8, SPARE_VECTOR, 0, to, 0);
-    } else this.emit({ ...(packing === "u8" ? VPMOVDB : VPMOVDW), masking }, value, 0, to);
+    this.emit({ ...resizing(packing, this.double), prefix: 0xf3, masking }, value, 0, to);
   }
 }

@@ -46,6 +46,9 @@ export function emitX64(program: Program): { code: Uint8Array; scratchBytes: num
       case "copy":
         integers.copy(instruction);
         break;
+      case "precision":
+        vectors.precision = instruction.precision;
+        break;
       case "fromInt":
         vectors.fromInt(instruction.to, integers.operand(instruction.sources[0]));
         break;

@@ -1,4 +1,4 @@
-// Integer instructions and comparisons.
+// Instructions and comparisons on the general registers.
 import { isPowerOfTwo } from "../../../core/integers.js";
 import type { Instruction, IntOperand, Register, Test } from "../program.js";
 import { type Assembler, MASK, type RegisterOrMemory, type Vex } from "./assembler.js";
@@ -6,7 +6,7 @@ import { MOV_LOAD, MOV_STORE, PARAMS, type Places, SPARE, SPARE_ADDRESS } from "
 
 /** x86 condition codes. Flipping the lowest bit negates one. */
 const CONDITIONS = { eq: 0x4, ne: 0x5, lt: 0xc, le: 0xe, gt: 0xf } as const;
-/** The opcode extension of each instruction with an immediate; eight times it, plus 3, is the form without. */
+/** The opcode extension of each instruction's immediate form. Its register form has the opcode 8 × extension + 3. */
 const ARITHMETIC = { add: 0, and: 4, sub: 5, cmp: 7 } as const;
 const LEA = [0x8d];
 const IMUL = [0x0f, 0xaf];
@@ -31,7 +31,7 @@ export class IntegerEmitter {
     private readonly places: Places,
   ) {}
 
-  /** Runs `write` on the register of a destination, or on the spare one and then moves that. */
+  /** Has `write` fill the destination's register. If it has none, or shares it with `avoid`, the spare one stands in. */
   into(to: Register, write: (register: number) => void, avoid?: IntOperand): void {
     const place = this.places.of(to);
     const direct = typeof place === "number" && (typeof avoid !== "object" || this.places.of(avoid) !== place);
@@ -74,9 +74,9 @@ export class IntegerEmitter {
     });
   }
 
-  storeInt({ at, sources: [value] }: Of<"storeInt">): void {
+  storeInt({ bytes, at, sources: [value] }: Of<"storeInt">): void {
     this.load(SPARE, value);
-    this.asm.op(MOV_STORE, SPARE, this.places.memory(at), false);
+    this.asm.op(MOV_STORE, SPARE, this.places.memory(at), bytes === 8);
   }
 
   addressOf({ to, at }: Of<"addressOf">): void {

@@ -13,21 +13,21 @@ export const with66 = (map: Vex["map"], opcode: number, extra?: Partial<Vex>): V
   ...extra,
 });
 
-/** In AVX-512, an operand in memory that is half a vector or a quarter. */
-export const [HALF, QUARTER] = [{ memoryBytes: 32 }, { memoryBytes: 16 }] as const;
+/** In AVX-512, operands in memory that are half a vector and a quarter of one. */
+export const HALF = { memoryBytes: 32 } as const;
+const QUARTER = { memoryBytes: 16 } as const;
 const DOUBLE = { double: true } as const;
 const MOVE_LOAD = 0x10;
 const MOVE_STORE = 0x11;
 export const VMOVUPS_LOAD = plain(MOVE_LOAD);
 export const VMOVUPS_STORE = plain(MOVE_STORE);
-export const VCVTPD2PS = with66(0x0f, 0x5a, DOUBLE);
+const VCVTPD2PS = with66(0x0f, 0x5a, DOUBLE);
 const VCVTPS2PD = plain(0x5a, HALF);
 const VCVTPH2PS = with66(0x38, 0x13, HALF);
 const VCVTPS2PH = with66(0x3a, 0x1d, HALF);
-const VPMOVZXWD = with66(0x38, 0x33, HALF);
-const VPMOVZXBD = with66(0x38, 0x31, QUARTER);
 const VINSERTF128 = with66(0x3a, 0x18, QUARTER);
 const VCVTDQ2PS = plain(0x5b);
+const VCVTTPS2DQ = plain(0x5b, { prefix: 0xf3 });
 const SHIFT_SHORTS = with66(0x0f, 0x71);
 const VSHUF = 0xc6;
 const VPSHUFD = with66(0x0f, 0x70);
@@ -36,10 +36,22 @@ const VBROADCASTSD = with66(0x38, 0x19, { double: true, memoryBytes: 8 });
 export const VBROADCASTF128 = with66(0x38, 0x1a, QUARTER);
 const PACKED = {
   lookUpBytes: with66(0x38, 0x00),
-  mulWords: with66(0x38, 0x40),
+  mulLowHalves: VPMULUDQ,
   addShorts: with66(0x0f, 0xfd),
   dotBytes: with66(0x38, 0x04),
   dotShorts: with66(0x0f, 0xf5),
+};
+/** The forms for lanes of 32 bits and of 64. `ltBits` is x86's "greater than", whose operands must be swapped. */
+const INTEGERS = {
+  addBits: [with66(0x0f, 0xfe), with66(0x0f, 0xd4, DOUBLE)],
+  subBits: [with66(0x0f, 0xfa), with66(0x0f, 0xfb, DOUBLE)],
+  mulBits: [with66(0x38, 0x40), with66(0x38, 0x40, DOUBLE)],
+  minBits: [with66(0x38, 0x39), with66(0x38, 0x39, DOUBLE)],
+  maxBits: [with66(0x38, 0x3d), with66(0x38, 0x3d, DOUBLE)],
+  ltBits: [with66(0x0f, 0x66), with66(0x38, 0x37, DOUBLE)],
+  eqBits: [with66(0x0f, 0x76), with66(0x38, 0x29, DOUBLE)],
+  shlByLane: [with66(0x38, 0x47), with66(0x38, 0x47, { w: true })],
+  shrByLane: [with66(0x38, 0x45), with66(0x38, 0x45, { w: true })],
 };
 const VPDPBUSD = with66(0x38, 0x50);
 const VCVTSI2S = 0x2a;
@@ -59,13 +71,19 @@ const ARITHMETIC: Partial<Record<VectorOperation, number>> = {
 const COMMUTATIVE = new Set<VectorOperation>(["and", "or", "xor", "addBits", "addShorts", "dotShorts"]);
 const VCMP = 0xc2;
 const COMPARISONS = { eq: 0x00, lt: 0x11 } as const;
-const TO_NEAREST = 8;
+const ROUNDINGS = { round: 8, trunc: 11 } as const;
 
-export type Narrowing = "u8" | "u16" | "f32";
+export type Narrowing = "u8" | "u16" | "u32";
+
+/** `vpmovzx`, which extends elements to lanes with zeros. With the prefix F3 it is AVX-512's `vpmov`, the reverse. */
+export function resizing(packing: Narrowing, double: boolean): Vex {
+  const opcode = { u8: 0x31, u16: 0x33, u32: 0x34 }[packing] + (double ? 1 : 0);
+  return with66(0x38, opcode, { memoryBytes: { u8: 16, u16: 32, u32: 64 }[packing] / (double ? 2 : 1) });
+}
+
 type Of<Op extends Instruction["op"]> = Extract<Instruction, { op: Op }>;
 
 export abstract class VectorEmitter {
-  protected readonly double: boolean;
   /** While one instruction is emitted: the registers it may not borrow, and those it has. */
   private busy: RegisterOrMemory[] = [];
   private borrowed: number[] = [];
@@ -73,22 +91,25 @@ export abstract class VectorEmitter {
   constructor(
     protected readonly asm: Assembler,
     private readonly places: Places,
-    precision: Precision,
-  ) {
-    this.double = precision === "f64";
+    public precision: Precision,
+  ) {}
+
+  protected get double(): boolean {
+    return this.precision === "f64";
   }
 
   protected abstract emit(form: Vex, register: number, second: number, operand: RegisterOrMemory, byte?: number): void;
   /** For an instruction that has no VEX encoding. */
   protected abstract emitEvex(form: Vex, register: number, second: number, operand: RegisterOrMemory): void;
-  /** Gives all ones in the lanes where the `test` of `form` holds. */
-  protected abstract compare(form: Vex, result: number, a: number, b: RegisterOrMemory, test: number): void;
+  /** Gives all ones in the lanes where the comparison holds. `test` is the predicate of a comparison of floats. */
+  protected abstract compare(form: Vex, result: number, a: number, b: RegisterOrMemory, test?: number): void;
   protected abstract select(result: number, mask: number, ifTrue: RegisterOrMemory, ifFalse: number): void;
   protected abstract unzipBlocks(result: number, a: number, b: RegisterOrMemory, isOdd: boolean): void;
-  /** Gathers the top bit of every 32 in an integer register. */
+  /** Gathers the top bit of every 32 bits into a general register. */
   protected abstract signBits(result: number, value: number): void;
-  /** Brings the low 16 bits of each lane together. */
-  protected abstract packShorts(result: number, value: number): void;
+  /** Brings the low halves of the lanes together, in the low half of `result`. */
+  protected abstract packHalves(result: number, value: number): void;
+  protected abstract storeLowHalf(value: number, to: Memory, masking: Vex["masking"]): void;
   protected abstract storeNarrowed(packing: Narrowing, value: number, to: Memory, masking: Vex["masking"]): void;
 
   operation({ operation, to, sources, count }: Of<"vector">): void {
@@ -107,7 +128,8 @@ export abstract class VectorEmitter {
         case "sqrt":
           return this.emit(arithmetic, result, 0, a);
         case "round":
-          return this.emit(with66(0x3a, double ? 0x09 : 0x08, { double }), result, 0, a, TO_NEAREST);
+        case "trunc":
+          return this.emit(with66(0x3a, double ? 0x09 : 0x08, { double }), result, 0, a, ROUNDINGS[operation]);
         case "lt":
         case "eq":
           return this.compare(this.ofLanes(VCMP), result, this.inRegister(a), b, COMPARISONS[operation]);
@@ -131,7 +153,7 @@ export abstract class VectorEmitter {
         case "evenBlocks":
         case "oddBlocks":
           return this.unzipBlocks(result, this.inRegister(a), b, operation === "oddBlocks");
-        case "mulWords":
+        case "mulLowHalves":
         case "addShorts":
         case "lookUpBytes":
         case "dotBytes":
@@ -149,11 +171,30 @@ export abstract class VectorEmitter {
           return this.emit(SHIFT_SHORTS, operation === "shlShorts" ? 6 : 4, result, this.inRegister(a), count);
         case "toFloat":
           return this.emit(VCVTDQ2PS, result, 0, a);
+        case "toInteger":
+          return this.emit(VCVTTPS2DQ, result, 0, a);
+        case "promote":
         case "widenHalf":
-          this.packShorts(result, this.inRegister(a));
-          return this.emit(VCVTPH2PS, result, 0, result);
+          this.packHalves(result, this.inRegister(a));
+          return this.emit(double ? VCVTPS2PD : VCVTPH2PS, result, 0, result);
+        case "demote":
+          this.emit(VCVTPD2PS, result, 0, a);
+          return this.emit(resizing("u32", true), result, 0, result);
+        case "narrowHalf":
+          this.emit(VCVTPS2PH, this.inRegister(a), 0, result, 0);
+          return this.emit(resizing("u16", false), result, 0, result);
         case "addBits":
-          return this.emit(with66(0x0f, double ? 0xd4 : 0xfe, { double }), result, this.inRegister(a), b);
+        case "subBits":
+        case "mulBits":
+        case "minBits":
+        case "maxBits":
+        case "shlByLane":
+        case "shrByLane":
+          return this.emit(INTEGERS[operation][Number(double)], result, this.inRegister(a), b);
+        case "ltBits":
+          return this.compare(INTEGERS.ltBits[Number(double)], result, this.inRegister(b), a);
+        case "eqBits":
+          return this.compare(INTEGERS.eqBits[Number(double)], result, this.inRegister(a), b);
         // With a NaN on either side, these instructions give their second operand.
         case "atLeast":
         case "atMost":
@@ -170,12 +211,12 @@ export abstract class VectorEmitter {
       splat: this.broadcast,
       splatPair: VBROADCASTSD,
       splatBlock: VBROADCASTF128,
-      u8: VPMOVZXBD,
-      u16: VPMOVZXWD,
       f16: VCVTPH2PS,
       f32: VCVTPS2PD,
     };
-    const form: Vex = { ...forms[packing], masking: lanes === undefined ? undefined : "clear" };
+    const unmasked =
+      packing === "u8" || packing === "u16" || packing === "u32" ? resizing(packing, this.double) : forms[packing];
+    const form: Vex = { ...unmasked, masking: lanes === undefined ? undefined : "clear" };
     this.into(to, [], (result) => this.emit(form, result, 0, this.places.memory(at)));
   }
 
@@ -200,7 +241,10 @@ export abstract class VectorEmitter {
     const masking = lanes === undefined ? undefined : "keep";
     if (packing === "lanes") this.emit({ ...this.ofLanes(MOVE_STORE), masking }, value, 0, memory);
     else if (packing === "f16") this.emit({ ...VCVTPS2PH, masking }, value, 0, memory, 0);
-    else this.storeNarrowed(packing, value, memory, masking);
+    else if (packing === "f32") {
+      this.emit(VCVTPD2PS, SPARE_VECTOR, 0, value);
+      this.storeLowHalf(SPARE_VECTOR, memory, masking);
+    } else this.storeNarrowed(packing, value, memory, masking);
   }
 
   fromInt(to: Register, source: RegisterOrMemory): void {
@@ -229,12 +273,12 @@ export abstract class VectorEmitter {
     return with66(0x38, this.double ? 0x19 : 0x18, { double: this.double, memoryBytes: this.laneBytes });
   }
 
-  /** An opcode that the prefix 66 turns from f32 into f64. */
+  /** The form of a float instruction for these lanes. The prefix 66 selects f64. */
   private ofLanes(opcode: number): Vex {
     return { prefix: this.double ? 0x66 : 0, map: 0x0f, opcode, double: this.double };
   }
 
-  /** A conversion between the first lane and 64 bits. */
+  /** A conversion between the first lane and a 64-bit integer. */
   private scalar(opcode: number, memoryBytes: number): Vex {
     return { prefix: this.double ? 0xf2 : 0xf3, map: 0x0f, opcode, w: true, short: true, memoryBytes };
   }
