@@ -24,21 +24,21 @@ export * from "./elementwise/map.js";
 export * from "./elementwise/unary.js";
 
 // embedding
-export * from "./embedding/backward/index.js";
-export { type ConversionOptions, type EmbeddingOptions, embedding } from "./embedding/index.js";
+export * from "./embedding/backward.js";
+export * from "./embedding/embedding.js";
 
 // matmul
-export { type GatedLinearOptions, gatedLinear } from "./matmul/gated.js";
-export { type GemvOptions, gemv } from "./matmul/gemv.js";
-export { type LinearOptions, linear, type MatmulOptions, matmul } from "./matmul/index.js";
+export * from "./matmul/gemv.js";
+export * from "./matmul/linear.js";
 export * from "./matmul/linear-backward.js";
-export { type ScaledMatmulOptions, scaledMatmul } from "./matmul/scaled.js";
+export * from "./matmul/matmul.js";
+export * from "./matmul/scaled.js";
 
 // moe
 export * from "./moe/capacity/adjust.js";
 export * from "./moe/capacity/expert-capacity.js";
 export * from "./moe/capacity/overflow.js";
-export { type GroupedMatmulOptions, groupedMatmul } from "./moe/grouped.js";
+export * from "./moe/grouped.js";
 export * from "./moe/layer.js";
 export * from "./moe/losses.js";
 export * from "./moe/permute.js";
@@ -55,23 +55,10 @@ export * from "./pool/average.js";
 export * from "./pool/max.js";
 
 // quant
-export type { IntegerWeight } from "./quant/import.js";
-export type { BitsAndBytesWeight } from "./quant/import-nf4.js";
-export {
-  type CheckpointWeight,
-  dequantize,
-  type FakeQuantizeOptions,
-  fakeQuantize,
-  fakeQuantizeBackward,
-  importWeight,
-  type ObservedRange,
-  type ObserveRangeOptions,
-  observeRange,
-  type QuantizationFormat,
-  type Quantized,
-  type QuantizeOptions,
-  quantize,
-} from "./quant/index.js";
+export * from "./quant/dequantize.js";
+export * from "./quant/import-weight.js";
+export * from "./quant/quantize.js";
+export * from "./quant/training.js";
 
 // recurrent
 export * from "./recurrent/recurrent.js";

@@ -272,7 +272,7 @@ test("the quantizers refuse what they cannot do", () => {
   );
   const int8 = { format: "int8", axis: 0 };
   for (const [options, code, pattern] of [
-    [undefined, "INVALID_ARGUMENT", /plain object/],
+    [undefined, "INVALID_ARGUMENT", /format must be one of/],
     [{ format: "fp8" }, "INVALID_ARGUMENT", /format must be one of/],
     [{ ...int8, block: 2 }, "INVALID_ARGUMENT", /axis or block/],
     [{ format: "int8", block: [1, 1, 1] }, "INVALID_SHAPE", /block is/],

@@ -12,7 +12,8 @@ export interface Factors {
   readonly epilogue: Epilogue;
   readonly rowScale?: View;
   readonly allowTf32: boolean;
-  readonly isWeight: boolean;
+  /** Whether `b` rarely changes, so that a packed copy of it is worth keeping. */
+  readonly isWeight?: boolean;
 }
 
 /** With fewer rows than this in a batch, too much of its last tile would be wasted. */

@@ -14,26 +14,44 @@ import {
 import { NO_EPILOGUE } from "../../engines/epilogue.js";
 import { asMatrix } from "../../engines/packed.js";
 import { planReduce, SUM } from "../../engines/reduce/index.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
+import { defineOperator, type Tensor, type View } from "../../runtime/operator/index.js";
 import { planFactors } from "./factors.js";
 
 const GRADIENTS = ["gradInput", "gradWeight", "gradBias"] as const;
 type Gradient = (typeof GRADIENTS)[number];
 
 export interface LinearBackwardOptions<Wanted extends Gradient = Gradient> extends PrecisionOption {
-  /** Which gradients to work out. Default: all three. */
+  /** Which gradients to compute. Default: all three. */
   readonly only?: readonly Wanted[];
   /** Tensors or views to write into. An f32 one keeps the sums of narrow inputs unrounded. */
   readonly out?: { readonly [Name in NoInfer<Wanted>]?: Tensor };
 }
 
-const run = operator(
-  "linearBackward",
-  ["x", "weight", "gradOutput"],
-  (planner, x: View, weight: View, gradOutput: View, options: Planned<LinearBackwardOptions>) => {
-    const { only = GRADIENTS, out = {} } = checkOptions("the options", options, ["only", "precision", "out"]);
+/** The signature without its type parameter, through which a definition's arguments cannot be inferred. */
+type AllGradients = (
+  x: Tensor,
+  weight: Tensor,
+  gradOutput: Tensor,
+  options?: LinearBackwardOptions,
+) => Record<Gradient, Tensor>;
+
+/**
+ * The gradients of `linear` without its activation, with respect to `x`, the weight and the bias.
+ *
+ * @example
+ * const { gradInput, gradWeight, gradBias } = linearBackward(x, weight, gradY);
+ */
+export const linearBackward: <const Wanted extends Gradient = Gradient>(
+  x: Tensor,
+  weight: Tensor,
+  gradOutput: Tensor,
+  options?: LinearBackwardOptions<Wanted>,
+) => Record<Wanted, Tensor> = defineOperator({
+  name: "linearBackward",
+  parameters: ["x", "weight", "gradOutput"],
+  options: ["only", "precision", "out"],
+  infer(results, x, weight, gradOutput, options) {
+    const { only = GRADIENTS, out = {} } = options;
     const wanted = checkList("only", only, (name, item) => checkChoice(name, item, GRADIENTS));
     checkOptions("out", out, wanted);
     const { dtype } = checkReal("x", x);
@@ -46,13 +64,15 @@ const run = operator(
     checkDTypeAmong("gradOutput", checkGradOutput(gradOutput, x.shape.with(-1, weight.shape[0])), [dtype]);
 
     const shapes = { gradInput: x.shape, gradWeight: weight.shape, gradBias: weight.shape.slice(0, 1) };
-    const results: { [Name in Gradient]?: View } = {};
+    const result: { [Name in Gradient]?: View } = {};
     for (const key of wanted) {
       const name = `out.${key}`;
-      results[key] ??= planner.result({ shape: shapes[key], dtype }, checkOptionalReal(name, out[key]), { name });
+      result[key] ??= results.add({ shape: shapes[key], dtype }, checkOptionalReal(name, out[key]), { name });
     }
-    const { gradInput, gradWeight, gradBias } = results;
-    const common = { epilogue: NO_EPILOGUE, allowTf32: checkAllowsTf32(options), isWeight: false };
+    return { result, x, weight, gradOutput, allowTf32: checkAllowsTf32(options) };
+  },
+  plan(planner, { result: { gradInput, gradWeight, gradBias }, x, weight, gradOutput, allowTf32 }) {
+    const common = { epilogue: NO_EPILOGUE, allowTf32 };
     if (gradInput) {
       const [a, output] = [gradOutput, gradInput].map((view) => (view.rank === 1 ? view.unsqueeze(0) : view));
       planner.reusingScratch(() => planFactors(planner, { ...common, a, b: weight.transpose(), output }));
@@ -67,21 +87,7 @@ const run = operator(
       const output = x.shape.slice(1).reduce((view) => view.unsqueeze(0), gradBias);
       planReduce(planner, SUM, { outputs: [output], inputs: [gradOutput] });
     }
-    return results as Record<Gradient, View>;
   },
-);
-
-/**
- * The gradients of `linear` without its activation, with respect to `x`, the weight and the bias.
- *
- * @example
- * const { gradInput, gradWeight, gradBias } = linearBackward(x, weight, gradY);
- */
-export function linearBackward<const Wanted extends Gradient = Gradient>(
-  x: Tensor,
-  weight: Tensor,
-  gradOutput: Tensor,
-  options: LinearBackwardOptions<Wanted> = {},
-): Record<Wanted, Tensor> {
-  return run(x, weight, gradOutput, options);
-}
+  examples: ["37x45 21x45 37x21", "2x5x40 24x40 2x5x24 only=gradWeight,gradBias", "45 21x45 21"],
+  workloads: [{ call: "4096x4096 4096x4096 4096x4096" }],
+}) satisfies AllGradients;

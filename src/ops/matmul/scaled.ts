@@ -1,5 +1,5 @@
 import type { Hardware } from "../../backends/backend.js";
-import { checkChoice, checkNumber, checkOptions } from "../../core/check.js";
+import { checkChoice, checkNumber } from "../../core/check.js";
 import { lastOf } from "../../core/collections.js";
 import { type DType, REAL_DTYPES, type RealDType } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
@@ -8,13 +8,11 @@ import { showShape } from "../../core/shapes.js";
 import { checkBroadcast, checkDTypeAmong, checkOptionalReal, checkTyped } from "../../engines/checks.js";
 import { checkStage } from "../../engines/epilogue.js";
 import { COPY, planMap } from "../../engines/map/index.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/plan/planner.js";
+import { defineOperator, type Planner, type Tensor } from "../../runtime/operator/index.js";
 import { MAX_ALIGNMENT, type View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
 import type { TensorSpec } from "../../runtime/tensor-spec.js";
 import { type Factors, planFactors } from "./factors.js";
-import type { LinearOptions } from "./index.js";
+import type { LinearOptions } from "./linear.js";
 
 export interface ScaledMatmulOptions extends Omit<LinearOptions, "precision"> {
   /** A number, or an f32 tensor: one value, `[m]`, or whatever broadcasts to `a` with a last axis of one. Default 1. */
@@ -76,36 +74,6 @@ function widened(planner: Planner, { a, b, ...rest }: Factors): Factors {
   return { ...rest, a: wide, b: kept };
 }
 
-const run = operator("scaledMatmul", ["a", "b"], (planner, a: View, b: View, options: Planned<ScaledMatmulOptions>) => {
-  checkOptions("the options", options, ["scaleA", "scaleB", "bias", "activation", "dtype", "out", "workspace"]);
-  planner.useWorkspace(options.workspace);
-  checkTyped("a", a, ["i8", ...FP8]);
-  checkTyped("b", b, a.dtype === "i8" ? ["i8"] : FP8);
-  if (a.rank < 2 || b.rank < 2 || a.shape.at(-1) !== b.shape.at(-2))
-    fail(
-      "INVALID_SHAPE",
-      `a [..., m, k] and b [..., k, n] must agree on k, got ${showShape(a.shape)} and ${showShape(b.shape)}`,
-    );
-  const m = a.shape[a.rank - 2];
-  const n = b.shape[b.rank - 1];
-  const batch = checkBroadcast("the batch axes of a and b", a.shape.slice(0, -2), b.shape.slice(0, -2));
-  const [factorA, rowScale] = checkScale("scaleA", options.scaleA, a, -1);
-  const [factorB, scale] = checkScale("scaleB", options.scaleB, b, -2);
-  const out = checkOptionalReal("out", options.out);
-  const dtype = checkChoice("dtype", options.dtype ?? out?.dtype ?? "f32", REAL_DTYPES);
-  if (out) checkDTypeAmong("out", out, [dtype]);
-  const { channels, activation } = checkStage(options, n, dtype);
-  const output = planner.result({ shape: [...batch, m, n], dtype }, out);
-  const epilogue = {
-    alpha: factorA * factorB,
-    channels: { ...(scale && { scale }), ...(channels.bias && { shift: channels.bias }) },
-    activation,
-  };
-  const factors = { a, b: b.transpose(), output, epilogue, rowScale, allowTf32: false, isWeight: false };
-  if (output.count > 0) planFactors(planner, (planner.hardware.host ? widened : alongTheDepth)(planner, factors));
-  return output;
-});
-
 /**
  * activation((scaleA · a)·(scaleB · b) + bias), for two int8 or two fp8 matrices. Axes before the last two are
  * batches, and broadcast.
@@ -113,6 +81,42 @@ const run = operator("scaledMatmul", ["a", "b"], (planner, a: View, b: View, opt
  * @example
  * const y = scaledMatmul(x, weight.permute([1, 0]), { scaleA: perToken, scaleB: perChannel, dtype: "bf16" });
  */
-export function scaledMatmul(a: Tensor, b: Tensor, options: ScaledMatmulOptions = {}): Tensor {
-  return run(a, b, options);
-}
+export const scaledMatmul: (a: Tensor, b: Tensor, options?: ScaledMatmulOptions) => Tensor = defineOperator({
+  name: "scaledMatmul",
+  parameters: ["a", "b"],
+  options: ["scaleA", "scaleB", "bias", "activation", "dtype", "out", "workspace"],
+  infer(results, a, b, options) {
+    checkTyped("a", a, ["i8", ...FP8]);
+    checkTyped("b", b, a.dtype === "i8" ? ["i8"] : FP8);
+    if (a.rank < 2 || b.rank < 2 || a.shape.at(-1) !== b.shape.at(-2))
+      fail(
+        "INVALID_SHAPE",
+        `a [..., m, k] and b [..., k, n] must agree on k, got ${showShape(a.shape)} and ${showShape(b.shape)}`,
+      );
+    const m = a.shape[a.rank - 2];
+    const n = b.shape[b.rank - 1];
+    const batch = checkBroadcast("the batch axes of a and b", a.shape.slice(0, -2), b.shape.slice(0, -2));
+    const [factorA, rowScale] = checkScale("scaleA", options.scaleA, a, -1);
+    const [factorB, scale] = checkScale("scaleB", options.scaleB, b, -2);
+    const out = checkOptionalReal("out", options.out);
+    const dtype = checkChoice("dtype", options.dtype ?? out?.dtype ?? "f32", REAL_DTYPES);
+    if (out) checkDTypeAmong("out", out, [dtype]);
+    const { channels, activation } = checkStage(options, n, dtype);
+    const output = results.add({ shape: [...batch, m, n], dtype }, out);
+    const epilogue = {
+      alpha: factorA * factorB,
+      channels: { ...(scale && { scale }), ...(channels.bias && { shift: channels.bias }) },
+      activation,
+    };
+    return { result: output, factors: { a, b: b.transpose(), output, epilogue, rowScale, allowTf32: false } };
+  },
+  plan(planner, { result, factors }) {
+    if (result.count > 0) planFactors(planner, (planner.hardware.host ? widened : alongTheDepth)(planner, factors));
+  },
+  examples: [
+    "72x128:i8 128x40:i8 scaleA=@72:f32",
+    "72x128:e4m3 128x40:e4m3 scaleB=@40:f32",
+    "2x19x45:e5m2 45x21:e4m3:transposed scaleA=0.5 bias=@21:f32 activation=relu dtype=bf16",
+  ],
+  workloads: [{ call: "4096x4096:i8 4096x4096:i8 dtype=bf16" }],
+});

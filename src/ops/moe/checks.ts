@@ -1,11 +1,11 @@
 import { MAX_INT32 } from "../../core/check.js";
-import type { DType } from "../../core/dtypes.js";
+import { type DType, isFloat, sizeOf } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { type Shape, showShape } from "../../core/shapes.js";
-import { checkOptionalReal, checkReal, checkTyped } from "../../engines/checks.js";
+import { checkOptionalReal, checkReal, checkSizes, checkTyped } from "../../engines/checks.js";
 import { checkCapacity } from "../../engines/rank/index.js";
 import type { Results } from "../../runtime/operator/index.js";
-import type { View } from "../../runtime/plan/view.js";
+import { checkView, type View } from "../../runtime/plan/view.js";
 
 export function checkIndices(name: string, value: unknown): View {
   const view = checkTyped(name, value, ["i32"]);
@@ -41,4 +41,15 @@ export function namedResult<Key extends string>(
   if (dtype !== "i32") checkOptionalReal(name, given);
   else if (given !== undefined) checkIndices(name, given);
   return results.add({ shape, dtype }, given, { name });
+}
+
+/** The experts' matrices have the dtype of the tokens, or a narrower float. */
+export function checkMatrices(name: string, value: unknown, dtype: DType, sizes: readonly (number | string)[]): View {
+  const view = checkView(name, value);
+  if (view.dtype === dtype || (isFloat(view.dtype) && sizeOf(view.dtype) < sizeOf(dtype)))
+    return checkSizes(name, view, sizes);
+  return fail(
+    "INVALID_ARGUMENT",
+    `${name} is ${view.dtype}, and must be ${dtype} or a narrower float; convert it with copy`,
+  );
 }

@@ -1,4 +1,4 @@
-import { checkChoice, checkInteger, checkOptions, MAX_INT32 } from "../../core/check.js";
+import { checkChoice, checkInteger, MAX_INT32 } from "../../core/check.js";
 import { precisionOf } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { product } from "../../core/integers.js";
@@ -13,13 +13,9 @@ import {
 } from "../../engines/checks.js";
 import { COPY, planMap } from "../../engines/map/index.js";
 import type { DeviceBuffer } from "../../runtime/memory/buffer.js";
-import { operator, type Planned } from "../../runtime/operator.js";
+import { defineOperator, type Planner, type Tensor, type View } from "../../runtime/operator/index.js";
 import { solve } from "../../runtime/plan/algorithm.js";
-import type { Planner } from "../../runtime/plan/planner.js";
-import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
-import { checkLogits, checkOptionalCapacity } from "./checks.js";
-import { checkMatrices } from "./grouped.js";
+import { checkLogits, checkMatrices, checkOptionalCapacity } from "./checks.js";
 import { grouped, perToken } from "./paths.js";
 import { planRoutes } from "./route.js";
 
@@ -48,51 +44,6 @@ function asRows(planner: Planner, view: View): { rows: View; staged?: View } {
   return { rows: asRows(planner, staged).rows, staged };
 }
 
-const run = operator("moe", ["x", "logits"], (planner, x: View, logits: View, options: Planned<MoeOptions>) => {
-  checkOptions("the options", options, [
-    "gate",
-    "up",
-    "down",
-    "topK",
-    "capacity",
-    "algorithm",
-    "precision",
-    "out",
-    "workspace",
-  ]);
-  planner.useWorkspace(options.workspace);
-  const { shape, dtype, rank } = checkReal("x", x);
-  if (rank === 0) fail("INVALID_SHAPE", "x must be [..., hidden], got []");
-  const experts = checkLogits(logits);
-  const leading = shape.slice(0, -1);
-  const hidden = shape[rank - 1];
-  checkSizes("logits", logits, [...leading, "experts"]);
-  const gate = checkMatrices("gate", options.gate, dtype, [experts, "inner", hidden]);
-  const up = checkMatrices("up", options.up, dtype, gate.shape);
-  const down = checkMatrices("down", options.down, dtype, [experts, hidden, gate.shape[1]]);
-  const topK = checkInteger("topK", options.topK ?? 1, 1, experts);
-  if (product(leading) * topK > MAX_INT32)
-    fail("UNSUPPORTED", `there may be up to 2^31 − 1 assignments, got ${product(leading) * topK}`);
-  const capacity = checkOptionalCapacity(options.capacity, experts);
-  const allowTf32 = checkAllowsTf32(options);
-  const { algorithm = "auto" } = options;
-  checkChoice("algorithm", algorithm, ["auto", "per-token", "grouped"]);
-  const result = planner.result({ shape, dtype }, checkOptionalReal("out", options.out));
-  if (result.count === 0) return result;
-
-  const [input, output] = [x, result].map((view) => asRows(planner, view));
-  if (input.staged) planMap(planner, COPY, input.staged, [x]);
-  const routes = (["i32", precisionOf(dtype)] as const).map((type) =>
-    planner.scratch({ shape: [...leading, topK], dtype: type }),
-  );
-  planRoutes(planner, logits, routes[0], routes[1]);
-  const [assignments, weights] = routes.map((view) => asRows(planner, view).rows);
-  const problem = { x: input.rows, result: output.rows, assignments, weights, gate, up, down, capacity, allowTf32 };
-  solve([perToken, grouped], problem, planner, algorithm);
-  if (output.staged) planMap(planner, COPY, result, [output.staged]);
-  return result;
-});
-
 /**
  * A layer of SwiGLU experts. Each token of `x`, `[..., hidden]`, goes to the experts that `routeTopK` finds in its
  * `logits`, and their results are summed with its weights. A dropped assignment adds nothing, and the other weights are
@@ -101,6 +52,46 @@ const run = operator("moe", ["x", "logits"], (planner, x: View, logits: View, op
  * @example
  * const y = moe(x, linear(x, router), { gate, up, down, topK: 2 });
  */
-export function moe(x: Tensor, logits: Tensor, options: MoeOptions): Tensor {
-  return run(x, logits, options);
-}
+export const moe: (x: Tensor, logits: Tensor, options: MoeOptions) => Tensor = defineOperator({
+  name: "moe",
+  parameters: ["x", "logits"],
+  options: ["gate", "up", "down", "topK", "capacity", "algorithm", "precision", "out", "workspace"],
+  infer(results, x, logits, options) {
+    const { shape, dtype, rank } = checkReal("x", x);
+    if (rank === 0) fail("INVALID_SHAPE", "x must be [..., hidden], got []");
+    const experts = checkLogits(logits);
+    const leading = shape.slice(0, -1);
+    const hidden = shape[rank - 1];
+    checkSizes("logits", logits, [...leading, "experts"]);
+    const gate = checkMatrices("gate", options.gate, dtype, [experts, "inner", hidden]);
+    const up = checkMatrices("up", options.up, dtype, gate.shape);
+    const down = checkMatrices("down", options.down, dtype, [experts, hidden, gate.shape[1]]);
+    const topK = checkInteger("topK", options.topK ?? 1, 1, experts);
+    if (product(leading) * topK > MAX_INT32)
+      fail("UNSUPPORTED", `there may be up to 2^31 − 1 assignments, got ${product(leading) * topK}`);
+    const capacity = checkOptionalCapacity(options.capacity, experts);
+    const allowTf32 = checkAllowsTf32(options);
+    const { algorithm = "auto" } = options;
+    checkChoice("algorithm", algorithm, ["auto", "per-token", "grouped"]);
+    const result = results.add({ shape, dtype }, checkOptionalReal("out", options.out));
+    return { result, x, logits, topK, algorithm, layer: { gate, up, down, capacity, allowTf32 } };
+  },
+  plan(planner, { result, x, logits, topK, algorithm, layer }) {
+    if (result.count === 0) return;
+    const [input, output] = [x, result].map((view) => asRows(planner, view));
+    if (input.staged) planMap(planner, COPY, input.staged, [x]);
+    const routes = (["i32", precisionOf(x.dtype)] as const).map((type) =>
+      planner.scratch({ shape: x.shape.with(-1, topK), dtype: type }),
+    );
+    planRoutes(planner, logits, routes[0], routes[1]);
+    const [assignments, weights] = routes.map((view) => asRows(planner, view).rows);
+    const problem = { x: input.rows, result: output.rows, assignments, weights, ...layer };
+    solve([perToken, grouped], problem, planner, algorithm);
+    if (output.staged) planMap(planner, COPY, result, [output.staged]);
+  },
+  examples: [
+    "20x32 20x4:f32 gate=@4x64x32 up=@4x64x32 down=@4x32x64 topK=2",
+    "2x3x21 2x3x5:f32 gate=@5x19x21 up=@5x19x21 down=@5x21x19 topK=2 capacity=2",
+  ],
+  workloads: [{ call: "4096x4096 4096x8 gate=@8x14336x4096 up=@8x14336x4096 down=@8x4096x14336 topK=2" }],
+});

@@ -1,6 +1,6 @@
 // The two ways through a layer's experts.
 import type { Hardware } from "../../backends/backend.js";
-import { denseOperand, type Product, pickedObstacle, planPickedGemm } from "../../engines/gemm/index.js";
+import { denseOperand, type Product, pickedObstacle, planGemm, planPickedGemm } from "../../engines/gemm/index.js";
 import { streamingCost } from "../../engines/gpu.js";
 import { hostStreamingCost } from "../../engines/host.js";
 import { SWIGLU } from "../../engines/map/formulas.js";
@@ -9,9 +9,9 @@ import { bytesOf } from "../../engines/views.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { type Planner, unallocated } from "../../runtime/plan/planner.js";
 import { View } from "../../runtime/plan/view.js";
+import { planClearing } from "../matmul/clearing.js";
 import { planLookup } from "../quant/unpack/lookup/index.js";
 import { planCombination } from "./combine.js";
-import { planClearing, planGrouped } from "./grouped.js";
 import { planPlacement } from "./placement.js";
 
 export interface LayerProblem extends Record<"gate" | "up" | "down", View> {
@@ -110,7 +110,13 @@ export const grouped: Algorithm<LayerProblem> = defineAlgorithm("moe/grouped", "
     planLookup(planner, x, sources, rows);
     // The sorted tokens are spent by the time the results arrive, and make room for them.
     planExperts(planner, problem, rows, rows, (from, matrices, into) => {
-      planGrouped(planner, from, matrices, ends, into, allowTf32);
+      planGemm(planner, {
+        a: denseOperand(from, 0),
+        b: denseOperand(matrices, 1),
+        output: into,
+        groups: ends,
+        allowTf32,
+      });
       if (mayDrop(problem) && into !== rows) planClearing(planner, into, ends);
     });
     planCombination(planner, { rows, result, topK: assignments.shape[1], slots, weights });

@@ -3,9 +3,9 @@ import { type DType, precisionOf, REAL_DTYPES } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { type Shape, showShape } from "../../core/shapes.js";
 import { checkDTypeAmong } from "../../engines/checks.js";
-import type { Planned } from "../../runtime/operator.js";
+import type { Planned } from "../../runtime/operator/index.js";
 import type { Planner } from "../../runtime/plan/planner.js";
-import { checkView, type View } from "../../runtime/plan/view.js";
+import { checkView, View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
 import type { TensorSpec } from "../../runtime/tensor-spec.js";
 import { type Blocks, checkBlocks, checkPerBlock, type Granularity } from "./blocks.js";
@@ -47,7 +47,7 @@ export interface QuantizationOptions extends Partial<Parameters>, Granularity {
 export const PARAMETER_NAMES = ["scale", "zeroPoint", "globalScale"] as const;
 export const QUANTIZATION_KEYS = ["format", "axis", "block", "symmetric", "range", ...PARAMETER_NAMES] as const;
 export const QUANTIZED_KEYS = ["format", "axis", "block", "codes", "order", ...PARAMETER_NAMES] as const;
-type ParameterName = (typeof PARAMETER_NAMES)[number];
+export type ParameterName = (typeof PARAMETER_NAMES)[number];
 type Given = Planned<Partial<Parameters>>;
 
 function checkFormatBlocks(format: QuantizationFormat, shape: Shape, granularity: Granularity): Blocks {
@@ -101,19 +101,17 @@ export function checkRange(value: Planned<ObservedRange>, { counts }: Blocks): R
   return { min, max };
 }
 
-export interface Request extends Quantization {
-  /** Whether all that is missing is fitted to the values of `x`, block by block. */
-  readonly isDynamic: boolean;
-  /** Plans the launches that fill the parameters which were not given. */
-  fit(): void;
+/** How a tensor is to be quantized. */
+export interface Request extends Omit<Quantization, "parameters"> {
+  /** Each parameter as it was given, or else the shape and dtype of the one to fit. */
+  readonly parameters: ReadonlyMap<ParameterName, View | TensorSpec>;
+  /** The range to fit to, in place of the values. */
+  readonly observed?: Range;
 }
 
-/** `allocate` makes a parameter that was not given. */
 export function checkRequest(
-  planner: Planner,
   x: View,
   options: Planned<QuantizationOptions> & { readonly saturate?: boolean },
-  allocate: (spec: TensorSpec, name: ParameterName) => View,
 ): Request {
   const format = checkChoice("format", options.format, FORMATS);
   const blocks = checkFormatBlocks(format, x.shape, options);
@@ -127,20 +125,35 @@ export function checkRequest(
   if (options.zeroPoint !== undefined && (isFitted || !hasZeroPoint))
     fail("INVALID_ARGUMENT", "zeroPoint needs a scale, and cannot go with symmetric: true");
   if (!isFitted && options.range !== undefined) fail("INVALID_ARGUMENT", "give scale or range, not both");
-  const seen = options.range === undefined ? undefined : checkRange(options.range, blocks);
-  const parameters = [...specs].map(([name, spec]) =>
-    isFitted && options[name] === undefined ? allocate(spec, name) : checkGiven("", name, options, spec),
-  );
-  const quantization = { scheme: { format, hasZeroPoint, saturates }, blocks, parameters };
+  const observed = options.range === undefined ? undefined : checkRange(options.range, blocks);
+  const parameters = new Map<ParameterName, View | TensorSpec>();
+  for (const [name, spec] of specs)
+    parameters.set(name, isFitted && options[name] === undefined ? spec : checkGiven("", name, options, spec));
+  return { scheme: { format, hasZeroPoint, saturates }, blocks, parameters, observed };
+}
+
+const isMissing = ({ parameters }: Request, name: ParameterName): boolean =>
+  parameters.has(name) && !(parameters.get(name) instanceof View);
+
+/** Whether the scales are fitted to the values themselves, block by block. */
+export const isDynamic = (request: Request): boolean => isMissing(request, "scale") && !request.observed;
+
+/** `allocate` makes each parameter that was not given. */
+export function quantizationFor(
+  { scheme, blocks, parameters }: Request,
+  allocate: (spec: TensorSpec, name: ParameterName) => View,
+): Quantization {
   return {
-    ...quantization,
-    isDynamic: isFitted && !seen,
-    fit() {
-      if (!isFitted) return;
-      if (specs.has("globalScale") && options.globalScale === undefined) planGlobalScale(planner, x, parameters[1]);
-      planFit(planner, quantization, x, seen);
-    },
+    scheme,
+    blocks,
+    parameters: [...parameters].map(([name, it]) => (it instanceof View ? it : allocate(it, name))),
   };
+}
+
+/** Fills the parameters that were not given. */
+export function planMissing(planner: Planner, request: Request, quantization: Quantization, x: View): void {
+  if (isMissing(request, "globalScale")) planGlobalScale(planner, x, quantization.parameters[1]);
+  if (isMissing(request, "scale")) planFit(planner, quantization, x, request.observed);
 }
 
 export interface Stored extends Quantization {

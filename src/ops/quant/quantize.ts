@@ -1,25 +1,27 @@
 import { checkOptions } from "../../core/check.js";
-import { fail, isPlainObject } from "../../core/errors.js";
+import { fail } from "../../core/errors.js";
 import { checkReal, checkTyped } from "../../engines/checks.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
+import { defineOperator, type Planned, type Tensor, type View } from "../../runtime/operator/index.js";
 import type { TensorSpec } from "../../runtime/tensor-spec.js";
-import { type ConversionOptions, dequantizeBlocks, resultFor } from "../embedding/index.js";
 import { CODECS } from "./codecs.js";
 import {
   checkCodesShape,
-  checkQuantized,
   checkRequest,
+  isDynamic,
   PARAMETER_NAMES,
+  type ParameterName,
+  planMissing,
   QUANTIZATION_KEYS,
   QUANTIZED_KEYS,
   type QuantizationOptions,
   type Quantized,
+  quantizationFor,
 } from "./options.js";
-import { planValues } from "./order.js";
 import { planEncode, refuseNans } from "./plans.js";
 import { planRowwise } from "./rowwise.js";
+
+export type { QuantizationFormat } from "./codecs.js";
+export type { Quantized };
 
 export interface QuantizeOptions extends QuantizationOptions {
   /** With `false`, what is too large becomes infinity in e5m2 and NaN in e4m3, as in a cast. Default `true`. */
@@ -28,33 +30,7 @@ export interface QuantizeOptions extends QuantizationOptions {
   readonly out?: Partial<Omit<Quantized, "order">>;
 }
 
-const runQuantize = operator("quantize", ["x"], (planner, x: View, options: Planned<QuantizeOptions>) => {
-  const { out = {} } = checkOptions("the options", options, [...QUANTIZATION_KEYS, "saturate", "out"]);
-  checkOptions(
-    "out",
-    out as Planned<Quantized>,
-    QUANTIZED_KEYS.filter((key) => key !== "order"),
-  );
-  const results: Record<string, View> = {};
-  const allocate = (spec: TensorSpec, key: "codes" | (typeof PARAMETER_NAMES)[number]): View => {
-    const name = `out.${key}`;
-    const given = out[key];
-    if (given !== undefined) checkTyped(name, given, [spec.dtype ?? "f32"]);
-    results[key] = planner.result(spec, given, { name });
-    return results[key];
-  };
-  const request = checkRequest(planner, checkReal("x", x), options, allocate);
-  const { format } = request.scheme;
-  const codes = allocate({ shape: checkCodesShape(format, request.blocks), dtype: CODECS[format].dtype }, "codes");
-  const unused = PARAMETER_NAMES.find((key) => out[key] !== undefined && !results[key] && !options[key]);
-  if (unused) fail("INVALID_ARGUMENT", `out.${unused} is given, but these options make none`);
-  if (!request.isDynamic) refuseNans(planner, request.scheme, x);
-  if (!request.isDynamic || !planRowwise(planner, request, x, codes)) {
-    request.fit();
-    planEncode(planner, request, x, codes);
-  }
-  return results;
-});
+const OUT_KEYS = QUANTIZED_KEYS.filter((key) => key !== "order");
 
 /**
  * Rounds to a narrow format, with a scale for the whole tensor, each channel or each block. The result holds any
@@ -63,31 +39,46 @@ const runQuantize = operator("quantize", ["x"], (planner, x: View, options: Plan
  * @example
  * const { codes, scale } = quantize(tokens, { format: "e4m3", axis: 0 });
  */
-export function quantize(x: Tensor, options: QuantizeOptions): Quantized {
-  const result: Record<string, unknown> = runQuantize(x, options);
-  for (const key of ["format", "axis", "block", ...PARAMETER_NAMES] as const)
-    if (options[key] !== undefined) result[key] = options[key];
-  return result as unknown as Quantized;
-}
-
-const runDequantize = operator(
-  "dequantize",
-  ["t.codes", "t"],
-  (planner, _: View, t: Planned<Quantized>, options: Planned<ConversionOptions>) => {
-    const stored = checkQuantized("t", t);
-    const result = resultFor(planner, stored.codes, stored.blocks.shape, options);
-    planValues(planner, stored, result);
-    return result;
+export const quantize: (x: Tensor, options: QuantizeOptions) => Quantized = defineOperator({
+  name: "quantize",
+  parameters: ["x"],
+  options: [...QUANTIZATION_KEYS, "saturate", "out"],
+  infer(results, x, options) {
+    const { out = {} } = options;
+    checkOptions("out", out as Planned<Quantized>, OUT_KEYS);
+    const request = checkRequest(checkReal("x", x), options);
+    const result: Record<string, unknown> = {};
+    const allocate = (spec: TensorSpec, key: "codes" | ParameterName): View => {
+      const name = `out.${key}`;
+      if (out[key] !== undefined) checkTyped(name, out[key], [spec.dtype ?? "f32"]);
+      const view = results.add(spec, out[key], { name });
+      result[key] = view;
+      return view;
+    };
+    const quantization = quantizationFor(request, allocate);
+    const { format } = request.scheme;
+    const codes = allocate({ shape: checkCodesShape(format, request.blocks), dtype: CODECS[format].dtype }, "codes");
+    for (const key of ["format", "axis", "block", ...PARAMETER_NAMES] as const)
+      if (options[key] !== undefined) result[key] = options[key];
+    const unused = PARAMETER_NAMES.find((key) => out[key] !== undefined && !result[key]);
+    if (unused) fail("INVALID_ARGUMENT", `out.${unused} is given, but these options make none`);
+    return { result, x, request, quantization, codes };
   },
-);
-
-/**
- * The values of what `quantize` or `importWeight` gave, or of a tensor in one of GGML's block formats. Those are
- * GGML's, bit for bit in f32.
- *
- * @example
- * const weight = dequantize(quantized, { dtype: "bf16" });
- */
-export function dequantize(t: Tensor | Quantized, options: ConversionOptions = {}): Tensor {
-  return isPlainObject(t) ? runDequantize(t.codes, t, options) : dequantizeBlocks(t, options);
-}
+  plan(planner, { x, request, quantization, codes }) {
+    if (!isDynamic(request)) refuseNans(planner, request.scheme, x);
+    else if (planRowwise(planner, quantization, x, codes)) return;
+    planMissing(planner, request, quantization, x);
+    planEncode(planner, quantization, x, codes);
+  },
+  examples: [
+    "9x70 format=int8 axis=0",
+    "9x70 format=int4 block=32 symmetric=false",
+    "9x70 format=e4m3 block=4,32",
+    "9x70 format=e5m2 scale=@1x1:f32:0.5..1 saturate=false",
+    "9x70 format=int8 range.min=@1x1:-2..-1 range.max=@1x1:1..2",
+    "5x70 format=nf4",
+    "5x70 format=mxfp4",
+    "5x70 format=nvfp4",
+  ],
+  workloads: [{ call: "16384x4096 format=e4m3 axis=0" }],
+});

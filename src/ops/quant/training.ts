@@ -1,42 +1,47 @@
 // Quantization-aware training and calibration. Nothing here waits for the device, so all of it can go in a graph.
-import { checkNumber, checkOptions } from "../../core/check.js";
-import { lastOf } from "../../core/collections.js";
+import { checkNumber } from "../../core/check.js";
 import { precisionOf } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { layoutOf } from "../../core/shapes.js";
 import { checkOptionalReal, checkReal, checkShaped, type OutOption } from "../../engines/checks.js";
 import type { ReduceFormula } from "../../engines/reduce/index.js";
-import { operator, type Planned } from "../../runtime/operator.js";
-import type { Planner } from "../../runtime/plan/planner.js";
-import type { View } from "../../runtime/plan/view.js";
-import type { Tensor } from "../../runtime/tensor.js";
+import {
+  defineOperator,
+  type Planned,
+  type Planner,
+  type Results,
+  type Tensor,
+  type View,
+} from "../../runtime/operator/index.js";
 import { checkBlocks, type Granularity } from "./blocks.js";
 import {
   checkRange,
   checkRequest,
   type ObservedRange,
+  planMissing,
   QUANTIZATION_KEYS,
   type QuantizationOptions,
+  quantizationFor,
+  type Request,
 } from "./options.js";
-import { planEach, planRanges } from "./plans.js";
+import { planEach, planRanges, type Quantization } from "./plans.js";
+
+export type { ObservedRange };
 
 export interface FakeQuantizeOptions extends QuantizationOptions, OutOption {}
 
-/** The last of `inputs` is what is quantized, and the result is like the first. */
-function prepare(planner: Planner, inputs: readonly View[], options: Planned<FakeQuantizeOptions>) {
-  const { out } = checkOptions("the options", options, [...QUANTIZATION_KEYS, "out"]);
-  const request = checkRequest(planner, lastOf(inputs), options, (spec) => planner.scratch(spec));
+/** Declares a result like the first of `inputs`, any of which it may overwrite. */
+function addLike(results: Results, inputs: readonly View[], { out }: Planned<OutOption>): View {
   const spec = { shape: inputs[0].shape, dtype: inputs[0].dtype, layout: layoutOf(inputs[0]) };
-  const result = planner.result(spec, checkOptionalReal("out", out), { inPlace: inputs });
-  request.fit();
-  return { request, result };
+  return results.add(spec, checkOptionalReal("out", out), { inPlace: inputs });
 }
 
-const runForward = operator("fakeQuantize", ["x"], (planner, x: View, options: Planned<FakeQuantizeOptions>) => {
-  const { request, result } = prepare(planner, [checkReal("x", x)], options);
-  planEach(planner, "fakeQuantize", request, [result, x], (quantizer, [value]) => quantizer.roundTrip(value));
-  return result;
-});
+/** Fits the parameters that were not given, in the workspace. */
+function planFitted(planner: Planner, request: Request, x: View): Quantization {
+  const quantization = quantizationFor(request, (spec) => planner.scratch(spec));
+  planMissing(planner, request, quantization, x);
+  return quantization;
+}
 
 /**
  * What `quantize` and then `dequantize` would give, without storing the codes. A NaN stays one.
@@ -44,22 +49,27 @@ const runForward = operator("fakeQuantize", ["x"], (planner, x: View, options: P
  * @example
  * const y = conv(x, fakeQuantize(weight, { format: "int8", axis: 0 }));
  */
-export function fakeQuantize(x: Tensor, options: FakeQuantizeOptions): Tensor {
-  return runForward(x, options);
-}
-
-const runBackward = operator(
-  "fakeQuantizeBackward",
-  ["x", "gradOutput"],
-  (planner, x: View, gradOutput: View, options: Planned<FakeQuantizeOptions>) => {
-    const inputs = [checkShaped("gradOutput", gradOutput, checkReal("x", x).shape, "like x"), x];
-    const { request, result } = prepare(planner, inputs, options);
-    planEach(planner, "fakeQuantizeBackward", request, [result, ...inputs], (quantizer, [gradient, value]) =>
-      quantizer.passThrough(gradient, value),
-    );
-    return result;
+export const fakeQuantize: (x: Tensor, options: FakeQuantizeOptions) => Tensor = defineOperator({
+  name: "fakeQuantize",
+  parameters: ["x"],
+  options: [...QUANTIZATION_KEYS, "out"],
+  infer: (results, x, options) => ({
+    request: checkRequest(checkReal("x", x), options),
+    result: addLike(results, [x], options),
+    x,
+  }),
+  plan(planner, { result, request, x }) {
+    const quantization = planFitted(planner, request, x);
+    planEach(planner, "fakeQuantize", quantization, [result, x], (quantizer, [value]) => quantizer.roundTrip(value));
   },
-);
+  examples: [
+    "9x70 format=int8 axis=0",
+    "9x70 format=int4 block=32 symmetric=false",
+    "9x70 format=e4m3 block=4,32",
+    "5x70 format=nvfp4",
+  ],
+  workloads: [{ call: "16384x4096 format=int8 axis=0" }],
+});
 
 /**
  * The straight-through gradient of `fakeQuantize`: `gradOutput`, but zero where `x` was clipped. Scales count as constants.
@@ -67,9 +77,26 @@ const runBackward = operator(
  * @example
  * const gradX = fakeQuantizeBackward(x, gradY, { format: "int8", range });
  */
-export function fakeQuantizeBackward(x: Tensor, gradOutput: Tensor, options: FakeQuantizeOptions): Tensor {
-  return runBackward(x, gradOutput, options);
-}
+export const fakeQuantizeBackward: (x: Tensor, gradOutput: Tensor, options: FakeQuantizeOptions) => Tensor =
+  defineOperator({
+    name: "fakeQuantizeBackward",
+    parameters: ["x", "gradOutput"],
+    options: [...QUANTIZATION_KEYS, "out"],
+    infer(results, x, gradOutput, options) {
+      checkShaped("gradOutput", gradOutput, checkReal("x", x).shape, "like x");
+      return { request: checkRequest(x, options), result: addLike(results, [gradOutput, x], options), x, gradOutput };
+    },
+    plan(planner, { result, request, x, gradOutput }) {
+      const quantization = planFitted(planner, request, x);
+      planEach(planner, "fakeQuantizeBackward", quantization, [result, gradOutput, x], (quantizer, [gradient, value]) =>
+        quantizer.passThrough(gradient, value),
+      );
+    },
+    examples: [
+      "9x70 9x70 format=int8",
+      "9x70 9x70 format=e4m3 axis=0 range.min=@9x1:-0.75..-0.25 range.max=@9x1:0.25..0.75",
+    ],
+  });
 
 export interface ObserveRangeOptions extends Granularity {
   /** What has been seen so far, which is updated in place. A `min` above its `max` stands for nothing yet. */
@@ -90,24 +117,6 @@ const FINISHES: Readonly<Record<"start" | "widen" | "average", ReduceFormula["fi
     }),
 };
 
-const runObserve = operator("observeRange", ["x"], (planner, x: View, options: Planned<ObserveRangeOptions>) => {
-  const { range, momentum } = checkOptions("the options", options, ["axis", "block", "range", "momentum"]);
-  const blocks = checkBlocks(checkReal("x", x).shape, options);
-  if (momentum !== undefined && checkNumber("momentum", momentum, 0) > 1)
-    fail("INVALID_ARGUMENT", `momentum must be from 0 to 1, got ${momentum}`);
-  const old = range === undefined ? undefined : checkRange(range, blocks);
-  const [min, max] = (["min", "max"] as const).map((end) =>
-    planner.result(range?.[end] ?? { shape: blocks.counts, dtype: precisionOf(x.dtype) }, range?.[end], {
-      name: `range.${end}`,
-    }),
-  );
-  const way = !old ? "start" : momentum === undefined || x.count === 0 ? "widen" : "average";
-  const extras = old ? [old.min, old.max] : [];
-  const tensors = { x, outputs: old ? extras : [min, max], extras, scalars: way === "average" ? [momentum ?? 0] : [] };
-  planRanges(planner, { name: `${way}Range`, finish: FINISHES[way] }, blocks, tensors);
-  return { min, max };
-});
-
 /**
  * The least and the largest value of a tensor, each channel or each block. With `range` it is PyTorch's min-max
  * observer, and with `momentum` too its moving-average one.
@@ -116,6 +125,36 @@ const runObserve = operator("observeRange", ["x"], (planner, x: View, options: P
  * let range;
  * for (const batch of batches) range = observeRange(batch, { range, momentum: 0.01 });
  */
-export function observeRange(x: Tensor, options: ObserveRangeOptions = {}): ObservedRange {
-  return runObserve(x, options);
-}
+export const observeRange: (x: Tensor, options?: ObserveRangeOptions) => ObservedRange = defineOperator({
+  name: "observeRange",
+  parameters: ["x"],
+  options: ["axis", "block", "range", "momentum"],
+  infer(results, x, options) {
+    const { range, momentum } = options;
+    const blocks = checkBlocks(checkReal("x", x).shape, options);
+    if (momentum !== undefined && checkNumber("momentum", momentum, 0) > 1)
+      fail("INVALID_ARGUMENT", `momentum must be from 0 to 1, got ${momentum}`);
+    const old = range === undefined ? undefined : checkRange(range, blocks);
+    const spec = { shape: blocks.counts, dtype: precisionOf(x.dtype) };
+    const [min, max] = (["min", "max"] as const).map((end) =>
+      results.add(range?.[end] ?? spec, range?.[end], { name: `range.${end}` }),
+    );
+    return { result: { min, max }, x, blocks, old, momentum };
+  },
+  plan(planner, { result, x, blocks, old, momentum }) {
+    const update = !old ? "start" : momentum === undefined || x.count === 0 ? "widen" : "average";
+    const { min, max } = old ?? result;
+    const tensors = {
+      x,
+      outputs: [min, max],
+      extras: old ? [min, max] : [],
+      scalars: update === "average" ? [momentum ?? 0] : [],
+    };
+    planRanges(planner, { name: `${update}Range`, finish: FINISHES[update] }, blocks, tensors);
+  },
+  examples: [
+    "37x45",
+    "37x45 axis=1 range.min=@1x45:-1..0 range.max=@1x45:0..1",
+    "9x70 block=32 range.min=@9x3:-1..0 range.max=@9x3:0..1 momentum=0.25",
+  ],
+});

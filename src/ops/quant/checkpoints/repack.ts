@@ -1,7 +1,7 @@
 // Moves packed integers from a checkpoint's order into rows of bytes. It runs once for each weight.
-import { chunked, memoize } from "../../core/collections.js";
-import { ceilDiv, commonAlignment } from "../../core/integers.js";
-import { COPY, planMap } from "../../engines/map/index.js";
+import { chunked, memoize } from "../../../core/collections.js";
+import { ceilDiv, commonAlignment } from "../../../core/integers.js";
+import { COPY, planMap } from "../../../engines/map/index.js";
 import {
   block,
   divisor,
@@ -18,9 +18,9 @@ import {
   u32,
   unravel,
   Vec,
-} from "../../kernel.js";
-import type { Planner } from "../../runtime/plan/planner.js";
-import { View } from "../../runtime/plan/view.js";
+} from "../../../kernel.js";
+import type { Planner } from "../../../runtime/plan/planner.js";
+import { View } from "../../../runtime/plan/view.js";
 
 const THREADS = 256;
 const WORD_BITS = 32;

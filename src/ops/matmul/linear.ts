@@ -1,0 +1,124 @@
+import { isBlock } from "../../core/dtypes.js";
+import { fail, isPlainObject } from "../../core/errors.js";
+import { sameShape } from "../../core/shapes.js";
+import { type Activation, checkActivation } from "../../engines/activation.js";
+import {
+  checkLayerPrecision,
+  checkOptionalReal,
+  checkReal,
+  type LayerPrecisionOption,
+  type OutOption,
+} from "../../engines/checks.js";
+import { checkStage, NO_EPILOGUE } from "../../engines/epilogue.js";
+import type { DeviceBuffer } from "../../runtime/memory/buffer.js";
+import { defineOperator, type Planned, type Results, type Tensor, View } from "../../runtime/operator/index.js";
+import { checkQuantizedWeight, planQuantizedLayer } from "../quant/layer.js";
+import type { Quantized } from "../quant/options.js";
+import { planLayer } from "../quant/unpack/index.js";
+import { planFactors } from "./factors.js";
+import { checkLayerWeight } from "./weight.js";
+
+export interface LinearOptions extends OutOption, LayerPrecisionOption {
+  /** One value per column of the result, in the input's dtype or f32. */
+  readonly bias?: Tensor;
+  readonly activation?: Activation;
+  /** Holds the partial sums of split-K, and any weights that are dequantized first. Default: from the pool. */
+  readonly workspace?: DeviceBuffer;
+}
+
+export interface GatedLinearOptions extends OutOption, LayerPrecisionOption {
+  /** Default `"silu"`, which makes SwiGLU. `"gelu-tanh"` makes Gemma's GeGLU. */
+  readonly activation?: Activation;
+  /** Default: from the pool. */
+  readonly workspace?: DeviceBuffer;
+}
+
+/** Declares the result of a layer with `n` outputs. A lone vector becomes one row. */
+function inferRows(results: Results, x: View, n: number, options: Planned<OutOption & LayerPrecisionOption>) {
+  const result = results.add({ shape: x.shape.with(-1, n), dtype: x.dtype }, checkOptionalReal("out", options.out));
+  const [rows, output] = [x, result].map((view) => (view.rank === 1 ? view.unsqueeze(0) : view));
+  return { result, x: rows, output, precision: checkLayerPrecision(options) };
+}
+
+/** The words for random int4 weights `[21, 64]` with zero points. */
+const INT4 = '{"format":"int4","codes":"@21x32:u8","scale":"@21x2:0..0.1","zeroPoint":"@21x2:u8:0..15","block":32}';
+
+/**
+ * activation(x · weightᵀ + bias), where `weight` is `[out, in]` and may be a narrower float than `x`, or
+ * quantized. Against such weights the activations keep at least 15 bits in each block, unless `precision` is `"i8"`.
+ *
+ * @example
+ * const hidden = linear(x, weight, { bias, activation: "gelu" });
+ */
+export const linear: (x: Tensor, weight: Tensor | Quantized, options?: LinearOptions) => Tensor = defineOperator({
+  name: "linear",
+  parameters: ["x", "weight"],
+  options: ["bias", "activation", "precision", "out", "workspace"],
+  infer(results, x, given, options) {
+    checkReal("x", x);
+    const weight = isPlainObject(given) ? checkQuantizedWeight(given, x) : checkLayerWeight("weight", given, x);
+    const [n] = weight instanceof View ? weight.shape : weight.blocks.shape;
+    return { weight, epilogue: checkStage(options, n, x.dtype), ...inferRows(results, x, n, options) };
+  },
+  plan(planner, { weight, ...layer }) {
+    const { x: a, output, epilogue, precision } = layer;
+    if (!(weight instanceof View)) planQuantizedLayer(planner, weight, layer);
+    else if (isBlock(weight.dtype)) planLayer(planner, { ...layer, tensors: [weight] });
+    else planFactors(planner, { a, b: weight, output, epilogue, allowTf32: precision === "tf32", isWeight: true });
+  },
+  examples: [
+    "136x128 136x128 bias=@136 activation=relu",
+    "4x512 96x512",
+    "16x512 96x512",
+    "1x256 21x256:q4_k precision=f32",
+    "37x96 21x96:q8_0 precision=f32",
+    "5x96:f16 21x96:q5_1",
+    `3x64:f16 ${INT4} bias=@21:f32`,
+    '3x40 {"format":"e4m3","codes":"@21x40:e4m3","scale":"@21x1","axis":0} precision=f32',
+    '2x64 {"format":"int8","codes":"@21x64:i8","scale":"@1x1:0..0.01","order":"@64:i32:0..63"} precision=f32',
+  ],
+  workloads: [
+    {
+      call: "4096x4096 4096x4096",
+      code: { title: "Matmul 4096³", rules: ["tensor-cores", "async-copies", "dense-main-loop"] },
+    },
+    {
+      call: "16x4096 4096x4096",
+      code: { title: "Matmul 16×4096×4096", rules: ["tensor-cores", "wide-accesses", "fewest-bytes"] },
+    },
+    { call: "1x4096 14336x4096:q4_k", code: { title: "q4_k `linear`", rules: ["wide-accesses", "fewest-bytes"] } },
+    { call: "128x768 3072x768", on: "cpu", suite: "products" },
+  ],
+});
+
+/**
+ * activation(x · gateᵀ) × (x · upᵀ): the first half of a transformer's feed-forward layer. The weights are as for
+ * `linear`, and have one dtype and shape. One kernel does all of it, unless the cost model prefers separate ones.
+ *
+ * @example
+ * const update = linear(gatedLinear(x, gate, up), down);
+ */
+export const gatedLinear: (x: Tensor, gate: Tensor, up: Tensor, options?: GatedLinearOptions) => Tensor =
+  defineOperator({
+    name: "gatedLinear",
+    parameters: ["x", "gate", "up"],
+    options: ["activation", "precision", "out", "workspace"],
+    infer(results, x, gate, up, options) {
+      checkReal("x", x);
+      const tensors = [checkLayerWeight("gate", gate, x), checkLayerWeight("up", up, x)];
+      if (gate.dtype !== up.dtype)
+        fail("INVALID_ARGUMENT", `gate is ${gate.dtype} and up is ${up.dtype}; for two dtypes use linear and swiglu`);
+      if (!sameShape(gate.shape, up.shape))
+        fail("INVALID_SHAPE", `gate and up must have one shape, got ${gate} and ${up}`);
+      const activation = checkActivation("activation", options.activation ?? "silu");
+      return { tensors, gate: activation, epilogue: NO_EPILOGUE, ...inferRows(results, x, gate.shape[0], options) };
+    },
+    plan: (planner, layer) => planLayer(planner, layer),
+    examples: [
+      "5x64 21x64 21x64",
+      "3x45 21x45 21x45 activation=gelu-tanh",
+      "1x256 21x256:q6_k 21x256:q6_k precision=f32",
+      "9x96:f16 21x96:q4_0 21x96:q4_0",
+    ],
+    workloads: [{ call: "1x4096 14336x4096:q4_k 14336x4096:q4_k" }],
+  });
