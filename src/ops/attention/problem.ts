@@ -1,7 +1,9 @@
 // What attention's kernels share on every back end: the problem, its parameters, and which keys a query sees.
+// The comments in this folder use FlashAttention's symbols: the scores S = scale · Q Kᵀ, the weights P = softmax(S),
+// the output O = P V, the row max m, the row sum l = Σ e^(S − m), and the log-sum-exp L = m + log l.
 import type { Integer } from "../../core/arithmetic.js";
 import { type DType, type Precision, precisionOf } from "../../core/dtypes.js";
-import { ceilDiv, product } from "../../core/integers.js";
+import { product } from "../../core/integers.js";
 import { strideParams } from "../../engines/axes.js";
 import { FLAG_PARAMS, type FlagArguments } from "../../engines/range-check.js";
 import { withStrides } from "../../engines/views.js";
@@ -32,7 +34,7 @@ export interface Attention {
   readonly mask?: View;
   readonly lengths?: View;
   readonly table?: View;
-  /** How a GPU kernel refuses a length or a page number. */
+  /** The flags that a GPU kernel raises to refuse a length or a page number. */
   readonly flags?: { readonly lengths?: FlagArguments; readonly pages?: FlagArguments };
   /** Its `mask` is broadcast to `[batch, heads, query blocks, key blocks]`. */
   readonly blocks?: { readonly mask: View; readonly queries: number; readonly keys: number };
@@ -49,11 +51,11 @@ export interface ForwardProblem extends Attention, AttentionResult {}
 export interface RowsSpec {
   readonly dtype: DType;
   readonly size: number;
-  /** The elements that one GPU access can take. On the host it is only ever one, or two for "contiguous". */
+  /** How many elements one GPU access can take. On the host it is two for a contiguous row, and otherwise one. */
   readonly width: number;
 }
 
-/** What every attention kernel is specialised on. No batch size or length is among it. */
+/** What every attention kernel is specialised on. Batch sizes and lengths are arguments, so they are not here. */
 export interface AttentionSpec {
   readonly precision: Precision;
   readonly q: RowsSpec;
@@ -68,7 +70,7 @@ export interface AttentionSpec {
 export interface ResultSpec {
   readonly output: RowsSpec;
   readonly logSumExp?: DType;
-  readonly isPaired?: boolean;
+  readonly hasMaxAndSum?: boolean;
 }
 
 export type DescribeRows = (view: View) => RowsSpec;
@@ -93,9 +95,12 @@ export function specOf({ q, k, v, mask, lengths, table, blocks }: Attention, row
   };
 }
 
-export function resultSpecOf(result: AttentionResult & Pick<ResultSpec, "isPaired">, rows: DescribeRows): ResultSpec {
-  const { output, logSumExp, isPaired } = result;
-  return { output: rows(output), logSumExp: logSumExp?.dtype, isPaired };
+export function resultSpecOf(
+  result: AttentionResult & Pick<ResultSpec, "hasMaxAndSum">,
+  rows: DescribeRows,
+): ResultSpec {
+  const { output, logSumExp, hasMaxAndSum } = result;
+  return { output: rows(output), logSumExp: logSumExp?.dtype, hasMaxAndSum };
 }
 
 export const isAdditive = ({ mask }: AttentionSpec): boolean => mask !== undefined && mask.dtype !== "bool";
@@ -110,8 +115,8 @@ export const targetParams = (dtype: DType, rank = 4) => ({
 });
 
 /**
- * Kernels work on rows: the queries of `pack` heads that share their keys, with the head counting fastest. One load of
- * a key then serves all those heads. A group is such a set of heads.
+ * Kernels pack grouped-query heads ("PackGQA"). A group is `pack` query heads that share their keys, and its rows are
+ * the queries of all those heads, with the head counting fastest. One load of a key then serves the whole group.
  */
 export function attentionParams({ precision, q, k, v, mask, hasLengths, isPaged, isSparse }: AttentionSpec) {
   return {
@@ -151,17 +156,22 @@ export function attentionArguments(problem: Attention, pack: number) {
     pack,
     rows: pack * band.queries,
     groups: q.shape[1] / pack,
-    groupsPerKeyHead: sharersOf(problem) / pack,
+    groupsPerKeyHead: headsPerKeyHeadOf(problem) / pack,
   };
 }
 
 /** How many query heads share one head of keys. */
-export const sharersOf = ({ q, k }: Attention): number => q.shape[1] / k.shape[1];
+export const headsPerKeyHeadOf = ({ q, k }: Attention): number => q.shape[1] / k.shape[1];
 
 export interface Span<I> {
   readonly from: I;
   readonly to: I;
 }
+
+export const overlap = <I extends Integer<I>>(a: Span<I>, b: Span<I>): Span<I> => ({
+  from: a.from.max(b.from),
+  to: a.to.min(b.to),
+});
 
 /** The keys that a query sees, masks aside: 0 ≤ from ≤ to ≤ length. Neither bound falls as the query rises. */
 export function visibleKeys<I extends Integer<I>>(band: Band<I>, length: I, query: I): Span<I> {
@@ -175,9 +185,8 @@ export function keysInReach({ band, capacity }: Attention, queries: number): num
   return Math.min(capacity, band.left + band.right + queries);
 }
 
-/** Of the forward pass, for ranking algorithms. */
-export function flopsOf(problem: Attention, rowsPerTile = 1): number {
+/** The floating-point operations of the forward pass, for ranking algorithms. */
+export function flopsOf(problem: Attention): number {
   const { q, v } = problem;
-  const rows = product(q.shape.slice(0, 2)) * ceilDiv(q.shape[2], rowsPerTile) * rowsPerTile;
-  return 2 * rows * keysInReach(problem, rowsPerTile) * (q.shape[3] + v.shape[3]);
+  return 2 * product(q.shape.slice(0, 3)) * keysInReach(problem, 1) * (q.shape[3] + v.shape[3]);
 }

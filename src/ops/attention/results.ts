@@ -1,4 +1,4 @@
-// The pair of results that lets attention over parts of the keys be put together.
+// Partial results: an output and its log-sum-exp, which together can be merged with attention over other keys.
 
 import { checkOptions } from "../../core/check.js";
 import { precisionOf } from "../../core/dtypes.js";
@@ -29,17 +29,18 @@ export function addPartialResults(
   };
 }
 
-/** Several results of one shape, each some elements after the one before. */
-export interface ResultStack extends AttentionResult {
+/** The results of several splits of the keys. The views show the first split. */
+export interface SplitResults extends AttentionResult {
+  /** The elements from one split to the next. */
   readonly steps: readonly [output: number, logSumExp: number];
   /**
-   * Each element of `logSumExp` is then only the row's peak, and the next in memory is the sum of e^(score − peak).
-   * Added to a peak such as a mask's −10⁹, that sum's logarithm would be rounded away.
+   * If set, each element of `logSumExp` holds the row max m, and the next in memory holds the row sum l. They are kept
+   * apart because m + log l would round log l away where m is large, as under a mask of −10⁹.
    */
-  readonly isPaired?: boolean;
+  readonly hasMaxAndSum?: boolean;
 }
 
-export const alone = <R extends AttentionResult>(result: R): R & ResultStack => ({ ...result, steps: [0, 0] });
+export const unsplit = <R extends AttentionResult>(result: R): R & SplitResults => ({ ...result, steps: [0, 0] });
 
 export function resultParams({ output, logSumExp }: ResultSpec) {
   return {
@@ -48,7 +49,7 @@ export function resultParams({ output, logSumExp }: ResultSpec) {
   };
 }
 
-export function resultArguments({ output, logSumExp, steps }: ResultStack) {
+export function resultArguments({ output, logSumExp, steps }: SplitResults) {
   return {
     output: { ...withStrides(output), step: steps[0] },
     logSumExp: logSumExp && { ...withStrides(logSumExp), step: steps[1] },

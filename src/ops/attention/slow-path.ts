@@ -1,13 +1,14 @@
-// The arithmetic that every back end's slow path shares. The tiled kernels multiply hidden values by zero, and scale
-// and sum in the order that is fastest. A row that this spoils is done again, one visible key at a time.
+// The arithmetic that the slow paths of all back ends share. The tiled kernels multiply hidden values by zero, and
+// scale and sum in the order that is fastest, which can give ∞ or NaN where the true result is finite. Such a row is
+// computed again, one visible key at a time.
 import type { Real } from "../../core/arithmetic.js";
 import type { Precision } from "../../core/dtypes.js";
 import { LOWEST } from "../../core/floats.js";
 
-/** A row's highest score, and the sum of e^(score − peak). */
+/** A row's softmax statistics: its highest score m, and l = Σ e^(score − m). */
 export interface Statistics<V> {
-  readonly peak: V;
-  readonly total: V;
+  readonly rowMax: V;
+  readonly rowSum: V;
 }
 
 /** A scale that shrinks goes before the product and one that grows after it, so that no finite score overflows. */
@@ -17,59 +18,60 @@ export function splitScale<V extends Real<V>>(scale: V): { before: V; after: V }
 }
 
 /**
- * Scores that overflow are taken again, multiplied twice by a power of two: the shrink. They still lie so far apart
- * that only the highest have any weight. Each step is this, and there are at most seven.
+ * Scores that overflow are computed again, multiplied twice by a power of two: the downscale. They still lie so far
+ * apart that only the highest have any weight. Each attempt multiplies the downscale by this step, up to seven times.
  */
-export const SHRINK_STEP = { f32: 2 ** -16, f64: 2 ** -128 } as const;
-export const leastShrink = (precision: Precision): number => SHRINK_STEP[precision] ** 7;
+export const DOWNSCALE_STEP = { f32: 2 ** -16, f64: 2 ** -128 } as const;
+export const leastDownscale = (precision: Precision): number => DOWNSCALE_STEP[precision] ** 7;
 
-/** Of scores that were shrunk. */
-export interface ShrunkStatistics<V> extends Statistics<V> {
-  readonly shrink: V;
+/** The statistics of scores that were multiplied by `downscale` twice. */
+export interface DownscaledStatistics<V> extends Statistics<V> {
+  readonly downscale: V;
 }
 
 /**
- * The peak at its true size, or the nearest finite number. It is NaN if the scores were shrunk though it fits, since
- * their weights are then wrong.
+ * The row max without the downscale, or the nearest finite number if that overflows. It is NaN if the scores were
+ * downscaled although the max fits, since their weights are then wrong.
  */
-export function truePeak<V extends Real<V>>({ peak, shrink }: ShrunkStatistics<V>): V {
-  const overflows = peak.div(shrink).div(shrink).abs().eq(Infinity);
-  const nearest = peak.constant(LOWEST[peak.precision]).copySign(peak);
-  return shrink.eq(1).select(peak, overflows.select(nearest, peak.constant(Number.NaN)));
+export function trueRowMax<V extends Real<V>>({ rowMax, downscale }: DownscaledStatistics<V>): V {
+  const overflows = rowMax.div(downscale).div(downscale).abs().eq(Infinity);
+  const nearest = rowMax.constant(LOWEST[rowMax.precision]).copySign(rowMax);
+  return downscale.eq(1).select(rowMax, overflows.select(nearest, rowMax.constant(Number.NaN)));
 }
 
 /**
- * What a share of the keys reports, and one or NaN to multiply its output by. A share that overflows attends to all
- * the row's keys, since the merge could not rank such peaks. If the row's peak then fits, another share holds it, and
- * this one keeps the total of its first attempt: zero after −∞, and NaN otherwise.
+ * The statistics to store for a row, and one or NaN to multiply its output by.
+ * A split of the keys whose scores overflow attends to all the row's keys, since the merge could not compare such
+ * maxima. If the row's max then turns out to fit, it lies in another split. This split then keeps the sum of its first
+ * attempt, which is zero if its scores were −∞, and otherwise NaN.
  */
-export function reportOf<V extends Real<V>>(
-  found: ShrunkStatistics<V>,
-  firstTotal: V,
-  isShare = false,
+export function statisticsToStore<V extends Real<V>>(
+  found: DownscaledStatistics<V>,
+  firstSum: V,
+  isSplit = false,
 ): Statistics<V> & { readonly factor: V } {
-  const nan = firstTotal.constant(Number.NaN);
-  const peak = firstTotal.constant(0).lt(found.total).select(truePeak(found), nan);
-  const isSound = peak.eq(peak);
+  const nan = firstSum.constant(Number.NaN);
+  const rowMax = firstSum.constant(0).lt(found.rowSum).select(trueRowMax(found), nan);
+  const isSound = rowMax.eq(rowMax);
   return {
-    peak: isSound.select(peak, peak.constant(LOWEST[peak.precision])),
-    total: isSound.select(found.total, isShare ? firstTotal : nan),
-    factor: isSound.select(peak.constant(1), nan),
+    rowMax: isSound.select(rowMax, rowMax.constant(LOWEST[rowMax.precision])),
+    rowSum: isSound.select(found.rowSum, isSplit ? firstSum : nan),
+    factor: isSound.select(rowMax.constant(1), nan),
   };
 }
 
-/** `count` is how many keys the score stands for. */
+/** One step of the online softmax. `count` is how many keys have this score. */
 export function addScore<V extends Real<V>>(old: Statistics<V>, score: V, count: V | 1 = 1): Statistics<V> {
-  const peak = old.peak.atLeast(score);
-  return { peak, total: old.total.fma(old.peak.sub(peak).exp(), score.sub(peak).exp().mul(count)) };
+  const rowMax = old.rowMax.atLeast(score);
+  return { rowMax, rowSum: old.rowSum.fma(old.rowMax.sub(rowMax).exp(), score.sub(rowMax).exp().mul(count)) };
 }
 
-/** The weights of a row add up to one, so no weighted sum overflows on the way. */
-export function weightAmong<V extends Real<V>>({ peak, total }: Statistics<V>, score: V): V {
-  return score.sub(peak).exp().div(total);
+/** P = e^(S − m) / l. Normalising each weight first means that no weighted sum overflows on the way. */
+export function softmaxWeight<V extends Real<V>>({ rowMax, rowSum }: Statistics<V>, score: V): V {
+  return score.sub(rowMax).exp().div(rowSum);
 }
 
 /** `start` if every value is finite, and otherwise NaN. */
-export function probe<V extends Real<V>>(start: V, values: readonly V[]): V {
+export function nanUnlessFinite<V extends Real<V>>(start: V, values: readonly V[]): V {
   return values.reduce((sum, value) => value.fma(0, sum), start);
 }

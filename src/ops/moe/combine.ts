@@ -43,12 +43,12 @@ const THREADS = 128;
 const SEGMENT = 2048;
 
 /** result[t] = Σⱼ weights[t, j] × rows[slots[t, j]], without the slots that name no row. */
-export interface Combination {
+interface Combination {
   readonly rows: View;
   readonly result: View;
   readonly topK: number;
   readonly slots?: View;
-  /** For slots that come from the caller. */
+  /** Refuses slots that are out of range, where they come from the caller. */
   readonly flag?: FlagArguments;
   readonly weights?: View;
   /** The rows are in the order of the assignments, so slots tell only which are dropped. */
@@ -111,7 +111,7 @@ const combineKernel = memoize((spec: CombineSpec, width: number) =>
     const [token, piece] = unravel(block.x, [p.pieces]);
     const column = piece.mul(THREADS).add(thread.x).mul(width);
     exit(column.ge(p.hidden));
-    const sums = range(width).map(() => variable(real.of(0)));
+    const accumulator = range(width).map(() => variable(real.of(0)));
     loop(p.topK, (choice) => {
       const inOrder = token.mul(p.topK).add(choice);
       const slot = p.slots?.data.load(offsetOf([token, choice], p.slots.strides)) ?? inOrder;
@@ -122,10 +122,11 @@ const combineKernel = memoize((spec: CombineSpec, width: number) =>
         width,
         mask,
       });
-      for (const [lane, value] of row.to(real).lanes.entries()) sums[lane].update((sum) => value.fma(weight, sum));
+      for (const [lane, value] of row.to(real).lanes.entries())
+        accumulator[lane].update((sum) => value.fma(weight, sum));
     });
     const { data, strides } = p.result;
-    data.store(offsetOf([token, column], strides), Vec.of(sums.map((sum) => sum.get())).to(data.type));
+    data.store(offsetOf([token, column], strides), Vec.of(accumulator.map((sum) => sum.get())).to(data.type));
   }),
 );
 
@@ -144,14 +145,14 @@ const hostCombineKernel = memoize((spec: CombineSpec, target: HostTarget) => {
   const { precision, tensors } = spec;
   const params = { ...combineParams(spec), items: u32, perChunk: u32 };
   return hostKernel({ name: "unpermuteTokens", target, precision, params }, (p, chunk) => {
-    const sums = scratch(precision, SEGMENT);
+    const accumulator = scratch(precision, SEGMENT);
     forEachItem(chunk, p, (item) => {
       const [token, piece] = unravelOnHost(item, [p.pieces]);
       const first = piece.mul(SEGMENT);
       const columns = p.hidden.sub(first).min(SEGMENT);
       const lineOf = ({ data, strides }: typeof p.rows, row: typeof token, tensor: number) =>
         lineAt(data.at(dot([row, first], strides)), tensors[tensor].spacing, strides[1]);
-      sweep(columns, (index) => sums.at(index).store(HostVector.of(0)));
+      sweep(columns, (index) => accumulator.at(index).store(HostVector.of(0)));
       loopOnHost(p.topK, (choice) => {
         const inOrder = token.mul(p.topK).add(choice);
         const slot = p.slots?.data.at(dot([token, choice], p.slots.strides)).loadInt() ?? inOrder;
@@ -159,12 +160,12 @@ const hostCombineKernel = memoize((spec: CombineSpec, target: HostTarget) => {
           const weight = p.weights?.data.at(dot([token, choice], p.weights.strides)).splat() ?? 1;
           const row = lineOf(p.rows, spec.isUnsorted ? inOrder : slot, 0);
           sweep(columns, (index, count) =>
-            sums.at(index).store(row.load(index, count).fma(weight, sums.at(index).load())),
+            accumulator.at(index).store(row.load(index, count).fma(weight, accumulator.at(index).load())),
           );
         });
       });
       const result = lineOf(p.result, token, 1);
-      sweep(columns, (index, count) => result.store(index, sums.at(index).load(), count));
+      sweep(columns, (index, count) => result.store(index, accumulator.at(index).load(), count));
     });
   });
 });

@@ -46,10 +46,13 @@ const SCALED_SUM: RowFormula = {
   apply: (row) => row.report(0, row.reduce("sum", row.inputs[0]).mul(row.scalars[0])),
 };
 
-/** `scale` × the mean over the tokens of what `perToken` reports for each, as `total` sums it. Zero without tokens. */
+/**
+ * loss = `scale` × the mean over the tokens. `perToken` gives each token's term, and `sum` adds the terms up. Without
+ * tokens the loss is zero.
+ */
 function planMeanLoss(
   planner: Planner,
-  [perToken, total]: readonly RowFormula[],
+  [perToken, sum]: readonly RowFormula[],
   inputs: readonly View[],
   scale: number,
   loss: View,
@@ -59,7 +62,7 @@ function planMeanLoss(
   const tokens = terms.count;
   if (tokens === 0) planMap(planner, COPY, loss, [0]);
   planRows(planner, perToken, rank - 1, { outputs: [terms.broadcast("the terms", shape)], inputs });
-  planRows(planner, total, 0, {
+  planRows(planner, sum, 0, {
     outputs: [loss.broadcast("the loss", [tokens])],
     inputs: [terms.restride([tokens], [1])],
     scalars: [scale / tokens],

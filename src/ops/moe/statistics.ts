@@ -7,7 +7,7 @@ import { planRows, type RowFormula } from "../../engines/row/index.js";
 import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
 import { checkIndices, checkOptionalCapacity, namedResult } from "./checks.js";
 
-/** It runs in f64, where counts are exact. */
+/** The drop rate and the coefficient of variation. The formula runs in f64, where counts are exact. */
 const STATISTICS: RowFormula = {
   name: "loadStatistics",
   apply(row) {

@@ -13,45 +13,50 @@ import { type CellKind, GATES, type Layer } from "./weights.js";
 type State = readonly View[];
 
 export interface Step {
-  /** The input's share of the gates, `[batch, gates × size]`. */
+  /** x Wᵢₕᵀ + bᵢₕ, the input's part of the gates: `[batch, gates × size]`. */
   readonly gates: View;
   readonly before: State;
-  /** It may be `before`. */
+  /** The new state. It may be the same tensors as `before`. */
   readonly after: State;
-  /** Also gets the hidden state. */
+  /** The layer's output at this step, which also gets the hidden state. */
   readonly output?: View;
   /** A sequence that is shorter than the length reached keeps its state, and outputs zeros. */
   readonly progress?: Progress;
 }
 
-/** Both are floats. */
+/** Tells which sequences have ended. Both tensors are floats. */
 export interface Progress {
   /** `[batch, 1]` */
   readonly lengths: View;
-  /** The length that a sequence has once a step is part of it. */
+  /** The step's number, counted from one. */
   readonly reached: View;
 }
 
 const sigmoid = <V extends Real<V>>(x: V): V => applyActivation("sigmoid", x);
 const tanh = <V extends Real<V>>(x: V): V => applyActivation("tanh", x);
 
-/** Each gives the new state, from the gates' two shares in PyTorch's order and the last part of the old state. */
+/**
+ * Each gives the new state, from the input's and the hidden state's parts of the gates, which are in PyTorch's order.
+ */
 const CELLS = {
   lstm<V extends Real<V>>(fromInput: readonly V[], fromHidden: readonly V[], cell: V): V[] {
-    const [input, forget, candidate, output] = fromInput.map((share, i) => share.add(fromHidden[i]));
+    const [input, forget, candidate, output] = fromInput.map((part, i) => part.add(fromHidden[i]));
+    // c′ = σ(f) c + σ(i) tanh(g), and h′ = σ(o) tanh(c′)
     const next = sigmoid(forget).fma(cell, sigmoid(input).mul(tanh(candidate)));
     return [sigmoid(output).mul(tanh(next)), next];
   },
   gru<V extends Real<V>>(fromInput: readonly V[], fromHidden: readonly V[], hidden: V): V[] {
     const [reset, update] = range(2).map((i) => sigmoid(fromInput[i].add(fromHidden[i])));
+    // n = tanh(nₓ + r nₕ), and h′ = n + z (h − n)
     const candidate = tanh(reset.fma(fromHidden[2], fromInput[2]));
     return [hidden.sub(candidate).fma(update, candidate)];
   },
 };
 
 /**
- * The inputs are the two shares of each gate, the old state, and with lengths those and the length reached. Without a `kind`,
- * one value stands for the shares: the new hidden state. The outputs are the new state, then the output.
+ * The inputs are the input's part of each gate, the hidden state's part of each, and the old state. With lengths, the
+ * sequence's length and the step's number follow. Without a `kind` there are no gates, and the first input is the new
+ * hidden state, already projected. The outputs are the new state, then the layer's output.
  */
 const stepFormula = memoize(
   (kind: CellKind | undefined, hasLengths: boolean): MapFormula => ({
@@ -82,13 +87,18 @@ export function planStep(planner: Planner, layer: Layer, { gates, before, after,
     planMap(planner, stepFormula(cell, progress !== undefined), wanted, all);
   };
   planner.reusingScratch(() => {
-    const shares = [gates, planLinear(planner, before[0], hiddenWeight, hiddenBias, allowTf32)].flatMap((all) =>
+    const parts = [gates, planLinear(planner, before[0], hiddenWeight, hiddenBias, allowTf32)].flatMap((all) =>
       range(GATES[kind]).map((gate) => all.slice(1, gate * size, (gate + 1) * size)),
     );
-    if (!projection) return apply(kind, [...after, output], [...shares, ...before]);
-    const wide = planner.scratch({ shape: [gates.shape[0], size], dtype: projection.dtype });
-    // What an ended sequence leaves here is never used, so its cell stands in for the hidden state of this size.
-    apply(kind, [wide, after[1]], [...shares, before[1], before[1]]);
-    apply(undefined, [after[0], output], [planLinear(planner, wide, projection, undefined, allowTf32), before[0]]);
+    if (!projection) return apply(kind, [...after, output], [...parts, ...before]);
+    const unprojected = planner.scratch({ shape: [gates.shape[0], size], dtype: projection.dtype });
+    // An ended sequence's unprojected hidden state is never used, so its cell stands in for the old one, which is not
+    // kept.
+    apply(kind, [unprojected, after[1]], [...parts, before[1], before[1]]);
+    apply(
+      undefined,
+      [after[0], output],
+      [planLinear(planner, unprojected, projection, undefined, allowTf32), before[0]],
+    );
   });
 }

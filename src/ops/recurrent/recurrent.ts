@@ -1,7 +1,7 @@
 import type { OutOption, PrecisionOption } from "../../engines/checks.js";
 import type { Problem, Signature } from "../../runtime/operator/definition.js";
 import { type Definition, defineOperator, type Tensor } from "../../runtime/operator/index.js";
-import { cellDefinition, type Recurrence, sequenceDefinition } from "./operators.js";
+import { cellDefinition, type Recurrence, sequenceDefinition } from "./definitions.js";
 import type { RecurrentWeights } from "./weights.js";
 
 export type { RecurrentWeights };
@@ -16,7 +16,7 @@ interface HiddenOptions extends PrecisionOption {
 }
 
 interface CellOption {
-  /** The first cell state, shaped likewise, in the dtype of `x` or f32. The last has its dtype. Default zeros. */
+  /** The first cell state, shaped likewise, in the dtype of `x` or f32. The last cell state has the same dtype. Default zeros. */
   readonly cell?: Tensor;
 }
 

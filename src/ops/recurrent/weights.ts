@@ -9,7 +9,7 @@ import type { Tensor } from "../../runtime/tensor.js";
 
 /** A module's `state_dict`: `weight_ih_l0`, `bias_hh_l1_reverse` and so on, or `weight_ih` and so on for a cell. */
 export type RecurrentWeights = Readonly<Record<string, Tensor>> | ReadonlyMap<string, Tensor>;
-export type Named = Readonly<Record<string, View>>;
+type Named = Readonly<Record<string, View>>;
 
 export const GATES = { lstm: 4, gru: 3 } as const;
 export type CellKind = keyof typeof GATES;
@@ -17,9 +17,9 @@ export type CellKind = keyof typeof GATES;
 /** One direction of one layer. */
 export interface Layer {
   readonly kind: CellKind;
-  /** Of each gate. */
+  /** The features of each gate. */
   readonly size: number;
-  /** Of the hidden state, which is `size` unless it is projected. */
+  /** The features of the hidden state: `size`, unless it is projected. */
   readonly outputSize: number;
   readonly inputWeight: View;
   readonly hiddenWeight: View;

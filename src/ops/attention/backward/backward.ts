@@ -7,7 +7,7 @@ import { COPY, planMap } from "../../../engines/map/index.js";
 import { defineOperator, type Tensor } from "../../../runtime/operator/index.js";
 import { solve } from "../../../runtime/plan/algorithm.js";
 import { type AttentionPattern, checkAttention, PATTERN_OPTIONS } from "../options.js";
-import { planRangeChecks } from "../ranges.js";
+import { planRangeChecks } from "../range-checks.js";
 import type { PartialAttention } from "../results.js";
 import { gpuBackward } from "./gpu.js";
 import { hostBackward } from "./host.js";

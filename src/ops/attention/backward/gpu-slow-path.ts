@@ -15,26 +15,31 @@ import {
   warp,
   when,
 } from "../../../kernel.js";
-import { GRID_PARAMS } from "../gpu/row-tile.js";
+import { GRID_PARAMS } from "../gpu/query-tile.js";
 import { elementAt, type GpuSpec, Sequence } from "../gpu/sequence.js";
-import { findShrunk, SlowRow, WarpRows, WarpSum } from "../gpu/slow-path.js";
+import { findStatistics, SlowRow, WarpAccumulator, WarpRows } from "../gpu/slow-path.js";
 import { attentionParams, type Span, targetParams } from "../problem.js";
-import { probe, type ShrunkStatistics, truePeak, weightAmong } from "../slow-path.js";
+import { type DownscaledStatistics, nanUnlessFinite, softmaxWeight, trueRowMax } from "../slow-path.js";
 import { type GradientSpec, gradientParams } from "./problem.js";
 import { isCoarse, spansMoreKeys } from "./statistics.js";
 
 export type GpuGradientSpec = GpuSpec & GradientSpec;
 
-/** A row's record is the slow path's peak, total and shrink, and then what the tiles take from its scores first. */
+/**
+ * A row's record holds the slow path's max, sum and downscale, and then the shift that the tiles subtract from its
+ * scores.
+ */
 export const RECORD_SIZE = 4;
 export const SHIFT = 3;
 
-/** The kernel for the queries leaves the scratch tensors, which start with `[batch, heads]`, for that for the keys. */
+/**
+ * The dQ kernel fills the scratch tensors, whose axes start with `[batch, heads]`, and the dK and dV kernel reads them.
+ */
 export const gpuGradientParams = (spec: GpuGradientSpec) => ({
   ...attentionParams(spec),
   ...gradientParams(spec),
   ...GRID_PARAMS,
-  /** The level of each row, and the mean slope of its weights. */
+  /** For each row, its log-sum-exp less the shift, and its delta D. */
   statistics: targetParams(spec.precision),
   records: targetParams(spec.precision),
   /** For each tile of queries, whether a shift in it may be other than zero. */
@@ -61,9 +66,15 @@ function loadRow(
   return rowsOf(p, spec, of).load({ pointer: elementAt(p[of], place) });
 }
 
-/** The gradient of a score, given its weight, its value and the gradient of its row's output. */
-function changeOf(p: GpuGradientParams, weight: Float, value: Vec<Float>, gradient: Vec<Float>, mean: Float): Float {
-  return weight.mul(warp.sum(value.dot(gradient)).fma(p.valueScale, mean.neg()));
+/** dS = P (dO · v − D), for one query and one key. */
+function gradScoreOf(
+  p: GpuGradientParams,
+  weight: Float,
+  value: Vec<Float>,
+  gradient: Vec<Float>,
+  delta: Float,
+): Float {
+  return weight.mul(warp.sum(value.dot(gradient)).fma(p.valueScale, delta.neg()));
 }
 
 /** Statistics that agree with the slow path's own scores. */
@@ -72,29 +83,29 @@ function statisticsOf(
   spec: GpuGradientSpec,
   sequence: Sequence,
   row: U32,
-): ShrunkStatistics<Float> {
+): DownscaledStatistics<Float> {
   const real = elementType(spec.precision);
   const logSumExp = elementAt(p.logSumExp, sequence.locate(row)).load().to(real);
-  const peak = variable(logSumExp);
-  const total = variable(real.of(1));
-  const shrink = variable(real.of(1));
+  const rowMax = variable(logSumExp);
+  const rowSum = variable(real.of(1));
+  const downscale = variable(real.of(1));
   when(isCoarse<Float>(spec, logSumExp), () => {
-    const found = findShrunk(sequence, row, sequence.keysOf(row, 1));
-    const truth = truePeak<Float>(found);
-    when(spansMoreKeys<Float>(logSumExp, truth.add(found.total.log())).not(), () => {
-      peak.set(found.peak);
-      total.set(probe<Float>(found.total, [truth]));
-      shrink.set(found.shrink);
+    const found = findStatistics(sequence, row, sequence.keysOf(row, 1));
+    const trueMax = trueRowMax<Float>(found);
+    when(spansMoreKeys<Float>(logSumExp, trueMax.add(found.rowSum.log())).not(), () => {
+      rowMax.set(found.rowMax);
+      rowSum.set(nanUnlessFinite<Float>(found.rowSum, [trueMax]));
+      downscale.set(found.downscale);
     });
   });
-  return { peak: peak.get(), total: total.get(), shrink: shrink.get() };
+  return { rowMax: rowMax.get(), rowSum: rowSum.get(), downscale: downscale.get() };
 }
 
 export function redoQuery(p: GpuGradientParams, spec: GpuGradientSpec, sequence: Sequence, row: U32): void {
   const real = elementType(spec.precision);
   const place = sequence.locate(row);
   const statistics = statisticsOf(p, spec, sequence, row);
-  const scores = new SlowRow(sequence, row, statistics.shrink);
+  const scores = new SlowRow(sequence, row, statistics.downscale);
   when(thread.lane.eq(0), () => {
     storeRecord(p, place, statistics);
     // The tiles round their scores differently, so the keys that meet this row are sent down the slow path too.
@@ -102,12 +113,12 @@ export function redoQuery(p: GpuGradientParams, spec: GpuGradientSpec, sequence:
   });
 
   const gradient = loadRow(p, spec, "gradOutput", place);
-  const mean = warp.sum(gradient.dot(loadRow(p, spec, "output", place)));
-  const sum = new WarpSum(real, spec.gradQuery);
+  const delta = warp.sum(gradient.dot(loadRow(p, spec, "output", place)));
+  const sum = new WarpAccumulator(real, spec.gradQuery);
   sum.forEach(sequence.keysOf(row, 1), (key) =>
-    scores.whenSeen(key, (score) => {
-      const weight = weightAmong<Float>(statistics, score);
-      sum.add(changeOf(p, weight, scores.load("v", key), gradient, mean), scores.load("k", key));
+    scores.whenVisible(key, (score) => {
+      const weight = softmaxWeight<Float>(statistics, score);
+      sum.add(gradScoreOf(p, weight, scores.load("v", key), gradient, delta), scores.load("k", key));
     }),
   );
   rowsOf(p, spec, "gradQuery").store(elementAt(p.gradQuery, place), sum.get().mul(p.scale));
@@ -116,50 +127,53 @@ export function redoQuery(p: GpuGradientParams, spec: GpuGradientSpec, sequence:
 export function storeRecord(
   p: GpuGradientParams,
   place: readonly U32[],
-  { peak, total, shrink }: ShrunkStatistics<Float>,
+  { rowMax, rowSum, downscale }: DownscaledStatistics<Float>,
 ): void {
-  for (const [i, value] of [peak, total, shrink].entries()) elementAt(p.records, place).store(i, value);
+  for (const [i, value] of [rowMax, rowSum, downscale].entries()) elementAt(p.records, place).store(i, value);
 }
 
-/** Whether the tiles, which may have found the peak, could round a product so differently that its weight changes. */
-function isTooCloseToCall(score: Float, product: Float, peak: Float): Pred {
+/**
+ * The tiles may have found the row max, and they round a product differently. Says whether that could change its
+ * weight.
+ */
+function isTooCloseToCall(score: Float, product: Float, rowMax: Float): Pred {
   const doubt = product.abs().mul(product.precision === "f32" ? 2 ** -16 : 2 ** -45);
   return doubt
     .gt(1)
-    .and(score.ne(peak))
-    .and(score.sub(peak).abs().lt(doubt.mul(16)));
+    .and(score.ne(rowMax))
+    .and(score.sub(rowMax).abs().lt(doubt.mul(16)));
 }
 
-/** `cache` is the sequence as the first of the heads that share the key sees it. */
+/** `keySequence` is the sequence as the first of the heads that share the key sees it. */
 export function redoKey(
   p: GpuGradientParams,
   spec: GpuGradientSpec,
-  cache: Sequence,
+  keySequence: Sequence,
   of: "gradKey" | "gradValue",
   key: I32,
   queries: Span<I32>,
 ): void {
   const real = elementType(spec.precision);
-  const sum = new WarpSum(real, spec[of]);
-  loop({ from: cache.group, to: cache.group.add(p.groupsPerKeyHead.value) }, (head) => {
-    const sequence = new Sequence(p, spec, cache.batch, head);
+  const sum = new WarpAccumulator(real, spec[of]);
+  loop({ from: keySequence.group, to: keySequence.group.add(p.groupsPerKeyHead.value) }, (head) => {
+    const sequence = new Sequence(p, spec, keySequence.batch, head);
     sum.forEach(queries, (query) => {
-      const place = [cache.batch, head, query.to(u32)];
-      const [peak, total, shrink] = range(3).map((i) => elementAt(p.records, place).load(i).to(real));
-      const scores = new SlowRow(sequence, query.to(u32), shrink);
-      scores.whenSeen(key, (score, product) => {
-        const cell = variable(weightAmong<Float>({ peak, total }, score.atMost(peak)));
-        when(isTooCloseToCall(score, product, peak), () =>
-          cell.set(weightAmong<Float>(statisticsOf(p, spec, sequence, query.to(u32)), score)),
+      const place = [keySequence.batch, head, query.to(u32)];
+      const [rowMax, rowSum, downscale] = range(3).map((i) => elementAt(p.records, place).load(i).to(real));
+      const scores = new SlowRow(sequence, query.to(u32), downscale);
+      scores.whenVisible(key, (score, product) => {
+        const cell = variable(softmaxWeight<Float>({ rowMax, rowSum }, score.atMost(rowMax)));
+        when(isTooCloseToCall(score, product, rowMax), () =>
+          cell.set(softmaxWeight<Float>(statisticsOf(p, spec, sequence, query.to(u32)), score)),
         );
         const weight = cell.get();
         const gradient = loadRow(p, spec, "gradOutput", place);
         if (of === "gradValue") return sum.add(weight, gradient);
-        const mean = elementAt(p.statistics, place).load(1).to(real);
-        sum.add(changeOf(p, weight, scores.load("v", key), gradient, mean), loadRow(p, spec, "q", place));
+        const delta = elementAt(p.statistics, place).load(1).to(real);
+        sum.add(gradScoreOf(p, weight, scores.load("v", key), gradient, delta), loadRow(p, spec, "q", place));
       });
     });
   });
-  const start = elementAt(p[of], [cache.batch, cache.keyHead, key.to(u32)]);
+  const start = elementAt(p[of], [keySequence.batch, keySequence.keyHead, key.to(u32)]);
   rowsOf(p, spec, of).store(start, sum.get().mul(of === "gradKey" ? p.unstoredScale : 1));
 }

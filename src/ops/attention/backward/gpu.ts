@@ -9,39 +9,39 @@ import type { View } from "../../../runtime/plan/view.js";
 import { gpuSpecOf, maskRegistersOf, rowGridOf, sectionOf } from "../gpu/grid.js";
 import { type Footprint, heightOf, secondsPerScore, type Tiling, tallTilingsOf, tileDTypeOf } from "../gpu/tilings.js";
 import { flopsOf, gpuRows } from "../problem.js";
-import { keyGradientKernel, type Wanted } from "./gpu-keys.js";
+import { type KeyGradients, keyGradientKernel } from "./gpu-keys.js";
 import { queryGradientKernel } from "./gpu-queries.js";
 import { RECORD_SIZE } from "./gpu-slow-path.js";
 import { type BackwardProblem, gradientArguments, gradientSpecOf } from "./problem.js";
 
-/** Of the forward pass's two products, against the seven here. */
+/** The backward pass does seven products for the forward pass's two. */
 const PRODUCTS = 3.5;
 
-/** Without `wanted`, of the kernel for the queries. */
-function footprintOf(problem: BackwardProblem, target: Target, wanted?: Wanted): Footprint {
+/** The footprint of the dK and dV kernel, or without `wanted` of the dQ kernel. */
+function footprintOf(problem: BackwardProblem, target: Target, wanted?: KeyGradients): Footprint {
   const { q, k, v, gradOutput } = problem;
-  const [own, streamed, sums]: View[][] = wanted
+  const [resident, streamed, accumulators]: View[][] = wanted
     ? [wanted.includes("gradKey") ? [k, v] : [k], [q, gradOutput], wanted.map((of) => problem[of])]
     : [[q, gradOutput], [k, v], [q]];
   return {
     dtype: tileDTypeOf(q.dtype as RealDType, target),
-    own: own.map(gpuRows),
+    resident: resident.map(gpuRows),
     streamed: streamed.map(gpuRows),
-    sums: sums.map(gpuRows),
-    perScore: (wanted ? 2.5 : 2) + maskRegistersOf(problem) * (wanted?.length === 2 ? 1.25 : 1),
+    accumulators: accumulators.map(gpuRows),
+    registersPerScore: (wanted ? 2.5 : 2) + maskRegistersOf(problem) * (wanted?.length === 2 ? 1.25 : 1),
   };
 }
 
-const fits = (problem: BackwardProblem, target: Target, wanted?: Wanted): boolean =>
+const fits = (problem: BackwardProblem, target: Target, wanted?: KeyGradients): boolean =>
   tallTilingsOf(footprintOf(problem, target, wanted), target).length > 0;
 
-function passesOf(problem: BackwardProblem, target: Target): Wanted[] {
-  const both: Wanted = ["gradValue", "gradKey"];
+function passesOf(problem: BackwardProblem, target: Target): KeyGradients[] {
+  const both: KeyGradients = ["gradValue", "gradKey"];
   return fits(problem, target, both) ? [both] : both.map((one) => [one]);
 }
 
-/** The tiling of one kernel, whose blocks share out `length` rows of each of `groups` heads. */
-function pickTiling(problem: BackwardProblem, planner: Planner, wanted?: Wanted) {
+/** The tiling of the dK and dV kernel, or without `wanted` of the dQ kernel. */
+function pickTiling(problem: BackwardProblem, planner: Planner, wanted?: KeyGradients) {
   const { target } = planner.hardware;
   const footprint = footprintOf(problem, target, wanted);
   const { shape } = wanted ? problem.k : problem.q;
@@ -53,8 +53,8 @@ function pickTiling(problem: BackwardProblem, planner: Planner, wanted?: Wanted)
     `attention ${wanted?.join(" and ") ?? "gradQuery"} tiling`,
     tallTilingsOf(footprint, target),
     (it) => {
-      const rounds = ceilDiv(shape[0] * shape[1] * ceilDiv(shape[2], heightOf(it)), target.multiprocessors);
-      return rounds * heightOf(it) * secondsPerScore(it, footprint, target, specOf(it));
+      const waves = ceilDiv(shape[0] * shape[1] * ceilDiv(shape[2], heightOf(it)), target.multiprocessors);
+      return waves * heightOf(it) * secondsPerScore(it, footprint, target, specOf(it));
     },
   );
   return { tiling, spec: { ...specOf(tiling), ...gradientSpecOf(problem, gpuRows) } };

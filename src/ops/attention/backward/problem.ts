@@ -1,3 +1,5 @@
+// The gradients, in FlashAttention's symbols. With P = e^(S − L), dP = dO Vᵀ and the row's delta D = dO · O:
+//   dV = Pᵀ dO    dS = P ∘ (dP − D)    dQ = scale · dS K    dK = scale · dSᵀ Q
 import { mapValues } from "../../../core/collections.js";
 import { type Precision, precisionOf } from "../../../core/dtypes.js";
 import { withStrides } from "../../../engines/views.js";
@@ -13,7 +15,7 @@ import {
 } from "../problem.js";
 
 export const GRADIENTS = ["gradQuery", "gradKey", "gradValue"] as const;
-export type Gradient = (typeof GRADIENTS)[number];
+type Gradient = (typeof GRADIENTS)[number];
 
 export interface BackwardProblem extends Attention, Required<AttentionResult>, Readonly<Record<Gradient, View>> {
   readonly gradOutput: View;
@@ -37,7 +39,7 @@ export function gradientSpecOf(problem: BackwardProblem, rows: DescribeRows): Gr
 
 export function gradientParams(spec: GradientSpec) {
   return {
-    /** The scale without `keyScale`, since the gradients are those of the keys that `k` stands for. */
+    /** The scale without `keyScale`, since dK is the gradient of the true keys, which are `k` times `keyScale`. */
     unstoredScale: elementType(spec.logSumExp),
     gradOutput: sourceParams(spec.gradOutput.dtype),
     output: sourceParams(spec.output.dtype),

@@ -1,5 +1,5 @@
-// The weights come from each row's log-sum-exp. A large one has rounded away the logarithm of the sum, so for its row
-// the peak and the total are found again from the scores.
+// The weights are recomputed from each row's log-sum-exp, L = m + log l. A large L has rounded log l away, so it is
+// "coarse", and m and l are then found again from the scores.
 import type { Real } from "../../../core/arithmetic.js";
 import { sizeOf } from "../../../core/dtypes.js";
 import type { AttentionSpec } from "../problem.js";
@@ -15,14 +15,14 @@ export function isCoarse<V extends Real<V>>({ q }: AttentionSpec, logSumExp: V):
 }
 
 /**
- * Whether a given log-sum-exp spans more keys than the one that was found, as when the gradients of merged parts are
- * taken a part at a time. It must then be kept. The two passes round their scores differently, and the slack for that
- * is generous once keeping it by mistake would do harm.
+ * Whether the caller's log-sum-exp spans more keys than the one found here, as when the gradients of merged parts are
+ * taken a part at a time. The caller's must then be kept. The two passes round their scores differently, so some slack
+ * is allowed. It is larger where the rounding is so coarse that keeping the caller's by mistake would do harm.
  */
 export function spansMoreKeys<V extends Real<V>>(given: V, found: V): ReturnType<V["lt"]> {
-  const grain = given.abs().mul(EPSILON[given.precision]);
-  return grain
+  const ulp = given.abs().mul(EPSILON[given.precision]);
+  return ulp
     .lt(2 ** -7)
-    .select(grain.mul(8), grain.mul(2048))
+    .select(ulp.mul(8), ulp.mul(2048))
     .lt(given.sub(found)) as ReturnType<V["lt"]>;
 }

@@ -20,11 +20,11 @@ import {
   tilingsOf,
 } from "./tilings.js";
 
-/** The most columns of the output whose sums fit in registers. Wider values take several launches. */
+/** The widest output whose accumulator fits in registers. Wider values are cut into slabs, with a launch for each. */
 const MAX_VALUE_DIM = 256;
 /** Up to this many rows, one warp takes them all. */
 const DECODE_ROWS = 16;
-/** Fewer keys than this do not repay a block's start and its partial result. */
+/** A split with fewer keys than this does not repay a block's start-up and its partial result. */
 const MIN_SPLIT_KEYS = { decode: 128, prefill: 512 } as const;
 const MAX_SPLITS = 256;
 
@@ -40,14 +40,14 @@ function slabsOf(problem: ForwardProblem): ForwardProblem[] {
 
 function footprintOf(problem: ForwardProblem, target: Target): Footprint {
   const { q, k, v } = problem;
-  // Turing copies through registers, and beside the widest sums only its narrowest tile leaves enough for that.
+  // Turing copies through registers. Beside the widest accumulator, only the narrowest tile leaves enough of them.
   const isCrowded = !target.hasAsyncCopy && q.dtype === "f16" && v.shape[3] > 0.75 * MAX_VALUE_DIM;
   return {
     dtype: tileDTypeOf(q.dtype as RealDType, target),
-    own: [gpuRows(q)],
+    resident: [gpuRows(q)],
     streamed: [k, v].map(gpuRows),
-    sums: [gpuRows(v)],
-    perScore: Math.max(1 + maskRegistersOf(problem), isCrowded ? 3 : 0),
+    accumulators: [gpuRows(v)],
+    registersPerScore: Math.max(1 + maskRegistersOf(problem), isCrowded ? 3 : 0),
   };
 }
 
@@ -58,16 +58,16 @@ function tilingsFor(problem: ForwardProblem, target: Target): Tiling[] {
   return isDecoding(problem) ? tilingsOf(footprint, target, [1]) : tallTilingsOf(footprint, target);
 }
 
-/** Splits the keys until the GPU is full. */
+/** Flash decoding: the keys are split among blocks until the GPU is full. */
 function splitsOf(problem: ForwardProblem, tiling: Tiling, target: Target): number {
   const room = target.multiprocessors * residentBlocks(tiling, footprintOf(problem, target), target);
   const wanted = Math.min(Math.floor(room / rowGridOf(problem, packOf(problem), heightOf(tiling)).blocks), MAX_SPLITS);
   const keys = keysInReach(problem, problem.band.queries);
   if (isDecoding(problem)) {
     const steps = Math.max(ceilDiv(keys, tiling.streamed), 1);
-    const share = Math.max(ceilDiv(steps, Math.max(wanted, 1)), MIN_SPLIT_KEYS.decode / tiling.streamed);
+    const stepsPerSplit = Math.max(ceilDiv(steps, Math.max(wanted, 1)), MIN_SPLIT_KEYS.decode / tiling.streamed);
     // Even a short cache is split, so that a longer one runs the same two kernels.
-    return Math.max(ceilDiv(steps, share), wanted > 1 ? 2 : 1);
+    return Math.max(ceilDiv(steps, stepsPerSplit), wanted > 1 ? 2 : 1);
   }
   return keys < 4 * problem.band.queries ? 1 : clamp(Math.floor(keys / MIN_SPLIT_KEYS.prefill), 1, Math.max(wanted, 1));
 }
@@ -78,9 +78,9 @@ function secondsOf(problem: ForwardProblem, tiling: Tiling, target: Target): num
   const { blocks } = rowGridOf(problem, pack, height);
   const scores = height * Math.max(keysInReach(problem, problem.band.queries), 1);
   // Decoding always fills the GPU by splitting. Otherwise a few tall tiles leave multiprocessors without work.
-  const rounds = isDecoding(problem) ? blocks / target.multiprocessors : ceilDiv(blocks, target.multiprocessors);
+  const waves = isDecoding(problem) ? blocks / target.multiprocessors : ceilDiv(blocks, target.multiprocessors);
   const spec = gpuSpecOf(problem, tiling.dtype, pack, [height, tiling.streamed]);
-  return rounds * scores * secondsPerScore(tiling, footprintOf(problem, target), target, spec);
+  return waves * scores * secondsPerScore(tiling, footprintOf(problem, target), target, spec);
 }
 
 function planSlab(problem: ForwardProblem, planner: Planner): void {

@@ -1,4 +1,4 @@
-// The two products that attention and its gradients are made of, on tensor cores and with FMAs.
+// Attention's two warp-level products, A Bᵀ and C += A B, on tensor cores and with FMAs.
 import { type RealDType, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
 import {
@@ -17,25 +17,39 @@ import {
   Vec,
   warp,
 } from "../../../kernel.js";
-import { columnOf, ownRows, QUAD, quadLane, ROW_STEP, SCORE_RUN, type Sheet, SheetVariable, zeros } from "./sheet.js";
+import {
+  columnOf,
+  ownRows,
+  QUAD,
+  quadLane,
+  type RegisterTile,
+  ROW_STEP,
+  SCORE_RUN,
+  TileVariable,
+  zeros,
+} from "./register-tile.js";
 
 export interface Core {
-  /** How many neighbouring columns a lane holds of the sums that `accumulate` makes. */
+  /** How many neighbouring columns of `accumulate`'s accumulator one lane holds. */
   readonly run: number;
   /**
-   * A function that multiplies the warp's rows of `own` by every row of another tile, over `depth` columns. With
-   * `holds`, `own` is read once, now, and stays in registers.
+   * Gives a function from a tile B to A Bᵀ, as in Q Kᵀ. A is the warp's rows of `resident`, and both have `depth`
+   * columns. With `inRegisters`, A is loaded once, now, and stays in registers.
    */
-  scorer(own: SharedTile<Float>, depth: number, holds: boolean): (other: SharedTile<Float>) => Sheet;
-  /** sums += weights × tile. */
-  accumulate(sums: SheetVariable, weights: Sheet, tile: SharedTile<Float>): void;
+  timesTransposed(
+    resident: SharedTile<Float>,
+    depth: number,
+    inRegisters: boolean,
+  ): (other: SharedTile<Float>) => RegisterTile;
+  /** accumulator += weights × tile, as in O += P V. */
+  accumulate(accumulator: TileVariable, weights: RegisterTile, tile: SharedTile<Float>): void;
 }
 
-/** The sums of two rows of a sheet are already laid out as the A operand of the next product. */
-export function fragmentOf(sheet: Sheet, pair: number, step: number, type: Type<Float>): Fragment {
+/** An accumulator is already laid out as the A operand of the next product, so P only needs converting. */
+export function fragmentOf(values: RegisterTile, pair: number, step: number, type: Type<Float>): Fragment {
   return range(4).flatMap((i) => {
     const first = 4 * step + (i & 2);
-    return Vec.of(sheet[2 * pair + (i & 1)].slice(first, first + 2))
+    return Vec.of(values[2 * pair + (i & 1)].slice(first, first + 2))
       .to(type)
       .words();
   });
@@ -44,21 +58,21 @@ export function fragmentOf(sheet: Sheet, pair: number, step: number, type: Type<
 function tensorCore(type: Type<Float>, rows: number): Core {
   const mma = new Mma(type);
   const product = (
-    initial: Sheet,
+    initial: RegisterTile,
     depth: number,
     a: (step: number) => Fragment[],
     tile: SharedTile<Float>,
     major: Major,
-  ): Sheet => {
-    const sums = initial.map((row) => [...row] as F32[]);
+  ): RegisterTile => {
+    const accumulator = initial.map((row) => [...row] as F32[]);
     for (const step of range(depth / mma.depth)) {
       const left = a(step);
       for (const [j, right] of mma
-        .loadB({ tile, major, start: 0, k: step * mma.depth }, QUAD * sums[0].length)
+        .loadB({ tile, major, start: 0, k: step * mma.depth }, QUAD * accumulator[0].length)
         .entries()) {
         for (const [pair, fragment] of left.entries()) {
-          const upper = sums[2 * pair];
-          const lower = sums[2 * pair + 1];
+          const upper = accumulator[2 * pair];
+          const lower = accumulator[2 * pair + 1];
           const n = 2 * j;
           [upper[n], upper[n + 1], lower[n], lower[n + 1]] = mma.multiply(fragment, right, [
             upper[n],
@@ -69,20 +83,20 @@ function tensorCore(type: Type<Float>, rows: number): Core {
         }
       }
     }
-    return sums;
+    return accumulator;
   };
   return {
     run: SCORE_RUN,
-    scorer(own, depth, holds) {
+    timesTransposed(resident, depth, inRegisters) {
       const count = ROW_STEP * rows;
       const load = (step: number): Fragment[] =>
-        mma.loadA({ tile: own, major: "k", start: thread.warp.mul(count), k: step * mma.depth }, count);
-      const held = holds ? range(depth / mma.depth).map(load) : undefined;
+        mma.loadA({ tile: resident, major: "k", start: thread.warp.mul(count), k: step * mma.depth }, count);
+      const held = inRegisters ? range(depth / mma.depth).map(load) : undefined;
       return (other) => product(zeros(f32, rows, other.rows), depth, (step) => held?.[step] ?? load(step), other, "k");
     },
-    accumulate(sums, weights, tile) {
+    accumulate(accumulator, weights, tile) {
       const left = (step: number): Fragment[] => range(rows / 2).map((pair) => fragmentOf(weights, pair, step, type));
-      sums.set(product(sums.get(), tile.rows, left, tile, "mn"));
+      accumulator.set(product(accumulator.get(), tile.rows, left, tile, "mn"));
     },
   };
 }
@@ -91,36 +105,40 @@ function fmaCore(type: Type<Float>, rows: number): Core {
   const width = 128 / type.bits;
   return {
     run: width,
-    scorer: (own, depth) => (other) => {
-      const scores = new SheetVariable(zeros(type, rows, other.rows));
+    timesTransposed: (resident, depth) => (other) => {
+      const scores = new TileVariable(zeros(type, rows, other.rows));
       // The swizzle is the same in every panel, so an iteration takes one chunk of each, and works out few addresses.
-      loop({ to: own.panelColumns, step: width }, (k) => {
-        const sums = scores.get().map((row) => [...row]);
-        for (const across of range(ceilDiv(depth, own.panelColumns)).map((panel) => panel * own.panelColumns)) {
-          const left = range(rows).map((r) => own.at([ownRows(rows)[0], k], [ROW_STEP * r, across]).load(0, { width }));
+      loop({ to: resident.panelColumns, step: width }, (k) => {
+        const accumulator = scores.get().map((row) => [...row]);
+        for (const across of range(ceilDiv(depth, resident.panelColumns)).map(
+          (panel) => panel * resident.panelColumns,
+        )) {
+          const left = range(rows).map((r) =>
+            resident.at([ownRows(rows)[0], k], [ROW_STEP * r, across]).load(0, { width }),
+          );
           for (const n of range(other.rows / QUAD)) {
             const right = other.at([quadLane().mul(SCORE_RUN), k], [columnOf(n), across]).load(0, { width });
-            for (const [r, row] of sums.entries())
+            for (const [r, row] of accumulator.entries())
               row[n] = left[r].lanes.reduce((sum, a, i) => a.fma(right.lanes[i], sum), row[n]);
           }
         }
-        scores.set(sums);
+        scores.set(accumulator);
       });
       return scores.get();
     },
     accumulate(result, weights, tile) {
-      // Each lane of a quad in turn hands its weights to the others.
-      loop(QUAD, (giver) => {
-        const sums = result.get().map((row) => [...row]);
+      // In each iteration one lane of the quad broadcasts its weights to the others.
+      loop(QUAD, (sourceLane) => {
+        const accumulator = result.get().map((row) => [...row]);
         for (const n of range(tile.rows / QUAD)) {
-          const factors = weights.map((row) => warp.shuffle(row[n], giver, QUAD));
-          for (const first of range(sums[0].length / width).map((i) => i * width)) {
-            const place = tile.at([giver.mul(SCORE_RUN), quadLane().mul(width)], [columnOf(n), QUAD * first]);
+          const factors = weights.map((row) => warp.shuffle(row[n], sourceLane, QUAD));
+          for (const first of range(accumulator[0].length / width).map((i) => i * width)) {
+            const place = tile.at([sourceLane.mul(SCORE_RUN), quadLane().mul(width)], [columnOf(n), QUAD * first]);
             for (const [i, value] of place.load(0, { width }).lanes.entries())
-              for (const [r, row] of sums.entries()) row[first + i] = factors[r].fma(value, row[first + i]);
+              for (const [r, row] of accumulator.entries()) row[first + i] = factors[r].fma(value, row[first + i]);
           }
         }
-        result.set(sums);
+        result.set(accumulator);
       });
     },
   };

@@ -3,7 +3,7 @@ import type { RealDType } from "../../../core/dtypes.js";
 import { ceilDiv, range } from "../../../core/integers.js";
 import { bytesOf } from "../../../engines/views.js";
 import type { View } from "../../../runtime/plan/view.js";
-import { type Attention, attentionArguments, gpuRows, isAdditive, sharersOf, specOf } from "../problem.js";
+import { type Attention, attentionArguments, gpuRows, headsPerKeyHeadOf, isAdditive, specOf } from "../problem.js";
 import { type GpuSpec, masksEveryScore } from "./sequence.js";
 import { usesTensorCores } from "./tilings.js";
 
@@ -12,18 +12,23 @@ const SECTION_BYTES = 24 * 2 ** 20;
 const MAX_SECTION = 64;
 const LARGE_BLOCK = 128;
 
-/** Heads that have patterns of their own could not skip a block together, so their prefill is not packed. */
+/**
+ * How many query heads share a tile. Heads with block masks of their own could not skip a tile together, so their
+ * prefill is not packed.
+ */
 export function packOf(problem: Attention): number {
-  return problem.blocks?.mask.strides[1] && problem.band.queries > 1 ? 1 : sharersOf(problem);
+  return problem.blocks?.mask.strides[1] && problem.band.queries > 1 ? 1 : headsPerKeyHeadOf(problem);
 }
 
-/** The registers that each score takes for what is read from the masks. Blocks as large as a tile need the least. */
+/**
+ * The extra registers that each score takes for what is read from the masks. Blocks as large as a tile need the fewest.
+ */
 export function maskRegistersOf({ mask, blocks }: Attention): number {
   if (blocks && (blocks.queries % LARGE_BLOCK !== 0 || blocks.keys % LARGE_BLOCK !== 0)) return 2.5;
   return (mask ? 2 : 0) + (blocks ? 0.5 : 0);
 }
 
-/** For tiles of scores of this size, whose products are done in `dtype`. */
+/** The spec of a kernel whose tiles of scores are `rows` × `keys`, and whose products are done in `dtype`. */
 export function gpuSpecOf(
   problem: Attention,
   dtype: RealDType,
@@ -37,14 +42,14 @@ export function gpuSpecOf(
     blocks.keys % keys === 0 &&
     (blocks.queries * pack) % rows === 0 &&
     (pack === 1 || blocks.mask.strides[1] === 0);
-  // A factor over one could take a whole row to −∞ in the exponent, and under a mask that would pass for a hidden row.
+  // In the exponent, a factor over one could take a whole row to −∞. Under a mask that would pass for a hidden row.
   const largest = masksEveryScore({ ...spec, tilesFitBlocks }) ? Math.LN2 : Infinity;
   const fitsExponent = Math.fround(problem.scale) > 0 && problem.scale < largest;
   const scalesFirst = isAdditive(spec) || !fitsExponent || !usesTensorCores(dtype);
   return { ...spec, tilesFitBlocks, scalesFirst };
 }
 
-/** How many of `groups` make a section, where each streams its share of some tensors. */
+/** How many groups make a section: the most that divides `groups` and whose part of `streamed` fits the L2 cache. */
 export function sectionOf(groups: number, streamed: readonly View[]): number {
   const cached = (SECTION_BYTES * groups) / bytesOf(streamed);
   return 1 + range(MAX_SECTION).findLastIndex((i) => i === 0 || (i + 1 <= cached && groups % (i + 1) === 0));

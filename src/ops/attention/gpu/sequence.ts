@@ -28,7 +28,10 @@ export type GpuAttention = ParamsOf<ReturnType<typeof attentionParams>>;
 export interface GpuSpec extends AttentionSpec {
   /** Each tile of scores lies within one block of the block mask, so no single score needs to consult it. */
   readonly tilesFitBlocks: boolean;
-  /** Scores are scaled before the softmax, not in its exponent. It takes an instruction more, but any scale and mask. */
+  /**
+   * The scale is applied before the softmax, and not fused into its exponent. That costs an instruction, but works with
+   * any scale and mask.
+   */
   readonly scalesFirst: boolean;
 }
 
@@ -37,12 +40,12 @@ export const masksEveryScore = ({ mask, isSparse, tilesFitBlocks }: Omit<GpuSpec
   mask !== undefined || (isSparse && !tilesFitBlocks);
 
 export interface Visibility {
-  readonly isSeen: Pred;
+  readonly isVisible: Pred;
   /** What an additive mask holds. */
   readonly bias?: Float;
 }
 
-/** `block.x`, in a form that ptxas cannot see through. Else it keeps what follows from it in registers, all the way. */
+/** `block.x` through a shuffle. Otherwise ptxas would keep every value derived from it in registers throughout. */
 export const freshBlockIndex = (): U32 => warp.shuffle(block.x, 0);
 
 /** The coordinates that are left out are zero. */
@@ -54,9 +57,8 @@ export function elementAt<P extends ConstPointer<Value, "global">>(
 }
 
 export const spanAt = (from: I32, count: I32 | number): Span<I32> => ({ from, to: from.add(count) });
-export const overlap = (a: Span<I32>, b: Span<I32>): Span<I32> => ({ from: a.from.max(b.from), to: a.to.min(b.to) });
 
-/** The keys of one sequence, as one group of heads sees them. Whatever is read from the device is clamped. */
+/** The keys of one sequence, as one group of heads sees them. Lengths and page numbers are clamped. */
 export class Sequence {
   readonly length: I32;
   readonly keyHead: U32;
@@ -78,7 +80,7 @@ export class Sequence {
     return [this.batch, this.group.mul(pack.value).add(inRange.rem(pack)), inRange.div(pack)];
   }
 
-  /** The keys that any of `count` rows sees, or that all do. */
+  /** The keys that the band shows to any of `count` rows, or to all of them. */
   keysOf(first: U32, count: number, which: "any" | "all" = "any"): Span<I32> {
     const [top, bottom] = [first, first.add(count - 1)].map((row) =>
       visibleKeys(this.p.band, this.length, this.locate(row)[2].to(i32)),
@@ -101,43 +103,47 @@ export class Sequence {
   }
 
   /** Whether the block mask shows any of some keys to any of `count` rows. Every warp works it out for itself. */
-  shows(first: U32, count: number, keys: Span<I32>): Pred {
+  seesAny(first: U32, count: number, keys: Span<I32>): Pred {
     const isEmpty = keys.to.le(keys.from);
-    if (this.spec.tilesFitBlocks) return this.flag(first, keys.from.to(u32), isEmpty.not());
+    if (this.spec.tilesFitBlocks) return this.blockMaskAt(first, keys.from.to(u32), isEmpty.not());
     const { keys: size } = this.p.blocks as NonNullable<GpuAttention["blocks"]>;
-    const shown = variable(u32.of(0));
+    const visible = variable(u32.of(0));
     loop({ from: thread.lane, to: isEmpty.select(u32.of(0), count), step: WARP_SIZE }, (row) => {
       const from = keys.from.to(u32);
       loop({ from: from.sub(from.rem(size)), to: keys.to.to(u32), step: size.value }, (key) =>
-        shown.update((flags) => flags.or(this.flag(first.add(row), key).to(u32))),
+        visible.update((flags) => flags.or(this.blockMaskAt(first.add(row), key).to(u32))),
       );
     });
-    return warp.any(shown.get().ne(0));
+    return warp.any(visible.get().ne(0));
   }
 
-  /** What the band and the masks make of a row and the key `base + offset`. `isAlone` says that no tile was checked. */
-  visibility(row: U32, base: I32, offset: number, isAlone = false): Visibility {
+  /**
+   * Whether a row sees the key `base + offset`, and the mask's bias for it. The slow path sets `isUntiled`, since no
+   * check of a whole tile has consulted the block mask for it.
+   */
+  visibility(row: U32, base: I32, offset: number, isUntiled = false): Visibility {
     const { p, spec } = this;
     const { from, to } = this.keysOf(row, 1);
-    let isSeen = from.sub(base).le(offset).and(to.sub(base).gt(offset));
+    let isVisible = from.sub(base).le(offset).and(to.sub(base).gt(offset));
     let bias: Float | undefined;
     if (p.mask) {
       const start = elementAt(p.mask, this.locate(row));
       const place = spec.mask?.isContiguous
         ? start.at(base).at(offset)
         : start.at(base.add(offset).to(i64).mul(p.mask.strides[3]));
-      const entry = place.load(0, { mask: isSeen });
-      if (spec.mask?.dtype === "bool") isSeen = (entry as Int).ne(0);
+      const entry = place.load(0, { mask: isVisible });
+      if (spec.mask?.dtype === "bool") isVisible = (entry as Int).ne(0);
       else {
         bias = entry.to(elementType(spec.precision));
-        isSeen = isSeen.and(bias.ne(-Infinity));
+        isVisible = isVisible.and(bias.ne(-Infinity));
       }
     }
-    if (p.blocks && (isAlone || !spec.tilesFitBlocks)) isSeen = this.flag(row, base.add(offset).to(u32), isSeen);
-    return { isSeen, bias };
+    if (p.blocks && (isUntiled || !spec.tilesFitBlocks))
+      isVisible = this.blockMaskAt(row, base.add(offset).to(u32), isVisible);
+    return { isVisible, bias };
   }
 
-  private flag(row: U32, key: U32, mask?: Pred): Pred {
+  private blockMaskAt(row: U32, key: U32, mask?: Pred): Pred {
     const blocks = this.p.blocks as NonNullable<GpuAttention["blocks"]>;
     const [batch, head, query] = this.locate(row);
     const place = [batch, head, query.div(blocks.queries), key.div(blocks.keys)];

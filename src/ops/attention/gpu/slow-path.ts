@@ -31,31 +31,31 @@ import {
 import type { RowsSpec, Span } from "../problem.js";
 import {
   addScore,
-  leastShrink,
-  probe,
-  reportOf,
-  SHRINK_STEP,
-  type ShrunkStatistics,
+  DOWNSCALE_STEP,
+  type DownscaledStatistics,
+  leastDownscale,
+  nanUnlessFinite,
   type Statistics,
+  softmaxWeight,
   splitScale,
-  weightAmong,
+  statisticsToStore,
 } from "../slow-path.js";
+import { QUAD, ROW_STEP } from "./register-tile.js";
 import { elementAt, type Sequence } from "./sequence.js";
-import { QUAD, ROW_STEP } from "./sheet.js";
 
-/** Under such a scale, a product could overflow to −∞ unnoticed, though its score is near the peak. */
+/** Under so small a scale, a product could overflow to −∞ unnoticed, although its score is near the row max. */
 export const hidesOverflow = (scale: Float): Pred =>
   scale
     .abs()
     .lt(2 ** -100)
     .and(scale.ne(0));
 
-/** Whether a row of a sheet holds ∞ or NaN, in any lane of its quad. */
-export function isSpoilt(row: readonly Float[]): Pred {
-  return warp.sum(probe<Float>(row[0].constant(0), row), QUAD).ne(0);
+/** Whether a row of a register tile holds ∞ or NaN, in any lane of its quad. */
+export function hasNonFinite(row: readonly Float[]): Pred {
+  return warp.sum(nanUnlessFinite<Float>(row[0].constant(0), row), QUAD).ne(0);
 }
 
-/** Has the whole warp visit each row of the block's tile that a quad flags. `flags` go with `ownRows`. */
+/** The whole warp visits each row that some quad has flagged. `flags` has an entry for each of `ownRows`. */
 export function forEachFlagged(flags: readonly Pred[], body: (row: U32) => void): void {
   const bits = flags.reduce((word, flag, r) => word.or(flag.to(u32).shl(r)), u32.of(0));
   const count = ROW_STEP * flags.length;
@@ -95,8 +95,8 @@ export class WarpRows {
   }
 }
 
-/** A weighted sum of such rows. */
-export class WarpSum {
+/** A weighted sum of rows that are spread over a warp in that way. */
+export class WarpAccumulator {
   private readonly cells: Variable<Float>[];
 
   constructor(
@@ -114,16 +114,18 @@ export class WarpSum {
     return Vec.of(this.cells.map((cell) => cell.get()));
   }
 
-  /** A loop that stops once the whole sum is NaN, so that a model that has diverged is not slow as well. */
+  /** Loops over `span`, but stops once the whole sum is NaN, so that a model that has diverged is not slow as well. */
   forEach(span: Span<I32>, body: (index: I32) => void): void {
     const index = variable(span.from);
-    const isOpen = (): Pred => {
+    const hasNumbers = (): Pred => {
       const { lanes } = this.get();
-      const isLost = columnsOf(this.spec).map((column, i) => column.ge(this.spec.size).or(lanes[i].ne(lanes[i])));
-      return warp.all(allOf(isLost)).not();
+      const isNaNOrUnused = columnsOf(this.spec).map((column, i) =>
+        column.ge(this.spec.size).or(lanes[i].ne(lanes[i])),
+      );
+      return warp.all(allOf(isNaNOrUnused)).not();
     };
     loopWhile(
-      () => index.get().lt(span.to).and(isOpen()),
+      () => index.get().lt(span.to).and(hasNumbers()),
       () => {
         body(index.get());
         index.update((at) => at.add(1));
@@ -132,7 +134,7 @@ export class WarpSum {
   }
 }
 
-/** One row of scores. */
+/** The scores of one query, computed a key at a time. */
 export class SlowRow {
   private readonly real: Type<Float>;
   private readonly query: Vec<Float>;
@@ -141,16 +143,16 @@ export class SlowRow {
   constructor(
     private readonly sequence: Sequence,
     private readonly row: U32,
-    private readonly shrink: Float,
+    private readonly downscale: Float,
   ) {
     const { p, spec } = sequence;
     const { before, after } = splitScale<Float>(p.scale);
     this.real = elementType(spec.precision);
     this.query = new WarpRows(this.real, spec.q, p.q)
       .load({ pointer: elementAt(p.q, sequence.locate(row)) })
-      .mul(shrink)
+      .mul(downscale)
       .mul(before)
-      .mul(shrink);
+      .mul(downscale);
     this.scale = after;
   }
 
@@ -159,95 +161,95 @@ export class SlowRow {
     return new WarpRows(this.real, sequence.spec[name], sequence.p[name]).load(sequence.keyRow(name, key));
   }
 
-  /** Calls `body` with the score of a key, and that without the mask, unless the key is hidden. */
-  whenSeen(key: I32, body: (score: Float, product: Float) => void): void {
-    const { isSeen, bias } = this.sequence.visibility(this.row, key, 0, true);
-    const addend = bias?.mul(this.shrink).mul(this.shrink) ?? 0;
-    when(isSeen, () => {
+  /** Unless the key is hidden, calls `body` with its score, and with the score before the mask's bias. */
+  whenVisible(key: I32, body: (score: Float, product: Float) => void): void {
+    const { isVisible, bias } = this.sequence.visibility(this.row, key, 0, true);
+    const addend = bias?.mul(this.downscale).mul(this.downscale) ?? 0;
+    when(isVisible, () => {
       const product = warp.sum(this.query.dot(this.load("k", key)));
       body(product.fma(this.scale, addend), product.mul(this.scale));
     });
   }
 
-  /** It stops at a NaN, which nothing later could change. */
+  /** The online softmax over `keys`. It stops at a NaN, which nothing later could change. */
   statistics(keys: Span<I32>): Statistics<Float> & { readonly seesKeys: Pred } {
-    const peak = variable(this.real.of(LOWEST[this.sequence.spec.precision]));
-    const total = variable(this.real.of(0));
+    const rowMax = variable(this.real.of(LOWEST[this.sequence.spec.precision]));
+    const rowSum = variable(this.real.of(0));
     const seesKeys = variable(pred.of(0));
     const key = variable(keys.from);
     loopWhile(
-      () => key.get().lt(keys.to).and(total.get().ge(0)),
+      () => key.get().lt(keys.to).and(rowSum.get().ge(0)),
       () => {
-        this.whenSeen(key.get(), (score) => {
-          const next = addScore<Float>({ peak: peak.get(), total: total.get() }, score);
-          peak.set(next.peak);
-          total.set(next.total);
+        this.whenVisible(key.get(), (score) => {
+          const next = addScore<Float>({ rowMax: rowMax.get(), rowSum: rowSum.get() }, score);
+          rowMax.set(next.rowMax);
+          rowSum.set(next.rowSum);
           seesKeys.set(pred.of(1));
         });
         key.update((at) => at.add(1));
       },
     );
-    return { peak: peak.get(), total: total.get(), seesKeys: seesKeys.get() };
+    return { rowMax: rowMax.get(), rowSum: rowSum.get(), seesKeys: seesKeys.get() };
   }
 }
 
-/** The statistics of a row over some keys, or over all its keys if the scores have to be shrunk. */
-export function findShrunk(
+/** The statistics of a row over `keys`, or over all its keys if the scores have to be downscaled. */
+export function findStatistics(
   sequence: Sequence,
   row: U32,
   keys: Span<I32>,
-): ShrunkStatistics<Float> & { readonly keys: Span<I32>; readonly firstTotal: Float; readonly seesKeys: Pred } {
+): DownscaledStatistics<Float> & { readonly keys: Span<I32>; readonly firstSum: Float; readonly seesKeys: Pred } {
   const { precision } = sequence.spec;
   const all = sequence.keysOf(row, 1);
-  const keysFor = (shrink: Float): Span<I32> => ({
-    from: shrink.eq(1).select(keys.from, all.from),
-    to: shrink.eq(1).select(keys.to, all.to),
+  const keysFor = (downscale: Float): Span<I32> => ({
+    from: downscale.eq(1).select(keys.from, all.from),
+    to: downscale.eq(1).select(keys.to, all.to),
   });
-  const [peak, total, firstTotal] = range(3).map(() => variable(elementType(precision).of(0)));
-  const shrink = variable(elementType(precision).of(1 / SHRINK_STEP[precision]));
+  const [rowMax, rowSum, firstSum] = range(3).map(() => variable(elementType(precision).of(0)));
+  const downscale = variable(elementType(precision).of(1 / DOWNSCALE_STEP[precision]));
   const seesKeys = variable(pred.of(1));
   loopWhile(
     () =>
       seesKeys
         .get()
-        .and(total.get().gt(0).not())
-        .and(shrink.get().gt(leastShrink(precision))),
+        .and(rowSum.get().gt(0).not())
+        .and(downscale.get().gt(leastDownscale(precision))),
     () => {
-      shrink.update((old) => old.mul(SHRINK_STEP[precision]));
-      const found = new SlowRow(sequence, row, shrink.get()).statistics(keysFor(shrink.get()));
-      peak.set(found.peak);
-      total.set(found.total);
+      downscale.update((old) => old.mul(DOWNSCALE_STEP[precision]));
+      const found = new SlowRow(sequence, row, downscale.get()).statistics(keysFor(downscale.get()));
+      rowMax.set(found.rowMax);
+      rowSum.set(found.rowSum);
       seesKeys.set(found.seesKeys);
-      firstTotal.update((old) => shrink.get().eq(1).select(found.total, old));
+      firstSum.update((old) => downscale.get().eq(1).select(found.rowSum, old));
     },
   );
   return {
-    peak: peak.get(),
-    total: total.get(),
-    shrink: shrink.get(),
-    keys: keysFor(shrink.get()),
-    firstTotal: firstTotal.get(),
+    rowMax: rowMax.get(),
+    rowSum: rowSum.get(),
+    downscale: downscale.get(),
+    keys: keysFor(downscale.get()),
+    firstSum: firstSum.get(),
     seesKeys: seesKeys.get(),
   };
 }
 
-/** The weighted mean of a row's values over some keys, with its statistics. */
+/** A row's output over `keys`, with its statistics. */
 export function attendSlowly(
   sequence: Sequence,
   row: U32,
   keys: Span<I32>,
-  isShare?: boolean,
-): Statistics<Float> & { readonly mean: Vec<Float> } {
+  isSplit?: boolean,
+): Statistics<Float> & { readonly output: Vec<Float> } {
   const { p, spec } = sequence;
-  const found = findShrunk(sequence, row, keys);
-  const { peak, total, factor } = reportOf<Float>(found, found.firstTotal, isShare);
-  const scores = new SlowRow(sequence, row, found.shrink);
-  const sum = new WarpSum(elementType(spec.precision), spec.v);
+  const found = findStatistics(sequence, row, keys);
+  const { rowMax, rowSum, factor } = statisticsToStore<Float>(found, found.firstSum, isSplit);
+  const scores = new SlowRow(sequence, row, found.downscale);
+  const sum = new WarpAccumulator(elementType(spec.precision), spec.v);
   when(factor.eq(1), () =>
     sum.forEach(found.keys, (key) =>
-      scores.whenSeen(key, (score) => sum.add(weightAmong<Float>(found, score), scores.load("v", key))),
+      scores.whenVisible(key, (score) => sum.add(softmaxWeight<Float>(found, score), scores.load("v", key))),
     ),
   );
-  const mean = sum.get().mul(found.seesKeys.select(factor.mul(p.valueScale), 0));
-  return { peak, total: found.seesKeys.select(total, 0), mean };
+  const output = sum.get().mul(found.seesKeys.select(factor.mul(p.valueScale), 0));
+  return { rowMax, rowSum: found.seesKeys.select(rowSum, 0), output };
 }

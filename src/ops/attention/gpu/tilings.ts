@@ -1,43 +1,46 @@
-// The legal shapes of a kernel that keeps some rows and streams others past them, and how good each is.
+// The legal tilings of a kernel that keeps some rows resident and streams others past them, and the cost of each.
 
 import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { precisionOf, type RealDType, sizeOf } from "../../../core/dtypes.js";
 import type { Target } from "../../../kernel.js";
 import type { RowsSpec } from "../problem.js";
+import { QUAD, ROW_STEP } from "./register-tile.js";
 import type { GpuSpec } from "./sequence.js";
-import { QUAD, ROW_STEP } from "./sheet.js";
-import { columnsOf, copiesAsync, depthOf, type RingOptions } from "./tiles.js";
+import { columnsOf, copiesAsync, depthOf, type RingOptions } from "./shared-tiles.js";
 
+/** Tuning records store these fields by name. */
 export interface Tiling {
-  /** Of the tiles in shared memory. The 16-bit ones go to tensor cores. */
+  /** The dtype of the tiles in shared memory. The 16-bit ones go to tensor cores. */
   readonly dtype: RealDType;
   readonly warps: number;
-  /** How many rows each lane has a share of. */
+  /** How many resident rows each lane holds part of. */
   readonly rows: number;
   /** How many rows a streamed tile has. */
   readonly streamed: number;
   readonly stages: number;
-  /** Whether the block's own rows stay in registers. */
+  /** Whether the resident rows stay in registers, or are read from shared memory for every tile. */
   readonly holds: boolean;
 }
 
-/** What a kernel keeps. */
+/** The rows that a kernel keeps in shared memory and in registers. */
 export interface Footprint {
   readonly dtype: RealDType;
-  readonly own: readonly RowsSpec[];
+  readonly resident: readonly RowsSpec[];
   readonly streamed: readonly RowsSpec[];
-  readonly sums: readonly RowsSpec[];
-  /** How many registers' worth each score takes at the worst moment. */
-  readonly perScore: number;
+  readonly accumulators: readonly RowsSpec[];
+  /** How many registers each score takes when the most are live. */
+  readonly registersPerScore: number;
 }
 
-/** The rest of a thread's 255 go on fragments, addresses and statistics. */
+/** The rest of a thread's 255 registers go on fragments, addresses and statistics. */
 const REGISTER_BUDGET = 168;
 /** The driver keeps this much shared memory for each block. */
 const RESERVED_BYTES = 1024;
 /** Fewer warps than this leave a multiprocessor's four schedulers idle during the softmax. */
 const ENOUGH_WARPS = 8;
-/** Decoding waits for memory alone, which this many keep busy. More would only leave more partial results to merge. */
+/**
+ * Decoding is bound by memory, which this many warps keep busy. More would only leave more partial results to merge.
+ */
 const STREAMING_WARPS = 4;
 
 export const threadsOf = ({ warps }: Tiling): number => warps * WARP_SIZE;
@@ -48,25 +51,29 @@ export const usesTensorCores = (dtype: RealDType): boolean => sizeOf(dtype) === 
 export const tileDTypeOf = (dtype: RealDType, { hasBf16 }: Target): RealDType =>
   dtype === "f16" || (dtype === "bf16" && hasBf16) ? dtype : precisionOf(dtype);
 
-export function ringsOf(tiling: Tiling, target: Target): { own: RingOptions; streamed: RingOptions } {
+export function ringsOf(tiling: Tiling, target: Target): { resident: RingOptions; streamed: RingOptions } {
   const common = { target, threads: threadsOf(tiling), dtype: tiling.dtype };
   return {
-    own: { ...common, stages: 1, height: heightOf(tiling) },
+    resident: { ...common, stages: 1, height: heightOf(tiling) },
     streamed: { ...common, stages: tiling.stages, height: tiling.streamed },
   };
 }
 
-const total = (rows: readonly RowsSpec[], measure: (rows: RowsSpec) => number): number =>
+const sumOver = (rows: readonly RowsSpec[], measure: (rows: RowsSpec) => number): number =>
   rows.reduce((sum, it) => sum + measure(it), 0);
 
-function sharedBytesOf(tiling: Tiling, { own, streamed }: Footprint): number {
+function sharedBytesOf(tiling: Tiling, { resident, streamed }: Footprint): number {
   const elements =
-    heightOf(tiling) * total(own, columnsOf) + tiling.stages * tiling.streamed * total(streamed, columnsOf);
+    heightOf(tiling) * sumOver(resident, columnsOf) + tiling.stages * tiling.streamed * sumOver(streamed, columnsOf);
   return elements * sizeOf(tiling.dtype);
 }
 
-function registersOf({ dtype, rows, streamed, holds }: Tiling, { own, sums, perScore }: Footprint): number {
-  const columns = total(sums, depthOf) + perScore * streamed + (holds ? total(own, depthOf) / 2 : 0);
+function registersOf(
+  { dtype, rows, streamed, holds }: Tiling,
+  { resident, accumulators, registersPerScore }: Footprint,
+): number {
+  const columns =
+    sumOver(accumulators, depthOf) + registersPerScore * streamed + (holds ? sumOver(resident, depthOf) / 2 : 0);
   return ((rows * columns) / QUAD) * (dtype === "f64" ? 2 : 1);
 }
 
@@ -79,7 +86,7 @@ export function residentBlocks(tiling: Tiling, footprint: Footprint, target: Tar
   return Math.max(Math.floor(Math.min(byShared, byRegisters, isStreaming(tiling) ? STREAMING_WARPS : Infinity)), 1);
 }
 
-/** Those that fit, with any of these numbers of warps. */
+/** The tilings that fit shared memory and the registers, with any of these numbers of warps. */
 export function tilingsOf(footprint: Footprint, target: Target, warpCounts: readonly number[]): Tiling[] {
   const { dtype } = footprint;
   const isTensor = usesTensorCores(dtype);
@@ -95,7 +102,7 @@ export function tilingsOf(footprint: Footprint, target: Target, warpCounts: read
     );
 }
 
-/** Those that share each streamed tile among four warps or more, unless shared memory is too small for any. */
+/** The tilings in which four warps or more share each streamed tile, unless shared memory is too small for any. */
 export function tallTilingsOf(footprint: Footprint, target: Target): Tiling[] {
   const tall = tilingsOf(footprint, target, [4, 8]);
   return tall.length > 0 ? tall : tilingsOf(footprint, target, [2, 1]);
@@ -104,8 +111,8 @@ export function tallTilingsOf(footprint: Footprint, target: Target): Tiling[] {
 /** Rough seconds for each score, on a multiprocessor that has all the blocks it can hold. */
 export function secondsPerScore(tiling: Tiling, footprint: Footprint, target: Target, spec: GpuSpec): number {
   const { dtype, warps, rows, streamed, stages, holds } = tiling;
-  const flops = 2 * total([...footprint.own, ...footprint.sums], depthOf);
-  // A streamed element that is read from shared memory serves a lane's rows, and an own one a tile's columns.
+  const flops = 2 * sumOver([...footprint.resident, ...footprint.accumulators], depthOf);
+  // Reads of shared memory per product: a streamed element serves a lane's rows, and a resident one a tile's columns.
   const reads = 2 / rows + (holds ? 0 : 8 / streamed);
   const blocks = residentBlocks(tiling, footprint, target);
   const shortage = Math.max((isStreaming(tiling) ? STREAMING_WARPS : ENOUGH_WARPS) / (warps * blocks), 1);

@@ -11,23 +11,23 @@ import {
   attentionArguments,
   type ForwardProblem,
   flopsOf,
+  headsPerKeyHeadOf,
   hostRows,
   keysInReach,
   resultSpecOf,
-  sharersOf,
   specOf,
 } from "../problem.js";
-import { alone, resultArguments } from "../results.js";
+import { resultArguments, unsplit } from "../results.js";
 import { decodeKernel } from "./decode.js";
 import { panelWidth } from "./panels.js";
 import { prefillKernel, tilePanelsOf } from "./prefill.js";
 
-/** The decoding kernel is unrolled over its heads and along them. */
+/** The decoding kernel is unrolled over its heads and over their elements, so both are bounded. */
 const MAX_DECODE_HEADS = 8;
 const MAX_DECODE_DIM = 512;
 /** Fewer keys than this are not worth a second launch to merge them. */
 const MIN_SPLIT_KEYS = 512;
-/** With more rows than this, turning them into panels pays. */
+/** With more rows than this, transposing them into panels for the prefill kernel pays. */
 const MAX_DECODE_ROWS = 8;
 
 export function hostAttentionObstacle(
@@ -56,7 +56,7 @@ export const hostPrefill: Algorithm<ForwardProblem> = defineAlgorithm("attention
     const { q, k } = problem;
     const { target, threads } = hostOf(planner.hardware);
     const spec = { ...specOf(problem, hostRows), ...resultSpecOf(problem, hostRows) };
-    const args = attentionArguments(problem, sharersOf(problem));
+    const args = attentionArguments(problem, headsPerKeyHeadOf(problem));
     const sequences = q.shape[0] * k.shape[1];
     const width = panelWidth(target, spec.precision);
     // Tall tiles pack each key fewer times, but every thread should have a few.
@@ -70,7 +70,7 @@ export const hostPrefill: Algorithm<ForwardProblem> = defineAlgorithm("attention
     const { chunks, perChunk } = share(planner.hardware, items, flopsOf(problem) / items / 16);
     planner.launchHost(prefillKernel(spec, target), chunks, {
       ...args,
-      ...resultArguments(alone(problem)),
+      ...resultArguments(unsplit(problem)),
       tileRows,
       tiles,
       items,
@@ -79,7 +79,7 @@ export const hostPrefill: Algorithm<ForwardProblem> = defineAlgorithm("attention
   },
 });
 
-/** It waits for memory, and with sixteen lanes it could not take heads of 40 or 72. */
+/** Decoding is bound by memory, so it keeps to eight lanes. With sixteen it could not take heads of 40 or 72. */
 export const hostDecode: Algorithm<ForwardProblem> = defineAlgorithm("attention/host-decode", "cpu", {
   name: "host-decode",
   obstacle(problem, hardware) {
@@ -91,11 +91,12 @@ export const hostDecode: Algorithm<ForwardProblem> = defineAlgorithm("attention/
     return fits(problem.k) && fits(problem.v) ? undefined : "its keys and values must be contiguous whole vectors";
   },
   cost: (problem, hardware) =>
-    hostAttentionCost(problem, hardware) * (sharersOf(problem) * problem.band.queries <= MAX_DECODE_ROWS ? 0.5 : 2),
+    hostAttentionCost(problem, hardware) *
+    (headsPerKeyHeadOf(problem) * problem.band.queries <= MAX_DECODE_ROWS ? 0.5 : 2),
   plan(problem, planner) {
     const target = narrowTarget(planner.hardware);
     const { threads } = hostOf(planner.hardware);
-    const pack = 1 + range(MAX_DECODE_HEADS).findLastIndex((i) => sharersOf(problem) % (i + 1) === 0);
+    const pack = 1 + range(MAX_DECODE_HEADS).findLastIndex((i) => headsPerKeyHeadOf(problem) % (i + 1) === 0);
     const args = attentionArguments(problem, pack);
     const whole = problem.q.shape[0] * args.groups * problem.band.queries;
     const mostSplits = Math.max(Math.floor(keysInReach(problem, 1) / MIN_SPLIT_KEYS), 1);

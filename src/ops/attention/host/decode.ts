@@ -1,5 +1,5 @@
-// Attention for a few queries. An item is one query of all the heads in a group, against one share of the keys.
-// Keys and values are used where they lie, with vectors along the head, and each is read from memory once.
+// Flash decoding on the CPU. An item is one query of all the heads in a group, against one split of the keys. Keys and
+// values are used in place, with vectors along the head, and each is read from memory once.
 
 import {
   CACHE_LINE_BYTES,
@@ -24,16 +24,16 @@ import { ceilDiv, range } from "../../../core/integers.js";
 import { forEachItem } from "../../../engines/host.js";
 import { u32 } from "../../../kernel.js";
 import { reciprocalOrZero } from "../merge/problem.js";
-import { type AttentionSpec, attentionParams, type ResultSpec, type Span } from "../problem.js";
+import { type AttentionSpec, attentionParams, overlap, type ResultSpec, type Span } from "../problem.js";
 import { resultParams } from "../results.js";
-import { probe } from "../slow-path.js";
-import { scoreUnit, weightOf } from "./math.js";
+import { nanUnlessFinite } from "../slow-path.js";
 import { piecesOf, rowOf } from "./rows.js";
-import { biased, overlap, Sequence, spanAt } from "./sequence.js";
-import { attendSlowly, probeTotal, storeStatistics, sumLanes, whenNaN } from "./slow-path.js";
+import { biased, Sequence, spanAt } from "./sequence.js";
+import { attendSlowly, nanUnlessPositive, storeStatistics, sumLanes, whenNaN } from "./slow-path.js";
+import { scoreUnit, weightOf } from "./softmax.js";
 
 const BLOCK_KEYS = 64;
-/** The sums that the registers hold beside their operands, and the most heads among them. */
+/** How many accumulators the registers hold beside their operands, and the most heads that share them. */
 const TILE_SUMS = 9;
 const TILE_HEADS = 4;
 
@@ -43,11 +43,11 @@ interface Head {
   /** A vector for each key of the block, whose lanes add up to its score. */
   readonly products: HostPointer;
   readonly weights: HostPointer;
-  readonly sums: HostPointer;
-  /** A vector each. The peak and the factor are the same in all lanes, and the total's lanes add up. */
-  readonly peak: HostPointer;
-  readonly total: HostPointer;
-  readonly factor: HostPointer;
+  readonly accumulator: HostPointer;
+  /** One vector each. The max and the correction are the same in all lanes, and the lanes of `rowSum` add up to l. */
+  readonly rowMax: HostPointer;
+  readonly rowSum: HostPointer;
+  readonly correction: HostPointer;
 }
 
 interface Stream {
@@ -60,14 +60,15 @@ interface Stream {
 }
 
 /**
- * A cache is cold by the time its layer comes round again. As each piece of a row is used, the same piece of the next
- * block is asked for, so that the waiting and the arithmetic overlap.
+ * A KV cache is cold by the time its layer comes round again. As each piece of a row is used, the same piece of the
+ * next block is prefetched, so that the waiting and the arithmetic overlap.
  */
 function loadAndPrefetch(row: HostPointer, rowAhead: HostPointer, at: number): HostVector {
   if ((at * sizeOf(row.dtype)) % CACHE_LINE_BYTES === 0) rowAhead.at(at).prefetch();
   return row.at(at).load();
 }
 
+/** S = Q Kᵀ, but for the sum across the lanes. */
 function multiplyKeys({ spec, lanes, sequence, keys, strides }: Stream, heads: readonly Head[]): void {
   sequence.forEachRun("k", keys, (run, start) => {
     const starts = [start, sequence.startOf("k", run.from.add(BLOCK_KEYS))];
@@ -75,24 +76,25 @@ function multiplyKeys({ spec, lanes, sequence, keys, strides }: Stream, heads: r
       loop({ from, to: run.to.sub(count - 1), step: count }, (key) => {
         const offsets = range(count).map((i) => key.sub(run.from).add(i).mul(strides.k));
         const rows = offsets.map((offset) => starts.map((first) => first.at(offset)));
-        const sums: HostVector[][] = heads.map(() => []);
+        const dots: HostVector[][] = heads.map(() => []);
         for (const { at } of piecesOf(spec.k.size, lanes)) {
           const pieces = rows.map(([row, ahead]) => loadAndPrefetch(row, ahead, at));
           for (const [h, { query }] of heads.entries()) {
-            const factor = query.at(at).load();
-            sums[h] = pieces.map((piece, i) => (at === 0 ? piece.mul(factor) : piece.fma(factor, sums[h][i])));
+            const queryPiece = query.at(at).load();
+            dots[h] = pieces.map((piece, i) => (at === 0 ? piece.mul(queryPiece) : piece.fma(queryPiece, dots[h][i])));
           }
         }
         const place = key.sub(keys.from).mul(lanes);
         for (const [h, { products }] of heads.entries()) {
           const first = products.at(place);
-          for (const [i, sum] of sums[h].entries()) first.at(i * lanes).store(sum);
+          for (const [i, sum] of dots[h].entries()) first.at(i * lanes).store(sum);
         }
       });
     advance(advance(run.from, heads.length > 2 ? 2 : 4), 1);
   });
 }
 
+/** The online softmax of one block: P = e^(S − m), and l = e^(m_old − m) l + Σ P. */
 function softmaxStep({ spec, lanes, sequence, keys }: Stream, head: Head, row: readonly HostInt[]): void {
   const { products, weights } = head;
   const vectors = { to: keys.to.sub(keys.from), step: lanes };
@@ -105,27 +107,28 @@ function softmaxStep({ spec, lanes, sequence, keys }: Stream, head: Head, row: r
   });
   weights.at(vectors.to).store(HostVector.of(-Infinity));
 
-  const highest = new VectorVariable(head.peak.load());
-  loop(vectors, (key) => highest.set(weights.at(key).load().atLeast(highest)));
-  const peak = reduceLanes(highest, (a, b) => a.atLeast(b));
-  const factor = weightOf(scoreUnit(spec), head.peak.load().sub(peak));
-  const total = new VectorVariable(head.total.load().mul(factor));
-  head.factor.store(factor);
-  head.peak.store(peak);
+  const laneMax = new VectorVariable(head.rowMax.load());
+  loop(vectors, (key) => laneMax.set(weights.at(key).load().atLeast(laneMax)));
+  const rowMax = reduceLanes(laneMax, (a, b) => a.atLeast(b));
+  const correction = weightOf(scoreUnit(spec), head.rowMax.load().sub(rowMax));
+  const rowSum = new VectorVariable(head.rowSum.load().mul(correction));
+  head.correction.store(correction);
+  head.rowMax.store(rowMax);
   loop(vectors, (key) => {
     const place = weights.at(key);
-    const weight = weightOf(scoreUnit(spec), place.load().sub(peak));
+    const weight = weightOf(scoreUnit(spec), place.load().sub(rowMax));
     place.store(weight);
-    total.set(total.add(weight));
+    rowSum.set(rowSum.add(weight));
   });
-  head.total.store(total);
+  head.rowSum.store(rowSum);
 }
 
+/** O = e^(m_old − m) O + P V */
 function addValues({ spec, lanes, sequence, keys, strides }: Stream, heads: readonly Head[]): void {
   const stride = strides.v.mul(sizeOf(spec.v.dtype));
   for (const pieces of chunked(piecesOf(spec.v.size, lanes), Math.floor(TILE_SUMS / heads.length))) {
-    const tile = heads.map(({ sums, factor }) =>
-      pieces.map(({ at }) => new VectorVariable(sums.at(at).load().mul(factor.load()))),
+    const tile = heads.map(({ accumulator, correction }) =>
+      pieces.map(({ at }) => new VectorVariable(accumulator.at(at).load().mul(correction.load()))),
     );
     sequence.forEachRun("v", keys, (run, start) => {
       const cursors = [start, sequence.startOf("v", run.from.add(BLOCK_KEYS))].map(
@@ -141,8 +144,8 @@ function addValues({ spec, lanes, sequence, keys, strides }: Stream, heads: read
         for (const cursor of cursors) cursor.set(cursor.add(stride));
       });
     });
-    for (const [h, { sums }] of heads.entries())
-      for (const [i, { at }] of pieces.entries()) sums.at(at).store(tile[h][i]);
+    for (const [h, { accumulator }] of heads.entries())
+      for (const [i, { at }] of pieces.entries()) accumulator.at(at).store(tile[h][i]);
   }
 }
 
@@ -153,8 +156,10 @@ export const decodeKernel = memoize((spec: AttentionSpec & ResultSpec, pack: num
   return hostKernel({ name: "attention_decode", target, precision, params }, (p, chunk) => {
     const heads = range(pack).map((): Head => {
       const sizes = [spec.k.size, BLOCK_KEYS * lanes, BLOCK_KEYS + lanes, spec.v.size, lanes, lanes, lanes];
-      const [query, products, weights, sums, peak, total, factor] = sizes.map((size) => scratch(precision, size));
-      return { query, products, weights, sums, peak, total, factor };
+      const [query, products, weights, accumulator, rowMax, rowSum, correction] = sizes.map((size) =>
+        scratch(precision, size),
+      );
+      return { query, products, weights, accumulator, rowMax, rowSum, correction };
     });
     const tiles = chunked(heads, ceilDiv(pack, ceilDiv(pack, TILE_HEADS)));
 
@@ -167,16 +172,16 @@ export const decodeKernel = memoize((spec: AttentionSpec & ResultSpec, pack: num
         const row = rowOf(p.q, spec.q, places[h]);
         const scale = p.scale.mul(scoreUnit(spec));
         for (const piece of piecesOf(spec.q.size, lanes)) head.query.at(piece.at).store(row.load(piece).mul(scale));
-        for (const { at } of piecesOf(spec.v.size, lanes)) head.sums.at(at).store(HostVector.of(0));
-        head.total.store(HostVector.of(0));
-        head.peak.store(HostVector.of(LOWEST[precision]));
+        for (const { at } of piecesOf(spec.v.size, lanes)) head.accumulator.at(at).store(HostVector.of(0));
+        head.rowSum.store(HostVector.of(0));
+        head.rowMax.store(HostVector.of(LOWEST[precision]));
       }
 
       const reach = sequence.keysOf(rows);
       const first = reach.from.sub(reach.from.rem(BLOCK_KEYS));
       const perSplit = reach.to.sub(first).ceilDiv(p.splits.mul(BLOCK_KEYS)).mul(BLOCK_KEYS);
-      const share = spanAt(first.add(split.mul(perSplit)), perSplit);
-      loop({ ...share, step: BLOCK_KEYS }, (start) => {
+      const splitKeys = spanAt(first.add(split.mul(perSplit)), perSplit);
+      loop({ ...splitKeys, step: BLOCK_KEYS }, (start) => {
         const keys = overlap(spanAt(start, BLOCK_KEYS), reach);
         sequence.unlessEmpty(rows, keys, () => {
           const stream = { spec, lanes, sequence, keys, strides: { k: p.k.strides[2], v: p.v.strides[2] } };
@@ -187,23 +192,23 @@ export const decodeKernel = memoize((spec: AttentionSpec & ResultSpec, pack: num
       });
 
       const probes = scratch(precision, pack * lanes);
-      for (const [h, { sums, peak, total: totals }] of heads.entries()) {
-        const total = sumLanes(totals.load());
-        const factor = reciprocalOrZero(total).mul(p.valueScale);
+      for (const [h, { accumulator, rowMax, rowSum: laneSums }] of heads.entries()) {
+        const rowSum = sumLanes(laneSums.load());
+        const normaliser = reciprocalOrZero(rowSum).mul(p.valueScale);
         const output = rowOf(p.output, spec.output, places[h], split.mul(p.output.step));
-        let found = probeTotal(total);
+        let found = nanUnlessPositive(rowSum);
         for (const piece of piecesOf(spec.v.size, lanes)) {
-          const sum = sums.at(piece.at).load();
-          output.store(piece, sum.mul(factor));
-          found = probe(found, [sum]);
+          const sum = accumulator.at(piece.at).load();
+          output.store(piece, sum.mul(normaliser));
+          found = nanUnlessFinite(found, [sum]);
         }
         probes.at(h * lanes).store(found);
-        const level = total.eq(0).select(LOWEST[precision], peak.load().div(scoreUnit(spec)));
-        storeStatistics(p, spec, places[h], split, { peak: level, total });
+        const naturalMax = rowSum.eq(0).select(LOWEST[precision], rowMax.load().div(scoreUnit(spec)));
+        storeStatistics(p, spec, places[h], split, { rowMax: naturalMax, rowSum });
       }
       loop(pack, (h) =>
         whenNaN(sumLanes(probes.at(h.mul(lanes)).load()), () =>
-          attendSlowly(p, spec, sequence, { row: rows.from.add(h), lanes, keys: share, split }),
+          attendSlowly(p, spec, sequence, { row: rows.from.add(h), lanes, keys: splitKeys, split }),
         ),
       );
     });

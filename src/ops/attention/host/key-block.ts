@@ -1,8 +1,8 @@
 import { type HostInt, type HostPointer, IntVariable, loop, when } from "../../../compiler/host/index.js";
-import type { Span } from "../problem.js";
+import { overlap, type Span } from "../problem.js";
 import type { PanelProduct, Panels } from "./panels.js";
-import type { Grid } from "./rows.js";
-import { biased, overlap, type Sequence, spanAt } from "./sequence.js";
+import type { ScratchMatrix } from "./rows.js";
+import { biased, type Sequence, spanAt } from "./sequence.js";
 
 export const BLOCK_KEYS = 128;
 
@@ -11,10 +11,10 @@ type Side = "k" | "v";
 /** A block of keys and values, converted and laid out densely the first time that a panel of rows needs them. */
 export class KeyBlock {
   private readonly keys: Span<HostInt>;
-  private readonly packed: Readonly<Record<Side, Grid>>;
+  private readonly packed: Readonly<Record<Side, ScratchMatrix>>;
   private readonly isPacked = new IntVariable(0);
 
-  /** It has the keys from `start` on that lie within `reach`. */
+  /** The block has the keys from `start` on that lie within `reach`. */
   constructor(
     private readonly panels: Panels,
     private readonly sequence: Sequence,
@@ -23,13 +23,13 @@ export class KeyBlock {
   ) {
     this.keys = overlap(spanAt(start, BLOCK_KEYS), reach);
     this.packed = {
-      k: panels.grid(BLOCK_KEYS, sequence.spec.k.size),
-      v: panels.grid(BLOCK_KEYS, sequence.spec.v.size),
+      k: panels.reserveMatrix(BLOCK_KEYS, sequence.spec.k.size),
+      v: panels.reserveMatrix(BLOCK_KEYS, sequence.spec.v.size),
     };
   }
 
-  /** Calls `body` with those of its keys that some rows may see, unless there are none. */
-  meet(rows: Span<HostInt>, body: (keys: Span<HostInt>) => void): void {
+  /** Calls `body` with the block's keys that the band shows to `rows`, unless all are hidden. */
+  withVisibleKeys(rows: Span<HostInt>, body: (keys: Span<HostInt>) => void): void {
     const { panels, sequence, isPacked } = this;
     const keys = overlap(this.keys, sequence.keysOf(rows));
     sequence.unlessEmpty(rows, keys, () => {
@@ -44,8 +44,8 @@ export class KeyBlock {
     });
   }
 
-  /** Writes a line of `sums` for each key: its products, or its value's, with the rows of `panel`. */
-  multiply(side: Side, keys: Span<HostInt>, panel: HostPointer, sums: HostPointer): void {
+  /** result = K × panel, or V × panel, with a line for each key. With a panel of queries that is Sᵀ. */
+  multiply(side: Side, keys: Span<HostInt>, panel: HostPointer, result: HostPointer): void {
     const matrix = this.rowOf(side, keys.from);
     const depth = this.sequence.spec[side].size;
     this.panels.multiply({
@@ -54,16 +54,16 @@ export class KeyBlock {
       lines: keys.to.sub(keys.from),
       depth,
       panel,
-      sums,
+      result,
     });
   }
 
-  /** Adds keys or values to `sums`, weighted by a panel that has a line for each. */
+  /** result += Vᵀ × panel, or Kᵀ × panel, where the panel has a line for each key. With weights that is Oᵀ += Vᵀ Pᵀ. */
   accumulate(
     side: Side,
     keys: Span<HostInt>,
     panel: HostPointer,
-    sums: HostPointer,
+    result: HostPointer,
     initial: PanelProduct["initial"],
   ): void {
     const matrix = this.rowOf(side, keys.from);
@@ -74,7 +74,7 @@ export class KeyBlock {
       lines,
       depth: keys.to.sub(keys.from),
       panel,
-      sums,
+      result,
       initial,
     });
   }
@@ -86,7 +86,7 @@ export class KeyBlock {
     this.multiply("k", keys, queries, scores);
     if (sequence.hasBias) {
       const bias = panels.reserve(BLOCK_KEYS);
-      panels.gather(bias, panels.grid(panels.width, BLOCK_KEYS), rows, count, (row, into) =>
+      panels.gather(bias, panels.reserveMatrix(panels.width, BLOCK_KEYS), rows, count, (row, into) =>
         sequence.writeBias(into, sequence.locate(row), keys, panels.lanes),
       );
       loop(count, (line) => {
@@ -96,17 +96,17 @@ export class KeyBlock {
       });
     }
 
-    // The band cuts off two small triangles at most, so their scores are struck out one by one.
-    const common = sequence.keysOf(rows, "all");
-    when(common.to.sub(keys.to).min(keys.from.sub(common.from)).lt(0), () => {
+    // The band hides two small triangles at most, so their scores are set to −∞ one by one.
+    const unmasked = sequence.keysOf(rows, "all");
+    when(unmasked.to.sub(keys.to).min(keys.from.sub(unmasked.from)).lt(0), () => {
       const hidden = panels.reserve(1);
       panels.fill(hidden, 1, -Infinity);
       loop(rows, (row) => {
-        const seen = sequence.keysOf(spanAt(row, 1));
+        const visible = sequence.keysOf(spanAt(row, 1));
         const column = scores.at(row.sub(rows.from));
         for (const lines of [
-          { to: seen.from.sub(keys.from).min(count) },
-          { from: seen.to.sub(keys.from).max(0), to: count },
+          { to: visible.from.sub(keys.from).min(count) },
+          { from: visible.to.sub(keys.from).max(0), to: count },
         ])
           loop(lines, (line) => column.at(line.mul(panels.width)).copyFrom(hidden));
       });

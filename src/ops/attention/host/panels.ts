@@ -1,5 +1,5 @@
-// A panel is a few rows turned on their side, so that each lane holds a row. The softmax then never reduces across
-// lanes, and keys and values are read as they lie, one element at a time.
+// A panel is a few rows, transposed, so that each lane holds a row. A line of a panel is one element of every row. The
+// softmax then never reduces across lanes, and keys and values need no transpose: their elements are broadcast.
 
 import {
   HostInt,
@@ -16,9 +16,9 @@ import {
 import { type Precision, sizeOf } from "../../../core/dtypes.js";
 import { range, roundUp } from "../../../core/integers.js";
 import type { Span } from "../problem.js";
-import { forEachPiece, type Grid, type Row, transposeInto } from "./rows.js";
+import { forEachPiece, type Row, type ScratchMatrix, transposeInto } from "./rows.js";
 
-/** The last tiles of a product. Fewer sums than this would leave the FMA units waiting. */
+/** The lines in each of a product's last tiles. Fewer accumulators would leave the FMA units waiting. */
 export const SHORT_TILE = 4;
 
 export const panelWidth = (target: HostTarget, precision: Precision): number =>
@@ -30,12 +30,12 @@ export interface PanelProduct {
   readonly steps: readonly [line: number, depth: number];
   readonly lines: IntLike;
   readonly depth: IntLike;
-  /** A panel of `depth` lines, and one that receives `lines` of them, or up to three more. */
+  /** `panel` has `depth` lines. `result` receives `lines` lines, or up to three more. */
   readonly panel: HostPointer;
-  readonly sums: HostPointer;
-  /** From one line of `panel` to the next, if they are apart. */
+  readonly result: HostPointer;
+  /** The elements from one line of `panel` to the next. Default: the width of a panel. */
   readonly pitch?: number;
-  /** Where a sum starts from, given what is there. Default: zero. */
+  /** An accumulator's first value, given what `result` holds. Default: zero. */
   readonly initial?: (old: HostVector, vector: number) => HostVector;
 }
 
@@ -48,7 +48,8 @@ export class Panels {
     private readonly target: HostTarget,
     private readonly precision: Precision,
   ) {
-    [this.lanes, this.width] = [lanesOf(target, precision), panelWidth(target, precision)];
+    this.lanes = lanesOf(target, precision);
+    this.width = panelWidth(target, precision);
   }
 
   /** The elements of a panel of `lines` lines, with room to overshoot. */
@@ -61,7 +62,7 @@ export class Panels {
   }
 
   /** Rows of `columns` elements. The extra cache line leaves room to overshoot, and spreads a column over the cache. */
-  grid(rows: number, columns: number): Grid {
+  reserveMatrix(rows: number, columns: number): ScratchMatrix {
     const pitch = roundUp(columns, 16) + 16;
     return { start: scratch(this.precision, (rows + SHORT_TILE) * pitch), pitch };
   }
@@ -81,7 +82,7 @@ export class Panels {
   /** Fills a panel with the `lines` elements that `write` gives each row. The last row stands in for missing ones. */
   gather(
     panel: HostPointer,
-    staging: Grid,
+    staging: ScratchMatrix,
     rows: Span<HostInt>,
     lines: IntLike,
     write: (row: HostInt, into: HostPointer) => void,
@@ -90,15 +91,15 @@ export class Panels {
     transposeInto({ start: panel, pitch: this.width }, staging, [this.width, lines], this.lanes);
   }
 
-  /** Also gives the rows as they were before they were turned. */
+  /** Fills a panel with rows times `factor`. It also gives them as they were before the transpose. */
   load(
     panel: HostPointer,
     rows: Span<HostInt>,
     size: number,
     source: (row: HostInt) => Row,
     factor?: HostVector,
-  ): Grid {
-    const staging = this.grid(this.width, size);
+  ): ScratchMatrix {
+    const staging = this.reserveMatrix(this.width, size);
     this.gather(panel, staging, rows, size, (row, into) => this.copy(into, source(row), size, factor));
     return staging;
   }
@@ -115,7 +116,7 @@ export class Panels {
     target: (row: HostInt) => Row,
     factors: HostPointer,
   ): void {
-    const staging = this.grid(this.width, size);
+    const staging = this.reserveMatrix(this.width, size);
     transposeInto(staging, { start: panel, pitch: this.width }, [size, this.width], this.lanes);
     loop(rows.to.sub(rows.from), (i) => {
       const from = staging.start.at(i.mul(staging.pitch));
@@ -125,7 +126,7 @@ export class Panels {
     });
   }
 
-  /** sums = matrix × panel. */
+  /** result = matrix × panel. */
   multiply(product: PanelProduct): void {
     const { rows } = this.target.tile;
     // The last whole tile must not overshoot further than a short one does.
@@ -135,13 +136,13 @@ export class Panels {
   }
 
   private multiplyTile(
-    { matrix, steps, depth, panel, pitch = this.width, sums, initial }: PanelProduct,
+    { matrix, steps, depth, panel, pitch = this.width, result, initial }: PanelProduct,
     first: HostInt,
     lines: number,
   ): void {
-    const corner = sums.at(first.mul(this.width));
-    const homes = range(lines).map((line) => this.vectorsAt(corner, line));
-    const tile = homes.map((line) => line.map((home, i) => new VectorVariable(initial?.(home.load(), i) ?? 0)));
+    const origin = result.at(first.mul(this.width));
+    const places = range(lines).map((line) => this.vectorsAt(origin, line));
+    const tile = places.map((line) => line.map((place, i) => new VectorVariable(initial?.(place.load(), i) ?? 0)));
     const cursors = [matrix.at(first.mul(steps[0])), panel].map(({ address }) => new IntVariable(address));
     const [left, right] = cursors.map((cursor) => HostPointer.from(this.precision, cursor));
 
@@ -149,15 +150,16 @@ export class Panels {
       loop({ from, to: HostInt.of(depth).sub(count - 1), step: count }, () => {
         for (const d of range(count)) {
           const vectors = this.vectorsAt(right.at(d * pitch)).map((place) => place.load());
-          for (const [line, held] of tile.entries()) {
+          for (const [line, accumulators] of tile.entries()) {
             const element = left.at(line * steps[0] + d * steps[1]).splat();
-            for (const [i, sum] of held.entries()) sum.set(element.fma(vectors[i], sum));
+            for (const [i, sum] of accumulators.entries()) sum.set(element.fma(vectors[i], sum));
           }
         }
         for (const [i, step] of [steps[1], pitch].entries())
           cursors[i].set(cursors[i].add(count * step * sizeOf(this.precision)));
       });
     advance(advance(0, this.target.unroll), 1);
-    for (const [line, held] of tile.entries()) for (const [i, sum] of held.entries()) homes[line][i].store(sum);
+    for (const [line, accumulators] of tile.entries())
+      for (const [i, sum] of accumulators.entries()) places[line][i].store(sum);
   }
 }

@@ -12,13 +12,13 @@ import { ceilDiv, range } from "../../../core/integers.js";
 import { dot } from "../../../engines/axes.js";
 import type { RowsSpec } from "../problem.js";
 
-export interface HostTensor {
+interface HostTensor {
   readonly data: HostPointer;
   readonly strides: readonly HostInt[];
 }
 
 /** One vector's worth of a row. `count` marks a partial one. */
-export interface Piece<At extends IntLike = IntLike> {
+interface Piece<At extends IntLike = IntLike> {
   readonly at: At;
   readonly count?: number;
 }
@@ -30,10 +30,10 @@ export function piecesOf(size: number, lanes: number): Piece<number>[] {
   }));
 }
 
-/** Up to so many pieces are written out. Far more would pass V8's limit on the locals of a Wasm function. */
+/** Up to this many pieces are unrolled. Far more would pass V8's limit on the locals of a Wasm function. */
 const MAX_UNROLLED = 32;
 
-/** The same pieces, in a loop if they are many. */
+/** Visits the pieces of a row: unrolled if they are few, and otherwise in a loop. */
 export function forEachPiece(size: number, lanes: number, body: (piece: Piece) => void): void {
   const count = size % lanes;
   if (size <= MAX_UNROLLED * lanes) for (const piece of piecesOf(size - count, lanes)) body(piece);
@@ -68,20 +68,25 @@ export function rowOf(tensor: HostTensor, spec: RowsSpec, coordinates: readonly 
 }
 
 /** A matrix in scratch memory. */
-export interface Grid {
+export interface ScratchMatrix {
   readonly start: HostPointer;
   /** Elements from row to row. */
   readonly pitch: number;
 }
 
 /** Transposes the first rows and columns of `from`, both rounded up to whole vectors. */
-export function transposeInto(to: Grid, from: Grid, [rows, columns]: readonly IntLike[], lanes: number): void {
+export function transposeInto(
+  to: ScratchMatrix,
+  from: ScratchMatrix,
+  [rows, columns]: readonly IntLike[],
+  lanes: number,
+): void {
   loop({ to: rows, step: lanes }, (row) =>
     loop({ to: columns, step: lanes }, (column) => {
       const source = from.start.at(row.mul(from.pitch).add(column));
       const target = to.start.at(column.mul(to.pitch).add(row));
-      const turned = transpose(range(lanes).map((i) => source.at(i * from.pitch).load()));
-      for (const [i, vector] of turned.entries()) target.at(i * to.pitch).store(vector);
+      const transposed = transpose(range(lanes).map((i) => source.at(i * from.pitch).load()));
+      for (const [i, vector] of transposed.entries()) target.at(i * to.pitch).store(vector);
     }),
   );
 }

@@ -13,12 +13,12 @@ import {
   when,
 } from "../../../compiler/host/index.js";
 import { lineAt } from "../../../engines/host.js";
-import { type AttentionSpec, type attentionParams, type Span, visibleKeys } from "../problem.js";
+import { type AttentionSpec, type attentionParams, overlap, type Span, visibleKeys } from "../problem.js";
 import { elementAt, type Row, rowAt } from "./rows.js";
 
-export type HostAttention = HostParamsOf<ReturnType<typeof attentionParams>>;
+type HostAttention = HostParamsOf<ReturnType<typeof attentionParams>>;
 
-/** The keys of one sequence, as one group of heads sees them. Whatever is read from the device is clamped. */
+/** The keys of one sequence, as one group of heads sees them. Lengths and page numbers are clamped. */
 export class Sequence {
   readonly length: HostInt;
   private readonly keyHead: HostInt;
@@ -39,7 +39,7 @@ export class Sequence {
     return [this.batch, this.group.sub(query).mul(this.p.pack).add(row), query];
   }
 
-  /** The keys that any of some rows sees, or that all do. */
+  /** The keys that the band shows to any of `rows`, or to all of them. */
   keysOf(rows: Span<HostInt>, which: "any" | "all" = "any"): Span<HostInt> {
     const [first, last] = [rows.from, rows.to.sub(1)].map((row) =>
       visibleKeys(this.p.band, this.length, row.div(this.p.pack)),
@@ -58,7 +58,7 @@ export class Sequence {
     return elementAt(p[name], [page, keyHead, index.sub(entry.mul(pages.size))]);
   }
 
-  /** Calls `body` for each run of keys that lie evenly in memory, with the start of the first. */
+  /** Calls `body` for each run of keys that lie within one page, with the address of the run's first. */
   forEachRun(name: "k" | "v", keys: Span<HostInt>, body: (run: Span<HostInt>, start: HostPointer) => void): void {
     const { pages } = this.p;
     if (!pages) {
@@ -87,9 +87,9 @@ export class Sequence {
   unlessEmpty(rows: Span<HostInt>, keys: Span<HostInt>, body: () => void): void {
     when(keys.from.lt(keys.to), () => {
       if (!this.p.blocks) return body();
-      const shown = new IntVariable(0);
-      loop(rows, (row) => this.forEachBlock(this.locate(row), keys, (flag) => shown.set(shown.max(flag))));
-      when(shown.ne(0), body);
+      const visible = new IntVariable(0);
+      loop(rows, (row) => this.forEachBlock(this.locate(row), keys, (flag) => visible.set(visible.max(flag))));
+      when(visible.ne(0), body);
     });
   }
 
@@ -121,7 +121,7 @@ export class Sequence {
     );
   }
 
-  /** Visits the elements of the block mask that cover some keys of a row, each with its share of those keys. */
+  /** Visits the elements of the block mask that cover `keys` in one row, each with the keys that it covers. */
   private forEachBlock(
     [batch, head, query]: readonly HostInt[],
     keys: Span<HostInt>,
@@ -142,11 +142,6 @@ export class Sequence {
 export const spanAt = (from: IntLike, count: IntLike): Span<HostInt> => ({
   from: HostInt.of(from),
   to: HostInt.of(from).add(count),
-});
-
-export const overlap = (a: Span<HostInt>, b: Span<HostInt>): Span<HostInt> => ({
-  from: a.from.max(b.from),
-  to: a.to.min(b.to),
 });
 
 /** A hidden key's score is −∞ even if the key holds NaN. */

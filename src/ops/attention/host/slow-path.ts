@@ -18,21 +18,21 @@ import {
 import type { Precision } from "../../../core/dtypes.js";
 import { LOWEST } from "../../../core/floats.js";
 import { range, roundUp } from "../../../core/integers.js";
-import type { ResultSpec, Span } from "../problem.js";
+import { overlap, type ResultSpec, type Span } from "../problem.js";
 import type { resultParams } from "../results.js";
 import {
   addScore,
-  leastShrink,
-  reportOf,
-  SHRINK_STEP,
-  type ShrunkStatistics,
+  DOWNSCALE_STEP,
+  type DownscaledStatistics,
+  leastDownscale,
   type Statistics,
+  softmaxWeight,
   splitScale,
-  weightAmong,
+  statisticsToStore,
 } from "../slow-path.js";
-import { logSumExpOf } from "./math.js";
 import { elementAt, forEachPiece, type Row, rowAt, rowOf } from "./rows.js";
-import { overlap, type Sequence, spanAt } from "./sequence.js";
+import { type Sequence, spanAt } from "./sequence.js";
+import { logSumExpOf } from "./softmax.js";
 
 type Results = HostParamsOf<ReturnType<typeof resultParams>>;
 
@@ -42,7 +42,7 @@ const RUN = 256;
 export const sumLanes = (vector: HostVector): HostVector => reduceLanes(vector, (a, b) => a.add(b));
 
 /** One if a mask is set in its first lane, and otherwise zero. */
-export const flagOf = (mask: HostVector): HostInt => mask.select(1, 0).toInt();
+const flagOf = (mask: HostVector): HostInt => mask.select(1, 0).toInt();
 
 /** A mask of the lanes that a partial piece fills. */
 export const withinCount = (count: number): HostVector => HostVector.of((lane) => lane).lt(count);
@@ -50,11 +50,11 @@ export const withinCount = (count: number): HostVector => HostVector.of((lane) =
 /** Runs `body` if the first lane is NaN. */
 export const whenNaN = (value: HostVector, body: () => void): void => rarely(flagOf(value.eq(value)).eq(0), body);
 
-/** NaN unless a row's total is positive. It is zero if the row sees no key, but also if every score overflowed to −∞. */
-export const probeTotal = (total: HostVector): HostVector => HostVector.of(0).lt(total).select(0, Number.NaN);
+/** Zero if a row sum is positive, and otherwise NaN. A sum of zero may mean that every score overflowed to −∞. */
+export const nanUnlessPositive = (rowSum: HostVector): HostVector => HostVector.of(0).lt(rowSum).select(0, Number.NaN);
 
-/** A row in scratch memory. */
-export class RowSum {
+/** A weighted sum of rows, in scratch memory. */
+export class RowAccumulator {
   private constructor(
     private readonly start: HostPointer,
     private readonly size: number,
@@ -62,15 +62,15 @@ export class RowSum {
   ) {}
 
   /** The first of `count` rows of zeros. */
-  static reserve(precision: Precision, size: number, lanes: number, count = 1): RowSum {
+  static reserve(precision: Precision, size: number, lanes: number, count = 1): RowAccumulator {
     const elements = count * roundUp(size, lanes);
     const start = scratch(precision, elements);
     loop({ to: elements, step: lanes }, (i) => start.at(i).store(HostVector.of(0)));
-    return new RowSum(start, size, lanes);
+    return new RowAccumulator(start, size, lanes);
   }
 
-  at(index: HostInt): RowSum {
-    return new RowSum(this.start.at(index.mul(roundUp(this.size, this.lanes))), this.size, this.lanes);
+  at(index: HostInt): RowAccumulator {
+    return new RowAccumulator(this.start.at(index.mul(roundUp(this.size, this.lanes))), this.size, this.lanes);
   }
 
   add(weight: HostVector, row: Pick<Row, "load">): void {
@@ -80,7 +80,7 @@ export class RowSum {
     });
   }
 
-  /** In every lane. */
+  /** The dot product with another row, in every lane. */
   dot(row: Row): HostVector {
     const sum = new VectorVariable(0);
     forEachPiece(this.size, this.lanes, ({ at, count }) => {
@@ -95,23 +95,23 @@ export class RowSum {
   }
 }
 
-/** One row of scores. */
+/** The scores of one query, computed a key at a time. */
 export class SlowRow {
   readonly place: readonly HostInt[];
-  private readonly query: RowSum;
+  private readonly query: RowAccumulator;
 
   constructor(
     private readonly sequence: Sequence,
     private readonly row: HostInt,
     private readonly lanes: number,
-    private readonly shrink: HostVector,
+    private readonly downscale: HostVector,
   ) {
     const { p, spec } = sequence;
     this.place = sequence.locate(row);
-    this.query = RowSum.reserve(spec.precision, spec.q.size, lanes);
+    this.query = RowAccumulator.reserve(spec.precision, spec.q.size, lanes);
     const { before } = splitScale<HostVector>(p.scale);
     const query = rowOf(p.q, spec.q, this.place);
-    this.query.add(shrink, { load: (piece) => query.load(piece).mul(shrink).mul(before) });
+    this.query.add(downscale, { load: (piece) => query.load(piece).mul(downscale).mul(before) });
   }
 
   rowOf(name: "k" | "v", key: HostInt): Row {
@@ -119,8 +119,8 @@ export class SlowRow {
     return rowAt(sequence.startOf(name, key), sequence.p[name], sequence.spec[name]);
   }
 
-  /** Calls `body` for each of some keys that is not hidden. It may end the walk early by lowering `among.to`. */
-  forEachSeen(among: Span<HostInt>, body: (key: HostInt, score: () => HostVector) => void): void {
+  /** Calls `body` for each visible key of `among`. `body` may end the loop early by lowering `among.to`. */
+  forEachVisible(among: Span<HostInt>, body: (key: HostInt, score: () => HostVector) => void): void {
     const { sequence, lanes } = this;
     const rows = spanAt(this.row, 1);
     const reach = overlap(among, sequence.keysOf(rows));
@@ -131,10 +131,10 @@ export class SlowRow {
       sequence.unlessEmpty(rows, keys, () => {
         sequence.writeBias(biases, this.place, keys, lanes);
         biases.at(count).store(HostVector.of(-Infinity));
-        // Rows of padding come here too, to learn that they see nothing, so that is found a vector at a time.
-        const seen = new VectorVariable(0);
-        loop({ to: count, step: lanes }, (i) => seen.set(biases.at(i).load().eq(-Infinity).select(seen, 1)));
-        loop(count.mul(sumLanes(seen).toInt().min(1)), (i) => {
+        // Rows of padding also take the slow path, so whether a row sees any key is checked a vector at a time.
+        const visible = new VectorVariable(0);
+        loop({ to: count, step: lanes }, (i) => visible.set(biases.at(i).load().eq(-Infinity).select(visible, 1)));
+        loop(count.mul(sumLanes(visible).toInt().min(1)), (i) => {
           const key = start.add(i);
           when(flagOf(biases.at(i).splat().eq(-Infinity)).eq(0), () =>
             body(key, () =>
@@ -142,7 +142,7 @@ export class SlowRow {
                 .dot(this.rowOf("k", key))
                 .fma(
                   splitScale<HostVector>(sequence.p.scale).after,
-                  biases.at(i).splat().mul(this.shrink).mul(this.shrink),
+                  biases.at(i).splat().mul(this.downscale).mul(this.downscale),
                 ),
             ),
           );
@@ -151,68 +151,70 @@ export class SlowRow {
     });
   }
 
-  /** It stops soon after a NaN, which nothing later could change. */
+  /** The online softmax over `keys`. It stops soon after a NaN, which nothing later could change. */
   statistics(keys: Span<HostInt>): Statistics<HostVector> & { readonly seesKeys: HostInt } {
-    const peak = new VectorVariable(LOWEST[this.sequence.spec.precision]);
-    const total = new VectorVariable(0);
+    const rowMax = new VectorVariable(LOWEST[this.sequence.spec.precision]);
+    const rowSum = new VectorVariable(0);
     const seesKeys = new IntVariable(0);
     const to = new IntVariable(keys.to);
-    this.forEachSeen({ from: keys.from, to }, (key, score) =>
+    this.forEachVisible({ from: keys.from, to }, (key, score) =>
       when(key.lt(to), () => {
-        const next = addScore<HostVector>({ peak, total }, score());
-        total.set(next.total);
-        peak.set(next.peak);
+        const next = addScore<HostVector>({ rowMax, rowSum }, score());
+        rowSum.set(next.rowSum);
+        rowMax.set(next.rowMax);
         seesKeys.set(1);
-        whenNaN(total, () => to.set(0));
+        whenNaN(rowSum, () => to.set(0));
       }),
     );
-    return { peak, total, seesKeys };
+    return { rowMax, rowSum, seesKeys };
   }
 }
 
-/** The statistics of a row over some keys, or over all its keys if the scores have to be shrunk. */
-export function findShrunk(
+/** The statistics of a row over `keys`, or over all its keys if the scores have to be downscaled. */
+export function findStatistics(
   sequence: Sequence,
   row: HostInt,
   lanes: number,
   keys: Span<HostInt>,
-): ShrunkStatistics<HostVector> & {
+): DownscaledStatistics<HostVector> & {
   readonly keys: Span<HostInt>;
-  readonly firstTotal: HostVector;
+  readonly firstSum: HostVector;
   readonly seesKeys: HostInt;
 } {
   const { precision } = sequence.spec;
-  const [peak, total, firstTotal] = range(3).map(() => new VectorVariable(0));
-  const shrink = new VectorVariable(1);
+  const [rowMax, rowSum, firstSum] = range(3).map(() => new VectorVariable(0));
+  const downscale = new VectorVariable(1);
   const span = { from: new IntVariable(keys.from), to: new IntVariable(keys.to) };
   const seesKeys = new IntVariable(0);
   const goesOn = new IntVariable(1);
   loopWhile(
     () => goesOn.ne(0),
     () => {
-      const found = new SlowRow(sequence, row, lanes, shrink).statistics(span);
-      peak.set(found.peak);
-      total.set(found.total);
+      const found = new SlowRow(sequence, row, lanes, downscale).statistics(span);
+      rowMax.set(found.rowMax);
+      rowSum.set(found.rowSum);
       seesKeys.set(found.seesKeys);
-      firstTotal.set(shrink.eq(1).select(total, firstTotal));
-      const canShrink = flagOf(HostVector.of(leastShrink(precision)).lt(shrink));
+      firstSum.set(downscale.eq(1).select(rowSum, firstSum));
+      const canDownscale = flagOf(HostVector.of(leastDownscale(precision)).lt(downscale));
       goesOn.set(
         seesKeys
-          .mul(canShrink)
-          .sub(flagOf(HostVector.of(0).lt(total)))
+          .mul(canDownscale)
+          .sub(flagOf(HostVector.of(0).lt(rowSum)))
           .max(0),
       );
       when(goesOn.ne(0), () => {
-        shrink.set(shrink.mul(SHRINK_STEP[precision]));
+        downscale.set(downscale.mul(DOWNSCALE_STEP[precision]));
         span.from.set(0);
         span.to.set(sequence.length);
       });
     },
   );
-  return { peak, total, shrink, keys: span, firstTotal, seesKeys };
+  return { rowMax, rowSum, downscale, keys: span, firstSum, seesKeys };
 }
 
-/** Stores a row's results over some keys again. One that sees none gets zeros, and keeps its statistics. */
+/**
+ * Computes and stores a row's results over `keys` again. A row that sees no key gets zeros, and keeps its statistics.
+ */
 export function attendSlowly(
   results: Results,
   shape: ResultSpec,
@@ -220,32 +222,32 @@ export function attendSlowly(
   { row, lanes, keys, split = 0 }: { row: HostInt; lanes: number; keys: Span<HostInt>; split?: IntLike },
 ): void {
   const { p, spec } = sequence;
-  const found = findShrunk(sequence, row, lanes, keys);
+  const found = findStatistics(sequence, row, lanes, keys);
   const output = rowOf(results.output, shape.output, sequence.locate(row), results.output.step.mul(split));
-  const mean = RowSum.reserve(spec.precision, spec.v.size, lanes);
+  const accumulator = RowAccumulator.reserve(spec.precision, spec.v.size, lanes);
   const attend = (): void => {
-    const { factor, ...statistics } = reportOf<HostVector>(found, found.firstTotal, shape.isPaired);
-    const scores = new SlowRow(sequence, row, lanes, found.shrink);
+    const { factor, ...statistics } = statisticsToStore<HostVector>(found, found.firstSum, shape.hasMaxAndSum);
+    const scores = new SlowRow(sequence, row, lanes, found.downscale);
     when(flagOf(factor.eq(1)).ne(0), () =>
-      scores.forEachSeen(found.keys, (key, score) =>
-        mean.add(weightAmong<HostVector>(found, score()), scores.rowOf("v", key)),
+      scores.forEachVisible(found.keys, (key, score) =>
+        accumulator.add(softmaxWeight<HostVector>(found, score()), scores.rowOf("v", key)),
       ),
     );
-    mean.store(output, factor.mul(p.valueScale));
+    accumulator.store(output, factor.mul(p.valueScale));
     storeStatistics(results, shape, scores.place, split, statistics);
   };
-  when(found.seesKeys.ne(0), attend, () => mean.store(output, 1));
+  when(found.seesKeys.ne(0), attend, () => accumulator.store(output, 1));
 }
 
 export function storeStatistics(
   { logSumExp }: Results,
-  { isPaired }: ResultSpec,
+  { hasMaxAndSum }: ResultSpec,
   place: readonly HostInt[],
   split: IntLike,
-  { peak, total }: Statistics<HostVector>,
+  { rowMax, rowSum }: Statistics<HostVector>,
 ): void {
   if (!logSumExp) return;
   const start = elementAt(logSumExp, place, logSumExp.step.mul(split));
-  for (const [i, value] of (isPaired ? [peak, total] : [logSumExpOf(peak, total)]).entries())
+  for (const [i, value] of (hasMaxAndSum ? [rowMax, rowSum] : [logSumExpOf(rowMax, rowSum)]).entries())
     start.at(i).store(value, { count: 1 });
 }

@@ -9,7 +9,7 @@ import { append } from "./append.js";
 import { extend } from "./extend.js";
 import { Lease } from "./lease.js";
 import { CacheMemory, type Geometry, type KvLayer } from "./memory.js";
-import { PageBook } from "./pages.js";
+import { PageAllocator } from "./page-allocator.js";
 
 /** New tokens that a cache has made room for. */
 export interface KvStep {
@@ -33,11 +33,11 @@ export class KvCache implements Disposable {
   readonly #device: Device;
   readonly #geometry: Geometry;
   readonly #memory: CacheMemory;
-  readonly #book: PageBook | undefined;
+  readonly #allocator: PageAllocator | undefined;
   readonly #lengths: number[];
   /** How many tokens each replay of a graph adds to each sequence. */
   readonly #captured = new WeakMap<Capture, number[]>();
-  /** Counts the changes that may take a step's slots away. */
+  /** Counts the forks, roll-backs and frees, each of which may take a step's slots away. */
   #epoch = 0;
   #isDisposed = false;
 
@@ -47,7 +47,7 @@ export class KvCache implements Disposable {
     this.#device = device;
     this.#geometry = geometry;
     this.#memory = new CacheMemory(device, geometry);
-    this.#book = paging && new PageBook(sequences, paging.pages, paging.pageSize);
+    this.#allocator = paging && new PageAllocator(sequences, paging.pages, paging.pageSize);
     this.#lengths = new Array<number>(sequences).fill(0);
   }
 
@@ -58,7 +58,7 @@ export class KvCache implements Disposable {
 
   /** How many pages no sequence holds; undefined in a contiguous cache. */
   get freePages(): number | undefined {
-    return this.#book?.freePages;
+    return this.#allocator?.freePages;
   }
 
   /**
@@ -101,10 +101,10 @@ export class KvCache implements Disposable {
     this.#change("fork", () => {
       const length = this.#lengths[this.#checkSequence("from", from)];
       if (this.#checkSequence("to", to) === from) return;
-      if (this.#book) {
-        this.#book.shrink(to, 0);
-        this.#book.share(from, to);
-        this.#memory.writePages(to, 0, this.#book.tables[to]);
+      if (this.#allocator) {
+        this.#allocator.shrink(to, 0);
+        this.#allocator.share(from, to);
+        this.#memory.writePages(to, 0, this.#allocator.tables[to]);
       } else this.#memory.copyPage(from, to, length);
       this.#setLength(to, length);
     });
@@ -167,44 +167,45 @@ export class KvCache implements Disposable {
   #checkRoom(growth: readonly number[]): void {
     const { capacity } = this.#geometry;
     const lengths = this.#lengths;
-    const book = this.#book;
+    const allocator = this.#allocator;
     const full = (reason: string): never =>
       fail("OUT_OF_MEMORY", `the KV cache is full: ${reason}; nothing was changed, so roll back or free a sequence`);
     const long = lengths.findIndex((length, sequence) => length + growth[sequence] > capacity);
     if (long >= 0)
       full(`sequence ${long} holds ${lengths[long]} of ${capacity} tokens, and needs ${growth[long]} more`);
-    const needed = book?.needed(lengths, growth) ?? 0;
-    if (book && needed > book.freePages) full(`it has ${book.freePages} free pages, and needs ${needed}`);
+    const needed = allocator?.needed(lengths, growth) ?? 0;
+    if (allocator && needed > allocator.freePages)
+      full(`it has ${allocator.freePages} free pages, and needs ${needed}`);
   }
 
   #grow(growth: readonly number[]): void {
     const firstChanged = new Map<number, number>();
-    for (const { sequence, index, page, copyOf } of this.#book?.grow(this.#lengths, growth) ?? []) {
+    for (const { sequence, index, page, copyOf } of this.#allocator?.grow(this.#lengths, growth) ?? []) {
       if (copyOf !== undefined) this.#memory.copyPage(copyOf, page);
       remember(firstChanged, sequence, () => index);
     }
     for (const [sequence, first] of firstChanged)
-      this.#memory.writePages(sequence, first, this.#book?.tables[sequence].slice(first) ?? []);
+      this.#memory.writePages(sequence, first, this.#allocator?.tables[sequence].slice(first) ?? []);
     for (const [sequence, tokens] of growth.entries()) this.#lengths[sequence] += tokens;
   }
 
   #growOnReplay(capture: Capture, growth: readonly number[]): void {
-    const total = remember(this.#captured, capture, () => {
-      const sums = growth.map(() => 0);
+    const perReplay = remember(this.#captured, capture, () => {
+      const perReplay = growth.map(() => 0);
       capture.preludes.push({
         check: () => {
           this.#checkOpen();
-          this.#checkRoom(sums);
+          this.#checkRoom(perReplay);
         },
-        run: () => this.#grow(sums),
+        run: () => this.#grow(perReplay),
       });
-      return sums;
+      return perReplay;
     });
-    for (const [sequence, tokens] of growth.entries()) total[sequence] += tokens;
+    for (const [sequence, tokens] of growth.entries()) perReplay[sequence] += tokens;
   }
 
   #setLength(sequence: number, length: number): void {
-    this.#book?.shrink(sequence, length);
+    this.#allocator?.shrink(sequence, length);
     this.#lengths[sequence] = length;
     this.#memory.writeLength(sequence, length);
   }

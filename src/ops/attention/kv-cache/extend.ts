@@ -12,8 +12,8 @@ import { defineOperator, type Tensor } from "../../../runtime/operator/index.js"
 const THREADS = 128;
 const params = { lengths: output(u32), positions: output(u32), tokens: u32 };
 
-/** A block, or a chunk, is one sequence. */
-const advanceKernel = lazy(() =>
+/** Each block takes one sequence, and so does each chunk of the host kernel. */
+const gpuKernel = lazy(() =>
   kernel({ name: "advanceLengths", threads: THREADS, params }, (p) => {
     const length = p.lengths.load(block.x);
     const positions = p.positions.at(offsetOf([block.x], [p.tokens.to(i64)]));
@@ -23,7 +23,7 @@ const advanceKernel = lazy(() =>
   }),
 );
 
-const hostAdvanceKernel = memoize((target: HostTarget) =>
+const cpuKernel = memoize((target: HostTarget) =>
   hostKernel({ name: "advanceLengths", target, precision: "f32", params }, (p, sequence) => {
     const length = p.lengths.at(sequence).loadInt();
     const positions = p.positions.at(sequence.mul(p.tokens));
@@ -32,7 +32,7 @@ const hostAdvanceKernel = memoize((target: HostTarget) =>
   }),
 );
 
-/** Adds `tokens` to each of the dense `lengths`, and gives the positions that this opens. */
+/** Adds `tokens` to each of the dense `lengths`, and gives the positions of the new tokens. */
 export const extend: (lengths: Tensor, tokens: number) => Tensor = defineOperator({
   name: "extend",
   parameters: ["lengths", "tokens"],
@@ -47,8 +47,8 @@ export const extend: (lengths: Tensor, tokens: number) => Tensor = defineOperato
     const [sequences, tokens] = positions.shape;
     const args = { lengths, positions, tokens };
     planner.algorithm = "kv-cache";
-    if (hardware.host) planner.launchHost(hostAdvanceKernel(hostOf(hardware).target), sequences, args);
-    else planner.launch(advanceKernel(), sequences, args);
+    if (hardware.host) planner.launchHost(cpuKernel(hostOf(hardware).target), sequences, args);
+    else planner.launch(gpuKernel(), sequences, args);
   },
   examples: ["3:i32:0..9 5.0"],
 });

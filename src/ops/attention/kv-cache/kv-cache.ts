@@ -9,7 +9,7 @@ import type { Geometry, KvLayer } from "./memory.js";
 
 export type { KvCache, KvLayer, KvStep };
 
-/** The host keeps lists this long. */
+/** The host keeps arrays with an entry for each layer, sequence and page. */
 const MAX_COUNT = 2 ** 24;
 
 export interface KvCacheOptions {

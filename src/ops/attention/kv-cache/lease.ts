@@ -9,7 +9,7 @@ export class Lease {
   private granted: number | undefined;
 
   constructor(
-    /** What captured the `extend`, if anything did. */
+    /** The capture that recorded the `extend`, if there was one. */
     private readonly origin: Capture | undefined,
     private readonly epoch: () => number,
   ) {
@@ -20,7 +20,7 @@ export class Lease {
     else grant();
   }
 
-  /** Refuses a write to slots that are not the step's: now, or at each replay of what `capture` becomes. */
+  /** Refuses a write to slots that the step no longer owns. While capturing, the check is made at each replay. */
   checkFor(capture: Capture | undefined): void {
     if (!capture) this.check();
     else if (capture !== this.origin) capture.preludes.push({ check: () => this.check(), run: () => {} });

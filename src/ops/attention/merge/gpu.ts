@@ -33,10 +33,10 @@ import {
 } from "./problem.js";
 
 const THREADS = 128;
-/** A deep stack is shared among this many lanes: one alone would wait for memory once for every layer. */
-const DEEP_STACK_LANES = 16;
+/** This many lanes share the splits of a row. A single thread would wait for memory once for every split. */
+const SPLIT_LANES = 16;
 
-/** An item is `width` elements of one row, and `lanes` neighbouring threads share its layers. */
+/** An item is `width` elements of one row, and `lanes` neighbouring threads share its splits. */
 const mergeKernel = memoize((spec: MergeSpec, width: number, lanes: number) => {
   const real = elementType(spec.precision);
   return kernel({ name: "merge_attention", threads: THREADS, params: mergeParams(spec) }, (p) => {
@@ -50,39 +50,40 @@ const mergeKernel = memoize((spec: MergeSpec, width: number, lanes: number) => {
     const place = [batch, head, query, piece.mul(width)];
     const lane = thread.x.rem(lanes);
 
-    const forEachLayer = (body: (level: Float, sum: Float | 1, values: () => readonly Float[]) => void): void =>
-      loop({ from: lane, to: p.depth, step: lanes }, (layer) => {
+    const forEachSplit = (body: (splitMax: Float, splitSum: Float | 1, values: () => readonly Float[]) => void): void =>
+      loop({ from: lane, to: p.splits, step: lanes }, (split) => {
         for (const [i, { output, logSumExp }] of p.parts.entries()) {
           const [values, statistic] = [output, logSumExp].map(({ data, strides, step }) =>
-            data.at(offsetOf(place.slice(0, strides.length), strides)).at(layer.to(i64).mul(step)),
+            data.at(offsetOf(place.slice(0, strides.length), strides)).at(split.to(i64).mul(step)),
           );
-          const [level, sum] = statistic.load(0, { width: spec.parts[i].isPaired ? 2 : 1 }).to(real).lanes;
-          body(level, sum ?? 1, () => values.load(0, { width }).to(real).lanes);
+          const [splitMax, splitSum] = statistic.load(0, { width: spec.parts[i].hasMaxAndSum ? 2 : 1 }).to(real).lanes;
+          body(splitMax, splitSum ?? 1, () => values.load(0, { width }).to(real).lanes);
         }
       });
 
-    const highest = variable(real.of(LOWEST[spec.precision]));
-    const weights = variable(real.of(0));
-    forEachLayer((level, share) => {
-      const next = addScore<Float>({ peak: highest.get(), total: weights.get() }, level, share);
-      highest.set(next.peak);
-      weights.set(next.total);
+    // m = max mᵢ, and l = Σ lᵢ e^(mᵢ − m). A part with a log-sum-exp has mᵢ = Lᵢ and lᵢ = 1.
+    const laneMax = variable(real.of(LOWEST[spec.precision]));
+    const laneSum = variable(real.of(0));
+    forEachSplit((splitMax, splitSum) => {
+      const next = addScore<Float>({ rowMax: laneMax.get(), rowSum: laneSum.get() }, splitMax, splitSum);
+      laneMax.set(next.rowMax);
+      laneSum.set(next.rowSum);
     });
-    const peak = warp.max(highest.get(), lanes);
-    const total = warp.sum(weights.get().mul(highest.get().sub(peak).exp()), lanes);
-    // With weights that add up to one, no sum overflows on the way.
-    const reciprocal = reciprocalOrZero<Float>(total);
-    const sums = range(width).map(() => variable(real.of(0)));
-    forEachLayer((level, share, values) => {
-      const weight = level.sub(peak).exp().mul(share).mul(reciprocal);
-      for (const [i, value] of values().entries()) sums[i].update((sum) => addWeighted(sum, weight, value));
+    const rowMax = warp.max(laneMax.get(), lanes);
+    const rowSum = warp.sum(laneSum.get().mul(laneMax.get().sub(rowMax).exp()), lanes);
+    // O = Σ (lᵢ e^(mᵢ − m) / l) Oᵢ. These weights add up to one, so no sum overflows on the way.
+    const reciprocal = reciprocalOrZero<Float>(rowSum);
+    const accumulator = range(width).map(() => variable(real.of(0)));
+    forEachSplit((splitMax, splitSum, values) => {
+      const weight = splitMax.sub(rowMax).exp().mul(splitSum).mul(reciprocal);
+      for (const [i, value] of values().entries()) accumulator[i].update((sum) => addWeighted(sum, weight, value));
     });
-    const means = Vec.of(sums.map((cell) => warp.sum(cell.get(), lanes)));
+    const merged = Vec.of(accumulator.map((cell) => warp.sum(cell.get(), lanes)));
 
     when(item.lt(p.items).and(lane.eq(0)), () => {
       const { output, logSumExp } = p;
-      output.data.store(offsetOf(place, output.strides), means.to(output.data.type));
-      logSumExp?.data.store(offsetOf(row, logSumExp.strides), peak.add(total.log()).to(logSumExp.data.type), {
+      output.data.store(offsetOf(place, output.strides), merged.to(output.data.type));
+      logSumExp?.data.store(offsetOf(row, logSumExp.strides), rowMax.add(rowSum.log()).to(logSumExp.data.type), {
         mask: piece.eq(0),
       });
     });
@@ -92,12 +93,12 @@ const mergeKernel = memoize((spec: MergeSpec, width: number, lanes: number) => {
 export const gpuMerge: Algorithm<MergeProblem> = defineAlgorithm("attention/merge", "gpu", {
   name: "merge",
   obstacle: () => undefined,
-  cost: (problem, hardware) => streamingCost(hardware, problem.depth * bytesOf(viewsOf(problem))),
+  cost: (problem, hardware) => streamingCost(hardware, problem.splits * bytesOf(viewsOf(problem))),
   plan(problem, planner) {
     const spec = mergeSpecOf(problem, gpuRows);
     const width = Math.min(...[spec, ...spec.parts].map(({ output }) => output.width));
-    // Only split keys make a stack, and its depth must not choose the kernel, since it follows the lengths.
-    const lanes = problem.depth > 1 ? DEEP_STACK_LANES : 1;
+    // The number of splits follows the sequence's length, so only whether there are any may choose the kernel.
+    const lanes = problem.splits > 1 ? SPLIT_LANES : 1;
     const items = product(problem.output.shape) / width;
     const args = { ...mergeArguments(problem), items };
     planner.launch(mergeKernel(spec, width, lanes), ceilDiv(items * lanes, THREADS), args);

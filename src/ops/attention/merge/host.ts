@@ -15,8 +15,8 @@ import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, share } from "
 import { bytesOf } from "../../../engines/views.js";
 import { u32 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
-import { logSumExpOf } from "../host/math.js";
 import { elementAt, piecesOf, type Row, rowOf } from "../host/rows.js";
+import { logSumExpOf } from "../host/softmax.js";
 import { hostRows } from "../problem.js";
 import {
   addWeighted,
@@ -36,36 +36,37 @@ const mergeKernel = memoize((spec: MergeSpec, target: HostTarget) => {
   const params = { ...mergeParams(spec), perChunk: u32 };
   return hostKernel({ name: "merge_attention", target, precision, params }, (p, chunk) => {
     const pieces = piecesOf(spec.output.size, lanes);
-    const sums = scratch(precision, pieces.length * lanes);
+    const accumulator = scratch(precision, pieces.length * lanes);
     forEachItem(chunk, p, (item) => {
       const row = unravel(item, [p.heads, p.queries]);
-      const forEachLayer = (body: (level: HostVector, share: HostVector | 1, values: () => Row) => void): void =>
-        void loop(p.depth, (layer) => {
+      const forEachSplit = (body: (splitMax: HostVector, splitSum: HostVector | 1, values: () => Row) => void): void =>
+        void loop(p.splits, (split) => {
           for (const [i, { output, logSumExp }] of p.parts.entries()) {
-            const statistic = elementAt(logSumExp, row, layer.mul(logSumExp.step));
-            body(statistic.splat(), spec.parts[i].isPaired ? statistic.at(1).splat() : 1, () =>
-              rowOf(output, spec.parts[i].output, row, layer.mul(output.step)),
+            const statistic = elementAt(logSumExp, row, split.mul(logSumExp.step));
+            body(statistic.splat(), spec.parts[i].hasMaxAndSum ? statistic.at(1).splat() : 1, () =>
+              rowOf(output, spec.parts[i].output, row, split.mul(output.step)),
             );
           }
         });
 
-      const peak = new VectorVariable(LOWEST[precision]);
-      const total = new VectorVariable(0);
-      forEachLayer((level) => peak.set(peak.atLeast(level)));
-      for (const { at } of pieces) sums.at(at).store(total);
-      forEachLayer((level, share) => total.set(level.sub(peak).exp().fma(share, total)));
-      // With weights that add up to one, no sum overflows on the way.
-      const reciprocal = reciprocalOrZero<HostVector>(total);
-      forEachLayer((level, share, valuesOf) => {
-        const weight = level.sub(peak).exp().mul(share).mul(reciprocal);
+      // m = max mᵢ, and l = Σ lᵢ e^(mᵢ − m). A part with a log-sum-exp has mᵢ = Lᵢ and lᵢ = 1.
+      const rowMax = new VectorVariable(LOWEST[precision]);
+      const rowSum = new VectorVariable(0);
+      forEachSplit((splitMax) => rowMax.set(rowMax.atLeast(splitMax)));
+      for (const { at } of pieces) accumulator.at(at).store(rowSum);
+      forEachSplit((splitMax, splitSum) => rowSum.set(splitMax.sub(rowMax).exp().fma(splitSum, rowSum)));
+      // O = Σ (lᵢ e^(mᵢ − m) / l) Oᵢ. These weights add up to one, so no sum overflows on the way.
+      const reciprocal = reciprocalOrZero<HostVector>(rowSum);
+      forEachSplit((splitMax, splitSum, valuesOf) => {
+        const weight = splitMax.sub(rowMax).exp().mul(splitSum).mul(reciprocal);
         const values = valuesOf();
         for (const piece of pieces)
-          sums.at(piece.at).store(addWeighted(sums.at(piece.at).load(), weight, values.load(piece)));
+          accumulator.at(piece.at).store(addWeighted(accumulator.at(piece.at).load(), weight, values.load(piece)));
       });
 
       const output = rowOf(p.output, spec.output, row);
-      for (const piece of pieces) output.store(piece, sums.at(piece.at).load());
-      if (p.logSumExp) elementAt(p.logSumExp, row).store(logSumExpOf(peak, total), { count: 1 });
+      for (const piece of pieces) output.store(piece, accumulator.at(piece.at).load());
+      if (p.logSumExp) elementAt(p.logSumExp, row).store(logSumExpOf(rowMax, rowSum), { count: 1 });
     });
   });
 });
@@ -73,11 +74,11 @@ const mergeKernel = memoize((spec: MergeSpec, target: HostTarget) => {
 export const hostMerge: Algorithm<MergeProblem> = defineAlgorithm("attention/host-merge", "cpu", {
   name: "host-merge",
   obstacle: (problem, hardware) => hostObstacleFor(hardware, viewsOf(problem)),
-  cost: (problem, hardware) => hostStreamingCost(hardware, problem.depth * bytesOf(viewsOf(problem))),
+  cost: (problem, hardware) => hostStreamingCost(hardware, problem.splits * bytesOf(viewsOf(problem))),
   plan(problem, planner) {
-    const { output, parts, depth } = problem;
+    const { output, parts, splits } = problem;
     const items = product(output.shape.slice(0, 3));
-    const { chunks, perChunk } = share(planner.hardware, items, depth * parts.length * output.shape[3]);
+    const { chunks, perChunk } = share(planner.hardware, items, splits * parts.length * output.shape[3]);
     const merge = mergeKernel(mergeSpecOf(problem, hostRows), hostOf(planner.hardware).target);
     planner.launchHost(merge, chunks, { ...mergeArguments(problem), items, perChunk });
   },

@@ -3,7 +3,7 @@ import { solve } from "../../../runtime/plan/algorithm.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
 import type { AttentionResult, ForwardProblem } from "../problem.js";
-import { alone, type ResultStack } from "../results.js";
+import { type SplitResults, unsplit } from "../results.js";
 import { gpuMerge } from "./gpu.js";
 import { hostMerge } from "./host.js";
 import type { MergeProblem } from "./problem.js";
@@ -33,17 +33,17 @@ export function planMerge(planner: Planner, problem: MergeProblem): void {
 }
 
 /**
- * Has `launch` attend to each of `splits` shares of the keys on its own, and merges what it writes. With one share
- * it writes straight to the results.
+ * Flash decoding: `launch` attends to each of `splits` ranges of the keys on its own, and a second launch merges the
+ * partial results. With one split, `launch` writes straight to the results.
  */
 export function planInSplits(
   planner: Planner,
   { q, output, logSumExp }: ForwardProblem,
   splits: number,
-  launch: (into: ResultStack) => void,
+  launch: (into: SplitResults) => void,
 ): void {
   if (splits === 1) {
-    launch(alone({ output, logSumExp }));
+    launch(unsplit({ output, logSumExp }));
     return;
   }
   const dtype = precisionOf(q.dtype);
@@ -51,9 +51,9 @@ export function planInSplits(
   // A row's statistics lie together, since the merge reads them all at once.
   const pairs = planner.scratch({ shape: [...output.shape.slice(0, 3), splits, 2], dtype });
   const statistics = pairs.restride(pairs.shape.slice(0, 4), pairs.strides.slice(0, 4)).permute([3, 0, 1, 2]);
-  const first = (layers: View): View => layers.restride(layers.shape.slice(1), layers.strides.slice(1));
+  const first = (all: View): View => all.restride(all.shape.slice(1), all.strides.slice(1));
   const steps = [outputs.strides[0], statistics.strides[0]] as const;
-  const stack = { output: first(outputs), logSumExp: first(statistics), steps, isPaired: true };
-  launch(stack);
-  planMerge(planner, { output, logSumExp, parts: [stack], depth: splits });
+  const partials = { output: first(outputs), logSumExp: first(statistics), steps, hasMaxAndSum: true };
+  launch(partials);
+  planMerge(planner, { output, logSumExp, parts: [partials], splits: splits });
 }

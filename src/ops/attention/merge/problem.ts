@@ -4,12 +4,12 @@ import { precisionOfAll } from "../../../engines/views.js";
 import { divisor, i64, u32 } from "../../../kernel.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { type AttentionResult, type DescribeRows, type ResultSpec, resultSpecOf, sourceParams } from "../problem.js";
-import { alone, type ResultStack, resultArguments, resultParams } from "../results.js";
+import { resultArguments, resultParams, type SplitResults, unsplit } from "../results.js";
 
 export interface MergeProblem extends AttentionResult {
-  /** Each is a stack of `depth` partial results. */
-  readonly parts: readonly (ResultStack & { readonly logSumExp: View })[];
-  readonly depth: number;
+  /** Each part holds `splits` partial results. */
+  readonly parts: readonly (SplitResults & { readonly logSumExp: View })[];
+  readonly splits: number;
 }
 
 export interface MergeSpec extends ResultSpec {
@@ -36,7 +36,7 @@ export function mergeParams(spec: MergeSpec) {
       output: { ...sourceParams(output.dtype), step: i64 },
       logSumExp: { ...sourceParams(logSumExp, 3), step: i64 },
     })),
-    depth: u32,
+    splits: u32,
     heads: divisor,
     queries: divisor,
     items: u32,
@@ -49,7 +49,7 @@ export function mergeArguments(problem: MergeProblem) {
     output: { data: output, strides: output.strides, step: steps[0] },
     logSumExp: { data: logSumExp, strides: logSumExp.strides, step: steps[1] },
   }));
-  return { ...resultArguments(alone(problem)), parts, depth: problem.depth, heads, queries };
+  return { ...resultArguments(unsplit(problem)), parts, splits: problem.splits, heads, queries };
 }
 
 /** `sum` + weight × value. A part that saw no key adds nothing, whatever its output holds. */
@@ -57,7 +57,7 @@ export function addWeighted<V extends Real<V>>(sum: V, weight: V, value: V): V {
   return weight.eq(0).select(sum, value.fma(weight, sum));
 }
 
-/** What turns weighted sums into their mean: zero where there was nothing to weigh. */
-export function reciprocalOrZero<V extends Real<V>>(total: V): V {
-  return total.eq(0).select(total, total.constant(1).quickDiv(total));
+/** 1 / l, or zero for a row that sees no key. */
+export function reciprocalOrZero<V extends Real<V>>(rowSum: V): V {
+  return rowSum.eq(0).select(rowSum, rowSum.constant(1).quickDiv(rowSum));
 }

@@ -10,11 +10,11 @@ export interface RopeFrequenciesOptions {
   readonly theta?: number;
   /** Llama 3's `rope_scaling`. */
   readonly llama3?: {
-    /** How many times slower the slow pairs turn. */
+    /** How many times slower the slow pairs rotate. */
     readonly factor: number;
-    /** Pairs that turn fewer times than this in the original context are slow. */
+    /** Pairs that make fewer revolutions than this in the original context are slow. */
     readonly lowFrequencyFactor: number;
-    /** Pairs that turn more often than this are left alone. Those between are blended. */
+    /** Pairs that make more revolutions than this are left alone. Pairs between the two are blended. */
     readonly highFrequencyFactor: number;
     /** The length of the context before it was extended. */
     readonly originalLength: number;
@@ -38,8 +38,8 @@ function llama3Scaling(scaling: NonNullable<RopeFrequenciesOptions["llama3"]>): 
   if (high < low)
     fail("INVALID_ARGUMENT", `llama3.highFrequencyFactor must be at least lowFrequencyFactor (${low}), got ${high}`);
   return (frequency) => {
-    const turns = (length * frequency) / (2 * Math.PI);
-    const kept = turns >= high ? 1 : clamp((turns - low) / (high - low), 0, 1);
+    const revolutions = (length * frequency) / (2 * Math.PI);
+    const kept = revolutions >= high ? 1 : clamp((revolutions - low) / (high - low), 0, 1);
     return frequency * (kept + (1 - kept) / factor);
   };
 }

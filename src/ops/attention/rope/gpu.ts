@@ -45,7 +45,7 @@ interface RopeSpec {
   readonly precision: Precision;
   readonly source: FrequencySource;
   readonly style: RopeStyle;
-  /** How many pairs a thread turns, and how many elements one access moves. */
+  /** How many pairs a thread rotates, and how many elements one access moves. */
   readonly pairs: number;
   readonly width: number;
 }
@@ -78,14 +78,14 @@ const ropeKernel = memoize(({ dtypes, precision, source, style, pairs, width }: 
     exit(item.ge(p.items));
     const [batch, group, token, piece] = unravel(item, p.sizes);
     const first = piece.mul(pairs);
-    // Whole turns are dropped in f64: in f32 the angle at position 100,000 would be off by a hundredth.
+    // Whole revolutions are dropped in f64: in f32 the angle at position 100,000 would be off by a hundredth.
     const scale = p.positions
       .load(offsetOf([batch, token], p.positionStrides))
       .to(f64)
-      .mul(p.turnsPerRadian);
+      .mul(p.revolutionsPerRadian);
     const rotations = range(pairs).map((lane) => {
-      const turns = frequencyOf(p, first, lane, pairs).mul(scale);
-      return cosineAndSine<Float>(turns.sub(turns.round()).to(real));
+      const revolutions = frequencyOf(p, first, lane, pairs).mul(scale);
+      return cosineAndSine<Float>(revolutions.sub(revolutions.round()).to(real));
     });
 
     const columns = range((2 * pairs) / width).map((access) => {
@@ -100,13 +100,14 @@ const ropeKernel = memoize(({ dtypes, precision, source, style, pairs, width }: 
           offsetOf([batch, head, token, column], width > 1 ? [...strides.slice(0, 3), 1] : strides),
         );
       const { lanes } = Vec.concat(offsets(p.xStrides).map((offset) => p.x.load(offset, { width }))).to(real);
-      const turned = [...lanes];
+      const rotated = [...lanes];
       for (const [pair, [cosine, sine]] of rotations.entries()) {
         const [a, b] = style === "half" ? [pair, pair + pairs] : [2 * pair, 2 * pair + 1];
-        turned[a] = lanes[a].fma(cosine, lanes[b].mul(sine).neg());
-        turned[b] = lanes[b].fma(cosine, lanes[a].mul(sine));
+        // (a, b) ← (a cos − b sin, b cos + a sin)
+        rotated[a] = lanes[a].fma(cosine, lanes[b].mul(sine).neg());
+        rotated[b] = lanes[b].fma(cosine, lanes[a].mul(sine));
       }
-      const pieces = chunked(turned, width);
+      const pieces = chunked(rotated, width);
       for (const [i, offset] of offsets(p.yStrides).entries()) p.y.store(offset, Vec.of(pieces[i]).to(p.y.type));
     });
   });

@@ -1,4 +1,4 @@
-// A host kernel has one precision, and angles need f64. So one kernel tabulates them, and a second turns the heads.
+// A host kernel has one precision, and angles need f64. So one kernel tabulates them, and a second rotates the heads.
 
 import {
   type HostInt,
@@ -67,12 +67,12 @@ const tableKernel = memoize((target: HostTarget, source: FrequencySource, style:
     const dim = p.pairs.mul(2);
     forEachItem(chunk, p, (item) => {
       const position = splatInteger(p.positions.at(dot(unravel(item, [p.length]), p.positionStrides)), lanes);
-      const scale = position.mul(p.turnsPerRadian);
+      const scale = position.mul(p.revolutionsPerRadian);
       const cosines = p.table.at(item.mul(dim).mul(2));
       sweep(p.pairs, (pair, count) => {
         const given = p.frequencies?.at(pair.mul(p.frequencyStride)).load({ count, stride: p.frequencyStride });
-        const turns = (given ?? powersFrom(pair, p.factors, lanes)).mul(scale);
-        const [cosine, sine] = cosineAndSine(turns.sub(turns.round()));
+        const revolutions = (given ?? powersFrom(pair, p.factors, lanes)).mul(scale);
+        const [cosine, sine] = cosineAndSine(revolutions.sub(revolutions.round()));
         const [first, partner, stride] = style === "half" ? [pair, p.pairs, undefined] : [pair.mul(2), 1, 2];
         const store = (start: HostPointer, ofFirst: HostVector, ofPartner: HostVector): void => {
           start.at(first).store(ofFirst, { count, stride });
@@ -85,13 +85,13 @@ const tableKernel = memoize((target: HostTarget, source: FrequencySource, style:
   });
 });
 
-interface TurnSpec {
+interface RotateSpec {
   readonly precision: Precision;
   readonly style: RopeStyle;
   readonly tensors: readonly { readonly dtype: DType; readonly spacing: Spacing }[];
 }
 
-const turnKernel = memoize((target: HostTarget, { precision, style, tensors: [from, to] }: TurnSpec) => {
+const rotateKernel = memoize((target: HostTarget, { precision, style, tensors: [from, to] }: RotateSpec) => {
   const params = {
     x: input(elementType(from.dtype)),
     y: output(elementType(to.dtype)),
@@ -152,7 +152,7 @@ export const hostRope: Algorithm<RopeProblem> = defineAlgorithm("rope/host-rope"
     });
     const { chunks, perChunk } = share(planner.hardware, tokens * heads, dim);
     const tensors = [x, y].map(({ dtype, strides }) => ({ dtype, spacing: spacingOf(strides[3]) }));
-    planner.launchHost(turnKernel(target, { precision, style, tensors }), chunks, {
+    planner.launchHost(rotateKernel(target, { precision, style, tensors }), chunks, {
       x,
       y,
       table,

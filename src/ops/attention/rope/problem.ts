@@ -9,7 +9,7 @@ import type { View } from "../../../runtime/plan/view.js";
 export type RopeStyle = "half" | "interleaved";
 
 export interface RopeProblem {
-  /** `[batch, heads, length, rotaryDim]`, both. */
+  /** Both are `[batch, heads, length, rotaryDim]`. */
   readonly x: View;
   readonly output: View;
   /** `[batch, length]` */
@@ -17,7 +17,7 @@ export interface RopeProblem {
   /** Theta, or a frequency for each pair. */
   readonly frequencies: number | View;
   readonly style: RopeStyle;
-  /** −1 turns backwards. */
+  /** −1 rotates backwards. */
   readonly direction: 1 | -1;
 }
 
@@ -35,9 +35,12 @@ export function angleParams(source: FrequencySource) {
     positionStrides: strideParams(2),
     frequencies: "dtype" in source ? input(elementType(source.dtype)) : undefined,
     frequencyStride: i64,
-    /** The frequency of pair 2^b. Any pair's is the product of these over its bits, which is cheaper than a power. */
+    /**
+     * Element b is the frequency of pair 2^b. Any pair's is a product of these over its bits, which is cheaper than a
+     * power.
+     */
     factors: range("bits" in source ? source.bits : 0).map(() => f64),
-    turnsPerRadian: f64,
+    revolutionsPerRadian: f64,
     pairs: u32,
   };
 }
@@ -53,7 +56,7 @@ export function angleArguments(problem: RopeProblem) {
     frequencies: given,
     frequencyStride: given?.strides[0] ?? 0,
     factors: range("bits" in source ? source.bits : 0).map((bit) => Number(frequencies) ** (-(2 ** bit) / pairs)),
-    turnsPerRadian: direction / (2 * Math.PI),
+    revolutionsPerRadian: direction / (2 * Math.PI),
     pairs,
   };
 }
@@ -66,11 +69,13 @@ function series(first: number, terms: number): number[] {
     .reverse();
 }
 
-/** The cosine and sine of up to half a turn either way. They come from half the angle, where the series is short. */
-export function cosineAndSine<V extends Real<V>>(turns: V): [V, V] {
-  const square = turns.mul(turns);
-  const terms = turns.precision === "f32" ? 7 : 11;
+/**
+ * The cosine and sine of an angle from −½ to ½ revolution. They come from half the angle, where the series is short.
+ */
+export function cosineAndSine<V extends Real<V>>(revolutions: V): [V, V] {
+  const square = revolutions.mul(revolutions);
+  const terms = revolutions.precision === "f32" ? 7 : 11;
   const cosine = polynomial(square, series(0, terms));
-  const sine = polynomial(square, series(1, terms)).mul(turns);
+  const sine = polynomial(square, series(1, terms)).mul(revolutions);
   return [cosine.sub(sine).mul(cosine.add(sine)), sine.add(sine).mul(cosine)];
 }

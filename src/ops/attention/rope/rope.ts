@@ -28,11 +28,11 @@ import type { RopeProblem, RopeStyle } from "./problem.js";
 export { type RopeFrequenciesOptions, ropeFrequencies } from "./frequencies.js";
 
 export interface RopeOptions extends OutOption {
-  /** Pair i turns by theta^(−2i / rotaryDim) radians per position. Default 10000. */
+  /** Pair i rotates by theta^(−2i / rotaryDim) radians per position. Default 10000. */
   readonly theta?: number;
   /** Replaces `theta`: radians per position, `[rotaryDim / 2]`. A list is copied to the device on every call. */
   readonly frequencies?: Tensor | readonly number[] | Float32Array | Float64Array;
-  /** How many leading elements of each head turn. The rest are copied. Default: all. */
+  /** How many leading elements of each head are rotated. The rest are copied. Default: all. */
   readonly rotaryDim?: number;
   /** `"half"` (default) pairs element i with i + rotaryDim / 2, and `"interleaved"` 2i with 2i + 1. */
   readonly style?: RopeStyle;
@@ -119,7 +119,7 @@ function defineRotation(name: string, input: string, direction: RopeProblem["dir
 }
 
 /**
- * Rotary position embedding: turns each pair of a head's elements by position × frequency. `x` is
+ * Rotary position embedding: rotates each pair of a head's elements by position × frequency. `x` is
  * `[batch, heads, length, dim]`, and `positions` is i32 `[length]` or `[batch, length]`.
  *
  * @example
@@ -128,7 +128,7 @@ function defineRotation(name: string, input: string, direction: RopeProblem["dir
 export const rope: (x: Tensor, positions: Tensor, options?: RopeOptions) => Tensor = defineRotation("rope", "x", 1);
 
 /**
- * The gradient of `rope` with respect to `x`, which is the same turn backwards. It takes the same options.
+ * The gradient of `rope` with respect to `x`, which is the same rotation backwards. It takes the same options.
  *
  * @example
  * const gradQueries = ropeBackward(gradOutput, positions, { theta: 500000 });

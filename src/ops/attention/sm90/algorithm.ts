@@ -4,17 +4,17 @@ import { ptxCost } from "../../../engines/gpu.js";
 import type { Target } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { gpuSpecOf, rowGridOf } from "../gpu/grid.js";
-import type { GpuSpec } from "../gpu/sequence.js";
+import { type GpuSpec, masksEveryScore } from "../gpu/sequence.js";
 import { type ForwardProblem, gpuRows, keysInReach, resultSpecOf } from "../problem.js";
-import { alone, resultArguments } from "../results.js";
+import { resultArguments, unsplit } from "../results.js";
 import { HEIGHT, type HopperTiling, hopperKernel, tileColumnsOf } from "./kernel.js";
 
 const MAX_DIM = 256;
 /** With fewer queries than one warpgroup has rows, packing heads on `mma.sync` is better. */
 const MIN_QUERIES = HEIGHT / 2;
-/** What the sums, the scores and the weights may take of a consumer's registers. */
+/** How many of a consumer's registers the output's accumulator, the scores and the weights may take. */
 const REGISTER_BUDGET = 176;
-/** For the barriers, and for aligning the tiles. */
+/** Shared memory for the barriers, and for aligning the tiles. */
 const SPARE_BYTES = 3072;
 /** The share of the tensor cores' peak that is left beside the softmax. */
 const EFFICIENCY = 0.625;
@@ -30,18 +30,17 @@ function tilingsFor(problem: ForwardProblem, target: Target): HopperTiling[] {
   return [128, 64, 32]
     .flatMap((keys) => [2, 3].map((stages) => ({ keys, stages })))
     .filter((tiling) => {
-      const { mask, isSparse, tilesFitBlocks } = specFor(problem, tiling);
-      const perScore = mask || (isSparse && !tilesFitBlocks) ? 3 : 1.5;
+      const registersPerScore = masksEveryScore(specFor(problem, tiling)) ? 3 : 1.5;
       const bytes = 2 * (HEIGHT * dim + tiling.stages * tiling.keys * (dim + valueDim)) + SPARE_BYTES;
-      return bytes <= target.sharedBytes && (valueDim + perScore * tiling.keys) / 2 <= REGISTER_BUDGET;
+      return bytes <= target.sharedBytes && (valueDim + registersPerScore * tiling.keys) / 2 <= REGISTER_BUDGET;
     });
 }
 
 function secondsOf(problem: ForwardProblem, { keys }: HopperTiling, target: Target): number {
   const depth = tileColumnsOf(gpuRows(problem.k)) + tileColumnsOf(gpuRows(problem.v));
-  const rounds = ceilDiv(rowGridOf(problem, 1, HEIGHT).blocks, target.multiprocessors);
+  const waves = ceilDiv(rowGridOf(problem, 1, HEIGHT).blocks, target.multiprocessors);
   const flops = 2 * HEIGHT * keysInReach(problem, HEIGHT) * depth * (1 + 16 / keys);
-  return (rounds * flops) / (EFFICIENCY * target.rates.wgmma);
+  return (waves * flops) / (EFFICIENCY * target.rates.wgmma);
 }
 
 export const hopperForward: Algorithm<ForwardProblem> = defineAlgorithm("attention/flash-wgmma", "gpu", {
@@ -71,7 +70,7 @@ export const hopperForward: Algorithm<ForwardProblem> = defineAlgorithm("attenti
     planner.launch(hopperKernel(spec, tiling), blocks, {
       maps: { q, k, v },
       ...args,
-      ...resultArguments(alone(problem)),
+      ...resultArguments(unsplit(problem)),
     });
   },
 });

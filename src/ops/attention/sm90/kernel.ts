@@ -1,7 +1,7 @@
-// Flash attention on Hopper. One warp feeds keys and values through TMA, and two warpgroups take 64 rows each.
-// The exponentials of a tile take half as long as its products, so they are hidden twice over: a warpgroup does the
-// softmax of one tile while the tensor cores multiply the values of the one before, and the two take turns to start
-// their products, so that one's run during the other's softmax.
+// FlashAttention-3. A producer warp loads keys and values through TMA, and two consumer warpgroups take 64 queries
+// each. The exponentials of a tile take half as long as its products, so they are hidden in two ways. Within a
+// warpgroup, the softmax of one tile overlaps the P V of the tile before. Between the two, a ping-pong schedule runs
+// one's products during the other's softmax.
 import { memoize } from "../../../core/collections.js";
 import { roundUp } from "../../../core/integers.js";
 import {
@@ -29,11 +29,11 @@ import {
   when,
 } from "../../../kernel.js";
 import { fragmentOf } from "../gpu/cores.js";
-import { GRID_PARAMS, RowTile } from "../gpu/row-tile.js";
+import { GRID_PARAMS, QueryTile } from "../gpu/query-tile.js";
+import { ownRows, type RegisterTile, SCORE_RUN } from "../gpu/register-tile.js";
 import type { GpuSpec } from "../gpu/sequence.js";
-import { ownRows, SCORE_RUN, type Sheet } from "../gpu/sheet.js";
+import { columnsOf, nextVisible } from "../gpu/shared-tiles.js";
 import { OnlineSoftmax, Scoring } from "../gpu/softmax.js";
-import { columnsOf, nextShown } from "../gpu/tiles.js";
 import { attentionParams, type ResultSpec, type RowsSpec } from "../problem.js";
 import { resultParams } from "../results.js";
 
@@ -41,7 +41,10 @@ const CONSUMERS = 2;
 export const HEIGHT = CONSUMERS * warpgroup.ROWS;
 const CONSUMER_WARPS = 4 * CONSUMERS;
 const MAX_STAGES = 4;
-/** Together they are the 3 × 168 that the block starts with. Searching a block mask takes the producer more. */
+/**
+ * Registers per thread, which add up to the 3 × 168 that the block starts with. A producer that searches a block mask
+ * needs more.
+ */
 const registersOf = ({ isSparse, tilesFitBlocks }: GpuSpec) =>
   isSparse && !tilesFitBlocks ? { producer: 40, consumer: 232 } : { producer: 24, consumer: 240 };
 
@@ -53,11 +56,11 @@ export interface HopperTiling {
 /** TMA fills the columns past a ragged head with zeros. */
 export const tileColumnsOf = (rows: RowsSpec): number => Math.min(columnsOf(rows), roundUp(rows.size, 64));
 
-const rowOfSum = (index: number): number => (index >> 1) & 1;
+const rowOfElement = (index: number): number => (index >> 1) & 1;
 
-function sheetOf(sums: Accumulator<Float>): Sheet {
-  const values = sums.get();
-  return range(2).map((r) => values.filter((_, i) => rowOfSum(i) === r));
+function registerTileOf(accumulator: Accumulator<Float>): RegisterTile {
+  const values = accumulator.get();
+  return range(2).map((r) => values.filter((_, i) => rowOfElement(i) === r));
 }
 
 export const hopperKernel = memoize((spec: GpuSpec & ResultSpec, { keys, stages }: HopperTiling) => {
@@ -76,20 +79,20 @@ export const hopperKernel = memoize((spec: GpuSpec & ResultSpec, { keys, stages 
     });
     const queriesLoaded = Mbarrier.create({ arrivals: 1 });
     const rings = range(2).map(() => new Ring({ stages, consumerWarps: CONSUMER_WARPS }));
-    const turns = new NamedBarrier(CONSUMERS * warpgroup.THREADS, CONSUMERS);
+    const pingPong = new NamedBarrier(CONSUMERS * warpgroup.THREADS, CONSUMERS);
     Mbarrier.publish();
 
     // TMA cannot be masked, and the slots past a length may hold NaN. Tiles that end at the last key never reach them.
-    const tile = new RowTile(p, spec, [HEIGHT, keys], spec.hasLengths ? "end" : "start");
-    const { sequence, walk } = tile;
+    const tile = new QueryTile(p, spec, [HEIGHT, keys], spec.hasLengths ? "end" : "start");
+    const { sequence, keyTiles } = tile;
     const role = warpgroup.index;
     const forEachTile = (from: I32, body: (start: I32) => void): void => {
-      const cursor = variable(nextShown(walk, from));
+      const cursor = variable(nextVisible(keyTiles, from));
       loopWhile(
-        () => cursor.get().lt(walk.span.to),
+        () => cursor.get().lt(keyTiles.span.to),
         () => {
           body(cursor.get());
-          cursor.update((start) => nextShown(walk, start.add(keys)));
+          cursor.update((start) => nextVisible(keyTiles, start.add(keys)));
         },
       );
     };
@@ -101,7 +104,7 @@ export const hopperKernel = memoize((spec: GpuSpec & ResultSpec, { keys, stages 
         queriesLoaded.expect(p.maps.q.bytes);
         p.maps.q.load(queryTile(), [sequence.batch, sequence.group, tile.first, 0], queriesLoaded);
       });
-      forEachTile(walk.span.from, (start) =>
+      forEachTile(keyTiles.span.from, (start) =>
         when(isElected, () => {
           const position = [sequence.batch, sequence.keyHead, start, 0];
           producers[0].fill(p.maps.k.bytes, (stage, barrier) => p.maps.k.load(keyTile(stage), position, barrier));
@@ -115,61 +118,66 @@ export const hopperKernel = memoize((spec: GpuSpec & ResultSpec, { keys, stages 
       const rows = ownRows(2);
       const scoring = new Scoring(spec, p.scale, true);
       const softmax = new OnlineSoftmax(scoring, spec, 2);
-      const [products, sums] = [keys, tileColumnsOf(spec.v)].map((columns) => new Accumulator<Float>(f32, columns));
+      const [products, output] = [keys, tileColumnsOf(spec.v)].map((columns) => new Accumulator<Float>(f32, columns));
       const fragments = range(keys / 16).map(() => range(4).map(() => variable(u32.of(0))));
 
-      const startScores = (): void => {
+      /** Issues S = Q Kᵀ, once the ping-pong barrier lets this warpgroup go. */
+      const issueQK = (): void => {
         const stage = keyRing.acquire();
-        // The stage adds nothing, but keeps ptxas from holding every descriptor of the queries in registers throughout.
+        // The quotient is always zero. It keeps ptxas from holding every descriptor of the queries in registers
+        // throughout.
         const a = { tile: queryTile(stage.div(MAX_STAGES)), major: "k", start: role.mul(warpgroup.ROWS) } as const;
-        turns.sync(role);
+        pingPong.sync(role);
         warpgroup.batch(() =>
           warpgroup.multiply(products, a, { tile: keyTile(stage), major: "k" }, { accumulate: false }),
         );
       };
-      /** The softmax of the scores, while `pending` later batches go on. */
-      const weigh = (start: I32, pending: number): ReturnType<OnlineSoftmax["step"]> => {
-        turns.arrive(role.xor(1));
+      /** Waits for S, and gives P = e^(S − m) while `pending` later batches of wgmma still run. */
+      const onlineSoftmax = (start: I32, pending: number): ReturnType<OnlineSoftmax["step"]> => {
+        pingPong.arrive(role.xor(1));
         warpgroup.wait(pending);
         keyRing.release();
-        return softmax.step(tile.scores(scoring, sheetOf(products), rows, start));
+        return softmax.step(tile.scores(scoring, registerTileOf(products), rows, start));
       };
-      /** The tensor cores read the fragments as they go, so this must follow the wait for the last sums. */
-      const keep = (weights: Sheet): void => {
+      /** The tensor cores read P from these registers as they go, so this must follow the wait for the last P V. */
+      const setWeights = (weights: RegisterTile): void => {
         for (const [step, cells] of fragments.entries())
           for (const [i, word] of fragmentOf(weights, 0, step, type).entries()) cells[i].set(word);
       };
-      const startSums = (): void => {
+      /** Issues O += P V. */
+      const issuePV = (): void => {
         const a = fragments.map((cells) => cells.map((cell) => cell.get()));
         const b = { tile: valueTile(valueRing.acquire()), major: "mn" } as const;
-        warpgroup.batch(() => warpgroup.multiply(sums, a, b));
+        warpgroup.batch(() => warpgroup.multiply(output, a, b));
       };
 
       tile.checkRanges();
-      sums.set(0);
+      output.set(0);
       queriesLoaded.wait(0);
-      const first = nextShown(walk, walk.span.from);
-      when(first.lt(walk.span.to), () => {
-        when(role.eq(1), () => turns.arrive(0));
-        startScores();
-        keep(weigh(first, 0).weights);
+      const first = nextVisible(keyTiles, keyTiles.span.from);
+      when(first.lt(keyTiles.span.to), () => {
+        when(role.eq(1), () => pingPong.arrive(0));
+        issueQK();
+        setWeights(onlineSoftmax(first, 0).weights);
         forEachTile(first.add(keys), (start) => {
-          startScores();
-          startSums();
-          const { weights, factors } = weigh(start, 1);
-          // This passes at once, but it is a branch. Without one, ptxas moves the next wait above the exponentials.
+          issueQK();
+          issuePV();
+          const { weights, corrections } = onlineSoftmax(start, 1);
+          // This wait passes at once, but it is a branch. Without one, ptxas moves the next wait above the
+          // exponentials.
           queriesLoaded.wait(0);
           warpgroup.wait();
           valueRing.release();
-          keep(weights);
-          sums.set(sums.get().map((sum, i) => sum.mul(factors[rowOfSum(i)])));
+          setWeights(weights);
+          // O = e^(m_old − m) O
+          output.set(output.get().map((sum, i) => sum.mul(corrections[rowOfElement(i)])));
         });
-        // The second warpgroup's last arrival is still open.
-        when(role.eq(0), () => turns.sync(0));
-        startSums();
+        // The second warpgroup's last arrival at the barrier has not been waited for yet.
+        when(role.eq(0), () => pingPong.sync(0));
+        issuePV();
         warpgroup.wait();
       });
-      tile.afresh().finish(p, spec, softmax, { sums: sheetOf(sums), run: SCORE_RUN, rows });
+      tile.recomputed().epilogue(p, spec, softmax, { accumulator: registerTileOf(output), run: SCORE_RUN, rows });
     };
 
     when(

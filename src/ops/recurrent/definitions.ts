@@ -120,11 +120,11 @@ interface Pass {
   readonly isReversed: boolean;
 }
 
-/** In reverse, a short sequence holds its first state until its own last step comes. */
+/** One direction of one layer. In reverse, a short sequence keeps its first state until its own last step comes. */
 function planPass(planner: Planner, layer: Layer, { input, output, first, last, progress, isReversed }: Pass): void {
   const { dtype } = input;
   const steps = input.shape[0];
-  // The input's share of the gates depends on no state, so one large product serves all steps.
+  // The input's part of the gates depends on no state, so one large product serves all steps.
   const gates = planLinear(planner, input, layer.inputWeight, layer.inputBias, layer.allowTf32);
   const running = first.map(({ shape }, i) => planner.scratch({ shape, dtype: i === 0 ? dtype : precisionOf(dtype) }));
   const planSteps = (from: number, count: number, before: readonly View[], after: readonly View[]): void =>

@@ -1,18 +1,18 @@
 import { ceilDiv, range } from "../../../core/integers.js";
 
 /** A page that a sequence is given, at one place in its table. */
-export interface Grant {
+interface Grant {
   readonly sequence: number;
   readonly index: number;
   readonly page: number;
-  /** The shared page that it replaces, and must start as a copy of. */
+  /** For a copy on write: the shared page that this one replaces, and must start as a copy of. */
   readonly copyOf?: number;
 }
 
-/** The host's account of which sequences hold which pages. */
-export class PageBook {
+/** The host's record of which sequences hold which pages. Pages are reference-counted, and copied on write. */
+export class PageAllocator {
   readonly tables: number[][];
-  private readonly holders: Uint32Array;
+  private readonly refCounts: Uint32Array;
   private readonly free: number[];
 
   constructor(
@@ -21,7 +21,7 @@ export class PageBook {
     private readonly pageSize: number,
   ) {
     this.tables = range(sequences).map(() => []);
-    this.holders = new Uint32Array(pages);
+    this.refCounts = new Uint32Array(pages);
     this.free = range(pages).reverse();
   }
 
@@ -31,7 +31,7 @@ export class PageBook {
 
   /** How many pages `grow` would take. */
   needed(lengths: readonly number[], growth: readonly number[]): number {
-    const leavers = new Map<number, number>();
+    const released = new Map<number, number>();
     let pages = 0;
     for (const [sequence, table] of this.tables.entries()) {
       if (growth[sequence] === 0) continue;
@@ -39,9 +39,9 @@ export class PageBook {
       const open = this.openPage(sequence, lengths[sequence]);
       if (open === undefined) continue;
       // The last holder of a shared page keeps it.
-      const gone = leavers.get(open) ?? 0;
-      if (this.holders[open] - gone > 1) pages++;
-      leavers.set(open, gone + 1);
+      const gone = released.get(open) ?? 0;
+      if (this.refCounts[open] - gone > 1) pages++;
+      released.set(open, gone + 1);
     }
     return pages;
   }
@@ -53,12 +53,13 @@ export class PageBook {
       if (growth[sequence] === 0) continue;
       const grant = (index: number, copyOf?: number): void => {
         const page = this.free.pop() as number;
-        [table[index], this.holders[page]] = [page, 1];
+        table[index] = page;
+        this.refCounts[page] = 1;
         grants.push({ sequence, index, page, copyOf });
       };
       const open = this.openPage(sequence, lengths[sequence]);
-      if (open !== undefined && this.holders[open] > 1) {
-        this.holders[open]--;
+      if (open !== undefined && this.refCounts[open] > 1) {
+        this.refCounts[open]--;
         grant(table.length - 1, open);
       }
       while (table.length * this.pageSize < lengths[sequence] + growth[sequence]) grant(table.length);
@@ -66,16 +67,16 @@ export class PageBook {
     return grants;
   }
 
-  /** `to`, which must hold nothing, comes to hold the pages of `from`. */
+  /** Gives the sequence `to`, which must be empty, the same pages as `from`. */
   share(from: number, to: number): void {
     this.tables[to] = [...this.tables[from]];
-    for (const page of this.tables[to]) this.holders[page]++;
+    for (const page of this.tables[to]) this.refCounts[page]++;
   }
 
   /** Lets go of the pages past a length. */
   shrink(sequence: number, length: number): void {
     for (const page of this.tables[sequence].splice(ceilDiv(length, this.pageSize)).reverse())
-      if (--this.holders[page] === 0) this.free.push(page);
+      if (--this.refCounts[page] === 0) this.free.push(page);
   }
 
   /** A sequence's last page, if that has room left. */

@@ -1,5 +1,5 @@
-// A matrix spread over a warp's registers, the way tensor cores leave their sums. Four neighbouring lanes, a quad,
-// share each row. Every core keeps to this layout, so masks, the softmax and stores are written once.
+// A tile spread over a warp's registers, in the layout of a tensor core's accumulator. Four neighbouring lanes, a quad,
+// share each row. The FMA core keeps to the same layout, so masks, the softmax and stores are written once.
 import { chunked } from "../../../core/collections.js";
 import {
   type Float,
@@ -20,13 +20,13 @@ import {
 } from "../../../kernel.js";
 import type { RowsSpec } from "../problem.js";
 
-/** A lane's share, by row and then by column. Its row r is the warp's row 8r + lane / 4. */
-export type Sheet = readonly (readonly Float[])[];
+/** One lane's part of the tile, by row and then by column. Its row r is the warp's row 8r + lane / 4. */
+export type RegisterTile = readonly (readonly Float[])[];
 
 export const QUAD = 4;
-/** The rows that a warp holds for each that a lane does. */
+/** The distance between two rows of one lane, which is the number of quads in a warp. */
 export const ROW_STEP = 8;
-/** How many neighbouring columns of a sheet of scores one lane holds. */
+/** How many neighbouring columns of a tile of scores one lane holds. */
 export const SCORE_RUN = 2;
 
 export const quadLane = (): U32 => thread.lane.rem(QUAD);
@@ -40,35 +40,39 @@ export const ownRows = (count: number): U32[] =>
       .add(ROW_STEP * r),
   );
 
-/** The column of a lane's value n, counted from that of its first, which is `run` × `quadLane()`. */
+/** The column of a lane's value n, counted from the lane's first column, which is `run` × `quadLane()`. */
 export const columnOf = (n: number, run = SCORE_RUN): number => QUAD * (n - (n % run)) + (n % run);
 
-export const zeros = (type: Type<Float>, rows: number, columns: number): Sheet =>
+export const zeros = (type: Type<Float>, rows: number, columns: number): RegisterTile =>
   range(rows).map(() => range(columns / QUAD).map(() => type.of(0)));
 
-export const mapSheet = (sheet: Sheet, formula: (value: Float, r: number, n: number) => Float): Sheet =>
-  sheet.map((row, r) => row.map((value, n) => formula(value, r, n)));
+export const mapTile = (tile: RegisterTile, formula: (value: Float, r: number, n: number) => Float): RegisterTile =>
+  tile.map((row, r) => row.map((value, n) => formula(value, r, n)));
 
-/** Carries a sheet around a loop, or out of a branch. */
-export class SheetVariable {
+/** Carries a tile around a loop, or out of a branch. */
+export class TileVariable {
   private readonly cells: Variable<Float>[][];
 
-  constructor(initial: Sheet) {
+  constructor(initial: RegisterTile) {
     this.cells = initial.map((row) => row.map((value) => variable(value)));
   }
 
-  get(): Sheet {
+  get(): RegisterTile {
     return this.cells.map((row) => row.map((cell) => cell.get()));
   }
 
-  set(sheet: Sheet): void {
-    for (const [r, row] of this.cells.entries()) for (const [n, cell] of row.entries()) cell.set(sheet[r][n]);
+  set(tile: RegisterTile): void {
+    for (const [r, row] of this.cells.entries()) for (const [n, cell] of row.entries()) cell.set(tile[r][n]);
   }
 }
 
-export function changeWhen(condition: Pred, sheet: Sheet, change: (sheet: Sheet) => Sheet): Sheet {
-  const result = new SheetVariable(sheet);
-  when(condition, () => result.set(change(sheet)));
+export function changeWhen(
+  condition: Pred,
+  tile: RegisterTile,
+  change: (tile: RegisterTile) => RegisterTile,
+): RegisterTile {
+  const result = new TileVariable(tile);
+  when(condition, () => result.set(change(tile)));
   return result.get();
 }
 
@@ -85,14 +89,14 @@ function transposeInQuad(words: readonly U32[]): readonly U32[] {
   return held;
 }
 
-export interface RowTarget {
+interface RowTarget {
   readonly start: Pointer<Value, "global">;
-  /** From one element to the next, where accesses take only one. */
+  /** The distance between the row's elements. It is used only where an access takes one element. */
   readonly stride: I64;
   readonly mask: Pred;
 }
 
-/** Stores one row of a sheet in which each lane holds runs of `run` columns. */
+/** Stores one row of a tile in which each lane holds runs of `run` columns. */
 export function storeRow(values: readonly Float[], run: number, { size, width }: RowsSpec, target: RowTarget): void {
   const { start, stride, mask } = target;
   const put = (piece: Vec<Value>, first: U32, offset: number): void => {
@@ -102,7 +106,7 @@ export function storeRow(values: readonly Float[], run: number, { size, width }:
   };
   const group = QUAD * run;
   if (width === group && run * start.type.bits === 32 && values.length % group === 0) {
-    // Trading pairs within the quad makes whole sectors of what would be four-byte stores.
+    // A transpose within the quad turns four-byte stores into whole 32-byte sectors.
     for (const [i, part] of chunked(values, group).entries()) {
       const words = transposeInQuad(Vec.of(part).to(start.type).words());
       put(Vec.fromWords(start.type, words), quadLane().mul(group), QUAD * group * i);

@@ -1,11 +1,12 @@
-// Lengths and page numbers that are out of range are refused. The kernels clamp them too, since a GPU runs on.
+// Refuses lengths and page numbers that are out of range. The kernels also clamp them, since a GPU reports the error
+// only later and runs the launch anyway.
 
 import { between, checkRangeInKernel, type Range, type RangeRule } from "../../engines/range-check.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
 import type { Attention } from "./problem.js";
 
-/** An entry that its sequence's length does not reach may hold anything. */
+/** A table entry past the sequence's length is never read, so it may hold anything. */
 const PAGE_IN_POOL: RangeRule = {
   name: "page in pool",
   needsCoordinates: true,

@@ -1,4 +1,4 @@
-// A block's share of the rows, against its share of the keys: what the kernels that own rows have in common.
+// One block's tile of queries and its split of the keys. The forward kernels and the dQ kernel all start from it.
 
 import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { refuse } from "../../../engines/range-check.js";
@@ -21,45 +21,46 @@ import {
   when,
 } from "../../../kernel.js";
 import { reciprocalOrZero } from "../merge/problem.js";
-import type { ResultSpec, Span } from "../problem.js";
+import { overlap, type ResultSpec, type Span } from "../problem.js";
 import type { resultParams } from "../results.js";
 import type { Statistics } from "../slow-path.js";
+import { columnOf, quadLane, type RegisterTile, SCORE_RUN, storeRow } from "./register-tile.js";
 import {
   elementAt,
   freshBlockIndex,
   type GpuAttention,
   type GpuSpec,
   masksEveryScore,
-  overlap,
   Sequence,
   spanAt,
 } from "./sequence.js";
-import { columnOf, quadLane, SCORE_RUN, type Sheet, storeRow } from "./sheet.js";
-import { attendSlowly, forEachFlagged, hidesOverflow, isSpoilt, WarpRows } from "./slow-path.js";
+import { nextVisible, type TileRange } from "./shared-tiles.js";
+import { attendSlowly, forEachFlagged, hasNonFinite, hidesOverflow, WarpRows } from "./slow-path.js";
 import type { OnlineSoftmax, Scoring } from "./softmax.js";
-import { nextShown, type Walk } from "./tiles.js";
 
 /**
- * Blocks start in order. A section is as many groups as keep their keys in the L2 cache, and within one the last
- * rows go first: under a causal mask they take longest, and would otherwise be left running alone at the end.
+ * The order of the blocks. A section is as many groups as can keep their keys in the L2 cache. Within a section the
+ * last queries go first: under a causal mask they take longest, and would otherwise be left running alone at the end.
  */
 export const GRID_PARAMS = { tiles: divisor, section: divisor, splits: divisor } as const;
 
-export class RowTile {
+export class QueryTile {
   readonly sequence: Sequence;
+  /** The tile's first row. */
   readonly first: U32;
   readonly split: U32;
   /** The keys that the block attends to. */
   readonly keys: Span<I32>;
-  readonly walk: Walk;
+  readonly keyTiles: TileRange;
   readonly index: U32;
-  private readonly common: Span<I32>;
+  /** The keys that the band shows to every row, so that a tile within them needs no causal or window mask. */
+  private readonly unmasked: Span<I32>;
 
   constructor(
     private readonly p: GpuAttention & ParamsOf<typeof GRID_PARAMS>,
     private readonly spec: GpuSpec,
     private readonly size: readonly [rows: number, keys: number],
-    /** Whether tiles lie at multiples of their size, or so that the last ends with the keys. */
+    /** Whether key tiles start at multiples of their size, or lie so that the last one ends at the last key. */
     private readonly alignment: "start" | "end" = "start",
     blockIndex: U32 = block.x,
   ) {
@@ -69,7 +70,7 @@ export class RowTile {
     const sequence = new Sequence(p, spec, batch, group);
     const first = p.tiles.value.sub(tile).sub(1).mul(height);
 
-    // The lengths are known only here, so it is here that the keys are dealt out.
+    // The lengths are known only on the device, so the kernel itself divides the keys among the splits.
     const reach = sequence.keysOf(first, height);
     const origin = alignment === "start" ? reach.from.and(-step) : reach.to.add(reach.from.sub(reach.to).and(-step));
     const steps = reach.to
@@ -77,23 +78,29 @@ export class RowTile {
       .add(step - 1)
       .to(u32)
       .div(step);
-    const share = steps.add(p.splits.value).sub(1).div(p.splits).mul(step);
-    const span = spanAt(origin.add(split.mul(share).to(i32)), share.to(i32));
+    const perSplit = steps.add(p.splits.value).sub(1).div(p.splits).mul(step);
+    const span = spanAt(origin.add(split.mul(perSplit).to(i32)), perSplit.to(i32));
     const keys = overlap(span, reach);
-    const isShown = (start: I32) => sequence.shows(first, height, overlap(spanAt(start, step), keys));
+    const isVisible = (start: I32) => sequence.seesAny(first, height, overlap(spanAt(start, step), keys));
 
-    [this.sequence, this.first, this.split, this.keys] = [sequence, first, split, keys];
-    this.walk = { span: { from: span.from, to: keys.to }, step, isShown: spec.isSparse ? isShown : undefined };
+    this.sequence = sequence;
+    this.first = first;
+    this.split = split;
+    this.keys = keys;
+    this.keyTiles = { span: { from: span.from, to: keys.to }, step, isVisible: spec.isSparse ? isVisible : undefined };
     this.index = tile;
-    this.common = sequence.keysOf(first, height, "all");
+    this.unmasked = sequence.keysOf(first, height, "all");
   }
 
-  /** The same tile, worked out again, so that what comes after the main loop takes no registers during it. */
-  afresh(): RowTile {
-    return new RowTile(this.p, this.spec, this.size, this.alignment, freshBlockIndex());
+  /**
+   * The same tile, computed again from the block index, so that the epilogue's values take no registers in the main
+   * loop.
+   */
+  recomputed(): QueryTile {
+    return new QueryTile(this.p, this.spec, this.size, this.alignment, freshBlockIndex());
   }
 
-  /** Refuses a length or a page number that is out of range. The first warps of a sequence's blocks share its table. */
+  /** Refuses a length or a page number that is out of range. The first warp of each block checks part of the table. */
   checkRanges(): void {
     const { p, sequence } = this;
     const { lengths, pages } = p;
@@ -113,57 +120,65 @@ export class RowTile {
   }
 
   /** The scores of some of the tile's rows with the keys from `start` on. */
-  scores(scoring: Scoring, products: Sheet, rows: readonly U32[], start: I32): Sheet {
-    const { sequence, common, first, walk } = this;
-    const isCut = start.lt(common.from).or(start.add(walk.step).gt(common.to));
-    return scoring.scores(products, isCut, (r, n) =>
+  scores(scoring: Scoring, products: RegisterTile, rows: readonly U32[], start: I32): RegisterTile {
+    const { sequence, unmasked, first, keyTiles } = this;
+    const needsMask = start.lt(unmasked.from).or(start.add(keyTiles.step).gt(unmasked.to));
+    return scoring.scores(products, needsMask, (r, n) =>
       sequence.visibility(first.add(rows[r]), start.add(quadLane().mul(SCORE_RUN).to(i32)), columnOf(n)),
     );
   }
 
-  /** Those of the block's keys that the band shows to a row. */
+  /** The keys of this block's split that the band shows to a row. */
   keysOf(row: U32): Span<I32> {
     return overlap(this.keys, this.sequence.keysOf(row, 1));
   }
 
-  /** Normalises the sums of some of the tile's rows, and stores them. Rows that cannot be trusted are done again. */
-  finish(
+  /** Stores O / l and the log-sum-exp of a lane's rows. A row whose result cannot be trusted takes the slow path. */
+  epilogue(
     { output, logSumExp }: ParamsOf<ReturnType<typeof resultParams>>,
     spec: ResultSpec,
     softmax: OnlineSoftmax,
-    { sums, run, rows }: { readonly sums: Sheet; readonly run: number; readonly rows: readonly U32[] },
+    {
+      accumulator,
+      run,
+      rows,
+    }: { readonly accumulator: RegisterTile; readonly run: number; readonly rows: readonly U32[] },
   ): void {
-    const { p, sequence, walk } = this;
+    const { p, sequence, keyTiles } = this;
     const split = this.split.to(i64);
     const outputOf = (row: U32) => elementAt(output, sequence.locate(row)).at(split.mul(output.step));
-    const storeStatistics = (row: U32, { peak, total }: Statistics<Float>, mask: Pred): void => {
+    const storeStatistics = (row: U32, { rowMax, rowSum }: Statistics<Float>, mask: Pred): void => {
       if (!logSumExp) return;
-      const statistic = Vec.of(spec.isPaired ? [peak, total] : [peak.add(total.log())]).to(logSumExp.data.type);
+      const statistic = Vec.of(spec.hasMaxAndSum ? [rowMax, rowSum] : [rowMax.add(rowSum.log())]).to(
+        logSumExp.data.type,
+      );
       elementAt(logSumExp, sequence.locate(row)).store(split.mul(logSumExp.step), statistic, { mask });
     };
 
     // Without masks, a row that has keys in the band but no weight has overflowed to −∞.
-    const hasTiles = masksEveryScore(sequence.spec) ? pred.of(0) : nextShown(walk, walk.span.from).lt(walk.span.to);
+    const hasTiles = masksEveryScore(sequence.spec)
+      ? pred.of(0)
+      : nextVisible(keyTiles, keyTiles.span.from).lt(keyTiles.span.to);
     const flags = softmax.finish().map(({ sum, isInexact, ...statistics }, r) => {
       const row = this.first.add(rows[r]);
       const { from, to } = this.keysOf(row);
-      const isLost = hasTiles.and(from.lt(to)).and(sum.eq(0));
+      const hasOverflowed = hasTiles.and(from.lt(to)).and(sum.eq(0));
       const factor = reciprocalOrZero<Float>(sum).mul(p.valueScale);
-      const means = sums[r].map((value) => value.mul(factor));
-      const isSlow = isSpoilt([...means, sum])
+      const normalised = accumulator[r].map((value) => value.mul(factor));
+      const isSlow = hasNonFinite([...normalised, sum])
         .or(isInexact)
-        .or(isLost)
+        .or(hasOverflowed)
         .or(hidesOverflow(p.scale));
       const mask = row.lt(p.rows).and(isSlow.not());
-      storeRow(means, run, spec.output, { start: outputOf(row), stride: output.strides[3], mask });
+      storeRow(normalised, run, spec.output, { start: outputOf(row), stride: output.strides[3], mask });
       storeStatistics(row, statistics, mask.and(quadLane().eq(0)));
       return row.lt(p.rows).and(isSlow);
     });
 
     forEachFlagged(flags, (index) => {
       const row = this.first.add(index);
-      const { mean, ...statistics } = attendSlowly(sequence, row, this.keysOf(row), spec.isPaired);
-      new WarpRows(mean.type, spec.output, output).store(outputOf(row), mean);
+      const { output: result, ...statistics } = attendSlowly(sequence, row, this.keysOf(row), spec.hasMaxAndSum);
+      new WarpRows(result.type, spec.output, output).store(outputOf(row), result);
       storeStatistics(row, statistics, thread.lane.eq(0));
     });
   }

@@ -1,4 +1,4 @@
-// Rows on their way from global memory through shared memory.
+// Tiles in shared memory, and the multi-stage pipeline that fills them from global memory.
 import { type RealDType, sizeOf } from "../../../core/dtypes.js";
 import { ceilPowerOfTwo, clamp, roundUp } from "../../../core/integers.js";
 import {
@@ -31,7 +31,10 @@ import type { RowsSpec, Span } from "../problem.js";
 export const depthOf = ({ size }: RowsSpec): number => roundUp(size, 16);
 export const columnsOf = (rows: RowsSpec): number => ceilPowerOfTwo(depthOf(rows));
 
-/** Whether `cp.async` can move these rows into a tile of `dtype`. Sums in f64 leave no registers for its addresses. */
+/**
+ * Whether `cp.async` can move these rows into a tile of `dtype`. An f64 accumulator leaves no registers for its
+ * addresses.
+ */
 export const copiesAsync = ({ hasAsyncCopy }: Target, dtype: RealDType, rows: RowsSpec): boolean =>
   hasAsyncCopy && dtype !== "f64" && rows.dtype === dtype && rows.width * sizeOf(dtype) >= 4;
 
@@ -106,32 +109,34 @@ export class TileRing {
   }
 }
 
-export interface Walk {
+/** The tiles that a main loop visits. */
+export interface TileRange {
   /** Tiles start at `span.from`, and then every `step`. */
   readonly span: Span<I32>;
   readonly step: number;
-  /** Tiles for which this is false are passed over. It is the same in every thread, and may be asked past the end. */
-  readonly isShown?: (start: I32) => Pred;
+  /** Tiles for which this is false are skipped. It must be the same in every thread, and safe to ask past the end. */
+  readonly isVisible?: (start: I32) => Pred;
 }
 
-/** The first tile from `start` on that is not passed over; past the end if there is none. */
-export function nextShown({ span, step, isShown }: Walk, start: I32): I32 {
-  if (!isShown) return start;
+/** The first tile from `start` on that is not skipped, or a position past the end if there is none. */
+export function nextVisible({ span, step, isVisible }: TileRange, start: I32): I32 {
+  if (!isVisible) return start;
   const cursor = variable(start);
   loopWhile(
-    () => cursor.get().lt(span.to).and(isShown(cursor.get()).not()),
+    () => cursor.get().lt(span.to).and(isVisible(cursor.get()).not()),
     () => cursor.update((at) => at.add(step)),
   );
   return cursor.get();
 }
 
 /**
- * Starts the first tiles of a walk on their way, and waits for whatever was started before. The function that it gives
- * calls `use` on each tile in turn. Unlike `pipeline`, it finds the next tile as it goes. `fill` must be safe past the end.
+ * The prologue of a pipeline: it starts to load the first tiles, and waits for any copies that were started before. It
+ * gives the main loop, which calls `use` on each tile in order. Unlike `pipeline`, it can skip tiles as it goes. `fill`
+ * must be safe past the end.
  */
 export function streamTiles(
   { target, stages }: RingOptions,
-  walk: Walk,
+  tiles: TileRange,
   fill: (stage: U32, start: I32) => void,
 ): (use: (stage: U32, start: I32) => void) => void {
   const isAsync = target.hasAsyncCopy;
@@ -144,10 +149,10 @@ export function streamTiles(
     if (isAsync) asyncCopy.wait(pending);
     block.sync();
   };
-  const after = (start: I32): I32 => nextShown(walk, start.add(walk.step));
+  const after = (start: I32): I32 => nextVisible(tiles, start.add(tiles.step));
 
   if (isAsync) asyncCopy.commit();
-  const starts = [nextShown(walk, walk.span.from)];
+  const starts = [nextVisible(tiles, tiles.span.from)];
   for (const stage of range(stages - 1)) starts.push(after(begin(u32.of(stage), starts[stage])));
   arrive(stages - 1);
 
@@ -157,7 +162,7 @@ export function streamTiles(
     const reading = variable(u32.of(0));
     const filling = variable(u32.of(stages - 1));
     loopWhile(
-      () => queue[0].get().lt(walk.span.to),
+      () => queue[0].get().lt(tiles.span.to),
       () => {
         const stage = stages === 1 ? u32.of(0) : reading.get();
         const ahead = queue.map((cell) => cell.get());
