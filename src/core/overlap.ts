@@ -1,3 +1,4 @@
+import { fail } from "./errors.js";
 import { type Strided, spanOf } from "./shapes.js";
 
 export interface Placed extends Strided {
@@ -17,7 +18,7 @@ export function overlaps(a: Placed, b: Placed): boolean {
   const limits = new Map<number, number>();
   for (const { shape, strides } of [a, b]) {
     shape.forEach((size, axis) => {
-      if (size > 1) limits.set(strides[axis], (limits.get(strides[axis]) ?? 0) + size - 1);
+      if (size > 1 && strides[axis] > 0) limits.set(strides[axis], (limits.get(strides[axis]) ?? 0) + size - 1);
     });
   }
   const terms = [...limits].sort(([x], [y]) => y - x);
@@ -42,4 +43,11 @@ export function coincide(a: Placed, b: Placed): boolean {
   const steps = ({ shape, strides }: Placed): string =>
     shape.flatMap((size, axis) => (size === 1 ? [] : [size, strides[axis]])).join();
   return a.offset === b.offset && steps(a) === steps(b);
+}
+
+/** Refuses a view in which several elements share one address, since writes to them would race. */
+export function checkWritable<T extends Strided>(name: string, view: T): T {
+  const axis = view.strides.findIndex((stride, i) => stride === 0 && view.shape[i] > 1);
+  if (axis < 0 || view.shape.includes(0)) return view;
+  return fail("INVALID_ARGUMENT", `${name} is expanded along axis ${axis}, so it cannot be written to; copy it first`);
 }

@@ -9,22 +9,23 @@ import { sizeOf, type Values } from "../core/dtypes.js";
 import { fail, show, within, withinAsync } from "../core/errors.js";
 import { product } from "../core/integers.js";
 import { loadEntry } from "../core/package.js";
-import { denseStrides, showShape } from "../core/shapes.js";
+import { showShape } from "../core/shapes.js";
 import { Capture } from "./capture/capture.js";
 import { Graph } from "./capture/graph.js";
-import { type LaunchOptions, launchKernel } from "./launch/custom-launch.js";
+import { LAUNCH, type LaunchOptions } from "./launch/custom-launch.js";
 import { Kernels, type Launch } from "./launch/kernels.js";
 import { type KernelProfile, Profile, profileUntilExit } from "./launch/profile.js";
 import { PtxModule } from "./launch/ptx-module.js";
 import { TensorMap, type TensorMapOptions } from "./launch/tensor-map.js";
 import { checkBytes, DeviceBuffer } from "./memory/buffer.js";
 import { callSynchronous, Scopes } from "./memory/scope.js";
-import { type Allocator, Storage } from "./memory/storage.js";
+import { EMPTY, TENSOR, TENSOR_FROM_BYTES, ZEROS } from "./operator/creation.js";
 import type { CachedPlan } from "./operator/define.js";
+import { checkNotTracing, dispatch, type Operation, recording } from "./operator/dispatch.js";
 import { PlanCache } from "./plan/cache.js";
 import { RangeFlag } from "./plan/range-checks.js";
 import { bytesOfPlan } from "./plan/size.js";
-import { encodeAll, Tensor } from "./tensor.js";
+import { encodeAll, type Tensor } from "./tensor.js";
 import { checkSpec, type TensorSpec } from "./tensor-spec.js";
 import { TuningRecords } from "./tuning/records.js";
 import type * as Tuner from "./tuning/tune.js";
@@ -80,12 +81,12 @@ export class Device implements Disposable {
 
   /** A tensor of `values`, a flat list in logical row-major order, rounded to the dtype. */
   tensor(values: Values, spec: TensorSpec): Tensor {
-    return this.create("tensor", spec, ({ shape, dtype }) => encodeAll(values, shape, dtype));
+    return this.create(TENSOR, spec, ({ shape, dtype }) => encodeAll(values, shape, dtype));
   }
 
   /** A tensor from its stored bits in logical row-major order, as a weight file holds them. */
   tensorFromBytes(bytes: Uint8Array, spec: TensorSpec): Tensor {
-    return this.create("tensorFromBytes", spec, ({ shape, dtype }) => {
+    return this.create(TENSOR_FROM_BYTES, spec, ({ shape, dtype }) => {
       const data = checkBytes("bytes", bytes);
       const needed = product(shape) * sizeOf(dtype);
       if (data.length !== needed)
@@ -96,19 +97,11 @@ export class Device implements Disposable {
 
   /** A tensor that holds anything. On the emulator, a kernel that reads it before it is written faults. */
   empty(spec: TensorSpec): Tensor {
-    return this.create("empty", spec);
+    return this.create(EMPTY, spec);
   }
 
   zeros(spec: TensorSpec): Tensor {
-    const { backend } = this;
-    const { capture } = this.kernels;
-    const tensor = this.create("zeros", spec, undefined, capture?.memory);
-    const { allocation } = tensor.storage;
-    if (capture) {
-      capture.use(tensor.storage, true);
-      capture.add({ run: () => backend.zero(allocation) });
-    } else backend.zero(allocation);
-    return tensor;
+    return this.create(ZEROS, spec);
   }
 
   /** Untyped memory, for a workspace or a raw kernel. */
@@ -122,6 +115,7 @@ export class Device implements Disposable {
    * const map = device.tensorMap({ buffer, dtype: "f16", dims: [256, 128], strideBytes: [512], box: [64, 64], swizzle: 128 });
    */
   tensorMap(options: TensorMapOptions): TensorMap {
+    checkNotTracing("device.tensorMap");
     return this.call("tensorMap", () => new TensorMap(this, options));
   }
 
@@ -136,7 +130,7 @@ export class Device implements Disposable {
     options: LaunchOptions,
     args: NoInfer<ArgumentsOf<S, Tensor | DeviceBuffer>>,
   ): void {
-    this.call("launch", () => launchKernel(this, kernel, options, args));
+    dispatch(LAUNCH, [this, kernel, options, args]);
   }
 
   /** Compiles PTX text from any source. */
@@ -272,8 +266,9 @@ export class Device implements Disposable {
     if (this.disposed) fail("DISPOSED", `the ${this.kind} device has been disposed`);
   }
 
-  /** @internal */
+  /** @internal Refuses what needs values, in a function that is only captured or traced. */
   checkNotCapturing(what: string): void {
+    checkNotTracing(what);
     const { capture } = this.kernels;
     if (capture)
       fail(
@@ -308,9 +303,9 @@ export class Device implements Disposable {
     return result;
   }
 
-  /** @internal For tensors that belong to an object with a `dispose` of its own. */
+  /** @internal For tensors that belong to an object with a `dispose` of its own. They outlast any scope or trace. */
   unscoped<T>(fn: () => T): T {
-    return this.scopes.outside(fn);
+    return recording(undefined, () => this.scopes.outside(fn));
   }
 
   /** @internal */
@@ -332,23 +327,13 @@ export class Device implements Disposable {
   }
 
   private create(
-    name: string,
+    operation: Operation,
     spec: TensorSpec,
     contents?: (spec: Required<TensorSpec>) => Uint8Array,
-    allocator: Allocator = this.backend,
   ): Tensor {
-    return this.call(name, () => {
+    return this.call(operation.name, () => {
       const checked = checkSpec(spec);
-      const { shape, dtype, layout } = checked;
-      const bytes = contents?.(checked);
-      const storage = new Storage(allocator, product(shape) * sizeOf(dtype));
-      storage.allocation.holds = checked;
-      const tensor = new Tensor(this, storage, dtype, { shape, strides: denseStrides(shape, layout), offset: 0 });
-      if (bytes) {
-        tensor.writeBytes(bytes);
-        this.kernels.capture?.addConstant(storage);
-      }
-      return tensor;
+      return dispatch(operation, contents ? [this, checked, contents(checked)] : [this, checked]) as Tensor;
     });
   }
 }

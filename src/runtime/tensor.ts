@@ -1,17 +1,18 @@
 import { obtaining } from "../backends/system.js";
 import { limitArguments } from "../core/arity.js";
-import { checkAxis, checkInteger } from "../core/check.js";
 import { RecentMap, remember } from "../core/collections.js";
 import { type ArrayOf, type DType, decodeValues, encodeValues, isBlock, sizeOf, type Values } from "../core/dtypes.js";
 import { fail, messageOf, show, within } from "../core/errors.js";
-import { ceilDiv, commonAlignment, product } from "../core/integers.js";
-import type { Placed } from "../core/overlap.js";
-import { checkShape, MAX_RANK, reshapeStrides, type Shape, showShape } from "../core/shapes.js";
+import { commonAlignment, product } from "../core/integers.js";
+import { checkWritable, type Placed } from "../core/overlap.js";
+import { type Shape, showShape } from "../core/shapes.js";
 import { checkWholeBlocks } from "./blocks.js";
 import type { Device } from "./device.js";
 import { Resource } from "./memory/resource.js";
 import type { Storage } from "./memory/storage.js";
 import { StridedTransfer } from "./memory/strided-transfer.js";
+import { dispatch } from "./operator/dispatch.js";
+import { EXPAND, PERMUTE, RESHAPE, SLICE } from "./operator/views.js";
 import { MAX_ALIGNMENT } from "./plan/view.js";
 import { printValues } from "./print-tensor.js";
 
@@ -114,7 +115,7 @@ export class Tensor extends Resource {
 
   /** @internal */
   writeBytes(bytes: Uint8Array): void {
-    const { storage } = this;
+    const { storage } = checkWritable("the tensor", this);
     const transfer = new StridedTransfer(this, this.dtype, "write");
     storage.version++;
     for (const [i, { device }] of transfer.pieces.entries())
@@ -123,60 +124,31 @@ export class Tensor extends Resource {
 
   /** A view whose axis i is this tensor's axis `axes[i]`. */
   permute(axes: readonly number[]): Tensor {
-    return this.view("permute", () => {
-      const rank = this.shape.length;
-      const order =
-        Array.isArray(axes) && axes.length === rank
-          ? Array.from(axes, (axis, i) => checkAxis(`axes[${i}]`, axis, rank))
-          : undefined;
-      if (!order || new Set(order).size !== rank) {
-        fail("INVALID_ARGUMENT", `axes must name each of the ${rank} axes of ${this} once, got ${show(axes)}`);
-      }
-      return {
-        shape: order.map((axis) => this.shape[axis]),
-        strides: order.map((axis) => this.strides[axis]),
-        offset: this.offset,
-      };
-    });
+    return dispatch(PERMUTE, [this, axes]) as this;
   }
 
   /** A view of every `step`-th index from `start` up to `end` along one axis. Negative ones count from the end. */
   slice(axis: number, start: number, end?: number, step = 1): Tensor {
-    return this.view("slice", () => {
-      const along = checkAxis("axis", axis, this.shape.length);
-      const size = this.shape[along];
-      const position = (name: string, index: number): number =>
-        checkInteger(name, index, -size, size) + (index < 0 ? size : 0);
-      const from = position("start", start);
-      const to = position("end", end ?? size);
-      if (from > to) fail("INVALID_ARGUMENT", `start (${start}) must not come after end (${end})`);
-      const count = ceilDiv(to - from, checkInteger("step", step, 1, Number.MAX_SAFE_INTEGER));
-      return {
-        shape: this.shape.with(along, count),
-        strides: count > 1 ? this.strides.with(along, step * this.strides[along]) : this.strides,
-        offset: this.offset + from * this.strides[along],
-      };
-    });
+    return dispatch(SLICE, [this, axis, start, end, step]) as this;
   }
 
   /** A view of the same elements in another shape. One size may be −1, and is then worked out. */
   reshape(shape: Shape): Tensor {
-    return this.view("reshape", () => {
-      const count = product(this.shape);
-      const open = Array.isArray(shape) && shape.length <= MAX_RANK ? shape.indexOf(-1) : -1;
-      const given = checkShape("shape", open < 0 ? shape : shape.with(open, 1));
-      const sizes = open < 0 ? given : given.with(open, Math.floor(count / product(given)));
-      if (product(sizes) !== count)
-        fail("INVALID_SHAPE", `the ${count} elements of ${this} do not fill ${showShape(shape)}`);
-      const strides = reshapeStrides(this, sizes);
-      if (!strides) {
-        fail(
-          "INVALID_SHAPE",
-          `no view shows ${this} with strides ${showShape(this.strides)} as ${showShape(sizes)}; reshape copy(x, { layout: "contiguous" }) instead`,
-        );
-      }
-      return { shape: sizes, strides, offset: this.offset };
-    });
+    return dispatch(RESHAPE, [this, shape]) as this;
+  }
+
+  /**
+   * A view that repeats this tensor along new leading axes, and along axes of size 1. A size of −1 keeps its axis as it
+   * is. The view can be read, but not written to.
+   */
+  expand(shape: Shape): Tensor {
+    return dispatch(EXPAND, [this, shape]) as this;
+  }
+
+  /** @internal */
+  viewAt(placed: Placed): Tensor {
+    const { device, storage, dtype } = this;
+    return new Tensor(device, storage, dtype, isBlock(dtype) ? checkWholeBlocks(dtype, placed) : placed);
   }
 
   override toString(): string {
@@ -188,6 +160,7 @@ export class Tensor extends Resource {
     const title = super.describe(depth);
     if (this.isDisposed || (depth !== null && depth < 0)) return title;
     try {
+      this.device.checkNotCapturing("a read");
       const values = printValues(this);
       return `${title}${values.includes("\n") ? "\n" : " "}${values}`;
     } catch (error) {
@@ -198,13 +171,6 @@ export class Tensor extends Resource {
 
   private decode<D extends DType>(bytes: Uint8Array): ArrayOf<D> {
     return obtaining("a read", () => decodeValues(bytes, this.dtype) as ArrayOf<D>);
-  }
-
-  private view(call: string, place: () => Placed): Tensor {
-    return within(call, () => {
-      const { device, storage, dtype } = this;
-      return new Tensor(device, storage, dtype, isBlock(dtype) ? checkWholeBlocks(dtype, place()) : place());
-    });
   }
 
   private startReading<T>(read: (from: Storage["allocation"], offset: number, length: number) => T): {
@@ -220,4 +186,4 @@ export class Tensor extends Resource {
   }
 }
 
-limitArguments(Tensor, { read: 0, readSync: 0, write: 1, permute: 1, slice: 4, reshape: 1 });
+limitArguments(Tensor, { read: 0, readSync: 0, write: 1, permute: 1, slice: 4, reshape: 1, expand: 1 });

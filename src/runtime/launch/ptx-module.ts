@@ -1,6 +1,6 @@
 // Users' own PTX text, and launches of its entries.
 
-import type { Launcher } from "../../backends/backend.js";
+import type { Launcher, LaunchShape } from "../../backends/backend.js";
 import { staticSharedBytes } from "../../compiler/ptx/analysis.js";
 import {
   byteSize,
@@ -15,15 +15,16 @@ import { archOf, checkDim3, LIMITS } from "../../compiler/ptx/targets.js";
 import { limitArguments } from "../../core/arity.js";
 import { checkInteger, checkOptions, checkString } from "../../core/check.js";
 import { lazy } from "../../core/collections.js";
-import { fail, show, within } from "../../core/errors.js";
+import { fail, show } from "../../core/errors.js";
 import { formatBytes, product } from "../../core/integers.js";
 import { TENSOR_MAP_ALIGNMENT } from "../../core/tensor-map.js";
 import type { Device } from "../device.js";
 import { checkBytes, type DeviceBuffer } from "../memory/buffer.js";
 import { Resource } from "../memory/resource.js";
+import { dispatch, type Operation } from "../operator/dispatch.js";
 import type { Tensor } from "../tensor.js";
 import { writeAddress, writeScalar } from "./arguments.js";
-import { addressFor, CUSTOM, type Extent, type LaunchOptions } from "./custom-launch.js";
+import { addressFor, CUSTOM, checkPointer, type Extent, type LaunchOptions } from "./custom-launch.js";
 import { TensorMap } from "./tensor-map.js";
 
 export interface RawLaunchOptions extends LaunchOptions {
@@ -35,35 +36,60 @@ export interface RawLaunchOptions extends LaunchOptions {
 /** A tensor or buffer passes its address, a number is converted to the declared type, and a typed array passes its bytes. */
 export type RawArgument = Tensor | DeviceBuffer | TensorMap | number | bigint | ArrayBufferView;
 
+type Arguments = readonly [options: RawLaunchOptions, args: readonly RawArgument[]];
+
 /** An entry of a PTX module. */
 export class PtxKernel {
   private readonly staticSharedBytes: number;
+  private readonly operation: Operation;
 
   /** @internal */
   constructor(
     private readonly device: Device,
     module: Module,
     private readonly entry: Entry,
-    private readonly ptx: string,
-    private readonly launcher: () => Launcher,
+    ptx: string,
+    launcher: () => Launcher,
   ) {
     this.staticSharedBytes = staticSharedBytes(module, entry);
+    this.operation = {
+      name: `launch of ${entry.name}`,
+      run: ([options, args]: Arguments) =>
+        device.kernels.launch(
+          { name: entry.name, ptx, launcher },
+          CUSTOM,
+          this.checkLaunch(options, args),
+          this.pack(args),
+        ),
+      effects: ([options, args]: Arguments) => {
+        this.checkLaunch(options, args);
+        // PTX does not say which pointers a kernel writes through.
+        const pointers = args
+          .map((it) => (it instanceof TensorMap ? it.buffer : it))
+          .filter((it) => it instanceof Resource);
+        return { result: undefined, written: pointers.map((it) => checkPointer(device, "an argument", it)) };
+      },
+    };
   }
 
   /** `args` has one item for each `.param` of the entry. */
   launch(options: RawLaunchOptions, args: readonly RawArgument[] = []): void {
-    const { device, entry, ptx, launcher } = this;
-    within(`launch of ${entry.name}`, () => {
-      device.checkOpen();
-      checkOptions("options", options, ["grid", "block", "sharedBytes"]);
-      const grid = checkDim3("grid", options.grid, LIMITS.grid);
-      const shape = {
-        grid,
-        block: this.checkBlock(options.block),
-        sharedBytes: this.checkShared(options.sharedBytes ?? 0),
-      };
-      device.kernels.launch({ name: entry.name, ptx, launcher }, CUSTOM, shape, this.pack(args));
-    });
+    dispatch(this.operation, [options, args]);
+  }
+
+  private checkLaunch(options: RawLaunchOptions, args: readonly RawArgument[]): LaunchShape {
+    const { length } = this.entry.params;
+    this.device.checkOpen();
+    checkOptions("options", options, ["grid", "block", "sharedBytes"]);
+    const grid = checkDim3("grid", options.grid, LIMITS.grid);
+    const shape = {
+      grid,
+      block: this.checkBlock(options.block),
+      sharedBytes: this.checkShared(options.sharedBytes ?? 0),
+    };
+    if (Array.isArray(args) && args.length === length) return shape;
+    const got = Array.isArray(args) ? args.length : show(args);
+    return fail("INVALID_ARGUMENT", `the entry takes an array of ${length} arguments, got ${got}`);
   }
 
   private checkBlock(extent: Extent): Dim3 {
@@ -87,12 +113,6 @@ export class PtxKernel {
 
   private pack(args: readonly RawArgument[]): Uint8Array {
     const { params } = this.entry;
-    if (!Array.isArray(args) || args.length !== params.length) {
-      fail(
-        "INVALID_ARGUMENT",
-        `the entry takes an array of ${params.length} arguments, got ${Array.isArray(args) ? args.length : show(args)}`,
-      );
-    }
     const { offsets, bytes } = packVariables(params);
     const packed = new Uint8Array(bytes);
     for (const [i, param] of params.entries())

@@ -5,7 +5,7 @@ import type { Storage } from "./storage.js";
 /** What tensors and buffers have in common: a share of some device memory. */
 export abstract class Resource implements Disposable {
   #storage: Storage | undefined;
-  #endedWithScope = false;
+  #whyDisposed = "";
 
   /** @internal */
   constructor(
@@ -29,13 +29,12 @@ export abstract class Resource implements Disposable {
 
   /** @internal For the error of one that is disposed. */
   get fate(): string {
-    const why = ", since the scope that it was made in did not return it, or only in a closure or a #private field";
-    return `has been disposed${this.#endedWithScope ? why : ""}`;
+    return `has been disposed${this.#whyDisposed}`;
   }
 
-  /** @internal */
-  endWithScope(): void {
-    this.#endedWithScope = !this.isDisposed;
+  /** @internal Disposes it. `why` goes at the end of the error that a later use gets. */
+  endWith(why: string): void {
+    if (!this.isDisposed) this.#whyDisposed = why;
     this.dispose();
   }
 

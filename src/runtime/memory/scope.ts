@@ -4,6 +4,9 @@ import { fail, isPlainObject } from "../../core/errors.js";
 import type { Tensor } from "../tensor.js";
 import { Resource } from "./resource.js";
 
+const NOT_RETURNED =
+  ", since the scope that it was made in did not return it, or only in a closure or a #private field";
+
 /** What an object holds. Only the getters of a plain object are called: an instance's may do anything. */
 function contentsOf(item: object): readonly unknown[] {
   if (Array.isArray(item)) return Object.values(item);
@@ -31,9 +34,9 @@ function reachableFrom(value: unknown, device: object): Set<unknown> {
 }
 
 /** Calls a function that must be done when it returns. `name` is the call that it was given to. */
-export function callSynchronous<T>(name: string, fn: () => T): T {
+export function callSynchronous<T>(name: string, fn: (...args: unknown[]) => T, args: readonly unknown[] = []): T {
   if (!types.isAsyncFunction(checkFunction(`${name}: fn`, fn))) {
-    const result = fn();
+    const result = fn(...args);
     if (!types.isPromise(result)) return result;
     result.catch(() => {});
   }
@@ -75,7 +78,7 @@ export class Scopes {
       this.open.pop();
       for (const resource of made) {
         if (kept.has(resource)) this.adopt(resource);
-        else resource.endWithScope();
+        else resource.endWith(NOT_RETURNED);
       }
     }
   }

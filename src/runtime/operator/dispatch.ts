@@ -1,5 +1,5 @@
 // The one way in. Every call that makes, views or writes a tensor comes here, and either runs or joins a graph.
-import { blame } from "../../core/errors.js";
+import { blame, fail } from "../../core/errors.js";
 import type { Device } from "../device.js";
 import type { Resource } from "../memory/resource.js";
 import type { View } from "../plan/view.js";
@@ -35,10 +35,13 @@ export function dispatch(operation: Operation, args: readonly unknown[]): unknow
   }
 }
 
-export const isTracing = (): boolean => recorder !== undefined;
+export function checkNotTracing(what: string): void {
+  if (recorder)
+    fail("INVALID_ARGUMENT", `${what} cannot be part of a trace, whose fn only describes calls; move it out of fn`);
+}
 
-/** Calls `fn`, whose calls go to `record` instead of running. */
-export function recording<T>(record: Recorder, fn: () => T): T {
+/** Calls `fn`, whose calls go to `record` instead of running. With no `record` they run, even inside a trace. */
+export function recording<T>(record: Recorder | undefined, fn: () => T): T {
   const outer = recorder;
   recorder = record;
   try {

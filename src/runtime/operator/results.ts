@@ -1,5 +1,6 @@
 import { isBlock } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
+import { checkWritable } from "../../core/overlap.js";
 import { sameShape, showShape } from "../../core/shapes.js";
 import type { Output } from "../plan/plan.js";
 import { checkView, checkWeight, denseView, type View } from "../plan/view.js";
@@ -27,7 +28,7 @@ export class Results {
     if (out !== undefined && !sameShape((isBlock(spec.dtype) ? checkWeight : checkView)(name, out).shape, spec.shape)) {
       fail("INVALID_SHAPE", `${name} must be ${showShape(spec.shape)}, got ${showShape(out.shape)}`);
     }
-    const view = out ?? denseView(spec, this.slots++);
+    const view = out ? checkWritable(name, out) : denseView(spec, this.slots++);
     this.outputs.push({ name, view, inPlace: inPlace.flatMap((input) => (input ? [input.origin.slot] : [])) });
     return view;
   }

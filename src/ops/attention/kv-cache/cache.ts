@@ -4,6 +4,7 @@ import { remember } from "../../../core/collections.js";
 import { fail, show, within } from "../../../core/errors.js";
 import type { Capture } from "../../../runtime/capture/capture.js";
 import type { Device } from "../../../runtime/device.js";
+import { checkNotTracing } from "../../../runtime/operator/dispatch.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import { append } from "./append.js";
 import { extend } from "./extend.js";
@@ -70,6 +71,8 @@ export class KvCache implements Disposable {
    */
   extend(tokens: number, options: { readonly sequences?: readonly [start: number, end: number] } = {}): KvStep {
     return this.#call("extend", () => {
+      // The pages are handed out on the host, which a traced graph would not repeat.
+      checkNotTracing("this change to a KV cache");
       checkInteger("tokens", tokens, 0);
       const [start, end] = this.#checkRange(checkOptions("the options", options, ["sequences"]).sequences);
       const growth = this.#lengths.map((_, sequence) => (sequence >= start && sequence < end ? tokens : 0));
@@ -86,6 +89,7 @@ export class KvCache implements Disposable {
           this.#call("append", () => {
             refuseExtraArguments("append", 3, args);
             const [index, k, v] = args;
+            checkNotTracing("this change to a KV cache");
             lease.checkFor(this.#device.kernels.capture);
             const layer = layers[checkInteger("layer", index, 0, layers.length - 1)];
             const { keys, values, blockTable, keyScale, valueScale } = layer;

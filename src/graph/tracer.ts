@@ -1,0 +1,106 @@
+// Builds a graph by calling a function on placeholders: tensors that have a dtype, a shape and strides, but no memory.
+import { fail, show, within } from "../core/errors.js";
+import type { Placed } from "../core/overlap.js";
+import type { Device } from "../runtime/device.js";
+import { checkBytes } from "../runtime/memory/buffer.js";
+import { checkResident } from "../runtime/memory/resource.js";
+import { callSynchronous } from "../runtime/memory/scope.js";
+import { type Allocator, Storage } from "../runtime/memory/storage.js";
+import { checkNotTracing, type Operation, recording } from "../runtime/operator/dispatch.js";
+import { Tensor } from "../runtime/tensor.js";
+import { type Dataflow, type Node, Value } from "./ir.js";
+import { leavesOf, mapTree } from "./tree.js";
+
+type Like = Pick<Tensor, "dtype" | "shape" | "strides"> & Partial<Placed>;
+
+const NOWHERE: Allocator = { allocate: () => ({ address: 0, bytes: 0 }), free() {} };
+
+function placeholderFor(device: Device, { dtype, shape, strides, offset = 0 }: Like): Tensor {
+  return new Tensor(device, new Storage(NOWHERE, 0), dtype, { shape, strides, offset });
+}
+
+class Tracer {
+  readonly values: Value[] = [];
+  readonly constants = new Map<Value, Tensor>();
+  readonly nodes: Node[] = [];
+  private readonly known = new Map<Tensor, Value>();
+  private readonly bases = new Map<Storage, Value>();
+
+  /** Gives a tensor its value. */
+  define(tensor: Tensor): Value {
+    const { storage } = tensor;
+    const value = new Value(this.values.length, tensor, this.bases.get(storage));
+    if (!value.base) this.bases.set(storage, value);
+    this.values.push(value);
+    this.known.set(tensor, value);
+    return value;
+  }
+
+  /** A tensor that the trace has not seen is one that the function closed over. */
+  valueFor(tensor: Tensor): Value {
+    const known = this.known.get(tensor);
+    if (known) return known;
+    const value = this.define(tensor);
+    this.constants.set(value, tensor);
+    return value;
+  }
+
+  readonly record = (operation: Operation, given: readonly unknown[]): unknown => {
+    const effects = operation.effects(given, placeholderFor);
+    // The caller may change its arrays and objects afterwards, so the node keeps copies.
+    const args = mapTree(given, "", (leaf, path) => {
+      if (leaf instanceof Tensor) return this.valueFor(leaf);
+      return ArrayBuffer.isView(leaf) ? checkBytes(path, leaf).slice() : leaf;
+    }) as unknown[];
+    const written = effects.written.filter((it) => it instanceof Tensor).map((it) => this.valueFor(it));
+    const outputs = leavesOf(effects.result).flatMap((tensor, leaf) =>
+      tensor instanceof Tensor && !this.known.has(tensor) ? [{ value: this.define(tensor), leaf }] : [],
+    );
+    this.nodes.push({ operation, args, inputs: leavesOf(args).filter((it) => it instanceof Value), written, outputs });
+    return effects.result;
+  };
+
+  /** A placeholder that outlived its trace would give a kernel address zero, and a constant's view would hold memory. */
+  end(): void {
+    for (const [tensor, value] of this.known)
+      if (!this.constants.has(value)) tensor.endWith(", since it stood for a value in a trace that has ended");
+  }
+}
+
+/** `call` is what errors name. */
+export function traceFunction(
+  call: string,
+  fn: (...inputs: unknown[]) => unknown,
+  inputs: readonly unknown[],
+): Dataflow {
+  checkNotTracing("another trace");
+  const tracer = new Tracer();
+  const toValue = (leaf: unknown, path: string): unknown => {
+    if (leaf instanceof Tensor) {
+      checkResident(path, leaf, leaf.device);
+      return tracer.valueFor(leaf);
+    }
+    // A tensor inside anything else would be missed, and the graph would be wrong.
+    if (Object(leaf) !== leaf) return leaf;
+    return fail(
+      "INVALID_ARGUMENT",
+      `${path} is ${show(leaf)}; use tensors and plain data, in arrays, Maps and plain objects`,
+    );
+  };
+  const toPlaceholder = (leaf: unknown, path: string): unknown => {
+    if (!(leaf instanceof Tensor)) return leaf;
+    checkResident(path, leaf, leaf.device);
+    const placeholder = placeholderFor(leaf.device, leaf);
+    tracer.define(placeholder);
+    return placeholder;
+  };
+  try {
+    const placeholders = within(call, () => mapTree(inputs, "inputs", toPlaceholder)) as unknown[];
+    const parameters = within(call, () => mapTree(placeholders, "inputs", toValue)) as unknown[];
+    const returned = recording(tracer.record, () => callSynchronous(call, fn, placeholders));
+    const result = within(call, () => mapTree(returned, "the result", toValue));
+    return { values: tracer.values, parameters, constants: tracer.constants, nodes: tracer.nodes, result };
+  } finally {
+    tracer.end();
+  }
+}
