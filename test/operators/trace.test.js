@@ -93,6 +93,14 @@ onEachDevice("trace", (device) => {
     assert.deepEqual([...weight.readSync()], [-3, -7, -11, -15]);
   });
 
+  test("a convolution's plan is repeated", () => {
+    const x = tensorOf([1, 2, 3], [1, 1, 3]);
+    const plan = w.planConv(x, tensorOf([1, 10], [1, 1, 2]));
+    const graph = w.trace((a) => plan.run({ x: w.add(a, 1), out: device.empty(plan.output) }), x);
+    assert.deepEqual([...graph.run(x).readSync()], [32, 43]);
+    plan.dispose();
+  });
+
   test("a graph runs inside a capture and inside another trace", () => {
     const x = tensorOf([1, 2]);
     const square = w.trace((a) => w.mul(a, a), x);

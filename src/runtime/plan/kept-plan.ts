@@ -3,8 +3,9 @@ import { checkOptions } from "../../core/check.js";
 import { fail, show, within } from "../../core/errors.js";
 import { layoutOf, sameShape, showShape } from "../../core/shapes.js";
 import { DeviceBuffer } from "../memory/buffer.js";
-import { checkResident, type Resource } from "../memory/resource.js";
-import { type PlannedCall, viewOf } from "../operator/call.js";
+import type { Resource } from "../memory/resource.js";
+import { checkArguments, type PlannedCall, viewOf } from "../operator/call.js";
+import { checkNotTracing, dispatch, type Operation } from "../operator/dispatch.js";
 import { Tensor } from "../tensor.js";
 import type { TensorSpec } from "../tensor-spec.js";
 import { derivedStorage, runPlan } from "./run.js";
@@ -36,6 +37,15 @@ export class KeptPlan<Name extends string> implements Disposable {
   /** By slot: the signature of the last tensor that was found to fit. */
   readonly #accepted: string[] = [];
   readonly #replaceable = new Map<Name, View>();
+  readonly #operation: Operation = {
+    name: "run",
+    run: (args: readonly Resource[]) =>
+      runPlan(this.#call.device, this.#call.plan, this.#checkFit(args), this.#names)[0],
+    effects: (args: readonly Resource[]) => {
+      const out = this.#checkFit(args)[this.#call.plan.outputs[0].view.origin.slot];
+      return { result: out, written: [out] };
+    },
+  };
 
   /** @internal */
   constructor(
@@ -43,6 +53,7 @@ export class KeptPlan<Name extends string> implements Disposable {
     readonly algorithm: string,
     replaceable: readonly Name[],
   ) {
+    checkNotTracing("making a plan");
     const { device, plan, found, names } = call;
     const [{ name, view }] = plan.outputs;
     const isNew = view.origin.slot >= found.length;
@@ -65,24 +76,12 @@ export class KeptPlan<Name extends string> implements Disposable {
    */
   run(tensors: { readonly [Key in Name]?: Tensor } = {}): Tensor {
     return within("run", () => {
-      const { device, plan } = this.#call;
       if (this.#workspace.isDisposed) fail("DISPOSED", "the plan has been disposed");
       checkOptions("the tensors", tensors, [...this.#replaceable.keys()]);
-      const args = [...this.resources];
-      for (const [name, planned] of this.#replaceable) {
-        const { slot } = planned.origin;
-        const tensor: unknown = tensors[name] === undefined ? args[slot] : tensors[name];
-        if (!(tensor instanceof Tensor)) fail("INVALID_ARGUMENT", `${name} must be a tensor, got ${show(tensor)}`);
-        args[slot] = tensor;
-        if (tensor.signature === this.#accepted[slot]) continue;
-        const view = viewOf(tensor, slot);
-        if (!standsIn(view, planned))
-          fail("INVALID_SHAPE", `${name} is ${describe(view)}, but the plan is for ${describe(planned)}`);
-        this.#accepted[slot] = tensor.signature;
-      }
-      const resources = args as Resource[];
-      for (const [slot, resource] of resources.entries()) checkResident(this.#names[slot], resource, device);
-      return runPlan(device, plan, resources, this.#names)[0];
+      const args: unknown[] = [...this.resources];
+      for (const [name, { origin }] of this.#replaceable)
+        if (tensors[name] !== undefined) args[origin.slot] = tensors[name];
+      return dispatch(this.#operation, args) as Tensor;
     });
   }
 
@@ -93,6 +92,21 @@ export class KeptPlan<Name extends string> implements Disposable {
 
   [Symbol.dispose](): void {
     this.dispose();
+  }
+
+  #checkFit(args: readonly Resource[]): readonly Resource[] {
+    for (const [name, planned] of this.#replaceable) {
+      const { slot } = planned.origin;
+      const tensor = args[slot];
+      if (!(tensor instanceof Tensor)) fail("INVALID_ARGUMENT", `${name} must be a tensor, got ${show(tensor)}`);
+      if (tensor.signature === this.#accepted[slot]) continue;
+      const view = viewOf(tensor, slot);
+      if (!standsIn(view, planned))
+        fail("INVALID_SHAPE", `${name} is ${describe(view)}, but the plan is for ${describe(planned)}`);
+      this.#accepted[slot] = tensor.signature;
+    }
+    checkArguments(this.#call.device, args, this.#names);
+    return args;
   }
 }
 
