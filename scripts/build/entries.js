@@ -1,0 +1,29 @@
+// The entry points of the build, as paths under `src`.
+
+/** What users import. `package.json` lists the same under `exports`. */
+export const PUBLIC = { warpsmith: "index", "warpsmith/kernel": "kernel", "warpsmith/io": "io/index" };
+
+/**
+ * Files of re-exports whose functions are loaded at their first call, where a public entry re-exports them. The lines
+ * that name files of one folder make a family, which is loaded as a whole.
+ */
+export const LAZY = ["ops/registry"];
+
+/** What `loadEntry` may be asked for. */
+export const ON_DEMAND = [
+  "backends/cuda/backend",
+  "backends/emulator/index",
+  "compiler/host/wasm/emitter",
+  "runtime/tuning/tune",
+];
+
+export const COMMAND = "cli/main";
+
+/** Loading one of these runs it, so each stays in a file of its own. */
+export const PROGRAMS = [COMMAND, "backends/cpu/worker", "backends/cuda/waiter-thread"];
+
+/**
+ * Chunks, by the entry that needs them. Each holds all that its entry needs and the earlier ones lack, since every file
+ * costs time at start-up.
+ */
+export const FOUNDATIONS = { worker: "backends/cpu/worker", runtime: "index", map: "families/elementwise" };
