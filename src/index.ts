@@ -11,7 +11,7 @@ export type { BatchNorm, StageOptions } from "./engines/epilogue.js";
 export type { Comparison } from "./engines/formula/functions.js";
 export type { Formula } from "./engines/formula/program.js";
 export { type Condition, type Expression, formula } from "./engines/formula/trace.js";
-export { type TracedGraph, trace } from "./graph/trace.js";
+export * from "./graph/index.js";
 export * from "./ops/registry.js";
 export type { Graph } from "./runtime/capture/graph.js";
 export type { Device, DeviceInfo } from "./runtime/device.js";

@@ -7,7 +7,7 @@ export const PUBLIC = { warpsmith: "index", "warpsmith/kernel": "kernel", "warps
  * Files of re-exports whose functions are loaded at their first call, where a public entry re-exports them. The lines
  * that name files of one folder make a family, which is loaded as a whole.
  */
-export const LAZY = ["ops/registry"];
+export const LAZY = ["ops/registry", "graph/index"];
 
 /** What `loadEntry` may be asked for. */
 export const ON_DEMAND = [

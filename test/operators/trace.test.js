@@ -10,7 +10,7 @@ import { assertThrows, checkProperty, sampler, seed } from "../support/tensors.j
 
 const double = kernel({ name: "double", threads: 4, params: { x: input(f32), y: output(f32) } }, ({ x, y }) => {
   const i = block.x.mul(4).add(thread.x);
-  y.at(i).store(x.at(i).load().mul(2));
+  y.store(i, x.load(i).mul(2));
 });
 
 /** Each takes two `[6, 6]` tensors and gives one. Some write to the first, or to a part of it. */
