@@ -12,7 +12,7 @@ import {
   type View,
 } from "../../runtime/operator/index.js";
 import type { TensorSpec } from "../../runtime/tensor-spec.js";
-import { planBlockCopy } from "../quant/unpack/copy.js";
+import { planBlockCopy } from "../quant/copy.js";
 
 export interface CopyOptions extends OutOption {
   /** Default: the dtype of `x`. */

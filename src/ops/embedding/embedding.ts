@@ -6,7 +6,7 @@ import { checkRefusesOutOfRange, checkTyped, type OutOfRangeOption } from "../..
 import { between, checkRangeInKernel } from "../../engines/range-check.js";
 import { checkWeight, defineOperator, type Tensor } from "../../runtime/operator/index.js";
 import { addConverted, type ConversionOptions } from "../quant/conversion.js";
-import { planLookup } from "../quant/unpack/lookup/index.js";
+import { planLookup } from "../quant/lookup/index.js";
 
 export interface EmbeddingOptions extends ConversionOptions, OutOfRangeOption {}
 

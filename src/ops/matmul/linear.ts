@@ -13,8 +13,8 @@ import { checkStage, NO_EPILOGUE } from "../../engines/epilogue.js";
 import type { DeviceBuffer } from "../../runtime/memory/buffer.js";
 import { defineOperator, type Planned, type Results, type Tensor, View } from "../../runtime/operator/index.js";
 import { checkQuantizedWeight, planQuantizedLayer } from "../quant/layer.js";
-import type { Quantized } from "../quant/options.js";
-import { planLayer } from "../quant/unpack/index.js";
+import { planLayer } from "../quant/product/index.js";
+import type { Quantized } from "../quant/schemes/request.js";
 import { planFactors } from "./factors.js";
 import { checkLayerWeight } from "./weight.js";
 

@@ -10,7 +10,7 @@ import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js
 import { type Planner, unallocated } from "../../runtime/plan/planner.js";
 import { View } from "../../runtime/plan/view.js";
 import { planClearing } from "../matmul/clearing.js";
-import { planLookup } from "../quant/unpack/lookup/index.js";
+import { planLookup } from "../quant/lookup/index.js";
 import { planCombination } from "./combine.js";
 import { planPlacement } from "./placement.js";
 

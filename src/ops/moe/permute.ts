@@ -4,7 +4,7 @@ import { showShape } from "../../core/shapes.js";
 import { checkOptionalReal, checkReal, checkSizes, type OutOption } from "../../engines/checks.js";
 import { between, checkRangeInKernel } from "../../engines/range-check.js";
 import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
-import { planLookup } from "../quant/unpack/lookup/index.js";
+import { planLookup } from "../quant/lookup/index.js";
 import { checkIndices, checkOptionalCapacity, namedResult } from "./checks.js";
 import { planCombination } from "./combine.js";
 import { planPlacement } from "./placement.js";

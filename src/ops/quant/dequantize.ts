@@ -2,9 +2,9 @@ import { BLOCK_DTYPES, isBlock } from "../../core/dtypes.js";
 import { fail, isPlainObject } from "../../core/errors.js";
 import { checkWeight, defineOperator, type Tensor, View } from "../../runtime/operator/index.js";
 import { addConverted, type ConversionOptions } from "./conversion.js";
-import { checkQuantized, type Quantized } from "./options.js";
+import { planLookup } from "./lookup/index.js";
 import { planValues } from "./order.js";
-import { planLookup } from "./unpack/lookup/index.js";
+import { checkQuantized, type Quantized } from "./schemes/request.js";
 
 export type { ConversionOptions };
 

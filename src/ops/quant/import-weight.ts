@@ -5,7 +5,7 @@ import { defineOperator } from "../../runtime/operator/index.js";
 import { Tensor } from "../../runtime/tensor.js";
 import { checkIntegers, type IntegerWeight, readGroups, type SortedWeight } from "./checkpoints/integers.js";
 import { type BitsAndBytesWeight, checkNf4 } from "./checkpoints/nf4.js";
-import type { Quantized } from "./options.js";
+import type { Quantized } from "./schemes/request.js";
 
 export type { BitsAndBytesWeight, IntegerWeight };
 

@@ -10,8 +10,8 @@ import { splitLarge } from "../../engines/split.js";
 import { block, divisor, elementType, exit, i64, input, kernel, output, thread, u32, unravel } from "../../kernel.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
-import type { Stored } from "./options.js";
-import { planDecode } from "./plans.js";
+import { planDecode } from "./schemes/plans.js";
+import type { Stored } from "./schemes/request.js";
 
 const THREADS = 256;
 type Direction = "gather" | "scatter";

@@ -3,7 +3,8 @@ import { fail } from "../../core/errors.js";
 import { checkReal, checkTyped } from "../../engines/checks.js";
 import { defineOperator, type Planned, type Tensor, type View } from "../../runtime/operator/index.js";
 import type { TensorSpec } from "../../runtime/tensor-spec.js";
-import { CODECS } from "./codecs.js";
+import { CODECS } from "./schemes/codecs.js";
+import { planEncode, refuseNans } from "./schemes/plans.js";
 import {
   checkCodesShape,
   checkRequest,
@@ -16,11 +17,10 @@ import {
   type QuantizationOptions,
   type Quantized,
   quantizationFor,
-} from "./options.js";
-import { planEncode, refuseNans } from "./plans.js";
-import { planRowwise } from "./rowwise.js";
+} from "./schemes/request.js";
+import { planRowwise } from "./schemes/rowwise.js";
 
-export type { QuantizationFormat } from "./codecs.js";
+export type { QuantizationFormat } from "./schemes/codecs.js";
 export type { Quantized };
 
 export interface QuantizeOptions extends QuantizationOptions {

@@ -13,7 +13,8 @@ import {
   type Tensor,
   type View,
 } from "../../runtime/operator/index.js";
-import { checkBlocks, type Granularity } from "./blocks.js";
+import { checkBlocks, type Granularity } from "./schemes/blocks.js";
+import { planEach, planRanges, type Quantization } from "./schemes/plans.js";
 import {
   checkRange,
   checkRequest,
@@ -23,8 +24,7 @@ import {
   type QuantizationOptions,
   quantizationFor,
   type Request,
-} from "./options.js";
-import { planEach, planRanges, type Quantization } from "./plans.js";
+} from "./schemes/request.js";
 
 export type { ObservedRange };
 

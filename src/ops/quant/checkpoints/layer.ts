@@ -1,6 +1,6 @@
 import type { Planner, View } from "../../../runtime/operator/index.js";
 import type { TensorSpec } from "../../../runtime/tensor-spec.js";
-import type { QuantizationFormat } from "../codecs.js";
+import type { QuantizationFormat } from "../schemes/codecs.js";
 
 /** A checked layer of a checkpoint: the quantized tensor that it becomes, and how to fill that. */
 export interface CheckpointLayer {

@@ -7,9 +7,9 @@ import type { Shape } from "../../../core/shapes.js";
 import { checkTyped } from "../../../engines/checks.js";
 import { COPY, type MapFormula, planMap } from "../../../engines/map/index.js";
 import { checkView, type Planned, type Planner, type Tensor, type View } from "../../../runtime/operator/index.js";
-import { checkBlocks, checkPerBlock, regionsOf } from "../blocks.js";
-import { splitByte } from "../codecs.js";
-import { planLookup } from "../unpack/lookup/index.js";
+import { planLookup } from "../lookup/index.js";
+import { checkBlocks, checkPerBlock, regionsOf } from "../schemes/blocks.js";
+import { splitByte } from "../schemes/codecs.js";
 import type { CheckpointLayer } from "./layer.js";
 
 export interface BitsAndBytesWeight {

@@ -1,0 +1,17 @@
+import { lastOf } from "../../core/collections.js";
+import { COPY, planMap } from "../../engines/map/index.js";
+import type { Planner } from "../../runtime/plan/planner.js";
+import { View } from "../../runtime/plan/view.js";
+import { type Weights, weightsOf } from "./unpack/planes.js";
+
+const WORD = 4;
+
+const asWords = ({ shape, strides, origin }: View): View =>
+  new View("u32", shape.with(-1, lastOf(shape) / WORD), strides.map((stride) => stride / WORD).with(-1, 1), origin);
+
+/** Copies a block-quantized tensor byte for byte, which is how several weights become one. */
+export function planBlockCopy(planner: Planner, result: View, x: View): void {
+  const bytes = [result, x].map((view) => (weightsOf(view) as Weights).planes[0]);
+  const [to, from] = bytes.every((view) => view.widthAlong(view.rank - 1) >= WORD) ? bytes.map(asWords) : bytes;
+  planMap(planner, COPY, to, [from]);
+}

@@ -1,0 +1,174 @@
+// With f16 activations the tensor cores take the weights as f16, whose range a scale can leave although the product
+// fits. Such lines are rare, and are multiplied again in f32.
+
+import { WARP_SIZE } from "../../../../compiler/ptx/targets.js";
+import { ceilDiv } from "../../../../core/integers.js";
+import { bitsOf, type WeightFormat } from "../../../../core/weight-format.js";
+import type { Activation } from "../../../../engines/activation.js";
+import { type ResultSpec, resultArguments, resultParams, resultSpec } from "../../../../engines/gemm/result.js";
+import { columnWriter } from "../../../../engines/gemm/sm80/writer.js";
+import {
+  block,
+  type ConstPointer,
+  divisor,
+  exit,
+  type F32,
+  f16,
+  f32,
+  type Int,
+  i64,
+  input,
+  kernel,
+  loop,
+  output,
+  range,
+  thread,
+  type U32,
+  u8,
+  u32,
+  unravel,
+  Vec,
+  variable,
+  warp,
+  when,
+} from "../../../../kernel.js";
+import type { Planner } from "../../../../runtime/plan/planner.js";
+import { type Run, threadWeights } from "../../unpack/gpu-reader.js";
+import { memoizeByFormat, planeArguments, planeParams, rowAlignments } from "../../unpack/planes.js";
+import { applyGate, type LayerProblem } from "../problem.js";
+import { alignedRows, commonAlignments, lineStart } from "./lines.js";
+
+/** Weights that a lane takes at a time. */
+const PIECE = 8;
+const WARPS = 4;
+/** Lines whose marks one warp looks through. */
+const WARP_LINES = 512;
+const LARGEST_F16 = 65504;
+const SMALLEST_NORMAL_F16 = 2 ** -14;
+
+/** Integers times an f16 scale are multiples of f16's smallest step, and lose nothing as subnormals. */
+export const canUnderflow = ({ scale, levels }: WeightFormat): boolean => scale.dtype !== "f16" || levels !== undefined;
+
+/** Below this scale even the largest weight of a group is subnormal in f16. */
+export function smallestScale({ code, levels }: WeightFormat): number {
+  return SMALLEST_NORMAL_F16 / (levels ? Math.max(...levels) : 2 ** ((code ? bitsOf(code) : 1) - 1));
+}
+
+/** Over the warp, the product of a line and a row of f16. It takes 256 weights from `from`, and from every `step` on. */
+export function exactDot(
+  format: WeightFormat,
+  line: Pick<Run, "rows" | "alignments">,
+  x: ConstPointer<Int<"u8">>,
+  bounds: { readonly from: U32; readonly to: U32; readonly step: number },
+): F32 {
+  const sum = variable(f32.of(0));
+  loop(bounds, (start) => {
+    const own = start.add(thread.lane.mul(PIECE));
+    // Lanes past the end stay, since looking up a level takes the whole warp.
+    const first = own.min(bounds.to.sub(PIECE));
+    const weights = threadWeights(format, { ...line, first, step: PIECE }).values(0, PIECE, true);
+    const activations = x.as(f16).at(first).load(0, { width: PIECE }).to(f32).lanes;
+    const total = weights.lanes.reduce((before, weight, i) => weight.fma(activations[i], before), sum.get());
+    sum.set(own.lt(bounds.to).select(total, sum.get()));
+  });
+  return warp.sum(sum.get());
+}
+
+/** A warp marks its line if any of its scales may leave the range. */
+const markKernel = memoizeByFormat((format, alignments: readonly number[]) => {
+  const params = { planes: planeParams(format), marks: output(u32), n: u32, k: u32 };
+  return kernel({ name: `mark_${format.name}`, threads: WARPS * WARP_SIZE, params }, (p) => {
+    const line = block.x.mul(WARPS).add(thread.warp);
+    exit(line.ge(p.n));
+    const rows = p.planes.map((_, plane) => lineStart([p.planes], plane, line));
+    const { groupSize } = format;
+    const mark = variable(u32.of(0));
+    loop({ from: thread.lane.mul(groupSize), to: p.k, step: WARP_SIZE * groupSize }, (first) => {
+      const { scale, offset } = threadWeights(format, { rows, alignments, first, step: groupSize }).affine(0);
+      // No code is 256 from its zero point, which is not read here: the marks are kept with the scales.
+      const isLarge = scale
+        .abs()
+        .fma(256, format.shift && offset ? offset.abs() : 0)
+        .gt(LARGEST_F16);
+      const isSmall = scale
+        .abs()
+        .lt(canUnderflow(format) ? smallestScale(format) : 0)
+        .and(scale.ne(0));
+      when(isLarge.or(isSmall), () => mark.set(1));
+    });
+    p.marks.store(line, warp.sum(mark.get()), { mask: thread.lane.eq(0) });
+  });
+});
+
+interface RedoSpec {
+  readonly matrices: number;
+  readonly gate?: Activation;
+  readonly result: ResultSpec;
+  readonly alignments: readonly number[];
+}
+
+/** A warp takes one row of activations, and those of its lines that are marked. */
+const redoKernel = memoizeByFormat((format, spec: RedoSpec) => {
+  const params = {
+    x: input(u8),
+    xRowBytes: i64,
+    matrices: range(spec.matrices).map(() => planeParams(format)),
+    marks: range(spec.matrices).map(() => input(u32)),
+    result: resultParams(spec.result, "f32"),
+    m: u32,
+    n: u32,
+    k: u32,
+    tiles: divisor,
+  };
+  return kernel({ name: `redo_${format.name}`, threads: WARPS * WARP_SIZE, params }, (p) => {
+    const [band, tile] = unravel(block.x, [p.tiles]);
+    const row = band.mul(WARPS).add(thread.warp);
+    const from = tile.mul(WARP_LINES);
+    const to = from.add(WARP_LINES).min(p.n);
+    const markOf = (line: U32): U32 =>
+      p.marks.map((marks) => marks.load(line.min(to.sub(1)))).reduce((a, b) => a.or(b));
+    const marks = range(WARP_LINES / WARP_SIZE).map((i) => markOf(from.add(thread.lane).add(i * WARP_SIZE)));
+    exit(row.ge(p.m).or(warp.sum(marks.reduce((a, b) => a.or(b))).eq(0)));
+
+    const x = p.x.at(row.to(i64).mul(p.xRowBytes));
+    loop({ from, to }, (line) =>
+      when(markOf(line).ne(0), () => {
+        const sums = p.matrices.map((planes) => {
+          const rows = planes.map((_, plane) => lineStart([planes], plane, line));
+          const bounds = { from: u32.of(0), to: p.k, step: WARP_SIZE * PIECE };
+          return exactDot(format, { rows, alignments: spec.alignments }, x, bounds);
+        });
+        const options = { spec: spec.result, real: f32, width: 1, batch: u32.of(0), m: p.m, n: p.n };
+        when(thread.lane.eq(0), () => columnWriter(p.result, options, line)(row, Vec.of([applyGate(spec.gate, sums)])));
+      }),
+    );
+  });
+});
+
+/** Follows a product that took the weights as f16. The marks are kept until the scales are next written. */
+export function planOutOfRange(problem: LayerProblem, planner: Planner): void {
+  const { matrices, gate, result, m, n, k } = problem;
+  const format = matrices[0]?.format;
+  if (problem.x.dtype !== "f16" || !format?.code) return;
+  const marks = matrices.map((weights) => {
+    const scales = weights.planes[format.scale.field.plane ?? 0];
+    return planner.derived(scales, `marks of ${format.name}`, { shape: [n], dtype: "u32" }, (into) => {
+      const args = { planes: planeArguments(weights), marks: into, n, k };
+      planner.launch(markKernel(format, rowAlignments(weights)), ceilDiv(n, WARPS), args);
+    });
+  });
+  const x = alignedRows(problem, planner);
+  const spec = { matrices: matrices.length, gate, result: resultSpec(result), alignments: commonAlignments(matrices) };
+  const tiles = ceilDiv(n, WARP_LINES);
+  planner.launch(redoKernel(format, spec), ceilDiv(m, WARPS) * tiles, {
+    x,
+    xRowBytes: 2 * x.strides[0],
+    matrices: matrices.map(planeArguments),
+    marks,
+    result: resultArguments(result),
+    m,
+    n,
+    k,
+    tiles,
+  });
+}

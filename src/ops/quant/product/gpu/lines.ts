@@ -1,0 +1,62 @@
+// What the GPU kernels for packed weights share.
+
+import type { Hardware } from "../../../../backends/backend.js";
+import { sizeOf } from "../../../../core/dtypes.js";
+import { reshapeStrides } from "../../../../core/shapes.js";
+import { SATURATING_BYTES } from "../../../../engines/gpu.js";
+import { COPY, planMap } from "../../../../engines/map/index.js";
+import { type ConstPointer, type Int, i64, type ParamsOf, type U32 } from "../../../../kernel.js";
+import type { Planner } from "../../../../runtime/plan/planner.js";
+import type { View } from "../../../../runtime/plan/view.js";
+import { type PlaneParams, rowAlignments, type Weights } from "../../unpack/planes.js";
+import type { LayerProblem } from "../problem.js";
+
+/** Where a line starts in one plane. Two matrices take turns, so that a gate and its partner are neighbours. */
+export function lineStart(
+  matrices: readonly ParamsOf<PlaneParams>[],
+  plane: number,
+  line: U32,
+): ConstPointer<Int<"u8">, "global"> {
+  const row = line.div(matrices.length).to(i64);
+  const [first, second] = matrices.map((planes) => planes[plane].data.at(row.mul(planes[plane].rowBytes)));
+  return second ? first.unless(line.rem(2).eq(1), second) : first;
+}
+
+/** For each plane, what the rows of every matrix are aligned to. */
+export function commonAlignments(matrices: readonly Weights[]): number[] {
+  return matrices.map(rowAlignments).reduce((a, b) => a.map((alignment, plane) => Math.min(alignment, b[plane])));
+}
+
+/** `[m, k]`, in rows that can be copied 16 bytes at a time. Any other view is copied to one that is. */
+export function alignedRows({ x, m, k }: LayerProblem, planner: Planner): View {
+  const strides = reshapeStrides(x, [m, k]);
+  const rows = strides && x.restride([m, k], strides);
+  if (rows && rows.widthAlong(1) * sizeOf(x.dtype) === 16) return rows;
+  const copy = planner.scratch({ shape: x.shape, dtype: x.dtype });
+  planMap(planner, COPY, copy, [x]);
+  return copy.restride([m, k], [k, 1]);
+}
+
+export function tensorCoreObstacle(problem: LayerProblem, { host, target }: Hardware): string | undefined {
+  const { x, matrices, isExact, allowTf32 } = problem;
+  if (host) return "the CPU has no tensor cores";
+  if (x.dtype === "f64" || (x.dtype === "f32" && !allowTf32)) return `tensor cores would round ${x.dtype}`;
+  if (isExact && matrices[0].format.code) return "tensor cores would round the weights";
+  const isTaken = x.dtype === "f16" || (x.dtype === "bf16" ? target.hasBf16 : target.hasTf32);
+  return isTaken ? undefined : `the tensor cores of ${target.name} take only f16`;
+}
+
+/** What `multiprocessors` take to read some bytes, when each has `inFlight` of them on their way. */
+export function readingSeconds(
+  bytes: number,
+  multiprocessors: number,
+  inFlight: number,
+  { rates }: Hardware["target"],
+): number {
+  return bytes / (rates.bytes * multiprocessors * Math.min(inFlight / SATURATING_BYTES, 1));
+}
+
+/** Arithmetic and reading never hide each other fully. */
+export function overlapped(a: number, b: number): number {
+  return Math.max(a, b) + 0.1 * Math.min(a, b);
+}

@@ -1,0 +1,226 @@
+// Many rows of activations. A panel of lines is unpacked once into the first-level cache, and all rows pass over it.
+
+import {
+  CACHE_LINE_BYTES,
+  computeHere,
+  HostInt,
+  HostPointer,
+  type HostTarget,
+  HostVector,
+  hostKernel,
+  IntVariable,
+  lanesOf,
+  loop,
+  loopWhile,
+  scratch,
+  unravel,
+  VectorVariable,
+} from "../../../../compiler/host/index.js";
+import { range } from "../../../../core/integers.js";
+import type { WeightFormat } from "../../../../core/weight-format.js";
+import { lineReader } from "../../../../engines/gemm/host/reader.js";
+import { rowWriter } from "../../../../engines/gemm/host/writer.js";
+import { type OperandSpec, operandParams } from "../../../../engines/gemm/operand.js";
+import { forEachItem } from "../../../../engines/host.js";
+import { divisor, f32, input, output, u32 } from "../../../../kernel.js";
+import { memoizeByFormat } from "../../unpack/planes.js";
+import { QUAD } from "../../unpack/unpacker.js";
+import { applyGate } from "../problem.js";
+import { ActivationRecord, prepareRow, recordSize } from "./activations.js";
+import { affineOf, BLOCK, hasOffset, type Method, type Multiplier, multiplierFor } from "./multipliers.js";
+import { completeSums } from "./redo.js";
+import { type HostLayerSpec, LineCursor, layerParams, SpanProducts, type Sum } from "./tile.js";
+
+/** Eight sums, two vectors of weights, the activations and a product leave a few registers free. */
+export const TILE = { rows: 4, vectors: 2 } as const;
+/** The most that one chunk takes. */
+export const CHUNK = { rows: 128, lines: 128 } as const;
+const PANEL_BYTES = 26 * 1024;
+
+/** A panel holds, for each block of activations, these vectors for each vector of lines: words, scales and offsets. */
+class PanelLayout {
+  readonly words: number;
+  readonly blockFloats: number;
+
+  constructor(
+    private readonly multiplier: Multiplier,
+    private readonly lanes: number,
+  ) {
+    this.words = BLOCK / multiplier.perWord;
+    const affines = multiplier.name === "floats" ? 0 : (2 * BLOCK) / multiplier.span;
+    this.blockFloats = (this.words + affines) * TILE.vectors * lanes;
+  }
+
+  word(index: number): number {
+    return this.slot(index, (index % BLOCK) / this.multiplier.perWord);
+  }
+
+  affine(index: number, part: 0 | 1): number {
+    return this.slot(index, this.words + 2 * Math.floor((index % BLOCK) / this.multiplier.span) + part);
+  }
+
+  private slot(index: number, slot: number): number {
+    return Math.floor(index / BLOCK) * this.blockFloats + slot * TILE.vectors * this.lanes;
+  }
+}
+
+/** How much of the depth one panel holds. */
+export function panelDepth({ blockSize }: WeightFormat, multiplier: Multiplier, target: HostTarget): number {
+  const { blockFloats } = new PanelLayout(multiplier, lanesOf(target, "f32"));
+  return Math.max(Math.floor(((PANEL_BYTES / 4 / blockFloats) * BLOCK) / blockSize), 1) * blockSize;
+}
+
+/** Records lie as the product reads them: `[tile of rows, block, row]`. Rows past the last repeat it. */
+export const prepareKernel = memoizeByFormat((format, x: OperandSpec, method: Method, target: HostTarget) => {
+  const multiplier = multiplierFor(format, method, target);
+  const lanes = lanesOf(target, "f32");
+  const params = { x: operandParams(x), records: output(f32), m: u32, k: u32, items: u32, perChunk: u32 };
+  return hostKernel({ name: `prepare_${multiplier.name}`, target, precision: "f32", params }, (p, chunk) => {
+    const read = lineReader(x, p.x, HostInt.of(0), lanes);
+    const size = recordSize(multiplier);
+    forEachItem(chunk, p, (item) => {
+      const [tile, row] = unravel(item, [TILE.rows]);
+      const start = p.records.at(tile.mul(p.k.div(BLOCK)).mul(TILE.rows).add(row).mul(size));
+      prepareRow(multiplier, { format, read, row: item.min(p.m.sub(1)), depth: p.k }, start, TILE.rows * size, lanes);
+    });
+  });
+});
+
+export const panelKernel = memoizeByFormat((format, spec: HostLayerSpec, target: HostTarget) => {
+  const multiplier = multiplierFor(format, spec.method, target);
+  const lanes = lanesOf(target, "f32");
+  const layout = new PanelLayout(multiplier, lanes);
+  const size = recordSize(multiplier);
+  const isScaled = multiplier.name !== "floats";
+  const panelLines = TILE.vectors * lanes;
+  const extra = { records: input(f32), tiles: divisor, blockRows: u32, blockDepth: u32 };
+  const params = { ...layerParams(format, spec), ...extra };
+
+  function unpack(cursor: LineCursor, blocks: HostInt, panel: HostPointer, aheadBytes: HostInt): void {
+    loop(blocks, (block) => {
+      const to = panel.at(block.mul((layout.blockFloats * format.blockSize) / BLOCK));
+      for (const line of cursor.blocks[0]) {
+        const later = line.at(aheadBytes);
+        for (let i = 0; i < format.blockBytes[0]; i += CACHE_LINE_BYTES) later.at(i).prefetch();
+      }
+      cursor.next((weights) => {
+        for (let index = 0; index < format.blockSize; index += QUAD) {
+          for (const [i, word] of multiplier.weights(weights, index).entries())
+            to.at(layout.word(index + i * multiplier.perWord)).store(word);
+          if (!isScaled || index % multiplier.span !== 0) continue;
+          const { scale, offset } = affineOf(weights, index);
+          to.at(layout.affine(index, 0)).store(scale);
+          if (offset) to.at(layout.affine(index, 1)).store(offset);
+        }
+      });
+    });
+  }
+
+  function multiply(panel: HostPointer, end: HostInt, records: HostPointer, totals: HostPointer): void {
+    const places = range(TILE.rows).map((row) =>
+      range(TILE.vectors).map((i) => totals.at(row * CHUNK.lines + i * lanes)),
+    );
+    const sums = places.map((row) => row.map((place) => new VectorVariable(place.load())));
+    const cells = sums.map((row) => row.map((sum): Sum => ({ get: () => sum, set: (value) => sum.set(value) })));
+    const [weights, record] = [panel, records].map((pointer) => new IntVariable(pointer.address));
+    const step = (): void => {
+      const rows = range(TILE.rows).map(
+        (i) => new ActivationRecord(multiplier, HostPointer.from("f32", record).at(i * size)),
+      );
+      const load = (offset: number): HostVector[] =>
+        range(TILE.vectors).map((vector) =>
+          HostPointer.from("f32", weights)
+            .at(offset + vector * lanes)
+            .load(),
+        );
+      for (let first = 0; first < BLOCK; first += multiplier.span) {
+        const products = new SpanProducts(multiplier, first, rows, TILE.vectors);
+        for (let index = first; !products.isComplete; index += multiplier.perWord) {
+          products.add(index, load(layout.word(index)));
+          if (isScaled) computeHere(products.partialSums);
+        }
+        const offsets = hasOffset(format) ? load(layout.affine(first, 1)) : [];
+        const affines = load(layout.affine(first, 0)).map((scale, vector) => ({ scale, offset: offsets[vector] }));
+        products.finish(isScaled ? affines : undefined, cells);
+      }
+      weights.set(weights.add(4 * layout.blockFloats));
+      record.set(record.add(4 * TILE.rows * size));
+    };
+    loopWhile(() => weights.ne(end), step);
+    for (const [i, place] of places.flat().entries()) place.store(sums.flat()[i]);
+  }
+
+  return hostKernel(
+    { name: `product_${format.name}_${multiplier.name}`, target, precision: "f32", params },
+    (p, chunk) => {
+      const [band, tile] = unravel(chunk, [p.tiles]);
+      const firstRow = band.mul(p.blockRows);
+      const firstColumn = tile.mul(p.tileLines);
+      const rows = p.m.sub(firstRow).min(p.blockRows);
+      const columns = p.n.sub(firstColumn).min(p.tileLines);
+      const panel = scratch("f32", (panelDepth(format, multiplier, target) / BLOCK) * layout.blockFloats);
+      const sums = p.matrices.map(() => scratch("f32", CHUNK.rows * CHUNK.lines + lanes));
+      const eachSum = (height: HostInt, body: (place: HostInt) => void): void =>
+        void loop(height, (row) =>
+          loop({ to: columns, step: lanes }, (column) => body(row.mul(CHUNK.lines).add(column))),
+        );
+      for (const own of sums)
+        loop({ to: rows.ceilDiv(TILE.rows).mul(TILE.rows * CHUNK.lines), step: lanes }, (i) =>
+          own.at(i).store(HostVector.of(0)),
+        );
+
+      loop({ to: p.k, step: p.blockDepth }, (firstDepth) => {
+        const depth = p.k.sub(firstDepth).min(p.blockDepth);
+        const end = panel.at(depth.div(BLOCK).mul(layout.blockFloats)).address;
+        for (const [matrix, planes] of p.matrices.entries()) {
+          loop({ to: columns, step: panelLines }, (column) => {
+            loop({ to: panelLines, step: lanes }, (lane) => {
+              const first = firstColumn.add(column).add(lane);
+              const last = p.n.sub(1);
+              const lines = range(lanes).map((i) => first.add(i).min(last));
+              const cursor = new LineCursor(format, planes, lines, firstDepth.div(format.blockSize));
+              unpack(cursor, depth.div(format.blockSize), panel.at(lane), planes[0].rowBytes.mul(panelLines));
+            });
+            loop({ to: rows, step: TILE.rows }, (row) => {
+              const blocks = firstRow.add(row).mul(p.k.div(BLOCK)).add(firstDepth.div(BLOCK).mul(TILE.rows));
+              multiply(panel, end, p.records.at(blocks.mul(size)), sums[matrix].at(row.mul(CHUNK.lines).add(column)));
+            });
+          });
+        }
+      });
+
+      const read = lineReader(spec.x, p.x, HostInt.of(0), lanes);
+      for (const [matrix, planes] of isScaled || spec.hasGlobalScale ? p.matrices.entries() : [])
+        loop(rows, (row) => {
+          const source = {
+            read,
+            row: firstRow.add(row),
+            n: p.n,
+            k: p.k,
+            globalScale: p.globalScale,
+            firstColumn,
+            columns,
+            lanes,
+          };
+          completeSums(format, planes, sums[matrix].at(row.mul(CHUNK.lines)), source);
+        });
+      if (sums.length > 1)
+        eachSum(rows, (place) =>
+          sums[0].at(place).store(
+            applyGate(
+              spec.gate,
+              sums.map((it) => it.at(place).load()),
+            ),
+          ),
+        );
+      const write = rowWriter(p.result, {
+        spec: spec.result,
+        precision: "f32",
+        batch: HostInt.of(0),
+        firstColumn,
+        columns,
+      });
+      loop(rows, (row) => write(firstRow.add(row), sums[0].at(row.mul(CHUNK.lines))));
+    },
+  );
+});

@@ -1,0 +1,167 @@
+// The inner product of the host kernels: some rows of activations by some vectors of lines, over one span.
+
+import {
+  type HostInt,
+  type HostParamsOf,
+  HostPointer,
+  type HostVector,
+  IntVariable,
+} from "../../../../compiler/host/index.js";
+import { chunked } from "../../../../core/collections.js";
+import { range } from "../../../../core/integers.js";
+import type { WeightFormat } from "../../../../core/weight-format.js";
+import type { Activation } from "../../../../engines/activation.js";
+import { type OperandSpec, operandParams } from "../../../../engines/gemm/operand.js";
+import { type ResultSpec, resultParams } from "../../../../engines/gemm/result.js";
+import { f32, input, u32 } from "../../../../kernel.js";
+import { type LaneWeights, laneWeights, type ReadOptions, type Spread } from "../../unpack/host-reader.js";
+import { type PlaneParams, planeParams } from "../../unpack/planes.js";
+import type { Affine } from "../../unpack/unpacker.js";
+import type { ActivationRecord } from "./activations.js";
+import type { Method, Multiplier } from "./multipliers.js";
+
+export interface HostLayerSpec {
+  readonly x: OperandSpec;
+  readonly result: ResultSpec;
+  readonly matrices: number;
+  readonly gate?: Activation;
+  readonly method: Method;
+  readonly hasGlobalScale: boolean;
+}
+
+export function layerParams(format: WeightFormat, spec: HostLayerSpec) {
+  return {
+    x: operandParams(spec.x),
+    matrices: range(spec.matrices).map(() => planeParams(format)),
+    globalScale: spec.hasGlobalScale ? input(f32) : undefined,
+    result: resultParams(spec.result, "f32"),
+    m: u32,
+    n: u32,
+    k: u32,
+    tileLines: u32,
+  };
+}
+
+/** A line for each lane, read one block after another. Lines past the last repeat it, and their sums are dropped. */
+export class LineCursor {
+  private readonly addresses: IntVariable[][];
+
+  constructor(
+    private readonly format: WeightFormat,
+    planes: HostParamsOf<PlaneParams>,
+    lines: readonly HostInt[],
+    firstBlock: HostInt,
+  ) {
+    this.addresses = planes.map(({ data, rowBytes }, plane) => {
+      const start = data.at(firstBlock.mul(format.blockBytes[plane]));
+      return lines.map((line) => new IntVariable(start.at(line.mul(rowBytes)).address));
+    });
+  }
+
+  get blocks(): HostPointer[][] {
+    return this.addresses.map((lanes) => lanes.map((address) => HostPointer.from("u8", address)));
+  }
+
+  /** Calls `use` with the next blocks, and moves past them. */
+  next(use: (weights: LaneWeights) => void, options: ReadOptions = {}): void {
+    const { count = 1 } = options;
+    use(laneWeights(this.format, this.blocks, options));
+    for (const [plane, lanes] of this.addresses.entries())
+      for (const address of lanes) address.set(address.add(count * this.format.blockBytes[plane]));
+  }
+}
+
+export interface Sum {
+  get(): HostVector;
+  set(value: HostVector): void;
+}
+
+interface Cell {
+  /** The open chain of each digit. */
+  readonly partials: (HostVector | undefined)[];
+  total?: HostVector;
+}
+
+/** With one sum in the tile, this many chains take turns, so that none waits for the one multiplication before it. */
+const FLOAT_CHAINS = 4;
+
+/** The products over the span from `first`, for each record and each vector of lines. */
+export class SpanProducts {
+  private readonly cells: Cell[][];
+  private readonly chain: number;
+  private wordsLeft: number;
+
+  constructor(
+    private readonly multiplier: Multiplier,
+    private readonly first: number,
+    private readonly records: readonly ActivationRecord[],
+    vectors: number,
+    private readonly spread: Spread = 1,
+  ) {
+    this.cells = records.map(() => range(vectors * spread).map(() => ({ partials: [] })));
+    this.wordsLeft = multiplier.span / multiplier.perWord / spread;
+    const isAlone = multiplier.name === "floats" && records.length === 1;
+    this.chain = isAlone ? this.wordsLeft / FLOAT_CHAINS : multiplier.chain;
+  }
+
+  /** What has been summed so far. */
+  get partialSums(): HostVector[] {
+    return this.cells.flat().flatMap(({ partials, total }) => [...partials, total].flatMap((it) => it ?? []));
+  }
+
+  /** The complete sum of a lone record and vector. */
+  get total(): HostVector {
+    return this.cells[0][0].total as HostVector;
+  }
+
+  get isComplete(): boolean {
+    return this.wordsLeft === 0;
+  }
+
+  /** Takes a word of weights for each vector, in any order. `index` counts from the start of the records' block. */
+  add(index: number, weights: readonly HostVector[]): void {
+    const { multiplier } = this;
+    const endsChain = --this.wordsLeft % this.chain === 0;
+    for (const [row, record] of this.records.entries()) {
+      for (const digit of range(multiplier.digits)) {
+        const activations = record.word(index, digit).repeat(this.spread);
+        for (const [vector, cell] of this.cells[row].entries()) {
+          const partial = multiplier.multiplyAdd(weights[vector], activations, cell.partials[digit]);
+          cell.partials[digit] = endsChain ? undefined : partial;
+          if (!endsChain) continue;
+          const startsAtZero = multiplier.zero && this.spread === 1;
+          const before = cell.total ?? (startsAtZero ? record.sum(this.first).splat() : undefined);
+          cell.total = multiplier.widen(partial, before, digit);
+        }
+      }
+      if (this.isComplete && this.spread > 1) this.cells[row] = [{ partials: [], total: this.collect(row) }];
+    }
+  }
+
+  /** Adds up the lanes that share a line. */
+  private collect(row: number): HostVector {
+    const { add, zero } = this.multiplier;
+    let totals = this.cells[row].map(({ total }) => total as HostVector);
+    while (totals.length > 1) totals = chunked(totals, 2).map(([a, b]) => add(a.unzip("evens", b), a.unzip("odds", b)));
+    return zero ? add(totals[0], this.records[row].sum(this.first).splat()) : totals[0];
+  }
+
+  /** Adds the products to `sums`, which has a list for each record. Floats need no `affines`. */
+  finish(affines: readonly Affine<HostVector>[] | undefined, sums: readonly (readonly Sum[])[]): void {
+    for (const [row, record] of this.records.entries()) {
+      const rowScale = record.scale.splat();
+      const rowSum = record.sum(this.first).splat();
+      const early = this.multiplier.hasWideScales ? record.earlyScale.splat() : 1;
+      for (const [vector, sum] of sums[row].entries()) {
+        const total = this.multiplier.toFloat(this.cells[row][vector].total as HostVector).mul(early);
+        if (!affines) {
+          sum.set(total.add(sum.get()));
+          continue;
+        }
+        // The activations' scale comes last: it may be subnormal, or so large that their sum alone overflows.
+        const { scale, offset } = affines[vector];
+        sum.set((offset ? total.fma(scale, rowSum.mul(offset)) : total.mul(scale)).fma(rowScale, sum.get()));
+      }
+    }
+  }
+}

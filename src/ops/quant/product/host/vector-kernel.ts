@@ -1,0 +1,71 @@
+// One row of activations, which each chunk prepares and multiplies by its lines.
+
+import { HostInt, type HostTarget, hostKernel, lanesOf, loop, scratch } from "../../../../compiler/host/index.js";
+import { range } from "../../../../core/integers.js";
+import { MAX_BLOCK } from "../../../../engines/gemm/host/blocking.js";
+import { lineReader } from "../../../../engines/gemm/host/reader.js";
+import { rowWriter } from "../../../../engines/gemm/host/writer.js";
+import { memoizeByFormat } from "../../unpack/planes.js";
+import { applyGate } from "../problem.js";
+import { prepareRow, recordSize } from "./activations.js";
+import { dotLines } from "./dot-lines.js";
+import { BLOCK, multiplierFor } from "./multipliers.js";
+import { completeSums } from "./redo.js";
+import { type HostLayerSpec, layerParams } from "./tile.js";
+
+/** The row's records stay in the thread's scratch memory. */
+export const MAX_VECTOR_DEPTH = 2 ** 15;
+
+/** A chunk is a tile of lines. Each prepares the row for itself, which costs less than another launch would. */
+export const vectorKernel = memoizeByFormat((format, spec: HostLayerSpec, target: HostTarget) => {
+  const multiplier = multiplierFor(format, spec.method, target);
+  const lanes = lanesOf(target, "f32");
+  const name = `gemv_${format.name}_${multiplier.name}`;
+  return hostKernel({ name, target, precision: "f32", params: layerParams(format, spec) }, (p, chunk) => {
+    const zero = HostInt.of(0);
+    const pitch = recordSize(multiplier);
+    const records = scratch("f32", (MAX_VECTOR_DEPTH / BLOCK) * pitch);
+    const read = lineReader(spec.x, p.x, zero, lanes);
+    prepareRow(multiplier, { format, read, row: zero, depth: p.k }, records, pitch, lanes);
+    const row = { target, n: p.n, multiplier, records, end: records.at(p.k.div(BLOCK).mul(pitch)).address };
+
+    const from = chunk.mul(p.tileLines);
+    const to = from.add(p.n.sub(from).min(p.tileLines));
+    loop({ from, to, step: MAX_BLOCK.columns }, (firstColumn) => {
+      const columns = to.sub(firstColumn).min(MAX_BLOCK.columns);
+      const eachVector = (body: (column: HostInt) => void): void => void loop({ to: columns, step: lanes }, body);
+      const sums = p.matrices.map((planes) => {
+        const own = scratch("f32", MAX_BLOCK.columns + lanes);
+        eachVector((column) => {
+          const first = firstColumn.add(column);
+          const last = p.n.sub(1);
+          const lines = range(lanes).map((lane) => first.add(lane).min(last));
+          const sum = dotLines(format, planes, lines, row);
+          own.at(column).store(sum);
+        });
+        if (multiplier.name !== "floats" || spec.hasGlobalScale)
+          completeSums(format, planes, own, {
+            read,
+            row: zero,
+            n: p.n,
+            k: p.k,
+            globalScale: p.globalScale,
+            firstColumn,
+            columns,
+            lanes,
+          });
+        return own;
+      });
+      if (sums.length > 1)
+        eachVector((column) =>
+          sums[0].at(column).store(
+            applyGate(
+              spec.gate,
+              sums.map((it) => it.at(column).load()),
+            ),
+          ),
+        );
+      rowWriter(p.result, { spec: spec.result, precision: "f32", batch: zero, firstColumn, columns })(zero, sums[0]);
+    });
+  });
+});
