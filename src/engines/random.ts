@@ -1,4 +1,5 @@
 // The counter-based generator behind every seeded operator. It keeps no state, so threads draw in any order.
+import type { HostWords } from "../compiler/host/index.js";
 import type { U32 } from "../kernel.js";
 
 const PHILOX = { rounds: 10, multipliers: [0xd2511f53, 0xcd9e8d57], keySteps: [0x9e3779b9, 0xbb67ae85] } as const;
@@ -25,6 +26,11 @@ export function philoxWith<W extends Word<W>>(
 
 export function philox(counter: readonly U32[], key: readonly U32[]): U32[] {
   return philoxWith<U32>((word, factor) => ({ low: word.mul(factor), high: word.mulHigh(factor) }), counter, key);
+}
+
+/** The same on the CPU, with an independent draw in each 32-bit lane. */
+export function philoxOnHost(counter: readonly HostWords[], key: readonly HostWords[]): HostWords[] {
+  return philoxWith((word, factor) => word.mulWide(factor), counter, key);
 }
 
 /** The key that a seed stands for. */

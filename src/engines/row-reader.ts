@@ -23,7 +23,7 @@ import { offsetOf } from "./gpu.js";
 /** Rows along the last axis of `x`, in row-major order, each with a place in some other tensors. */
 export interface Rows {
   readonly x: View;
-  /** They start with the axes of `x` but the last. */
+  /** Their leading axes are the axes of `x` without its last. */
   readonly others: readonly View[];
 }
 
@@ -69,7 +69,7 @@ export function rowsParams({ dtype, axes, others }: RowsSpec) {
 /** How many accesses a thread has in flight, to hide the memory's latency. */
 const IN_FLIGHT = 4;
 
-/** So many threads read a row of `accesses` in one round, within bounds. */
+/** How many threads it takes to read a row of `accesses` in one iteration, clamped to the bounds. */
 export function threadsFor(accesses: number, fewest: number, most: number): number {
   return clamp(ceilPowerOfTwo(ceilDiv(accesses, IN_FLIGHT)), fewest, most);
 }
@@ -98,10 +98,10 @@ export class RowReader {
     return lanes.map((value, lane) => ({ value, index: first.add(lane), exists }));
   }
 
-  /** Visits this thread's share of the elements between `from` and `to`, in rising order. */
-  forEach(seat: U32, team: number, { from, to }: { from: U32 | number; to: U32 }, visit: (it: Element) => void): void {
+  /** Visits the share of thread `lane` of the team in the elements from `from` up to `to`, in rising order. */
+  forEach(lane: U32, team: number, { from, to }: { from: U32 | number; to: U32 }, visit: (it: Element) => void): void {
     const stride = team * this.width;
-    loop({ from: seat.mul(this.width).add(from), to, step: IN_FLIGHT * stride }, (first) => {
+    loop({ from: lane.mul(this.width).add(from), to, step: IN_FLIGHT * stride }, (first) => {
       for (const element of range(IN_FLIGHT).flatMap((i) => this.read(first.add(i * stride), to))) visit(element);
     });
   }

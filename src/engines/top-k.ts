@@ -5,8 +5,8 @@ import type { RowReader } from "./row-reader.js";
 const NO_INDEX = 2 ** 32 - 1;
 
 /**
- * An unsigned integer that sorts as the number does, with the two zeros equal. An f64's has 64 bits, and is typed
- * as the other so that one kernel serves both.
+ * An unsigned integer that sorts as the number does, with the two zeros equal. The key of an f64 has 64 bits, but is
+ * typed as `U32` too, so that one kernel serves both precisions.
  */
 export function sortKey(value: Float, ofNaN: "lowest" | "highest"): U32 {
   const [signed, unsigned] = (value.precision === "f64" ? [i64, u64] : [i32, u32]) as [typeof i32, typeof u32];
@@ -22,23 +22,23 @@ export function sortKey(value: Float, ofNaN: "lowest" | "highest"): U32 {
 }
 
 /** Gives each thread of a team the combination of all their values. */
-export type Across = (value: U32, combine: (a: U32, b: U32) => U32) => U32;
+export type TeamReduction = (value: U32, combine: (a: U32, b: U32) => U32) => U32;
 
-/** The first of a row's largest elements, among those that `competes` lets in. NaN is the largest of all. */
+/** The argmax of a row, among the elements for which `competes` holds. Ties go to the first, and NaN is the largest. */
 export function firstOfBest(
   reader: RowReader,
-  { seat, team, length }: { seat: U32; team: number; length: U32 },
-  across: Across,
+  { lane, team, length }: { lane: U32; team: number; length: U32 },
+  reduceTeam: TeamReduction,
   competes?: (key: U32, index: U32) => Pred,
 ): { key: U32; index: U32 } {
   const best = variable(sortKey(reader.real.of(Number.NaN), "lowest"));
   const at = variable(u32.of(NO_INDEX));
-  reader.forEach(seat, team, { from: 0, to: length }, ({ value, index, exists }) => {
+  reader.forEach(lane, team, { from: 0, to: length }, ({ value, index, exists }) => {
     const key = sortKey(value, "highest");
     const wins = allOf([exists, key.gt(best.get()), ...(competes ? [competes(key, index)] : [])]);
     best.update((before) => wins.select(key, before));
     at.update((before) => wins.select(index, before));
   });
-  const key = across(best.get(), (a, b) => a.max(b));
-  return { key, index: across(best.get().eq(key).select(at.get(), NO_INDEX), (a, b) => a.min(b)) };
+  const key = reduceTeam(best.get(), (a, b) => a.max(b));
+  return { key, index: reduceTeam(best.get().eq(key).select(at.get(), NO_INDEX), (a, b) => a.min(b)) };
 }

@@ -1,14 +1,14 @@
 // The rank engine: numbers the assignments to each expert in order, for dropping them or for sorting tokens by them.
 
 import { WARP_SIZE } from "../../compiler/ptx/targets.js";
-import { checkInteger } from "../../core/check.js";
+import { checkInteger, MAX_INT32 } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { ceilDiv, roundUp } from "../../core/integers.js";
 import { coalesce, jointAxes, sameShape, showShape } from "../../core/shapes.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import { View } from "../../runtime/plan/view.js";
 import { atLeastOneAxis, sizeArguments, strideArguments } from "../axes.js";
-import { checkDTypeAmong } from "../checks.js";
+import { asI32, checkIndices } from "../indices.js";
 import { offsetKernel, rankKernel, type Team, THREADS } from "./kernels.js";
 
 const MIN_SEGMENT_LENGTH = 4 * WARP_SIZE;
@@ -22,7 +22,8 @@ const ASSIGNMENTS_PER_CPU_THREAD = 32;
  * Fills `counts`, and ranks each assignment among those to its expert. Gives the arguments of a kernel that takes
  * `rankedParams`, and that writes something for each assignment to `marks`.
  */
-export function planRanks(planner: Planner, assignments: View, counts: View, marks: View = assignments) {
+export function planRanks(planner: Planner, ids: View, counts: View, marks: View = ids) {
+  const assignments = asI32(planner, ids);
   const { count } = assignments;
   const experts = counts.count;
   const wanted = Math.max(MIN_SEGMENT_LENGTH, count / MAX_SEGMENTS, experts / TALLIES_PER_ASSIGNMENT);
@@ -65,7 +66,8 @@ export function planRanks(planner: Planner, assignments: View, counts: View, mar
   };
 }
 
-export function capacityArguments(capacity: number | View) {
+export function capacityArguments(planner: Planner, given: number | View) {
+  const capacity = given instanceof View ? asI32(planner, given, MAX_INT32) : given;
   return capacity instanceof View
     ? { capacities: capacity, capacityStride: capacity.strides[0], capacity: 0 }
     : { capacities: undefined, capacityStride: 0, capacity };
@@ -73,6 +75,6 @@ export function capacityArguments(capacity: number | View) {
 
 export function checkCapacity(capacity: unknown, experts: number): number | View {
   if (!(capacity instanceof View)) return checkInteger("capacity", capacity, 0);
-  if (sameShape(capacity.shape, [experts])) return checkDTypeAmong("capacity", capacity, ["i32"]);
+  if (sameShape(capacity.shape, [experts])) return checkIndices("capacity", capacity);
   return fail("INVALID_SHAPE", `capacity must be [${experts}], one value per expert, got ${showShape(capacity.shape)}`);
 }

@@ -59,8 +59,8 @@ export const attention: {
     return { result: options.returnLogSumExp ? written : written.output, problem: { ...problem, ...written } };
   },
   plan(planner, { problem }) {
-    const flags = planRangeChecks(planner, problem, problem.output);
-    if (problem.output.count > 0) solve(ALGORITHMS, { ...problem, flags }, planner);
+    const checked = planRangeChecks(planner, problem, problem.output);
+    if (problem.output.count > 0) solve(ALGORITHMS, checked, planner);
   },
   examples: [
     "1x2x70x32 1x1x70x32 1x1x70x32 causal=true",

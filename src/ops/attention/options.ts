@@ -5,6 +5,7 @@ import { LOWEST } from "../../core/floats.js";
 import { ceilDiv } from "../../core/integers.js";
 import { type Shape, showShape } from "../../core/shapes.js";
 import { checkReal, checkSizes, checkTyped } from "../../engines/checks.js";
+import { checkIndices } from "../../engines/indices.js";
 import type { DeviceBuffer } from "../../runtime/memory/buffer.js";
 import type { Planned, Tensor, View } from "../../runtime/operator/index.js";
 import type { Attention, Band } from "./problem.js";
@@ -118,7 +119,7 @@ export function checkAttention(q: View, k: View, v: View, options: Options): Att
   const perSequence = (name: string, value: unknown, ...more: string[]): View | undefined =>
     value === undefined
       ? undefined
-      : checkSizes(name, checkTyped(name, value, ["i32"]), [batch, ...more], ", one for each sequence");
+      : checkSizes(name, checkIndices(name, value), [batch, ...more], ", one for each sequence");
   const lengths = perSequence("kvLengths", kvLengths);
   const table = perSequence("blockTable", blockTable, "pages");
   if (table && !lengths) fail("INVALID_ARGUMENT", "blockTable needs kvLengths, to say how many keys there are");

@@ -1,6 +1,7 @@
 // Refuses lengths and page numbers that are out of range. The kernels also clamp them, since a GPU reports the error
 // only later and runs the launch anyway.
 
+import { asI32 } from "../../engines/indices.js";
 import { between, checkRangeInKernel, type Range, type RangeRule } from "../../engines/range-check.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
@@ -32,8 +33,9 @@ function rangesOf({ k, lengths, table, capacity }: Attention): Range[] {
   return [ofLengths, ofPages];
 }
 
-/** A GPU does the checks in the kernel that writes `result`, which needs the flags that this gives. */
-export function planRangeChecks(planner: Planner, problem: Attention, result: View): Attention["flags"] {
+/** Gives the problem with i32 lengths and pages, and the flags for a GPU to check them in the kernel that writes `result`. */
+export function planRangeChecks<P extends Attention>(planner: Planner, problem: P, result: View): P {
   const [lengths, pages] = rangesOf(problem).map((range) => checkRangeInKernel(planner, range, result));
-  return { lengths, pages };
+  const narrow = (view: View | undefined): View | undefined => view && asI32(planner, view);
+  return { ...problem, lengths: narrow(problem.lengths), table: narrow(problem.table), flags: { lengths, pages } };
 }

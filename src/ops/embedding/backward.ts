@@ -5,10 +5,10 @@ import {
   checkGradOutput,
   checkOptionalReal,
   checkRefusesOutOfRange,
-  checkTyped,
   type OutOfRangeOption,
   type OutOption,
 } from "../../engines/checks.js";
+import { asI32, checkIndices } from "../../engines/indices.js";
 import { asMatrix, packed } from "../../engines/packed.js";
 import { between, checkRange } from "../../engines/range-check.js";
 import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
@@ -41,7 +41,7 @@ export const embeddingBackward: (gradOutput: Tensor, ids: Tensor, options: Embed
       const shape = checkShape("tableShape", tableShape);
       if (shape.length !== 2) fail("INVALID_SHAPE", `tableShape must be [rows, columns], got ${showShape(shape)}`);
       const [rows, columns] = shape;
-      const tokens = checkTyped("ids", ids, ["i32", "u32"]).count;
+      const tokens = checkIndices("ids", ids, ["u32"]).count;
       if (Math.max(rows, columns, tokens) > MAX_INT32)
         fail("UNSUPPORTED", `rows, columns and ids may each number up to ${MAX_INT32}`);
       const { dtype } = checkGradOutput(gradOutput, [...ids.shape, columns]);
@@ -53,9 +53,10 @@ export const embeddingBackward: (gradOutput: Tensor, ids: Tensor, options: Embed
         : undefined;
       return { result, gradOutput, ids, skipped, valid };
     },
-    plan(planner, { result, gradOutput, ids, skipped, valid }) {
+    plan(planner, { result, gradOutput, ids: given, skipped, valid }) {
       if (valid) checkRange(planner, valid);
       if (result.count === 0) return;
+      const ids = asI32(planner, given);
       const flat = isDense(ids) ? ids.restride([ids.count], [1]) : packed(planner, ids, [ids.count]);
       const problem = { ids: flat, gradOutput: asMatrix(planner, gradOutput), output: result, skipped };
       solve([gpuScatter, hostScatter], problem, planner);

@@ -3,12 +3,13 @@ import { type DType, isFloat, sizeOf } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { type Shape, showShape } from "../../core/shapes.js";
 import { checkOptionalReal, checkReal, checkSizes, checkTyped } from "../../engines/checks.js";
+import { checkIndices } from "../../engines/indices.js";
 import { checkCapacity } from "../../engines/rank/index.js";
 import type { Results } from "../../runtime/operator/index.js";
 import { checkView, type View } from "../../runtime/plan/view.js";
 
-export function checkIndices(name: string, value: unknown): View {
-  const view = checkTyped(name, value, ["i32"]);
+export function checkIds(name: string, value: unknown): View {
+  const view = checkIndices(name, value);
   if (view.count > MAX_INT32) fail("UNSUPPORTED", `${name} may have up to 2^31 − 1 elements, got ${view.count}`);
   return view;
 }
@@ -39,7 +40,7 @@ export function namedResult<Key extends string>(
   const name = `out.${key}`;
   const given = out[key];
   if (dtype !== "i32") checkOptionalReal(name, given);
-  else if (given !== undefined) checkIndices(name, given);
+  else if (given !== undefined) checkTyped(name, given, ["i32"]);
   return results.add({ shape, dtype }, given, { name });
 }
 

@@ -7,10 +7,11 @@ import {
   type PrecisionOption,
 } from "../../engines/checks.js";
 import { denseOperand, planGemm } from "../../engines/gemm/index.js";
+import { asI32 } from "../../engines/indices.js";
 import { between, checkRangeInKernel, type FlagArguments, type RangeRule } from "../../engines/range-check.js";
 import { defineOperator, type Planner, type Tensor, type View } from "../../runtime/operator/index.js";
 import { planClearing } from "../matmul/clearing.js";
-import { checkIndices, checkMatrices } from "./checks.js";
+import { checkIds, checkMatrices } from "./checks.js";
 
 const ASCENDING: RangeRule = { name: "ascending", nearest: (end, { others: [before] }) => end.max(before) };
 
@@ -42,23 +43,24 @@ export const groupedMatmul: (a: Tensor, b: Tensor, ends: Tensor, options?: Group
     infer(results, a, b, ends, options) {
       const [m, k] = checkSizes("a", checkReal("a", a), ["m", "k"]).shape;
       const [groups, , n] = checkMatrices("b", b, a.dtype, ["groups", k, "n"]).shape;
-      checkSizes("ends", checkIndices("ends", ends), [groups]);
+      checkSizes("ends", checkIds("ends", ends), [groups]);
       const allowTf32 = checkAllowsTf32(options);
       const result = results.add({ shape: [m, n], dtype: a.dtype }, checkOptionalReal("out", options.out));
       return { result, a, b, ends, allowTf32 };
     },
     plan(planner, { result, a, b, ends, allowTf32 }) {
       const flags = checkEnds(planner, ends, result);
+      const groups = asI32(planner, ends);
       if (ends.count > 0)
         planGemm(planner, {
           a: denseOperand(a, 0),
           b: denseOperand(b.transpose(), 1),
           output: result,
-          groups: ends,
+          groups,
           allowTf32,
         });
       planner.algorithm = "clear";
-      planClearing(planner, result, ends, flags);
+      planClearing(planner, result, groups, flags);
     },
     examples: ["37x45 3x45x21 3:i32:30..30", "9x64 3x64x24:transposed 3:i32:7..7"],
   });

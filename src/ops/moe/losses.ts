@@ -9,7 +9,7 @@ import { planRanks } from "../../engines/rank/index.js";
 import { scaled } from "../../engines/rescaling.js";
 import { planRows, type RowFormula } from "../../engines/row/index.js";
 import { defineOperator, type Planner, type Results, type Tensor, type View } from "../../runtime/operator/index.js";
-import { checkIndices, checkLogits } from "./checks.js";
+import { checkIds, checkLogits } from "./checks.js";
 
 /** Σ count × probability, for one token. */
 const EXPECTED_COUNT: RowFormula = {
@@ -91,7 +91,7 @@ export const loadBalanceLoss: (logits: Tensor, assignments: Tensor, options?: Lo
     options: ["alpha", "out"],
     infer(results, logits, assignments, { alpha = 0.01, out }) {
       const experts = checkLogits(logits);
-      checkSizes("assignments", checkIndices("assignments", assignments), [...logits.shape.slice(0, -1), "topK"]);
+      checkSizes("assignments", checkIds("assignments", assignments), [...logits.shape.slice(0, -1), "topK"]);
       const scale = (checkNumber("alpha", alpha) * experts) / Math.max(assignments.count, 1);
       return { result: addLoss(results, logits, out), logits, assignments, experts, scale };
     },

@@ -2,10 +2,11 @@ import { checkInteger, checkOptions, MAX_INT32 } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { showShape } from "../../core/shapes.js";
 import { checkOptionalReal, checkReal, checkSizes, type OutOption } from "../../engines/checks.js";
+import { asI32 } from "../../engines/indices.js";
 import { between, checkRangeInKernel } from "../../engines/range-check.js";
 import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
 import { planLookup } from "../quant/lookup/index.js";
-import { checkIndices, checkOptionalCapacity, namedResult } from "./checks.js";
+import { checkIds, checkOptionalCapacity, namedResult } from "./checks.js";
 import { planCombination } from "./combine.js";
 import { planPlacement } from "./placement.js";
 
@@ -37,7 +38,7 @@ export const permuteTokens: (
     const [tokens, hidden] = checkSizes("x", checkReal("x", x), ["tokens", "hidden"]).shape;
     return {
       x,
-      assignments: checkSizes("assignments", checkIndices("assignments", assignments), [tokens, "topK"]),
+      assignments: checkSizes("assignments", checkIds("assignments", assignments), [tokens, "topK"]),
       capacity: checkOptionalCapacity(capacity, checkInteger("experts", experts, 1)),
       result: {
         rows: namedResult(results, out, "rows", [assignments.count, hidden], x.dtype),
@@ -74,7 +75,7 @@ export const unpermuteTokens: (rows: Tensor, slots: Tensor, options?: UnpermuteT
       const { shape, dtype } = checkSizes("rows", checkReal("rows", rows), ["rows", "hidden"]);
       if (Math.max(...shape) > MAX_INT32)
         fail("UNSUPPORTED", `rows may have sides up to 2^31 − 1, got ${showShape(shape)}`);
-      const [tokens, topK] = checkSizes("slots", checkIndices("slots", slots), ["tokens", "topK"]).shape;
+      const [tokens, topK] = checkSizes("slots", checkIds("slots", slots), ["tokens", "topK"]).shape;
       if (weights !== undefined) checkSizes("weights", checkReal("weights", weights), [tokens, topK]);
       const result = results.add({ shape: [tokens, shape[1]], dtype }, checkOptionalReal("out", out));
       return { result, rows, slots, topK, weights };
@@ -82,7 +83,7 @@ export const unpermuteTokens: (rows: Tensor, slots: Tensor, options?: UnpermuteT
     plan(planner, problem) {
       const { result, rows, slots } = problem;
       const flag = checkRangeInKernel(planner, between("slots", slots, -1, rows.shape[0] - 1, "a row or −1"), result);
-      planCombination(planner, { ...problem, flag });
+      planCombination(planner, { ...problem, slots: asI32(planner, slots), flag });
     },
     examples: ["30x20 13x2:i32:-1..29 weights=@13x2", "7x9 5x3:i32:0..6"],
   });

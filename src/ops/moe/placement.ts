@@ -64,7 +64,7 @@ export interface Placement {
 export function planPlacement(planner: Planner, { assignments, capacity, slots, ends }: Placement): View {
   const [counts, sources] = [ends, assignments].map(({ count }) => planner.scratch({ shape: [count], dtype: "i32" }));
   const { axes, blocks, args } = planRanks(planner, assignments, counts, slots);
-  const common = { ...capacityArguments(capacity), ends, endStride: ends.strides[0], experts: ends.count };
+  const common = { ...capacityArguments(planner, capacity), ends, endStride: ends.strides[0], experts: ends.count };
   const perExpert = capacity instanceof View;
   planner.launch(endsKernel(perExpert), 1, { ...common, counts });
   planner.launch(placeKernel(axes, perExpert), blocks, {

@@ -51,7 +51,7 @@ const routeKernel = memoize((spec: RowsSpec, weightDType: DType, team: number) =
       const from = firstTie.get();
       const { key, index } = firstOfBest(
         reader,
-        { seat, team, length: inside.select(p.length, 0) },
+        { lane: seat, team, length: inside.select(p.length, 0) },
         (value, combine) => warp.reduce(value, combine, team),
         (own, at) => own.lt(below).or(own.eq(below).and(at.ge(from))),
       );

@@ -5,7 +5,7 @@ import { asFloats, COPY, planMap } from "../../engines/map/index.js";
 import { planRanks } from "../../engines/rank/index.js";
 import { planRows, type RowFormula } from "../../engines/row/index.js";
 import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
-import { checkIndices, checkOptionalCapacity, namedResult } from "./checks.js";
+import { checkIds, checkOptionalCapacity, namedResult } from "./checks.js";
 
 /** The drop rate and the coefficient of variation. The formula runs in f64, where counts are exact. */
 const STATISTICS: RowFormula = {
@@ -46,7 +46,7 @@ export const loadStatistics: (
   infer(results, assignments, { experts, capacity, out = {} }) {
     checkOptions("out", out, ["counts", "dropRate", "variation"]);
     return {
-      assignments: checkIndices("assignments", assignments),
+      assignments: checkIds("assignments", assignments),
       capacity: checkOptionalCapacity(capacity, checkInteger("experts", experts, 1)),
       result: {
         counts: namedResult(results, out, "counts", [experts], "i32"),

@@ -3,6 +3,7 @@ import { fail } from "../../core/errors.js";
 import { product } from "../../core/integers.js";
 import { layoutOf, sameShape, showShape } from "../../core/shapes.js";
 import { checkReal, checkTyped, type OutOption } from "../../engines/checks.js";
+import { asI32, checkIndices } from "../../engines/indices.js";
 import { planReduce } from "../../engines/reduce/index.js";
 import { planWindows } from "../../engines/window/index.js";
 import { backwardResult, forwardResult } from "../../engines/window/results.js";
@@ -62,9 +63,6 @@ function checkIndexable({ shape }: View): void {
     fail("UNSUPPORTED", `indices reach up to 2^30 cells in each channel, but x is ${showShape(shape)}`);
 }
 
-const checkIndices = (name: string, value: unknown): View | undefined =>
-  value === undefined ? undefined : checkTyped(name, value, ["i32"]);
-
 interface MaxPooling extends Omit<Pooling, "result"> {
   readonly result: View | { readonly output: View; readonly indices: View };
 }
@@ -80,7 +78,8 @@ const forward = <Options>(geometry: Geometry<Options>) => ({
     checkIndexable(x);
     const output = forwardResult(results, x, windows, out.output, "out.output");
     const spec = { shape: output.shape, dtype: "i32", layout: layoutOf(x) } as const;
-    const indices = results.add(spec, checkIndices("out.indices", out.indices), { name: "out.indices" });
+    const given = out.indices === undefined ? undefined : checkTyped("out.indices", out.indices, ["i32"]);
+    const indices = results.add(spec, given, { name: "out.indices" });
     return { result: { output, indices }, input: x, windows };
   },
   plan(planner: Planner, { result, input, windows }: MaxPooling): void {
@@ -102,14 +101,16 @@ const backward = <Options>(geometry: Geometry<Options>) => ({
     const windows = geometry.windows("x", checkReal("x", x).shape, options);
     const result = backwardResult(results, x.shape, windows, { gradOutput, like: x, out: options.out });
     const { shape } = gradOutput;
-    const given = checkIndices("indices", options.indices);
+    const given = options.indices === undefined ? undefined : checkIndices("indices", options.indices);
     checkIndexable(x);
     if (given && !sameShape(given.shape, shape))
       fail("INVALID_SHAPE", `indices must be ${showShape(shape)}, like gradOutput, got ${showShape(given.shape)}`);
     return { result, input: gradOutput, windows, x, given };
   },
   plan(planner: Planner, { result, input, windows, x, given }: Pooling & { x: View; given?: View }): void {
-    const indices = given ?? planner.scratch({ shape: input.shape, dtype: "i32", layout: layoutOf(x) });
+    const indices = given
+      ? asI32(planner, given)
+      : planner.scratch({ shape: input.shape, dtype: "i32", layout: layoutOf(x) });
     if (given) checkInWindows(planner, given, windows);
     else planWindows(planner, MAX_POOL_INDICES, "forward", windows, { inputs: [x], outputs: [indices] });
     planWindows(planner, MAX_POOL_BACKWARD, "backward", windows, { inputs: [input, indices], outputs: [result] });

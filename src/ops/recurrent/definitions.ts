@@ -12,9 +12,9 @@ import {
   checkReal,
   checkShaped,
   checkSizes,
-  checkTyped,
   type PrecisionOption,
 } from "../../engines/checks.js";
+import { checkIndices } from "../../engines/indices.js";
 import { asFloats, COPY, planMap } from "../../engines/map/index.js";
 import { between, checkRange } from "../../engines/range-check.js";
 import type { Definition, Planner, Results, Tensor, View } from "../../runtime/operator/index.js";
@@ -144,7 +144,7 @@ function planPass(planner: Planner, layer: Layer, { input, output, first, last, 
 const MAX_COUNTED_STEPS = 2 ** 24;
 
 function checkLengths(value: unknown, [steps, batch]: Shape): View {
-  const lengths = checkSizes("lengths", checkTyped("lengths", value, ["i32"]), [batch], ", one for each sequence");
+  const lengths = checkSizes("lengths", checkIndices("lengths", value), [batch], ", one for each sequence");
   if (steps > MAX_COUNTED_STEPS) fail("UNSUPPORTED", `with lengths there may be up to 2^24 steps, got ${steps}`);
   return lengths;
 }

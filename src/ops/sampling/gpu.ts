@@ -1,10 +1,11 @@
-// One block samples one row, without sorting. Top-k and top-p are both thresholds on the logits, found a digit at a
-// time from histograms. Probabilities are integers, so that their sums do not depend on the order of the atomics.
+// One block samples one row, without sorting. Top-k and top-p are both thresholds on the logits, found by radix
+// select. Probabilities are integers, so that their sums do not depend on the order of the atomics.
 
 import { WARP_SIZE } from "../../compiler/ptx/targets.js";
 import { memoize } from "../../core/collections.js";
 import type { DType } from "../../core/dtypes.js";
 import { offsetOf, streamingCost } from "../../engines/gpu.js";
+import { philox } from "../../engines/random.js";
 import { refuse } from "../../engines/range-check.js";
 import { type Element, RowReader, threadsFor } from "../../engines/row-reader.js";
 import { sortKey } from "../../engines/top-k.js";
@@ -15,6 +16,7 @@ import {
   f32,
   kernel,
   loop,
+  type ParamsOf,
   type Pointer,
   range,
   shared,
@@ -27,7 +29,7 @@ import {
   when,
 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
-import { describeSampling, drawBits, type SampleProblem, type SampleSpec, sampleParams, TOKENS } from "./problem.js";
+import { COUNTER, describeSampling, type SampleProblem, type SampleSpec, sampleParams, TOKENS } from "./problem.js";
 
 const DIGIT_BITS = 11;
 const BINS = 2 ** DIGIT_BITS;
@@ -41,7 +43,7 @@ const MAX_THREADS = 512;
 const keyBitsOf = (dtype: DType): number => (dtype === "bf16" ? 16 : dtype === "f16" ? 19 : 32);
 const plus = (a: U32, b: U32): U32 => a.add(b);
 
-/** A logit's key: zero where there is none, or it is NaN. */
+/** A logit's sort key, or zero for NaN and past the end of the row. */
 const keyOf = ({ value, exists }: Element): U32 => exists.select(sortKey(value, "lowest"), 0);
 
 interface Search {
@@ -51,7 +53,7 @@ interface Search {
   forEach(visit: (element: Element) => void): void;
 }
 
-/** The highest key such that the weights at and above it reach `targetOf` their total. */
+/** Radix select: the highest key such that the weights at and above it reach `targetOf` their total. */
 function threshold(search: Search, weightOf: (element: Element) => U32, targetOf: (total: U32) => U32): U32 {
   const { threads, keyBits, histogram } = search;
   // A thread's bins run downwards, so that a scan over the block sums from the top.
@@ -78,7 +80,8 @@ function threshold(search: Search, weightOf: (element: Element) => U32, targetOf
     let passed = u32.of(0);
     for (const [i, weight] of weights.entries()) {
       const crosses = above.lt(target).and(above.add(weight).ge(target));
-      [found, passed] = [crosses.select(bins[i], found), crosses.select(above, passed)];
+      found = crosses.select(bins[i], found);
+      passed = crosses.select(above, passed);
       above = above.add(weight);
     }
     prefix = prefix.or(block.max(found).shl(shift));
@@ -121,6 +124,14 @@ function choose(reader: RowReader, length: U32, threads: number, weightOf: (it: 
   return block.max(chosen.get());
 }
 
+/** A row's random 32 bits. It advances the row's counter, so only one thread may call it. */
+function drawBits(p: ParamsOf<ReturnType<typeof sampleParams>>, row: U32, coordinates: readonly U32[]): U32 {
+  const counter = p.counter?.at(offsetOf(coordinates, p.otherStrides[COUNTER]));
+  const draw = counter?.load() ?? u32.of(0);
+  counter?.store(0, draw.add(1));
+  return philox([draw, row, u32.of(0), u32.of(0)], p.seed)[0];
+}
+
 const sampleKernel = memoize((spec: SampleSpec, width: number, threads: number) =>
   kernel({ name: "sample", threads, params: sampleParams(spec), minBlocks: 1 }, (p) => {
     const coordinates = unravel(block.x, p.sizes);
@@ -128,32 +139,36 @@ const sampleKernel = memoize((spec: SampleSpec, width: number, threads: number) 
     when(thread.x.eq(0), () => random.set(drawBits(p, block.x, coordinates)));
     const reader = new RowReader(p.x.at(offsetOf(coordinates, p.strides)), spec.isContiguous ? 1 : p.step, f32, width);
     const forEach: Search["forEach"] = (visit) => reader.forEach(thread.x, threads, { from: 0, to: p.length }, visit);
-    const fold = (identity: number, term: (it: Element) => Float, combine: (a: Float, b: Float) => Float): Float => {
+    const reduceRow = (
+      identity: number,
+      term: (it: Element) => Float,
+      combine: (a: Float, b: Float) => Float,
+    ): Float => {
       const total = variable<Float>(f32.of(identity));
       forEach((element) => total.update((before) => combine(before, term(element))));
       return block.reduce(total.get(), combine);
     };
     const search = { threads, keyBits: keyBitsOf(spec.dtype), histogram: shared(u32, BINS), forEach };
 
-    const peak = fold(
+    const rowMax = reduceRow(
       -Infinity,
       ({ value, exists }) => exists.select(value, -Infinity),
       (a, b) => a.max(b),
     );
-    refuse(p.flag, peak.eq(-Infinity).and(thread.x.eq(0)), block.x);
+    refuse(p.flag, rowMax.eq(-Infinity).and(thread.x.eq(0)), block.x);
     const isCandidate = (element: Element): U32 => keyOf(element).min(1);
     const kth = spec.hasTopK ? threshold(search, isCandidate, (total) => total.min(p.topK)).max(1) : u32.of(1);
     const oddsAbove = (lowest: U32, element: Element): Float => {
-      // An infinite peak would give ∞ − ∞.
-      const gap = element.value.eq(peak).select<Float>(f32.of(0), element.value.sub(peak));
+      // An infinite maximum would give ∞ − ∞.
+      const gap = element.value.eq(rowMax).select<Float>(f32.of(0), element.value.sub(rowMax));
       return keyOf(element).ge(lowest).select(gap.mul(p.inverseTemperature).exp(), 0);
     };
-    const total = fold(
+    const rowSum = reduceRow(
       0,
       (element) => oddsAbove(kth, element),
       (a, b) => a.add(b),
     );
-    const scale = total.constant(CERTAIN).quickDiv(total.max(1));
+    const scale = rowSum.constant(CERTAIN).quickDiv(rowSum.max(1));
     const weightsAbove = (lowest: U32) => (element: Element) => oddsAbove(lowest, element).fma(scale, 0.5).to(u32);
     const nucleus = (sum: U32): U32 => sum.to(f32).mul(p.topP).to(u32).min(sum);
     const lowest = spec.hasTopP ? threshold(search, weightsAbove(kth), nucleus).max(kth) : kth;

@@ -2,16 +2,17 @@
 
 import {
   firstLanes,
-  type HostInt,
+  HostInt,
   type HostPointer,
   type HostTarget,
   HostVector,
+  HostWords,
   hostKernel,
   lanesOf,
   loop,
   reduceLanes,
   sweep,
-  unravel as unravelOnHost,
+  unravel,
   VectorVariable,
   when,
 } from "../../compiler/host/index.js";
@@ -19,37 +20,37 @@ import { memoize } from "../../core/collections.js";
 import { range, roundUp } from "../../core/integers.js";
 import { dot } from "../../engines/axes.js";
 import { forEachItem, hostOf, hostStreamingCost, lineAt, share } from "../../engines/host.js";
+import { philoxOnHost } from "../../engines/random.js";
 import { refuseOnHost } from "../../engines/range-check.js";
-import type { RowsSpec } from "../../engines/row-reader.js";
 import { bytesOf } from "../../engines/views.js";
-import { block, f32, input, kernel, output, u32, unravel } from "../../kernel.js";
+import { f32, output, u32 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
-import { hostIndexObstacle, toInteger } from "./host-lanes.js";
-import { describeSampling, drawBits, type SampleProblem, type SampleSpec, sampleParams, TOKENS } from "./problem.js";
+import { COUNTER, describeSampling, type SampleProblem, type SampleSpec, sampleParams, TOKENS } from "./problem.js";
 
-/** A staged row is padded to whole groups of this many elements. Their vectors add into separate sums, side by side. */
+/** A staged row is padded to whole groups of this many elements. Each vector of a group has its own accumulator. */
 const GROUP = 32;
 const SIGN_BIT = 0x80000000;
 /** A logit costs about as much as streaming this many elements. */
 const LOGIT_WEIGHT = 16;
 
-/** Host kernels lack the generator's integer operations, and there is only one number to draw for each row. */
-const uniformKernel = memoize((spec: RowsSpec) =>
-  kernel({ name: "drawUniform", threads: 1, params: { ...sampleParams(spec), uniforms: output(f32) } }, (p) => {
-    const bits = drawBits(p, block.x, unravel(block.x, p.sizes));
-    p.uniforms.store(
-      block.x,
-      bits
-        .shr(8)
-        .to(f32)
-        .mul(2 ** -24),
-    );
-  }),
-);
+/** Draws the same bits as the GPU kernel does for this row, as a number in [0, 1). It advances the row's counter. */
+function drawUniform(row: HostInt, seed: readonly HostInt[], counter: HostPointer | undefined): HostVector {
+  const draw = counter?.loadInt() ?? HostInt.of(0);
+  counter?.storeInt(draw.add(1));
+  const zero = HostWords.of(0);
+  const [bits] = philoxOnHost(
+    [HostWords.fromInt(draw), HostWords.fromInt(row), zero, zero],
+    seed.map(HostWords.fromInt),
+  );
+  return bits
+    .shr(8)
+    .toFloat()
+    .mul(2 ** -24);
+}
 
 const plus = (a: HostVector, b: HostVector): HostVector => a.add(b);
 
-/** The number with a sort key: an unsigned integer that is ordered as the numbers are. */
+/** The float that has this sort key. A sort key is an unsigned integer that is ordered as the floats are. */
 function fromSortKey(key: HostVector): HostVector {
   const flipIfNegative = key.shift("shr", 31).bitwise("addBits", 0xffffffff);
   return key.bitwise("xor", flipIfNegative.bitwise("or", SIGN_BIT));
@@ -69,11 +70,11 @@ class StagedRow {
   }
 
   sum(term: (value: HostVector) => HostVector): HostVector {
-    const sums = range(GROUP / this.lanes).map(() => new VectorVariable(0));
+    const accumulators = range(GROUP / this.lanes).map(() => new VectorVariable(0));
     loop({ to: this.padded, step: GROUP }, (index) => {
-      for (const [i, values] of this.group(index).entries()) sums[i].set(sums[i].add(term(values)));
+      for (const [i, values] of this.group(index).entries()) accumulators[i].set(accumulators[i].add(term(values)));
     });
-    return reduceLanes((sums as HostVector[]).reduce(plus), plus);
+    return reduceLanes((accumulators as HostVector[]).reduce(plus), plus);
   }
 
   /** The highest bound such that the weights of the values above it reach the target. */
@@ -104,13 +105,17 @@ class StagedRow {
   }
 }
 
-/** The last positive weight that starts at or before `target`, so that no rounding can pick an empty one. */
+/**
+ * Finds the last positive weight whose running sum starts at or before `target`, and what is left of `target` there.
+ * Skipping the zeros keeps rounding from picking a token of no probability.
+ */
 function lastToStartBy(
   target: HostVector,
   to: HostInt | number,
   step: number,
   weightAt: (index: HostInt) => HostVector,
 ): { index: HostInt; left: HostVector } {
+  // Indices are held in f32, which is exact up to the largest vocabulary.
   const [here, before, chosen, left] = range(4).map(() => new VectorVariable(0));
   loop({ to, step }, (index) => {
     const weight = weightAt(index);
@@ -120,14 +125,13 @@ function lastToStartBy(
     before.set(before.add(weight));
     here.set(here.add(step));
   });
-  return { index: toInteger(chosen), left };
+  return { index: chosen.toInt(), left };
 }
 
 const sampleKernel = memoize((spec: SampleSpec, target: HostTarget) => {
   const params = {
     ...sampleParams(spec),
     topK: f32,
-    uniforms: input(f32),
     staged: output(f32),
     padded: u32,
     perChunk: u32,
@@ -136,24 +140,24 @@ const sampleKernel = memoize((spec: SampleSpec, target: HostTarget) => {
     const lanes = lanesOf(target, "f32");
     const row = new StagedRow(p.staged.at(chunk.mul(p.padded)), p.padded, lanes);
     forEachItem(chunk, p, (item) => {
-      const coordinates = unravelOnHost(item, p.sizes);
+      const coordinates = unravel(item, p.sizes);
       const line = lineAt(p.x.at(dot(coordinates, p.strides)), spec.isContiguous ? "contiguous" : "strided", p.step);
       // The padding is NaN, which fails every comparison and so is never drawn.
       const nan = HostVector.of(Number.NaN);
       loop({ from: p.padded.sub(GROUP), to: p.padded, step: lanes }, (index) => row.start.at(index).store(nan));
-      const peaks = new VectorVariable(-Infinity);
+      const laneMax = new VectorVariable(-Infinity);
       sweep(p.length, (index, count) => {
         const value = count ? firstLanes(count).select(line.load(index, count), nan) : line.load(index);
         row.start.at(index).store(value);
-        peaks.set(peaks.lt(value).select(value, peaks));
+        laneMax.set(laneMax.lt(value).select(value, laneMax));
       });
-      const peak = reduceLanes(peaks, (a, b) => a.atLeast(b));
-      when(toInteger(peak.eq(-Infinity).select(1, 0)).ne(0), () => refuseOnHost(p.flag, item));
+      const rowMax = reduceLanes(laneMax, (a, b) => a.atLeast(b));
+      when(rowMax.eq(-Infinity).any(), () => refuseOnHost(p.flag, item));
 
       // With fewer than k above −∞ the bound is NaN, and nothing is cut.
       const bound = spec.hasTopK ? row.boundBelow(p.topK, () => HostVector.of(1)) : nan;
       row.update((value) => {
-        const odds = value.eq(peak).select(0, value.sub(peak)).mul(p.inverseTemperature).exp();
+        const odds = value.eq(rowMax).select(0, value.sub(rowMax)).mul(p.inverseTemperature).exp();
         return bound.eq(bound).select(bound.lt(value), value.eq(value)).bitwise("and", odds);
       });
       if (spec.hasTopP) {
@@ -165,22 +169,22 @@ const sampleKernel = memoize((spec: SampleSpec, target: HostTarget) => {
         const least = row.boundBelow(wanted, (odds) => odds);
         row.update((odds) => least.lt(odds).bitwise("and", odds));
       }
-      p.tokens.at(dot(coordinates, p.otherStrides[TOKENS])).storeInt(row.choose(p.uniforms.at(item).splat()));
+      const uniform = drawUniform(item, p.seed, p.counter?.at(dot(coordinates, p.otherStrides[COUNTER])));
+      p.tokens.at(dot(coordinates, p.otherStrides[TOKENS])).storeInt(row.choose(uniform));
     });
   });
 });
 
 export const hostSample: Algorithm<SampleProblem> = defineAlgorithm("sampling/host-bisection", "cpu", {
   name: "host-bisection",
-  obstacle: ({ logits }, hardware) => hostIndexObstacle(hardware, logits),
+  obstacle: () => undefined,
   cost: ({ logits }, hardware) => hostStreamingCost(hardware, bytesOf([logits])),
   plan(problem, planner) {
     const { spec, args } = describeSampling(problem);
     const { chunks, perChunk } = share(planner.hardware, args.items, args.length * LOGIT_WEIGHT);
     const padded = roundUp(args.length, GROUP);
-    const [uniforms, staged] = [[args.items], [chunks, padded]].map((shape) => planner.scratch({ shape }));
-    planner.launch(uniformKernel(spec), args.items, { ...args, uniforms });
+    const staged = planner.scratch({ shape: [chunks, padded] });
     const chosen = sampleKernel(spec, hostOf(planner.hardware).target);
-    planner.launchHost(chosen, chunks, { ...args, uniforms, staged, padded, perChunk });
+    planner.launchHost(chosen, chunks, { ...args, staged, padded, perChunk });
   },
 });

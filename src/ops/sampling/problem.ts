@@ -1,19 +1,18 @@
-import { offsetOf } from "../../engines/gpu.js";
-import { keyOfSeed, philox } from "../../engines/random.js";
+import { keyOfSeed } from "../../engines/random.js";
 import { FLAG_PARAMS, type FlagArguments } from "../../engines/range-check.js";
 import { describeRows, type RowsSpec, rowsParams } from "../../engines/row-reader.js";
-import { f32, output, type ParamsOf, type U32, u32 } from "../../kernel.js";
+import { f32, output, u32 } from "../../kernel.js";
 import type { View } from "../../runtime/plan/view.js";
 
 export interface SampleProblem {
   readonly logits: View;
   readonly tokens: View;
   readonly counter?: View;
-  /** For the index of a row that has nothing to draw. */
+  /** Reports the index of a row that has nothing to draw. */
   readonly flag: FlagArguments;
   readonly seed: number;
   readonly temperature: number;
-  /** Each is left out where it keeps everything. */
+  /** A limit is left out if it would keep every token. */
   readonly topK?: number;
   readonly topP?: number;
 }
@@ -23,7 +22,7 @@ export interface SampleSpec extends RowsSpec {
   readonly hasTopP: boolean;
 }
 
-/** The places of the tensors among the rows' others. */
+/** Where the tokens and the counter are in `Rows.others`. */
 export const TOKENS = 0;
 export const COUNTER = 1;
 
@@ -59,12 +58,4 @@ export function describeSampling({ logits, tokens, counter, flag, seed, temperat
       topP: topP ?? 1,
     },
   };
-}
-
-/** A row's random 32 bits. It advances the row's counter, so only one thread may call it. */
-export function drawBits(p: ParamsOf<ReturnType<typeof sampleParams>>, row: U32, coordinates: readonly U32[]): U32 {
-  const counter = p.counter?.at(offsetOf(coordinates, p.otherStrides[COUNTER]));
-  const draw = counter?.load() ?? u32.of(0);
-  counter?.store(0, draw.add(1));
-  return philox([draw, row, u32.of(0), u32.of(0)], p.seed)[0];
 }

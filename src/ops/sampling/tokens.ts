@@ -3,7 +3,9 @@ import { fail } from "../../core/errors.js";
 import { product, range } from "../../core/integers.js";
 import { showShape } from "../../core/shapes.js";
 import { checkReal, checkTyped } from "../../engines/checks.js";
-import { defineOperator, type Results, type Tensor, type View } from "../../runtime/operator/index.js";
+import { checkIndices } from "../../engines/indices.js";
+import { COPY, planMap } from "../../engines/map/index.js";
+import { defineOperator, type Planner, type Results, type Tensor, type View } from "../../runtime/operator/index.js";
 import { solve } from "../../runtime/plan/algorithm.js";
 import { planArgmax } from "./argmax.js";
 import { gpuSample } from "./gpu.js";
@@ -20,14 +22,21 @@ function addIndices(results: Results, name: string, x: View, out: View | undefin
   if (length === 0) fail("INVALID_SHAPE", `${name} has nothing to pick from: its rows are empty`);
   if (Math.max(length, product(shape)) > MAX_INT32)
     fail("UNSUPPORTED", `${name} may have up to 2^31 − 1 rows of up to 2^31 − 1, got ${showShape(x.shape)}`);
-  if (out !== undefined) checkTyped("out", out, ["i32"]);
+  if (out !== undefined) checkIndices("out", out);
   return results.add({ shape, dtype: "i32" }, out);
+}
+
+/** The kernels write i32, so an i64 result goes by way of scratch memory. */
+function planIndices(planner: Planner, result: View, plan: (indices: View) => void): void {
+  const indices = result.dtype === "i32" ? result : planner.scratch({ shape: result.shape, dtype: "i32" });
+  plan(indices);
+  if (indices !== result) planMap(planner, COPY, result, [indices]);
 }
 
 export interface ArgmaxOptions {
   /** Default −1, the last. The result lacks this axis. */
   readonly axis?: number;
-  /** An i32 tensor or view to write into. */
+  /** An i32 or i64 tensor or view to write into. */
   readonly out?: Tensor;
 }
 
@@ -47,8 +56,9 @@ export const argmax: (x: Tensor, options?: ArgmaxOptions) => Tensor = defineOper
     const rows = whole.permute([...range(whole.rank).toSpliced(along, 1), along]);
     return { result: addIndices(results, "x", rows, out), rows };
   },
-  plan: (planner, { result, rows }) => planArgmax(planner, { x: rows, others: [result] }),
-  examples: ["37x200", "9x131 axis=0", "2x5003"],
+  plan: (planner, { result, rows }) =>
+    planIndices(planner, result, (indices) => planArgmax(planner, { x: rows, others: [indices] })),
+  examples: ["37x200", "9x131 axis=0 out=@131:i64", "2x5003"],
   workloads: [{ call: "1x128256" }],
 });
 
@@ -66,7 +76,7 @@ export interface SampleOptions {
    * number, and then adds one to it on the device. Left out, every call makes draw zero.
    */
   readonly counter?: Tensor;
-  /** An i32 tensor or view to write into. */
+  /** An i32 or i64 tensor or view to write into. */
   readonly out?: Tensor;
 }
 
@@ -96,14 +106,15 @@ export const sample: (logits: Tensor, options?: SampleOptions) => Tensor = defin
     const limits = { topK: topK < vocabulary ? topK : undefined, topP: topP < 1 ? topP : undefined };
     return { result, logits, settings: { counter, seed, temperature, ...limits } };
   },
-  plan(planner, { result: tokens, logits, settings }) {
-    if (settings.temperature === 0) planArgmax(planner, { x: logits, others: [tokens] });
-    else if (tokens.count > 0) {
-      const flag = planner.flag((row) => `row ${row} of logits has no token to draw: each is NaN or −∞`);
-      const narrow = logits.dtype === "f64" ? planNarrowing(planner, logits) : logits;
-      planner.checking(() => solve([gpuSample, hostSample], { logits: narrow, tokens, flag, ...settings }, planner));
-    }
-  },
+  plan: (planner, { result, logits, settings }) =>
+    planIndices(planner, result, (tokens) => {
+      if (settings.temperature === 0) planArgmax(planner, { x: logits, others: [tokens] });
+      else if (tokens.count > 0) {
+        const flag = planner.flag((row) => `row ${row} of logits has no token to draw: each is NaN or −∞`);
+        const narrow = logits.dtype === "f64" ? planNarrowing(planner, logits) : logits;
+        planner.checking(() => solve([gpuSample, hostSample], { logits: narrow, tokens, flag, ...settings }, planner));
+      }
+    }),
   examples: [
     "3x200:-8..8 seed=1",
     "2x300:-8..8 temperature=0.8 topK=9 topP=0.9 seed=7 counter=@2:u32:0..99",

@@ -3,7 +3,8 @@ import { fail } from "../../core/errors.js";
 import { range } from "../../core/integers.js";
 import { coalesce, jointAxes, layoutOf, showShape } from "../../core/shapes.js";
 import { atLeastOneAxis } from "../../engines/axes.js";
-import { checkRefusesOutOfRange, checkTyped, type OutOfRangeOption, type OutOption } from "../../engines/checks.js";
+import { checkRefusesOutOfRange, type OutOfRangeOption, type OutOption } from "../../engines/checks.js";
+import { asI32, checkIndices } from "../../engines/indices.js";
 import { COPY, planMap } from "../../engines/map/index.js";
 import { between, checkRangeInKernel } from "../../engines/range-check.js";
 import { splitLarge } from "../../engines/split.js";
@@ -44,7 +45,7 @@ export const gather: (x: Tensor, indices: Tensor, options?: GatherOptions) => Te
   infer(results, x, indices, options) {
     const refuses = checkRefusesOutOfRange(options);
     const along = checkAxis("axis", options.axis ?? 0, checkView("x", x).rank);
-    const { shape, count } = spread(x, checkTyped("indices", indices, ["i32", "u32"]), along);
+    const { shape, count } = spread(x, checkIndices("indices", indices, ["u32"]), along);
     const limit = x.shape[along];
     if (limit === 0 && count > 0)
       fail("INVALID_SHAPE", `x is ${showShape(x.shape)}, with nothing to pick along axis ${along}`);
@@ -59,7 +60,7 @@ export const gather: (x: Tensor, indices: Tensor, options?: GatherOptions) => Te
     const flag = valid && checkRangeInKernel(planner, valid, result);
     if (result.count === 0) return;
     const picked = result.dtype === dtype ? result : planner.scratch({ shape, dtype, layout: layoutOf(result) });
-    const whole = [picked, spread(x, indices, along), x.restride(shape, x.strides.with(along, 0))];
+    const whole = [picked, spread(x, asI32(planner, indices), along), x.restride(shape, x.strides.with(along, 0))];
     for (const views of splitLarge(whole, range(x.rank))) {
       const inOutputOrder = jointAxes(views[0].shape, views).sort((a, b) => b.strides[0] - a.strides[0]);
       const axes = atLeastOneAxis(coalesce(inOutputOrder), views.length);
@@ -67,6 +68,6 @@ export const gather: (x: Tensor, indices: Tensor, options?: GatherOptions) => Te
     }
     if (picked !== result) planMap(planner, COPY, result, [picked]);
   },
-  examples: ["37x200 9:i32:0..36", "5x37 5x9:u32:0..36 axis=1", "7x9 11:i32:-3..9 outOfRange=zero out=@11x9:f32"],
+  examples: ["37x200 9:i32:0..36", "5x37 5x9:i64:0..36 axis=1", "7x9 11:i32:-3..9 outOfRange=zero out=@11x9:f32"],
   workloads: [{ call: "16384x4096 16384:i32:0..16383" }],
 });

@@ -1,14 +1,8 @@
 import { checkAxis, checkChoice, checkInteger, checkNumber, checkOptions, MAX_INT32 } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { layoutOf, sameShape, showShape } from "../../core/shapes.js";
-import {
-  checkFraction,
-  checkGradOutput,
-  checkOptionalReal,
-  checkReal,
-  checkTyped,
-  type OutOption,
-} from "../../engines/checks.js";
+import { checkFraction, checkGradOutput, checkOptionalReal, checkReal, type OutOption } from "../../engines/checks.js";
+import { checkIndices } from "../../engines/indices.js";
 import { COPY, planMap } from "../../engines/map/index.js";
 import { between, checkRange } from "../../engines/range-check.js";
 import { planReduce } from "../../engines/reduce/index.js";
@@ -41,7 +35,7 @@ const SHARED_OPTIONS = ["axis", "reduction", "ignoreIndex", "labelSmoothing", "o
 const EXAMPLES = [
   "37x200 37:i32:0..199",
   "3x7x5 3x5:u8:0..6 axis=1 ignoreIndex=2 labelSmoothing=0.1 reduction=sum",
-  "5x37 5:u32:0..36 reduction=none",
+  "5x37 5:i64:0..36 reduction=none",
 ];
 const HEADLINE = "4096x32000 4096:i32:0..31999";
 
@@ -49,7 +43,7 @@ function checkProblem(logits: View, targets: View, options: Planned<Omit<CrossEn
   const axis = checkAxis("axis", options.axis ?? -1, checkReal("logits", logits).rank);
   const classes = logits.shape[axis];
   const rows = logits.shape.toSpliced(axis, 1);
-  if (!sameShape(checkTyped("targets", targets, ["i32", "u32", "u8"]).shape, rows))
+  if (!sameShape(checkIndices("targets", targets, ["u32", "u8"]).shape, rows))
     fail(
       "INVALID_SHAPE",
       `targets must be ${showShape(rows)}, a class for each row of logits along axis ${axis}, got ${showShape(targets.shape)}`,
@@ -91,8 +85,7 @@ function planLoss(
     planMap(planner, COPY, loss, [isMean ? Number.NaN : 0]);
     return;
   }
-  // The check reads a u32 as an i32.
-  const allowed = holds(targets.dtype, ignoreIndex) ? ignoreIndex | 0 : undefined;
+  const allowed = holds(targets.dtype, ignoreIndex) ? ignoreIndex : undefined;
   checkRange(planner, { ...between("targets", targets, 0, classes - 1, "ignoreIndex or a class"), allowed });
   const codes = planner.scratch({ shape: targets.shape, dtype });
   planMap(planner, ENCODE, codes, [targets, ignoreIndex, classes]);

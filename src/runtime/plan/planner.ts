@@ -173,7 +173,7 @@ export class Planner implements Plan {
   }
 
   /** The arguments with which a kernel refuses a value. `complaint` words the error. */
-  flag(complaint: (value: number) => string): { words: View; check: number } {
+  flag(complaint: RangeCheck["complaint"]): { words: View; check: number } {
     const check = new RangeCheck(this.call?.name, complaint);
     this.flagged ??= { slot: this.results.slots++, checks: [] };
     this.flagged.checks.push(check);

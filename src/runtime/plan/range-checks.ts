@@ -2,8 +2,8 @@
 import type { Allocation, Backend } from "../../backends/backend.js";
 import { fail } from "../../core/errors.js";
 
-/** Two words: the id of the first check that failed, or zero, and the value that it refused. */
-export const FLAG_WORDS = 2;
+/** The id of the first check that failed, or zero, then the low and the high word of the value that it refused. */
+export const FLAG_WORDS = 3;
 
 let lastId = 0;
 
@@ -14,8 +14,8 @@ export class RangeCheck {
   constructor(
     /** The operator's name. */
     readonly call: string | undefined,
-    /** Words the error, given the refused value as an i32. */
-    readonly complaint: (value: number) => string,
+    /** Words the error, given the refused value as an i32. Only an i64 has a high word. */
+    readonly complaint: (value: number, highWord: number) => string,
   ) {
     lastId = (lastId % (2 ** 32 - 1)) + 1;
     this.id = lastId;
@@ -75,7 +75,7 @@ export class RangeFlag {
     const words = new DataView(bytes.buffer, bytes.byteOffset);
     const check = checks.get(words.getUint32(0, true));
     if (!check) return;
-    const complaint = `${check.call ?? "an operator"}: ${check.complaint(words.getInt32(4, true))}`;
+    const complaint = `${check.call ?? "an operator"}: ${check.complaint(words.getInt32(4, true), words.getInt32(8, true))}`;
     fail("INVALID_ARGUMENT", this.backend.kind === "cpu" ? complaint : `an earlier call failed: ${complaint}`);
   }
 }

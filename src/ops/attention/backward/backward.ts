@@ -83,8 +83,8 @@ export const attentionBackward: (
   },
   plan(planner, { result, problem }) {
     const smaller = problem.q.count < problem.k.count ? result.gradQuery : result.gradKey;
-    const flags = planRangeChecks(planner, problem, smaller);
-    if (smaller.count > 0) solve([gpuBackward, hostBackward], { ...problem, flags }, planner);
+    const checked = planRangeChecks(planner, problem, smaller);
+    if (smaller.count > 0) solve([gpuBackward, hostBackward], checked, planner);
     else for (const gradient of Object.values(result)) planMap(planner, COPY, gradient, [0]);
   },
   // The dtype of `logSumExp` follows that of `q`, so each example names both.

@@ -1,14 +1,8 @@
 import { checkChoice } from "../../../core/check.js";
 import { fail, within } from "../../../core/errors.js";
 import { layoutOf, sameShape, showShape } from "../../../core/shapes.js";
-import {
-  checkOptionalReal,
-  checkReal,
-  checkShaped,
-  checkSizes,
-  checkTyped,
-  type OutOption,
-} from "../../../engines/checks.js";
+import { checkOptionalReal, checkReal, checkShaped, checkSizes, type OutOption } from "../../../engines/checks.js";
+import { checkedAsI32, checkIndices } from "../../../engines/indices.js";
 import { COPY, planMap } from "../../../engines/map/index.js";
 import { splitLarge } from "../../../engines/split.js";
 import {
@@ -39,7 +33,7 @@ export interface RopeOptions extends OutOption {
 }
 
 function checkPositions(value: unknown, [batch, , length]: readonly number[]): View {
-  const positions = checkTyped("positions", value, ["i32"]);
+  const positions = checkIndices("positions", value);
   if (![[length], [1, length], [batch, length]].some((shape) => sameShape(shape, positions.shape)))
     fail("INVALID_SHAPE", `positions must be [${length}] or [${batch}, ${length}], got ${showShape(positions.shape)}`);
   return positions.broadcast("positions", [batch, length]);
@@ -76,7 +70,8 @@ function widened(planner: Planner, frequencies: number | View): number | View {
 }
 
 function planRope(planner: Planner, call: ReturnType<typeof inferRope>, direction: RopeProblem["direction"]): void {
-  const { result, x, positions, rotaryDim, style } = call;
+  const { result, x, rotaryDim, style } = call;
+  const positions = checkedAsI32(planner, "positions", call.positions);
   const frequencies = widened(planner, call.frequencies);
   const rotated = [result, x].map((view) => view.slice(3, 0, rotaryDim));
   const spread = positions.unsqueeze(1).unsqueeze(3).broadcast("positions", rotated[0].shape);
@@ -120,7 +115,7 @@ function defineRotation(name: string, input: string, direction: RopeProblem["dir
 
 /**
  * Rotary position embedding: rotates each pair of a head's elements by position × frequency. `x` is
- * `[batch, heads, length, dim]`, and `positions` is i32 `[length]` or `[batch, length]`.
+ * `[batch, heads, length, dim]`, and `positions` is i32 or i64, `[length]` or `[batch, length]`.
  *
  * @example
  * rope(queries, positions, { theta: 500000, out: queries });

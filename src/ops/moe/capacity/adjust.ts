@@ -4,6 +4,7 @@ import { fail } from "../../../core/errors.js";
 import { ceilDiv, ceilPowerOfTwo, clamp } from "../../../core/integers.js";
 import { showShape } from "../../../core/shapes.js";
 import { checkTyped } from "../../../engines/checks.js";
+import { checkedAsI32, checkIndices } from "../../../engines/indices.js";
 import { defineOperator, type Tensor } from "../../../runtime/operator/index.js";
 import { conserveKernel, SCALE_THREADS, scaleKernel } from "./adjust-kernels.js";
 import { type BoundsOptions, checkBounds } from "./bounds.js";
@@ -36,7 +37,7 @@ export const adjustCapacities: (counts: Tensor, options: AdjustCapacitiesOptions
   options: ["base", "tokens", "min", "max", "conserve", "out"],
   infer(results, counts, options) {
     const { base, tokens, conserve = false, out } = options;
-    const { shape, rank, count: experts } = checkTyped("counts", counts, ["i32"]);
+    const { shape, rank, count: experts } = checkIndices("counts", counts);
     if (rank !== 1 || experts > MAX_INT32)
       fail("INVALID_SHAPE", `counts must be [experts], with up to 2^31 − 1 of them, got ${showShape(shape)}`);
     const total = BigInt(checkInteger("base", base, 1)) * BigInt(experts);
@@ -54,7 +55,8 @@ export const adjustCapacities: (counts: Tensor, options: AdjustCapacitiesOptions
     }
     return { result, counts, min, max, total, tokens: conserve ? undefined : tokens };
   },
-  plan(planner, { result: capacities, counts, min, max, total, tokens }) {
+  plan(planner, { result: capacities, counts: given, min, max, total, tokens }) {
+    const counts = checkedAsI32(planner, "counts", given);
     const experts = counts.count;
     const strides = { countStride: counts.strides[0], capacityStride: capacities.strides[0] };
     const args = { counts, capacities, ...strides, experts, min, max };

@@ -7,7 +7,7 @@ import { forEachRanked, rankedParams, THREADS } from "../../../engines/rank/kern
 import { kernel, output, u8 } from "../../../kernel.js";
 import type { DeviceBuffer } from "../../../runtime/memory/buffer.js";
 import { defineOperator, type Tensor, View } from "../../../runtime/operator/index.js";
-import { checkIndices, namedResult } from "../checks.js";
+import { checkIds, namedResult } from "../checks.js";
 
 export interface OverflowMaskOptions {
   readonly experts: number;
@@ -40,7 +40,7 @@ export const overflowMask: (assignments: Tensor, options: OverflowMaskOptions) =
     options: ["experts", "capacity", "out", "workspace"],
     infer(results, assignments, { experts, capacity, out = {} }) {
       checkOptions("out", out, ["dropped", "counts"]);
-      const { shape } = checkIndices("assignments", assignments);
+      const { shape } = checkIds("assignments", assignments);
       const name = "out.dropped";
       if (out.dropped !== undefined) checkTyped(name, out.dropped, ["bool"]);
       return {
@@ -57,7 +57,7 @@ export const overflowMask: (assignments: Tensor, options: OverflowMaskOptions) =
       const { axes, blocks, args } = planRanks(planner, assignments, counts, dropped);
       planner.launch(dropKernel(axes, capacity instanceof View), blocks, {
         ...args,
-        ...capacityArguments(capacity),
+        ...capacityArguments(planner, capacity),
         dropped,
       });
     },

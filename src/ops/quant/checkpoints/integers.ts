@@ -78,9 +78,9 @@ export function readGroups(weight: IntegerWeight): SortedWeight {
   const sizes = checkSizes(weight);
   const { k, groups } = sizes;
   if (weight.format === "awq") fail("INVALID_ARGUMENT", "awq has no gIdx");
-  if (!(gIdx instanceof Tensor && gIdx.dtype === "i32" && sameShape(gIdx.shape, [k])))
-    fail("INVALID_ARGUMENT", `gIdx must be an i32 tensor [${k}], with the group of each column`);
-  const groupOf = Array.from(gIdx.readSync());
+  if (!(gIdx instanceof Tensor && ["i32", "i64"].includes(gIdx.dtype) && sameShape(gIdx.shape, [k])))
+    fail("INVALID_ARGUMENT", `gIdx must be an i32 or i64 tensor [${k}], with the group of each column`);
+  const groupOf = Array.from(gIdx.readSync(), Number);
   const inFirstGroup = groupOf.filter((group) => group === 0).length;
   const groupSize = checkGroupSize(givenSize(weight.groupSize, sizes) ?? inFirstGroup, sizes);
   const columns = range(k).sort((a, b) => groupOf[a] - groupOf[b]);
