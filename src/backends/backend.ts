@@ -37,13 +37,16 @@ export interface LaunchShape {
   readonly sharedBytes: number;
 }
 
-/** Starts a kernel. `params` may be reused as soon as it returns. */
-export type Launcher = (shape: LaunchShape, params: Uint8Array) => void;
+/** Streams are numbered. Transfers, fills and all work that names no stream go to this one. */
+export const MAIN_STREAM = 0;
 
-/** Launches and fills that the device can repeat as one. */
+/** Starts a kernel. `params` may be reused as soon as it returns. */
+export type Launcher = (shape: LaunchShape, params: Uint8Array, stream?: number) => void;
+
+/** Work that the device can repeat as one. */
 export interface Bundle {
   run(): void;
-  /** Doing so twice, or after the back end is disposed, is safe. */
+  /** It is safe to call twice, or after the back end is disposed. */
   dispose(): void;
 }
 
@@ -73,6 +76,14 @@ export interface Backend {
   /** What the memory holds once all earlier work is done, whatever happens to it later. */
   read(from: Allocation, offset: number, length: number): Promise<Uint8Array>;
   readSync(from: Allocation, offset: number, length: number): Uint8Array;
+  /** Copies between two device addresses. The ranges must not overlap. */
+  copy(to: number, from: number, bytes: number, stream: number): void;
+  /**
+   * Gives a function that makes later work on `stream` wait for all earlier work on the stream `on`. Only that function
+   * may be called within `bundle`. A side stream's work lies between a fork, in which it waits for a stream of a lower
+   * number, and a join, in which that stream waits for it. No transfer, fill or free may come between the two.
+   */
+  prepareWait(stream: number, on: number): () => void;
 
   /** Writes the 128 bytes that a kernel takes as a parameter. The layout has been checked, and the address is aligned. */
   encodeTensorMap(layout: TensorMapLayout, address: number, into: Uint8Array): void;
@@ -84,7 +95,7 @@ export interface Backend {
   load(ptx: string, sourceOf?: SourceLookup): (entry: string, inputs?: readonly number[]) => Launcher;
   /** The launcher runs `grid[0]` chunks. */
   loadHost?(kernel: HostKernel): Launcher;
-  /** Takes in the launches and fills of `enqueue` without running them. Absent where that would save nothing. */
+  /** Captures the work of `enqueue` without running it. Absent where that would save nothing. */
   bundle?(enqueue: () => void): Bundle;
 
   /** How many milliseconds the device spends on what `work` launches. What `work` throws is thrown at once. */
@@ -99,6 +110,10 @@ export abstract class SynchronousBackend {
 
   async read(from: Allocation, offset: number, length: number): Promise<Uint8Array> {
     return this.readSync(from, offset, length);
+  }
+
+  prepareWait(_stream: number, _on: number): () => void {
+    return () => {};
   }
 
   time(work: () => void): Promise<number> {

@@ -1,6 +1,7 @@
 // Stands where libcuda would. It is compiled against NVIDIA's cuda.h, so the symbols' names and signatures and the
 // constants are the real ones. It checks handles, the current context and the documented limits, and hands memory
 // and launches to the emulator. Work waits in its stream until somebody waits for it, as late as a GPU may do it.
+// All streams share one queue, and the emulator finds the races that a missing wait between them would allow.
 #include <cuda.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -51,6 +52,11 @@ typedef struct Object {
   struct Work *nodes;
   struct Object *capture;
   int invalidated;
+  // A stream's number on the emulator: 0, unless its first use was a wait. On an event, the stream of its last record.
+  int number, used;
+  struct Object *source;
+  // Whether a stream has been drawn into the capture, and whether it has work there that nothing has waited for.
+  int captured, unjoined;
 } Object;
 
 static Object *objects;
@@ -111,10 +117,11 @@ static CUresult refuse(const char *call, const char *condition, CUresult result)
 // ---- Enqueued work ----
 
 typedef struct Work {
-  enum { TO_DEVICE, TO_HOST, FILL, LAUNCH, SIGNAL } kind;
+  enum { TO_DEVICE, TO_HOST, WITHIN, FILL, LAUNCH, SIGNAL, WAIT } kind;
   struct Work *next;
   Object *object;
-  uint64_t device, size;
+  uint64_t device, from, size;
+  int stream, on;
   void *host;
   unsigned shape[7];
   unsigned char params[];
@@ -135,9 +142,15 @@ static Work *append(Work ***end, Work *work) {
   return work->next = NULL, work;
 }
 
-static Work *enqueue(int kind, uint64_t device, void *host, uint64_t size) {
+// Stricter than a real driver: while one stream captures, no stream outside the capture may get work.
+#define ON_STREAM(handle)         \
+  HANDLE(stream, handle, STREAM); \
+  REQUIRE(!capturing || stream->captured, CUDA_ERROR_STREAM_CAPTURE_ISOLATION)
+
+static Work *enqueue(Object *stream, int kind, uint64_t device, void *host, uint64_t size) {
+  stream->used = 1, stream->unjoined = capturing && stream != capturing;
   Work *work = calloc(1, footprint(kind, size));
-  *work = (Work){.kind = kind, .device = device, .host = host, .size = size};
+  *work = (Work){.kind = kind, .device = device, .host = host, .size = size, .stream = stream->number};
   return append(capturing ? &nodes_end : &queue_end, work);
 }
 
@@ -156,7 +169,10 @@ static CUresult flush(const Object *event) {
     if (!(queue = work->next)) queue_end = &queue;
     if (work->kind == SIGNAL) work->object->pending--, work->object->address = emulator.nanoseconds();
     else if (poison) ;
-    else if (work->kind == LAUNCH) poison = emulator.launch(work->object->id, work->shape, work->params, work->size);
+    else if (work->kind == LAUNCH)
+      poison = emulator.launch(work->object->id, work->shape, work->params, work->size, work->stream);
+    else if (work->kind == WITHIN) poison = emulator.copy_within(work->device, work->from, work->size, work->stream);
+    else if (work->kind == WAIT) emulator.wait(work->stream, work->on);
     else if (work->kind == FILL) emulator.fill(work->device, work->shape[0], work->size);
     else emulator.copy(work->device, work->host, work->size, work->kind == TO_DEVICE);
     free(work);
@@ -212,6 +228,7 @@ CUresult cuGetErrorName(CUresult error, const char **name) {
   switch (error) {
     NAME(INVALID_VALUE); NAME(OUT_OF_MEMORY); NAME(NOT_INITIALIZED); NAME(NO_DEVICE); NAME(INVALID_DEVICE);
     NAME(INVALID_CONTEXT); NAME(NO_BINARY_FOR_GPU); NAME(INVALID_PTX); NAME(UNSUPPORTED_PTX_VERSION);
+    NAME(STREAM_CAPTURE_ISOLATION); NAME(STREAM_CAPTURE_UNJOINED);
     NAME(INVALID_HANDLE); NAME(NOT_FOUND); NAME(ILLEGAL_ADDRESS); NAME(MISALIGNED_ADDRESS); NAME(LAUNCH_FAILED);
     default: return *name = NULL, CUDA_ERROR_INVALID_VALUE;
   }
@@ -333,14 +350,14 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
   if (idle) return CUDA_SUCCESS;
   CAPTURABLE();
   HANDLE(function, handle, FUNCTION);
-  HANDLE(stream, on, STREAM);
+  ON_STREAM(on);
   VALID(grid_x && grid_y && grid_z && grid_x <= INT32_MAX && grid_y <= 65535 && grid_z <= 65535);
   VALID(x && y && z && x <= 1024 && y <= 1024 && z <= 64 && x * y * z <= 1024);
   VALID(shared_bytes <= (unsigned)function->dynamic_shared);
   // The layout of a block passed in `extra` is the compiler's secret once a parameter is aligned to more than 16 bytes.
   size_t size = function->param_bytes;
   VALID(!extra && (pointers || !size));
-  Work *work = enqueue(LAUNCH, 0, NULL, size);
+  Work *work = enqueue(stream, LAUNCH, 0, NULL, size);
   work->object = function;
   memcpy(work->shape, (unsigned[]){grid_x, grid_y, grid_z, x, y, z, shared_bytes}, sizeof work->shape);
   for (int i = 0; i < function->param_count; i++)
@@ -370,17 +387,33 @@ CUresult cuStreamDestroy(CUstream handle) {
 
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
   IN_CONTEXT();
-  VALID(flags == CU_EVENT_DEFAULT || flags == CU_EVENT_BLOCKING_SYNC);
+  VALID(flags == CU_EVENT_DEFAULT || flags == CU_EVENT_BLOCKING_SYNC || flags == CU_EVENT_DISABLE_TIMING);
   Object *object = create(EVENT);
   return object->blocking = flags == CU_EVENT_BLOCKING_SYNC, *event = (CUevent)object, CUDA_SUCCESS;
 }
 
 CUresult cuEventRecord(CUevent handle, CUstream on) {
-  IN_CONTEXT();
+  CAPTURABLE();
   HANDLE(event, handle, EVENT);
-  HANDLE(stream, on, STREAM);
+  ON_STREAM(on);
+  event->source = stream, event->captured = !!capturing, stream->used = 1;
+  if (capturing) return CUDA_SUCCESS;
   event->recorded = 1, event->pending++, event->queries = 0;
-  enqueue(SIGNAL, 0, NULL, 0)->object = event;
+  enqueue(stream, SIGNAL, 0, NULL, 0)->object = event;
+  return CUDA_SUCCESS;
+}
+
+// It takes the event to have been recorded just now, after all the work of its stream so far.
+CUresult cuStreamWaitEvent(CUstream on, CUevent handle, unsigned flags) {
+  CAPTURABLE();
+  HANDLE(stream, on, STREAM);
+  HANDLE(event, handle, EVENT);
+  VALID(flags == CU_EVENT_WAIT_DEFAULT && event->source);
+  REQUIRE(event->captured == !!capturing, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+  static int side_streams;
+  if (!stream->used) stream->number = ++side_streams;
+  stream->captured = !!capturing, event->source->unjoined = 0;
+  enqueue(stream, WAIT, 0, NULL, 0)->on = event->source->number;
   return CUDA_SUCCESS;
 }
 
@@ -434,7 +467,7 @@ CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
   IN_CONTEXT();
   HANDLE(stream, handle, STREAM);
   VALID(mode == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
-  capturing = stream, stream->invalidated = 0, stream->capture = create(GRAPH);
+  capturing = stream, stream->captured = 1, stream->invalidated = 0, stream->capture = create(GRAPH);
   return nodes_end = &stream->capture->nodes, CUDA_SUCCESS;
 }
 
@@ -448,6 +481,10 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph *graph) {
   HANDLE(stream, handle, STREAM);
   REQUIRE(capturing == stream, CUDA_ERROR_ILLEGAL_STATE);
   capturing = NULL;
+  int unjoined = 0;
+  for (Object *it = objects; it; it = it->next)
+    if (it->kind == STREAM) unjoined |= it->unjoined, it->captured = it->unjoined = 0;
+  if (unjoined) return destroy_graph(stream->capture), *graph = NULL, CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
   if (stream->invalidated) return destroy_graph(stream->capture), *graph = NULL, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
   return *graph = (CUgraph)stream->capture, CUDA_SUCCESS;
 }
@@ -466,7 +503,8 @@ CUresult cuGraphLaunch(CUgraphExec handle, CUstream on) {
   HANDLE(executable, handle, EXECUTABLE);
   HANDLE(stream, on, STREAM);
   for (Work *node = executable->nodes; node; node = node->next)
-    VALID(node->kind == LAUNCH ? node->object->kind == FUNCTION : !!containing(DEVICE_MEMORY, node->device, node->size));
+    VALID(node->kind == LAUNCH ? node->object->kind == FUNCTION
+                               : node->kind == WAIT || containing(DEVICE_MEMORY, node->device, node->size));
   return graph_launches++, append_copies(&queue_end, executable->nodes), CUDA_SUCCESS;
 }
 
@@ -521,7 +559,7 @@ CUresult cuMemFreeHost(void *pointer) {
 static CUresult copy(int direction, CUdeviceptr device, const void *host, size_t size, CUstream on) {
   HANDLE(stream, on, STREAM);
   VALID(containing(DEVICE_MEMORY, device, size) && containing(PINNED_MEMORY, (uintptr_t)host, size));
-  return enqueue(direction, device, (void *)host, size), CUDA_SUCCESS;
+  return enqueue(stream, direction, device, (void *)host, size), CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstream on) {
@@ -534,11 +572,18 @@ CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream on)
   return copy(TO_HOST, from, to, size, on);
 }
 
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream on) {
+  CAPTURABLE();
+  ON_STREAM(on);
+  VALID(containing(DEVICE_MEMORY, to, size) && containing(DEVICE_MEMORY, from, size));
+  return enqueue(stream, WITHIN, to, NULL, size)->from = from, CUDA_SUCCESS;
+}
+
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t size, CUstream on) {
   CAPTURABLE();
-  HANDLE(stream, on, STREAM);
+  ON_STREAM(on);
   VALID(containing(DEVICE_MEMORY, to, size));
-  return enqueue(FILL, to, NULL, size)->shape[0] = value, CUDA_SUCCESS;
+  return enqueue(stream, FILL, to, NULL, size)->shape[0] = value, CUDA_SUCCESS;
 }
 
 // ---- Tensor maps ----

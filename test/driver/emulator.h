@@ -21,7 +21,10 @@ typedef struct {
   // the number of parameters, and the offset and size of each.
   int (*find)(int module, const char *name, int *sizes);
   // `shape` is the grid, the block and the dynamic shared memory. Gives a CUresult.
-  int (*launch)(int function, const unsigned *shape, const void *params, size_t size);
+  int (*launch)(int function, const unsigned *shape, const void *params, size_t size, int stream);
+  // Gives a CUresult.
+  int (*copy_within)(uint64_t to, uint64_t from, size_t size, int stream);
+  void (*wait)(int stream, int on);
   uint64_t (*nanoseconds)(void);
   void (*encode)(void *map, const MapFields *fields);
 } Emulator;

@@ -18,6 +18,16 @@ const WINDOW = 2 ** 32;
 
 const viewOf = (address, bytes) => new Uint8Array(koffi.view(BigInt(address), bytes));
 
+function resultOf(work) {
+  try {
+    work();
+    return 0;
+  } catch (error) {
+    console.error(`test driver: ${error.message}`);
+    return RESULTS[error.kind] ?? LAUNCH_FAILED;
+  }
+}
+
 /** Reads a `MapFields`. */
 function layoutAndAddressOf(fields) {
   const [address, elementBytes, rank, swizzle, pixels, ...lists] = new Float64Array(viewOf(fields, 8 * 35).buffer);
@@ -80,21 +90,15 @@ function callbacksFor(target, arch) {
     ],
     launch: [
       "int",
-      ["int", "uintptr_t", "uintptr_t", "size_t"],
-      (id, shape, params, size) => {
+      ["int", "uintptr_t", "uintptr_t", "size_t", "int"],
+      (id, shape, params, size, stream) => {
         const numbers = [...new Uint32Array(viewOf(shape, 28).buffer)];
-        try {
-          launchers[id](
-            { grid: numbers.slice(0, 3), block: numbers.slice(3, 6), sharedBytes: numbers[6] },
-            size ? viewOf(params, size) : new Uint8Array(),
-          );
-          return 0;
-        } catch (error) {
-          console.error(`test driver: ${error.message}`);
-          return RESULTS[error.kind] ?? LAUNCH_FAILED;
-        }
+        const launchShape = { grid: numbers.slice(0, 3), block: numbers.slice(3, 6), sharedBytes: numbers[6] };
+        return resultOf(() => launchers[id](launchShape, size ? viewOf(params, size) : new Uint8Array(), stream));
       },
     ],
+    copyWithin: ["int", ["uint64_t", "uint64_t", "size_t", "int"], (...args) => resultOf(() => backend.copy(...args))],
+    wait: ["void", ["int", "int"], (stream, on) => backend.prepareWait(stream, on)()],
     nanoseconds: ["uint64_t", [], () => process.hrtime.bigint()],
     encode: [
       "void",

@@ -118,6 +118,10 @@ export class CpuBackend extends SynchronousBackend implements Backend {
     return this.allocator.read(from, offset, readBuffer(length));
   }
 
+  copy(to: number, from: number, bytes: number): void {
+    this.allocator.copy(to, from, bytes);
+  }
+
   encodeTensorMap(): never {
     return fail("UNSUPPORTED", 'the cpu device has no tensor maps; the emulator has, with target "sm_90a"');
   }
@@ -126,7 +130,6 @@ export class CpuBackend extends SynchronousBackend implements Backend {
     const memory = this.allocator;
     const inHeap = {
       allocate: (bytes: number) => memory.allocateInHeap(bytes),
-      zero: this.zero.bind(this),
       write: this.write.bind(this),
     };
     const module = parsePtx(ptx);

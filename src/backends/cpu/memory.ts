@@ -91,9 +91,9 @@ export class CpuMemory {
     else this.heap.view(heapOffsetOf(allocation), allocation.bytes).fill(0);
   }
 
-  /** Between allocations of one size, where kernels are native code. */
-  copy(to: Allocation, from: Allocation): void {
-    nativeMemory().copy(to.address + this.bias, from.address + this.bias, to.bytes);
+  copy(to: number, from: number, bytes: number): void {
+    if (this.isNative) nativeMemory().copy(to + this.bias, from + this.bias, bytes);
+    else this.heap.view(to - HEAP_ADDRESS, bytes).set(this.heap.view(from - HEAP_ADDRESS, bytes));
   }
 
   dispose(): void {

@@ -22,7 +22,7 @@ export function withStaging(memory: CpuMemory, launch: Launcher, entry: Entry, i
     const copies = new Map<Allocation, Allocation>();
     const written = new Set<Allocation>();
     const transfer = (to: Allocation, from: Allocation): Allocation => {
-      memory.copy(to, from);
+      memory.copy(to.address, from.address, to.bytes);
       return to;
     };
     try {

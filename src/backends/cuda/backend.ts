@@ -4,19 +4,21 @@ import { Context } from "./context.js";
 import { CudaGraph } from "./graph.js";
 import { MemoryPool } from "./memory-pool.js";
 import { Module, ParamBuffer } from "./module.js";
+import { SideStreams } from "./side-streams.js";
 import { Stream } from "./stream.js";
 import { encodeTensorMap } from "./tensor-map.js";
 import { Transfers } from "./transfers.js";
 
 export { loadSymbols } from "./symbols.js";
 
-/** One GPU, through the driver API. Everything is enqueued on one stream. */
+/** One GPU, through the driver API. */
 export class CudaBackend implements Backend {
   readonly kind = "cuda";
   readonly name: string;
   readonly hardware: Hardware;
   private readonly context: Context;
   private readonly stream: Stream;
+  private readonly sideStreams: SideStreams;
   private readonly pool: MemoryPool;
   private readonly transfers: Transfers;
   private readonly modules = new Set<Module>();
@@ -37,6 +39,7 @@ export class CudaBackend implements Backend {
     this.context = context;
     this.name = context.name;
     this.hardware = { target: context.target };
+    this.sideStreams = new SideStreams(context, this.stream.handle);
     this.pool = new MemoryPool(context);
     this.transfers = new Transfers(context, this.stream);
     this.params = new ParamBuffer();
@@ -75,6 +78,14 @@ export class CudaBackend implements Backend {
     return this.transfers.readSync(from.address + offset, length);
   }
 
+  copy(to: number, from: number, bytes: number, stream: number): void {
+    this.context.enter().call.cuMemcpyDtoDAsync_v2(to, from, bytes, this.sideStreams.handles[stream]);
+  }
+
+  prepareWait(stream: number, on: number): () => void {
+    return this.sideStreams.prepareWait(stream, on);
+  }
+
   encodeTensorMap(layout: TensorMapLayout, address: number, into: Uint8Array): void {
     into.set(encodeTensorMap(this.context, layout, address));
   }
@@ -82,8 +93,8 @@ export class CudaBackend implements Backend {
   load(ptx: string): (entry: string) => Launcher {
     const module = new Module(this.context, ptx);
     const lookup = (entry: string): Launcher => {
-      const launcher = module.launcher(entry, this.stream, this.params);
-      // So the lookup is collected only after the last of its launchers.
+      const launcher = module.launcher(entry, this.sideStreams.handles, this.params);
+      // This keeps the lookup alive, so it is collected only after the last of its launchers.
       this.lookupOf.set(launcher, lookup);
       return launcher;
     };
@@ -112,6 +123,7 @@ export class CudaBackend implements Backend {
     this.pool.dispose();
     for (const module of this.modules) module.dispose();
     this.modules.clear();
+    this.sideStreams.dispose();
     this.stream.dispose();
     this.context.dispose();
   }

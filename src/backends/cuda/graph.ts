@@ -21,8 +21,8 @@ function captureStream(context: Context, stream: Stream, enqueue: () => void): n
 }
 
 /**
- * A CUDA graph. Its kernels are loaded and its memory is allocated beforehand, so that the stream captures nothing but
- * launches and fills, and none of the calls that would invalidate a capture can come between.
+ * A CUDA graph. Its kernels, memory, side streams and events all exist beforehand, so none of the calls that would
+ * invalidate a capture can come between its launches.
  */
 export class CudaGraph implements Bundle {
   private readonly handle: number;

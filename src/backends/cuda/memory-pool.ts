@@ -10,8 +10,8 @@ import { RESULT } from "./driver.js";
 const sizeClass = (bytes: number): number => roundUp(Math.max(bytes, 1), Math.max(512, ceilPowerOfTwo(bytes) / 16));
 
 /**
- * Keeps freed device memory, since `cuMemFree` waits for the whole GPU. All work goes to one stream, so a freed
- * block can be reused at once: whatever uses it next comes after whatever used it last.
+ * Keeps freed device memory, since `cuMemFree` waits for the whole GPU. Every plan joins its side streams to the
+ * main one, so a freed block can be reused at once: whatever uses it next comes after whatever used it last.
  */
 export class MemoryPool {
   private readonly idle = new Map<number, number[]>();

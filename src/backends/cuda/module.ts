@@ -2,11 +2,10 @@ import { type Entry, packVariables, type Variable } from "../../compiler/ptx/mod
 import { parsePtx } from "../../compiler/ptx/parser.js";
 import { LIMITS } from "../../compiler/ptx/targets.js";
 import { remember } from "../../core/collections.js";
-import type { Launcher } from "../backend.js";
+import { type Launcher, MAIN_STREAM } from "../backend.js";
 import { addressOf } from "../ffi.js";
 import type { Context } from "./context.js";
 import { handleFrom, textOf } from "./driver.js";
-import type { Stream } from "./stream.js";
 
 const JIT_ERROR_LOG_BUFFER = 5;
 const JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6;
@@ -56,12 +55,13 @@ export class Module {
     });
   }
 
-  launcher(entry: string, stream: Stream, buffer: ParamBuffer): Launcher {
+  /** `streams` has the handle of each stream, by its number. */
+  launcher(entry: string, streams: readonly number[], buffer: ParamBuffer): Launcher {
     const { context } = this;
     const handle = handleFrom((out) => context.enter().call.cuModuleGetFunction(out, this.handle, entry));
     const pointers = buffer.pointersTo(this.entries.find(({ name }) => name === entry)?.params ?? []);
     const optIn = remember(this.optIns, entry, () => ({ bytes: 0 }));
-    return ({ grid, block, sharedBytes }, params) => {
+    return ({ grid, block, sharedBytes }, params, stream = MAIN_STREAM) => {
       const driver = context.enter();
       // Past 48 KiB, static and dynamic together, a kernel has to opt in.
       if (sharedBytes > optIn.bytes) {
@@ -78,7 +78,7 @@ export class Module {
         block[1],
         block[2],
         sharedBytes,
-        stream.handle,
+        streams[stream],
         pointers.address,
         0,
       );

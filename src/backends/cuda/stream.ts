@@ -4,13 +4,13 @@ import type { Context } from "./context.js";
 import { handleFrom, RESULT } from "./driver.js";
 import { Waiter } from "./waiter.js";
 
-const NON_BLOCKING = 1;
+export const NON_BLOCKING = 1;
 /** A thread that waits for such an event sleeps; for any other it spins. */
 const BLOCKING_SYNC = 1;
 /** How long to poll on every turn of the event loop, before going to sleep. */
 const EAGER_MILLISECONDS = 2;
 
-/** A queue of work on the GPU, and the events that mark places in it. */
+/** The main stream, and the events with which the host waits for it and times it. */
 export class Stream {
   readonly handle: number;
   readonly waiter: Waiter;

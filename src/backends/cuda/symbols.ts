@@ -36,6 +36,7 @@ const SIGNATURES = {
   cuLaunchKernel: ["handle", "uint", "uint", "uint", "uint", "uint", "uint", "uint", "handle", "handle", "handle"],
   cuStreamCreate: ["out", "uint"],
   cuStreamSynchronize: ["handle"],
+  cuStreamWaitEvent: ["handle", "handle", "uint"],
   cuStreamDestroy_v2: ["handle"],
   cuStreamBeginCapture_v2: ["handle", "int"],
   cuStreamEndCapture: ["handle", "out"],
@@ -56,6 +57,7 @@ const SIGNATURES = {
   cuMemFreeHost: ["handle"],
   cuMemcpyHtoDAsync_v2: ["device", "handle", "size", "handle"],
   cuMemcpyDtoHAsync_v2: ["handle", "device", "size", "handle"],
+  cuMemcpyDtoDAsync_v2: ["device", "device", "size", "handle"],
   cuMemsetD8Async: ["device", "byte", "size", "handle"],
   // biome-ignore format: the map, its type, rank and address; its arrays; the interleave, swizzle, L2 promotion and fill
   cuTensorMapEncodeTiled: ["handle", "int", "uint", "device", "out", "out", "out", "out", "int", "int", "int", "int"],

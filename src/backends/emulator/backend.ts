@@ -1,12 +1,14 @@
 import { parsePtx } from "../../compiler/ptx/parser.js";
 import type { Target } from "../../compiler/ptx/targets.js";
 import { PAGE_BYTES } from "../../compiler/wasm/module.js";
+import { fail } from "../../core/errors.js";
 import type { TensorMapLayout } from "../../core/tensor-map.js";
 import {
   type Allocation,
   type Backend,
   type Hardware,
   type Launcher,
+  MAIN_STREAM,
   type MemoryStatistics,
   type SourceLookup,
   SynchronousBackend,
@@ -17,6 +19,7 @@ import { CheckedMemory } from "./checks/checked-memory.js";
 import { encodeTensorMap } from "./hopper/tensor-map.js";
 import { loadModule } from "./loader.js";
 import type { Environment } from "./machine.js";
+import { Fault } from "./memory.js";
 import type { Observer } from "./observer.js";
 
 export const DEFAULT_STEP_LIMIT = 2 ** 30;
@@ -29,6 +32,7 @@ export class EmulatorBackend extends SynchronousBackend implements Backend {
   readonly name: string;
   readonly hardware: Hardware;
   protected readonly checked = new CheckedMemory();
+  private readonly streams = this.checked.ordering.streams;
   private readonly usage = new Usage();
   private readonly environment: Environment;
 
@@ -54,6 +58,7 @@ export class EmulatorBackend extends SynchronousBackend implements Backend {
   }
 
   free(allocation: Allocation): void {
+    this.streams.checkJoined("a free");
     this.usage.remove(allocation);
     this.checked.free(allocation);
   }
@@ -63,15 +68,31 @@ export class EmulatorBackend extends SynchronousBackend implements Backend {
   }
 
   write(to: Allocation, offset: number, bytes: Uint8Array): void {
+    this.streams.checkJoined("a write");
     this.checked.overwrite(to, offset, bytes.length).set(bytes);
   }
 
   zero(allocation: Allocation): void {
+    this.streams.checkJoined("a fill");
     this.checked.overwrite(allocation, 0, allocation.bytes).fill(0);
   }
 
   readSync(from: Allocation, offset: number, length: number): Uint8Array {
+    this.streams.checkJoined("a read");
     return obtaining("a read", () => this.checked.copyOut(from, offset, length));
+  }
+
+  copy(to: number, from: number, bytes: number, stream: number): void {
+    try {
+      this.runOn(stream, () => this.checked.copy(to, from, bytes));
+    } catch (error) {
+      if (!(error instanceof Fault)) throw error;
+      fail("KERNEL_FAULT", `${error.kind} in a copy: ${error.message}`, { kind: error.kind });
+    }
+  }
+
+  override prepareWait(stream: number, on: number): () => void {
+    return () => this.streams.wait(stream, on, this.checked.ordering.now + 1);
   }
 
   encodeTensorMap(layout: TensorMapLayout, address: number, into: Uint8Array): void {
@@ -79,15 +100,31 @@ export class EmulatorBackend extends SynchronousBackend implements Backend {
   }
 
   load(ptx: string, sourceOf?: SourceLookup): (entry: string) => Launcher {
-    const launcherOf = loadModule(parsePtx(ptx), this, this.environment, sourceOf);
+    // A module may be loaded while streams are forked, since a driver initialises its variables synchronously.
+    const variables: Pick<Backend, "allocate" | "write"> = {
+      allocate: (bytes) => this.allocate(bytes),
+      write: (to, offset, bytes) => this.checked.overwrite(to, offset, bytes.length).set(bytes),
+    };
+    const launcherOf = loadModule(parsePtx(ptx), variables, this.environment, sourceOf);
     return (entry) => {
       const launch = obtaining("an emulated kernel", () => launcherOf(entry));
-      return (shape, params) => obtaining("an emulated kernel", () => launch(shape, params));
+      return (shape, params, stream = MAIN_STREAM) =>
+        this.runOn(stream, () => obtaining("an emulated kernel", () => launch(shape, params)));
     };
   }
 
   dispose(): void {
     this.checked.freeAll();
     this.usage.clear();
+  }
+
+  private runOn(stream: number, work: () => void): void {
+    this.streams.begin(stream, this.checked.ordering.now + 1);
+    try {
+      work();
+    } catch (error) {
+      this.streams.reset();
+      throw error;
+    }
   }
 }

@@ -47,7 +47,7 @@ function initialBytes(variable: Variable, addressOf: AddressOf): Uint8Array {
 /** Compiles every entry of a module. Its global variables are allocated on `backend`, and live as long as that. */
 export function loadModule(
   module: Module,
-  backend: Pick<Backend, "allocate" | "zero" | "write">,
+  backend: Pick<Backend, "allocate" | "write">,
   environment: Environment,
   sourceOf?: SourceLookup,
 ): (entry: string) => Launcher {
@@ -74,8 +74,9 @@ export function loadModule(
   };
   // A variable that only an initial value names joins the map during this loop.
   for (const [variable, allocation] of globals) {
-    backend.zero(allocation);
-    backend.write(allocation, 0, initialBytes(variable, addressByName));
+    const bytes = new Uint8Array(allocation.bytes);
+    bytes.set(initialBytes(variable, addressByName));
+    backend.write(allocation, 0, bytes);
   }
   return (name) => {
     const machine = machines.get(name) ?? fail("INVALID_ARGUMENT", `the module has no entry named ${name}`);

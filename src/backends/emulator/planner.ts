@@ -53,4 +53,5 @@ export class PlannerBackend extends SynchronousBackend implements Backend {
   encodeTensorMap(): void {}
   write(): void {}
   zero(): void {}
+  copy(): void {}
 }

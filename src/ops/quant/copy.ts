@@ -1,10 +1,12 @@
 import { lastOf } from "../../core/collections.js";
+import { isDense } from "../../core/shapes.js";
 import { COPY, planMap } from "../../engines/map/index.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import { View } from "../../runtime/plan/view.js";
 import { type Weights, weightsOf } from "./unpack/planes.js";
 
 const WORD = 4;
+const MAX_HOST_COPY_BYTES = 2 ** 18;
 
 const asWords = ({ shape, strides, origin }: View): View =>
   new View("u32", shape.with(-1, lastOf(shape) / WORD), strides.map((stride) => stride / WORD).with(-1, 1), origin);
@@ -12,6 +14,14 @@ const asWords = ({ shape, strides, origin }: View): View =>
 /** Copies a block-quantized tensor byte for byte, which is how several weights become one. */
 export function planBlockCopy(planner: Planner, result: View, x: View): void {
   const bytes = [result, x].map((view) => (weightsOf(view) as Weights).planes[0]);
+  // On the CPU a large copy is faster on all the threads.
+  if (
+    bytes.every((view) => isDense(view, "contiguous")) &&
+    (!planner.hardware.host || bytes[0].count <= MAX_HOST_COPY_BYTES)
+  ) {
+    planner.copy(bytes[0], bytes[1], bytes[0].count);
+    return;
+  }
   const [to, from] = bytes.every((view) => view.widthAlong(view.rank - 1) >= WORD) ? bytes.map(asWords) : bytes;
   planMap(planner, COPY, to, [from]);
 }

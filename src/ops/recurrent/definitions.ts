@@ -169,6 +169,11 @@ interface SequenceProblem {
   readonly lengths?: View;
 }
 
+/** Whether one step's gates are less than a 64×64 tile for each multiprocessor, so that both directions fit at once. */
+function leavesGpuIdle({ hardware: { host, target } }: Planner, input: View, { hiddenWeight }: Layer): boolean {
+  return !host && input.shape[1] * hiddenWeight.shape[0] < 64 * 64 * target.multiprocessors;
+}
+
 function planSequence(planner: Planner, { input, output, layers, states, lengths }: SequenceProblem): void {
   const first = planFirstStates(planner, states, input);
   const progress = lengths && planProgress(planner, lengths, input.shape[0]);
@@ -177,11 +182,9 @@ function planSequence(planner: Planner, { input, output, layers, states, lengths
     planner.scratch({ shape: output.shape, dtype: input.dtype }),
   );
   const activations = [input, ...range(layers.length - 1).map((depth) => buffers[depth % 2]), output];
-  const directions = layers[0].length;
-  for (const [index, layer] of layers.flat().entries()) {
-    const depth = Math.floor(index / directions);
-    const direction = index % directions;
-    planner.reusingScratch(() =>
+  for (const [depth, directions] of layers.entries()) {
+    const passes = directions.map((layer, direction) => (): void => {
+      const index = depth * directions.length + direction;
       planPass(planner, layer, {
         input: activations[depth],
         output: activations[depth + 1].slice(2, direction * layer.outputSize, (direction + 1) * layer.outputSize),
@@ -189,8 +192,10 @@ function planSequence(planner: Planner, { input, output, layers, states, lengths
         last: states.map(({ last }) => pick(last, index)),
         progress,
         isReversed: direction === 1,
-      }),
-    );
+      });
+    });
+    if (passes.length === 2 && leavesGpuIdle(planner, input, directions[0])) planner.concurrently(passes[0], passes[1]);
+    else for (const pass of passes) planner.reusingScratch(pass);
   }
 }
 

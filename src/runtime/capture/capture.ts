@@ -8,14 +8,15 @@ import type { RangeCheck } from "../plan/range-checks.js";
 import type { Original } from "../tuning/stand-ins.js";
 import { GraphMemory } from "./memory.js";
 
-/** A launch with its parameters frozen, or a fill. */
+/** A launch with its parameters frozen, a copy, a wait or a fill. */
 export interface Command {
-  readonly run: () => void;
+  /** `stream` overrides the stream that the command was captured on. */
+  readonly run: (stream?: number) => void;
   /** What `device.record` reports for it. */
   readonly launch?: Launch;
 }
 
-/** The commands that work a derived tensor out from its source, such as those that repack weights. */
+/** The commands that compute a derived tensor from its source, for example by repacking weights. */
 export interface Refresh {
   readonly source: Storage;
   readonly derived: Derived;
@@ -41,7 +42,7 @@ export class Capture {
   private entries: (Command | Refresh)[] = [];
   private readonly retained = new Set<Storage>();
   private readonly constants = new Set<Storage>();
-  /** For each derived tensor that is in use, the version of its source when it was last worked out. */
+  /** For each derived tensor that is in use, the version of its source when it was last computed. */
   private readonly pinned = new Map<Derived, number>();
 
   constructor(
@@ -88,7 +89,7 @@ export class Capture {
       this.resets.set(storage, this.backend.readSync(allocation, 0, allocation.bytes));
   }
 
-  /** `launch` works `derived` out. It is captured even if that is up to date, since the source may be written later. */
+  /** `launch` computes `derived`. It is captured even if `derived` is up to date, since the source may be written later. */
   derive(source: Storage, derived: Derived, launch: () => void): void {
     if (this.pinned.get(derived) === source.version) return;
     if (!this.pinned.has(derived)) derived.pins++;

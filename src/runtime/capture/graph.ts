@@ -1,4 +1,4 @@
-import type { Bundle } from "../../backends/backend.js";
+import { type Bundle, MAIN_STREAM } from "../../backends/backend.js";
 import { limitArguments } from "../../core/arity.js";
 import { blame, fail } from "../../core/errors.js";
 import type { Device } from "../device.js";
@@ -8,7 +8,7 @@ import type { Capture, Command, Refresh } from "./capture.js";
 // Only a backstop, as for tensors.
 const forgotten = new FinalizationRegistry<() => void>((release) => release());
 
-// Not a closure of the constructor's, which would keep the graph from ever being collected.
+// A closure made in the constructor would keep the graph from ever being collected.
 function releaser(capture: Capture, bundle: Bundle | undefined): () => void {
   return () => {
     bundle?.dispose();
@@ -101,7 +101,9 @@ export class Graph<Result = unknown> implements Disposable {
     for (const recording of recordings)
       for (const { launch } of commands)
         if (launch) recording.push(describeLaunch(launch, launch.algorithm, launch, launch.algorithmIds));
-    if (profile) for (const { launch, run } of commands) launch ? profile.measure(launch, run) : run();
+    if (profile)
+      for (const { launch, run } of commands)
+        launch ? profile.measure(launch, () => run(MAIN_STREAM)) : run(MAIN_STREAM);
     else if (bundle) bundle.run();
     else runAll(commands);
   }

@@ -1,10 +1,10 @@
-import type { Backend, Launcher, LaunchShape } from "../../backends/backend.js";
+import { type Backend, type Launcher, type LaunchShape, MAIN_STREAM } from "../../backends/backend.js";
 import type { Kernel } from "../../compiler/dsl/kernel.js";
 import { type ParamLayout, PointerParam } from "../../compiler/dsl/params.js";
 import type { HostKernel } from "../../compiler/host/kernel.js";
 import type { Dim3 } from "../../compiler/ptx/model.js";
 import { lazy, RecentMap, remember } from "../../core/collections.js";
-import type { Capture } from "../capture/capture.js";
+import type { Capture, Command } from "../capture/capture.js";
 import type { Profile } from "./profile.js";
 
 /** One kernel launch, as `device.record` reports it. */
@@ -24,11 +24,11 @@ export interface Loaded {
   readonly ptx?: string;
   readonly block: Dim3;
   readonly sharedBytes: number;
-  /** Compiles it, the first time. */
+  /** The first call compiles the kernel. */
   readonly launcher: () => Launcher;
 }
 
-/** Older ones stay loaded only while a plan, a graph or a kernel of the user's refers to them. */
+/** Older modules stay loaded only while a plan, a graph or a kernel of the user's refers to them. */
 const RECENT_MODULES = 256;
 const RECENT_PTX_CHARACTERS = 2 ** 24;
 
@@ -59,18 +59,18 @@ function inputsOf({ fields }: ParamLayout): number[] {
   return fields.filter(({ leaf }) => leaf instanceof PointerParam && !leaf.writable).map(({ offset }) => offset);
 }
 
-function frozen(launcher: Launcher, shape: LaunchShape, params: Uint8Array): () => void {
+function frozen(launcher: Launcher, shape: LaunchShape, params: Uint8Array, stream: number): Command["run"] {
   const copy = params.slice();
-  return () => launcher(shape, copy);
+  return (on = stream) => launcher(shape, copy, on);
 }
 
-/** The kernels that one device has loaded, and the one way by which all its launches go. */
+/** The kernels that one device has loaded, and the single path for all its launches, copies and waits. */
 export class Kernels {
   /** The lists that `device.record` is filling. */
   readonly recordings = new Set<Launch[]>();
-  /** While there is one, it gets the launches in place of the back end. */
+  /** While there is a capture, it gets all work in place of the back end. */
   capture: Capture | undefined;
-  /** While there is one, every launch is timed. */
+  /** While there is a profile, every launch is timed, and all work goes to the main stream. */
   profile: Profile | undefined;
   private readonly loaded = new WeakMap<Kernel | HostKernel, Loaded>();
   private readonly byText = new RecentMap<string, Launcher>(RECENT_MODULES, RECENT_PTX_CHARACTERS);
@@ -98,11 +98,18 @@ export class Kernels {
     });
   }
 
-  launch(kernel: Launchable, algorithm: string, shape: LaunchShape, params: Uint8Array, ids = NO_IDS): void {
+  launch(
+    kernel: Launchable,
+    algorithm: string,
+    shape: LaunchShape,
+    params: Uint8Array,
+    ids = NO_IDS,
+    stream = MAIN_STREAM,
+  ): void {
     const { capture, recordings } = this;
     if (capture) {
       capture.add({
-        run: frozen(kernel.launcher(), shape, params),
+        run: frozen(kernel.launcher(), shape, params, stream),
         launch: describeLaunch(kernel, algorithm, shape, ids),
       });
       return;
@@ -111,7 +118,20 @@ export class Kernels {
       for (const recording of recordings) recording.push(describeLaunch(kernel, algorithm, shape, ids));
     const launcher = kernel.launcher();
     if (this.profile)
-      this.profile.measure(describeLaunch(kernel, algorithm, shape, ids), frozen(launcher, shape, params));
-    else launcher(shape, params);
+      this.profile.measure(describeLaunch(kernel, algorithm, shape, ids), frozen(launcher, shape, params, MAIN_STREAM));
+    else launcher(shape, params, stream);
+  }
+
+  copy(to: number, from: number, bytes: number, stream: number): void {
+    const { backend, capture, profile } = this;
+    if (capture) capture.add({ run: (on = stream) => backend.copy(to, from, bytes, on) });
+    else backend.copy(to, from, bytes, profile ? MAIN_STREAM : stream);
+  }
+
+  /** Makes later work on `stream` wait for all earlier work on the stream `on`. */
+  wait(stream: number, on: number): void {
+    const run = this.backend.prepareWait(stream, on);
+    if (this.capture) this.capture.add({ run });
+    else run();
   }
 }

@@ -5,9 +5,9 @@ import { fail, isPlainObject, show, WarpsmithError } from "../../core/errors.js"
 import type { Device } from "../device.js";
 import { DeviceBuffer } from "../memory/buffer.js";
 import { checkResident, type Resource } from "../memory/resource.js";
+import { PlanBuilder, type WorkspaceOptions } from "../plan/builder.js";
 import { resourcesOf } from "../plan/cache.js";
 import type { Call, Plan } from "../plan/plan.js";
-import { Planner, type WorkspaceOptions } from "../plan/planner.js";
 import { BufferArgument, View } from "../plan/view.js";
 import { Tensor } from "../tensor.js";
 import { Choices } from "../tuning/choices.js";
@@ -97,10 +97,9 @@ function planTuned(
   const { name } = definition;
   const describe = (choices: Choices): { plan: Plan; problem: Problem } => {
     const { problem, results, workspace } = inferCall(definition, args, names.length);
-    const planner = new Planner(backend.hardware, kernels, results, workspace, choices, call);
+    const planner = new PlanBuilder(backend.hardware, kernels, results, workspace, choices, call);
     definition.plan(planner, problem);
-    planner.checkWorkspace("this problem", planner.workspace.bytes);
-    return { plan: planner, problem };
+    return { plan: planner.finish(), problem };
   };
   const call: Call = {
     name,

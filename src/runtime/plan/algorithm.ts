@@ -54,6 +54,9 @@ export function unknownExclusions(): string[] {
   return [...EXCLUDED].filter((word) => !known.includes(word));
 }
 
+/** Whether a built-in operator may run its PTX kernels on the CPU, emulated, where it has no host kernel. */
+export const EMULATES_BUILT_INS: boolean = true;
+
 /** Why the algorithm may not be planned, if so. Unlike `algorithm.obstacle`, it also checks the device and exclusions. */
 export function obstacleOf<Problem>(
   algorithm: Algorithm<Problem>,
@@ -63,6 +66,7 @@ export function obstacleOf<Problem>(
   const excluded = [algorithm.name, algorithm.id].find((word) => EXCLUDED.has(word));
   if (excluded) return `WARPSMITH_EXCLUDE_ALGORITHMS names "${excluded}"`;
   if (algorithm.runsOn === "cpu" && !hardware.host) return "host kernels run only on the CPU";
+  if (algorithm.runsOn === "gpu" && hardware.host && !EMULATES_BUILT_INS) return "PTX kernels run only on a GPU";
   const obstacle = algorithm.obstacle(problem, hardware);
   if (obstacle !== undefined || EXCLUDED.size === 0) return obstacle;
   // A step for which no algorithm is left makes the cost of the whole infinite.
@@ -71,7 +75,7 @@ export function obstacleOf<Problem>(
     : `"${algorithm.name}" is built on an algorithm that WARPSMITH_EXCLUDE_ALGORITHMS names`;
 }
 
-/** The algorithms that can do the problem, cheapest first. Equals keep their order. */
+/** The algorithms that can do the problem, cheapest first. Ties keep their order. */
 function byCost<Problem>(
   algorithms: readonly Algorithm<Problem>[],
   problem: Problem,
@@ -93,7 +97,7 @@ function planWith<Problem>(algorithm: Algorithm<Problem>, problem: Problem, plan
   planner.algorithm = outer;
 }
 
-/** Those whose workspace is within the limit. If there are none it fails, or in a dry run gives the smallest. */
+/** The algorithms whose workspace is within the limit. If there are none it fails, but a dry run gets the smallest. */
 function fitting<Problem>(
   ranked: readonly Ranked<Problem>[],
   problem: Problem,
@@ -137,8 +141,8 @@ function choose<Problem>(
 }
 
 /**
- * Plans with the cheapest algorithm that can do the problem in the workspace allowed, or the cheapest such of those
- * named `forced`. A tuning record may prefer another of these. Nothing else stands in. Gives its name.
+ * Plans with the cheapest algorithm that can do the problem in the workspace allowed, and gives its name.
+ * With `forced`, only algorithms of that name compete. A tuning record may prefer another of the competitors.
  */
 export function solve<Problem>(
   algorithms: readonly Algorithm<Problem>[],
@@ -167,7 +171,7 @@ export interface Candidate<Name extends string = string> {
   readonly workspaceBytes: number;
 }
 
-/** For each name, what forcing it would take. Cheapest first, and without those that are over the planner's limit. */
+/** The workspace that forcing each name would take, cheapest name first. Names that are over the limit are left out. */
 export function candidates<Problem>(
   algorithms: readonly Algorithm<Problem>[],
   problem: Problem,

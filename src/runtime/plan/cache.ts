@@ -15,7 +15,7 @@ const MINUS_ZERO = Symbol("-0");
 
 class Branch<Value> {
   value: Value | undefined;
-  /** The way that was taken last. Most branches have no other, and a loop takes the same one again. */
+  /** The child that was visited last. Most branches have no other, and a loop visits the same one again. */
   lastToken: unknown = this;
   lastChild: Branch<Value> = this;
   children: Map<unknown, Branch<Value>> | undefined;
@@ -72,10 +72,10 @@ class Tree<Value> {
   }
 
   private step(from: Branch<Value>, token: unknown): Branch<Value> {
-    return from.lastToken === token ? from.lastChild : this.turn(from, token);
+    return from.lastToken === token ? from.lastChild : this.addOrFind(from, token);
   }
 
-  private turn(from: Branch<Value>, token: unknown): Branch<Value> {
+  private addOrFind(from: Branch<Value>, token: unknown): Branch<Value> {
     if (from.lastChild !== from) from.children ??= new Map([[from.lastToken, from.lastChild]]);
     let child = from.children?.get(token);
     if (!child) {
@@ -110,7 +110,7 @@ export class PlanCache<Value> {
   constructor(
     /** What one generation holds. */
     private readonly capacity: { readonly plans: number; readonly bytes: number },
-    /** What plans share counts once, and is then noted in `counted`. */
+    /** Kernels that plans share count only once, and are then noted in `counted`. */
     private readonly bytesOf: (value: Value, counted: WeakSet<object>) => number,
   ) {}
 

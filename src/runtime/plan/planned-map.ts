@@ -8,7 +8,7 @@ const MAX_ENCODINGS = 512;
 interface Encoding {
   readonly address: number;
   readonly bytes: Uint8Array;
-  /** The one that was bound after it last time. A model's layers come in the same order, so this spares a lookup. */
+  /** The encoding that was bound after this one last time. A model's layers come in the same order, so this spares a lookup. */
   next: Encoding | undefined;
 }
 
@@ -20,11 +20,11 @@ export class PlannedMap {
   constructor(
     private readonly origin: Origin,
     private readonly layout: TensorMapLayout,
-    /** Its place in the parameters. */
+    /** The map's bytes within the parameters. */
     private readonly bytes: Uint8Array,
   ) {}
 
-  /** Points it at its tensor, given the address of each slot. */
+  /** Points the map at its tensor, given the address of each slot. */
   bind(backend: Backend, addresses: Float64Array): void {
     const { origin, bound } = this;
     const address = addresses[origin.slot] + origin.byteOffset;

@@ -1,9 +1,9 @@
-// Kernels cannot throw. One that meets an id out of range raises a flag in device memory, and the host throws for it.
+// Kernels cannot throw. A kernel that meets an id out of range raises a flag in device memory, and the host throws for it.
 import type { Allocation, Backend } from "../../backends/backend.js";
 import { fail } from "../../core/errors.js";
 
 /** The id of the first check that failed, or zero, then the low and the high word of the value that it refused. */
-export const FLAG_WORDS = 3;
+export const FLAG = { shape: [3], dtype: "u32" } as const;
 
 let lastId = 0;
 
@@ -48,7 +48,7 @@ export class RangeFlag {
     this.report(bytes, this.lower());
   }
 
-  /** The same for the work that is enqueued now, without blocking. */
+  /** Like `throwIfRaised`, for the work that is enqueued so far, and without blocking. */
   async rejectIfRaised(): Promise<void> {
     if (this.launched.size === 0) return;
     const bytes = this.backend.read(this.memory, 0, this.memory.bytes);
@@ -58,7 +58,7 @@ export class RangeFlag {
 
   private get memory(): Allocation {
     if (!this.allocation) {
-      this.allocation = this.backend.allocate(4 * FLAG_WORDS);
+      this.allocation = this.backend.allocate(4 * FLAG.shape[0]);
       this.backend.zero(this.allocation);
     }
     return this.allocation;

@@ -1,4 +1,4 @@
-import type { Allocation } from "../../backends/backend.js";
+import { type Allocation, MAIN_STREAM } from "../../backends/backend.js";
 import { sizeOf } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { coincide, overlaps } from "../../core/overlap.js";
@@ -8,7 +8,7 @@ import { DeviceBuffer } from "../memory/buffer.js";
 import type { Resource } from "../memory/resource.js";
 import { type Allocator, type Derived, Storage } from "../memory/storage.js";
 import { Tensor } from "../tensor.js";
-import type { Derivation, LaunchStep, Loop, Output, Plan, Step } from "./plan.js";
+import type { CopyStep, Derivation, LaunchStep, Loop, Output, Plan, Step } from "./plan.js";
 
 function checkOverlap({ name, view, inPlace }: Output, args: readonly Resource[], names: readonly string[]): void {
   const out = args[view.origin.slot] as Tensor;
@@ -32,13 +32,19 @@ function runLaunch(device: Device, step: LaunchStep, addresses: Float64Array): v
   const { kernel, algorithm, shape, params, paramsView, pointers, maps } = step;
   for (const { at, slot, byteOffset } of pointers) writeAddress(paramsView, at, addresses[slot] + byteOffset);
   for (const map of maps) map.bind(device.backend, addresses);
-  device.kernels.launch(kernel, algorithm, shape, params, step.algorithmIds);
+  device.kernels.launch(kernel, algorithm, shape, params, step.algorithmIds, step.stream);
+}
+
+function runCopy(device: Device, { to, from, bytes, stream }: CopyStep, addresses: Float64Array): void {
+  const target = addresses[to.slot] + to.byteOffset;
+  const source = addresses[from.slot] + from.byteOffset;
+  if (target !== source) device.kernels.copy(target, source, bytes, stream);
 }
 
 function runLoop(device: Device, { count, cursors, steps }: Loop, addresses: Float64Array): void {
-  for (let round = 0; round < count; round++) {
+  for (let iteration = 0; iteration < count; iteration++) {
     for (const { slot, start, stride } of cursors)
-      addresses[slot] = addresses[start.slot] + start.byteOffset + round * stride;
+      addresses[slot] = addresses[start.slot] + start.byteOffset + iteration * stride;
     runSteps(device, steps, addresses);
   }
 }
@@ -47,6 +53,8 @@ function runSteps(device: Device, steps: readonly Step[], addresses: Float64Arra
   for (const step of steps) {
     if (step.kind === "launch") runLaunch(device, step, addresses);
     else if (step.kind === "loop") runLoop(device, step, addresses);
+    else if (step.kind === "copy") runCopy(device, step, addresses);
+    else if (step.kind === "wait") device.kernels.wait(step.stream, step.on);
     else if (!device.kernels.capture) {
       device.rangeFlag.watch(step.checks);
       device.rangeFlag.throwIfRaised();
@@ -92,6 +100,19 @@ function newResult(device: Device, allocator: Allocator, output: Output): Tensor
   return tensor;
 }
 
+/** A run that fails between a fork and its join must not free memory that a side stream still uses. */
+function joinAfterFailure({ kernels }: Device, { streams }: Plan): void {
+  try {
+    for (let stream = MAIN_STREAM + 1; stream < streams; stream++) {
+      // The run may not have reached its own fork, and a join needs one.
+      kernels.wait(stream, MAIN_STREAM);
+      kernels.wait(MAIN_STREAM, stream);
+    }
+  } catch {
+    // The device has faulted, and the caller reports the first error.
+  }
+}
+
 /**
  * Runs a plan on a call's tensors and buffers, and gives its outputs in order. Everything that can be refused is
  * checked or allocated before the first launch.
@@ -129,6 +150,7 @@ export function runPlan(device: Device, plan: Plan, args: readonly Resource[], n
     runSteps(device, plan.steps, addresses);
     return results;
   } catch (error) {
+    joinAfterFailure(device, plan);
     for (const result of results) if (!args.includes(result)) result.dispose();
     throw error;
   } finally {

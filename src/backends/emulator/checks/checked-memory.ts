@@ -1,5 +1,5 @@
 import { fail } from "../../../core/errors.js";
-import { ceilDiv, formatBytes, range } from "../../../core/integers.js";
+import { ceilDiv, commonAlignment, formatBytes, range } from "../../../core/integers.js";
 import type { Allocation } from "../../backend.js";
 import { addressSpaceAdvice } from "../../system.js";
 import { discard } from "../discard.js";
@@ -104,9 +104,31 @@ export class CheckedMemory implements Memory {
     return bytes;
   }
 
+  /** A device-to-device copy, whose accesses are checked like a kernel's. */
+  copy(to: number, from: number, bytes: number): void {
+    const width = commonAlignment(16, [to % 16, from % 16, bytes]);
+    const who = actor(0, 0, PLAIN);
+    const regionAt = (address: number, access: string): Region => {
+      const region = this.allocations.get(Math.floor(address / WINDOW_BYTES));
+      if (region && (address % WINDOW_BYTES) + width <= region.size) return region;
+      throw new Fault("out-of-bounds", 0, `its ${access} of ${bytes} bytes does not lie within a buffer`);
+    };
+    if (Math.abs(to - from) < bytes) throw new Fault("race", 0, "its source and destination overlap");
+    this.ordering.beginCopy();
+    for (let done = 0; done < bytes; done += width) {
+      const source = regionAt(from + done, "source");
+      const target = regionAt(to + done, "destination");
+      const sourceOffset = (from + done) % WINDOW_BYTES;
+      const targetOffset = (to + done) % WINDOW_BYTES;
+      source.noteRead(sourceOffset, width, who);
+      target.noteWrite(targetOffset, width, who, true);
+      for (let i = 0; i < width; i++) target.u8[targetOffset + i] = source.u8[sourceOffset + i];
+    }
+  }
+
   beginLaunch(setting: LaunchSetting): void {
     const clocks = this.ordering;
-    if (clocks.now > 2 ** 30) {
+    if (clocks.now > 2 ** 30 && !clocks.streams.isForked) {
       clocks.rewind();
       for (const { shadow } of this.allocations.values()) shadow.forgetHistory();
     }

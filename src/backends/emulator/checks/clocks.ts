@@ -6,6 +6,7 @@ import { fail } from "../../../core/errors.js";
 import { roundUp } from "../../../core/integers.js";
 import type { Ordering, Signal } from "../memory.js";
 import type { Threads } from "../threads.js";
+import { Streams } from "./streams.js";
 
 /** The time of everything that the host wrote. Zero means never. */
 export const BEFORE_ANY_LAUNCH = 1;
@@ -20,7 +21,8 @@ export class Clocks implements Ordering {
   /** Accesses older than this belong to other clusters. Most kernels' clusters are single blocks. */
   blockStart = 0;
   private threads!: Threads;
-  private launchStart = 0;
+  readonly streams = new Streams();
+  launchStart = 0;
   /** Other clusters' accesses older than this come before the present. */
   private gridFloor = 0;
   /** Accesses older than this come before the present in every thread. It serves one block without agents. */
@@ -44,7 +46,7 @@ export class Clocks implements Ordering {
 
   /** Whether the access that `actor` made at `time` happens before what `thread` does now. */
   ordered(time: number, actor: number, thread: number): boolean {
-    if (time < this.blockStart) return time < this.gridFloor;
+    if (time < this.blockStart) return time < this.gridFloor && !this.streams.isConcurrent(time);
     return (
       time < this.blockFloor || actor === thread || time < this.seen[this.rowOf(thread >> 5) + this.firstActor + actor]
     );
@@ -59,6 +61,7 @@ export class Clocks implements Ordering {
   rewind(): void {
     this.now = BEFORE_ANY_LAUNCH;
     this.seen.fill(0);
+    this.streams.reset();
   }
 
   beginLaunch(threads: Threads, hasAgents: boolean): void {
@@ -74,6 +77,11 @@ export class Clocks implements Ordering {
     this.launchStart = ++this.now;
     this.fenced = undefined;
     this.earlierBlockFenced = false;
+  }
+
+  /** A device-to-device copy is a launch of one actor. */
+  beginCopy(): void {
+    this.launchStart = this.gridFloor = this.blockStart = ++this.now;
   }
 
   beginBlock(): void {

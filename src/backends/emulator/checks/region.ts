@@ -122,6 +122,12 @@ export class Region {
 
   /** Reports that `access` is not ordered after the one with this stamp. */
   race(access: string, thread: number, earlier: "read" | "write", time: number, who: number): never {
+    if (time < this.clocks.launchStart)
+      throw new Fault(
+        "race",
+        thread,
+        `${access} races with a ${earlier} on another stream that has not been waited for`,
+      );
     const unnamed =
       time === IN_FLIGHT.time
         ? "a cp.async that has not been waited for"
@@ -137,9 +143,10 @@ export class Region {
     return !this.clocks.ordered(cells[stamp], other & ACTOR, who & ACTOR) && (other & who & IS_STRONG) === 0;
   }
 
-  /** How much it takes to order an access before `thread`: nothing, a warp's barrier, a block's, or more. */
+  /** How much it takes to order an access before `thread`: nothing, a warp's barrier, a block's, a grid's or a wait. */
   private distance(time: number, who: number, thread: number): number {
     if (this.clocks.ordered(time, who & ACTOR, thread)) return 0;
+    if (time < this.clocks.launchStart) return 4;
     return time < this.clocks.blockStart ? 3 : (who & ACTOR) >> 5 === thread >> 5 ? 1 : 2;
   }
 
