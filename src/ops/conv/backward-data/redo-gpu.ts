@@ -20,7 +20,8 @@ import {
   variable,
   when,
 } from "../../../kernel.js";
-import { nested, type RedoSpec, redoParams } from "./redo.js";
+import { nested } from "../loops.js";
+import { type RedoSpec, redoParams } from "./redo.js";
 
 const WARPS = 4;
 

@@ -16,7 +16,8 @@ import { dot } from "../../../engines/axes.js";
 import { forEachItem } from "../../../engines/host.js";
 import { hasNonFinite, someLane } from "../../../engines/host-finite.js";
 import { u32 } from "../../../kernel.js";
-import { nested, type RedoSpec, redoParams } from "./redo.js";
+import { nested } from "../loops.js";
+import { type RedoSpec, redoParams } from "./redo.js";
 
 /** One if it is not NaN, else zero. */
 const isNumber = (value: HostVector): HostInt => someLane(value.eq(value));

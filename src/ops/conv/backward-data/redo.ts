@@ -46,13 +46,3 @@ export function redoArguments({ geometry, gradOutput, weight, output: result, bi
     bias: bias && { data: bias, stride: bias.strides[0] },
   };
 }
-
-/** Nests one `loop` for each of `bounds`, on either kind of back end. */
-export function nested<Bounds, Index>(
-  loop: (bounds: Bounds, body: (index: Index) => void) => unknown,
-  bounds: readonly Bounds[],
-  body: (indices: Index[]) => void,
-): void {
-  if (bounds.length === 0) body([]);
-  else loop(bounds[0], (index) => nested(loop, bounds.slice(1), (rest) => body([index, ...rest])));
-}

@@ -1,11 +1,22 @@
 // Sampling is a sparse product: each row of the columns blends four rows of the input. A row is the channels that share
 // their offsets, at one pixel.
+
 import type { DType, Precision } from "../../../core/dtypes.js";
 import { elementType, input, output, u32 } from "../../../kernel.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
+import type { SpatialAxis } from "../geometry.js";
 
 export const CORNERS = 4;
+
+/** Where the taps read. */
+export interface Sampling {
+  readonly axes: readonly SpatialAxis[];
+  readonly offsetGroups: number;
+  readonly offsets: View;
+  readonly mask?: View;
+  readonly precision: Precision;
+}
 
 /** The tensors are dense. */
 export interface Blend {
@@ -20,8 +31,10 @@ export interface Blend {
   readonly channels: number;
 }
 
-/** The product and its two gradients, on one kind of back end. The gradients are in the weights' dtype. */
+/** The table, the product and its two gradients, on one kind of back end. The gradients are in the weights' dtype. */
 export interface Blender {
+  /** Fills the corners and the weights of `blend`. `neighbours` also gets the corners that have no share in a sample. */
+  table(planner: Planner, sampling: Sampling, blend: Blend, neighbours?: View): void;
   sample(planner: Planner, blend: Blend, columns: View): void;
   weightGradients(planner: Planner, blend: Blend, gradColumns: View, gradWeights: View): void;
   /** `gradSource` has no row of zeros. */

@@ -2,11 +2,13 @@ import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { memoize } from "../../../core/collections.js";
 import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, ceilPowerOfTwo, commonAlignment } from "../../../core/integers.js";
+import { dot } from "../../../engines/axes.js";
 import {
   block,
   elementType,
   exit,
   type Float,
+  i32,
   i64,
   input,
   kernel,
@@ -16,6 +18,7 @@ import {
   thread,
   type U32,
   u32,
+  unravel,
   Vec,
   variable,
   warp,
@@ -23,8 +26,35 @@ import {
 import type { View } from "../../../runtime/plan/view.js";
 import { type Blend, type Blender, type BlendSpec, blendParams, CORNERS, specOf } from "./blend.js";
 import { END, planLists } from "./lists.js";
+import { cornersOf, describeTable, type TableSpec, tableParams } from "./samples.js";
 
 const THREADS = 256;
+const TABLE_THREADS = 128;
+
+/** A thread takes one sample. */
+const tableKernel = memoize((spec: TableSpec) =>
+  kernel({ name: "deformTable", threads: TABLE_THREADS, params: tableParams(spec) }, (p) => {
+    const sample = block.x.mul(TABLE_THREADS).add(thread.x);
+    exit(sample.ge(p.items));
+    const entries = cornersOf(
+      p,
+      unravel(sample, p.sizes).map((it) => it.to(i32)),
+      ({ data, strides }, coordinates): Float =>
+        data
+          .load(
+            dot(
+              coordinates.map((it) => it.to(i64)),
+              strides,
+            ),
+          )
+          .to(p.weights.type),
+      (value) => value.to(i32),
+    );
+    p.corners.store(sample.mul(CORNERS), Vec.of(entries.map(({ corner }) => corner.to(u32))));
+    p.neighbours?.store(sample.mul(CORNERS), Vec.of(entries.map(({ neighbour }) => neighbour.to(u32))));
+    p.weights.store(sample.mul(CORNERS), Vec.of(entries.map(({ weight }) => weight)));
+  }),
+);
 
 /** Neighbouring threads share a row. */
 interface Team {
@@ -71,14 +101,14 @@ const weightKernel = memoize((spec: BlendSpec, team: Team) =>
     // Threads past the last sample repeat it, since the reduction needs whole warps.
     const sample = item.min(p.items.sub(1));
     const rows = p.corners.load(sample.mul(CORNERS), { width: CORNERS }).lanes.map((row) => p.source.at(startOf(row)));
-    const totals = rows.map(() => variable(real.of(0)));
+    const sums = rows.map(() => variable(real.of(0)));
     loop(own, (channel) => {
       const gradient = p.gradColumns.at(startOf(sample)).load(channel, { width });
       for (const [i, row] of rows.entries())
-        totals[i].update((sum) => sum.add(gradient.dot(row.load(channel, { width }).to(real))));
+        sums[i].update((sum) => sum.add(gradient.dot(row.load(channel, { width }).to(real))));
     });
-    const sums = totals.map((total) => warp.reduce<Float>(total.get(), (a, b) => a.add(b), team.size));
-    p.gradWeights.store(item.mul(CORNERS), Vec.of(sums), { mask: item.lt(p.items).and(own.from.eq(0)) });
+    const totals = sums.map((total) => warp.reduce<Float>(total.get(), (a, b) => a.add(b), team.size));
+    p.gradWeights.store(item.mul(CORNERS), Vec.of(totals), { mask: item.lt(p.items).and(own.from.eq(0)) });
   }),
 );
 
@@ -90,7 +120,7 @@ const sourceKernel = memoize((spec: BlendSpec, team: Team) => {
     exit(item.ge(p.items));
     loop(own, (channel) => {
       const entry = variable(p.heads.load(item));
-      const totals = range(width).map(() => variable(elementType(spec.precision).of(0)));
+      const sums = range(width).map(() => variable(elementType(spec.precision).of(0)));
       loopWhile(
         () => entry.get().ne(END),
         () => {
@@ -98,15 +128,19 @@ const sourceKernel = memoize((spec: BlendSpec, team: Team) => {
           const weight = p.weights.load(at);
           const { lanes } = p.gradColumns.at(startOf(at.div(CORNERS))).load(channel, { width });
           entry.set(p.next.load(at));
-          for (const [lane, total] of totals.entries()) total.update((sum) => lanes[lane].fma(weight, sum));
+          for (const [lane, total] of sums.entries()) total.update((sum) => lanes[lane].fma(weight, sum));
         },
       );
-      p.gradSource.at(startOf(item)).store(channel, Vec.of(totals.map((total) => total.get())));
+      p.gradSource.at(startOf(item)).store(channel, Vec.of(sums.map((total) => total.get())));
     });
   });
 });
 
 export const gpuBlender: Blender = {
+  table(planner, sampling, blend, neighbours) {
+    const { spec, args } = describeTable(sampling, blend, neighbours);
+    planner.launch(tableKernel(spec), ceilDiv(blend.samples, TABLE_THREADS), { ...args, items: blend.samples });
+  },
   sample(planner, blend, columns) {
     const team = teamFor(blend, columns);
     const items = blend.samples;
@@ -115,12 +149,8 @@ export const gpuBlender: Blender = {
   weightGradients(planner, blend, gradColumns, gradWeights) {
     const team = teamFor(blend, blend.source);
     const items = blend.samples;
-    planner.launch(weightKernel(specOf(blend), team), blocksFor(items, team), {
-      ...blend,
-      gradColumns,
-      gradWeights,
-      items,
-    });
+    const args = { ...blend, gradColumns, gradWeights, items };
+    planner.launch(weightKernel(specOf(blend), team), blocksFor(items, team), args);
   },
   sourceGradients(planner, blend, gradColumns, gradSource) {
     const team = teamFor(blend, gradSource);

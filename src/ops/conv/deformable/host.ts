@@ -4,6 +4,7 @@ import {
   type HostPointer,
   type HostTarget,
   hostKernel,
+  IntVariable,
   loop,
   reduceLanes,
   sweep,
@@ -13,13 +14,19 @@ import {
 } from "../../../compiler/host/index.js";
 import { memoize } from "../../../core/collections.js";
 import { ceilDiv, range } from "../../../core/integers.js";
-import { forEachItem, hostOf, share } from "../../../engines/host.js";
+import { dot } from "../../../engines/axes.js";
+import { forEachItem, hostOf, narrowTarget, share } from "../../../engines/host.js";
 import { COPY, planMap } from "../../../engines/map/index.js";
 import { u32 } from "../../../kernel.js";
+import type { Planner } from "../../../runtime/plan/planner.js";
+import { nested } from "../loops.js";
 import { type Blender, type BlendSpec, blendParams, CORNERS, specOf } from "./blend.js";
+import { cornersOf, describeTable, type TableSpec, tableParams } from "./samples.js";
 
-/** A thread owns so many channels of an image's gradient. */
+/** A thread owns this many channels of an image's gradient. */
 const SEGMENT = 64;
+/** A sample of the table takes about as long as streaming this many elements. */
+const TABLE_WEIGHT = 64;
 
 const entriesOf = (table: HostPointer, sample: HostInt): HostPointer[] => {
   const first = table.at(sample.mul(CORNERS));
@@ -28,6 +35,33 @@ const entriesOf = (table: HostPointer, sample: HostInt): HostPointer[] => {
 
 const rowsOf = (p: { source: HostPointer; corners: HostPointer; channels: HostInt }, sample: HostInt): HostPointer[] =>
   entriesOf(p.corners, sample).map((corner) => p.source.at(corner.loadInt().mul(p.channels)));
+
+/** An item is a row of the output. Nested loops over its samples spare each sample five divisions. */
+const tableKernel = memoize((spec: TableSpec, target: HostTarget) => {
+  const params = { ...tableParams(spec), perChunk: u32 };
+  return hostKernel({ name: "deformTable", target, precision: spec.precision, params }, (p, chunk) =>
+    forEachItem(chunk, p, (item) => {
+      const [height, ...inner] = p.sizes;
+      const outer = unravel(item, [height]);
+      const next = new IntVariable(inner.reduce((count, size) => count.mul(size), item.mul(CORNERS)));
+      nested(loop, inner, (rest: HostInt[]) => {
+        const entries = cornersOf(
+          p,
+          [...outer, ...rest],
+          ({ data, strides }, coordinates) => data.at(dot(coordinates, strides)).splat(),
+          (value) => value.toInt(),
+        );
+        const [corners, neighbours, weights] = [p.corners, p.neighbours, p.weights].map((table) => table?.at(next));
+        for (const [i, { corner, neighbour, weight }] of entries.entries()) {
+          corners?.at(i).storeInt(corner);
+          neighbours?.at(i).storeInt(neighbour);
+          weights?.at(i).store(weight, { count: 1 });
+        }
+        next.set(next.add(CORNERS));
+      });
+    }),
+  );
+});
 
 const sampleKernel = memoize((spec: BlendSpec, target: HostTarget) => {
   const params = { ...blendParams(spec).sample, perChunk: u32 };
@@ -98,32 +132,32 @@ const sourceKernel = memoize((spec: BlendSpec, target: HostTarget) => {
   );
 });
 
+/** Deals `items` out to the threads. Each costs about as much as streaming `weight` elements. */
+function deal({ hardware }: Planner, items: number, weight: number) {
+  return { ...share(hardware, items, weight), items, target: hostOf(hardware).target };
+}
+
 export const hostBlender: Blender = {
+  table(planner, sampling, blend, neighbours) {
+    const { spec, args } = describeTable(sampling, blend, neighbours);
+    const rows = blend.images * sampling.axes[0].output;
+    const { chunks, ...dealt } = deal(planner, rows, (TABLE_WEIGHT * blend.samples) / Math.max(rows, 1));
+    planner.launchHost(tableKernel(spec, narrowTarget(planner.hardware)), chunks, { ...args, ...dealt });
+  },
   sample(planner, blend, columns) {
-    const { hardware } = planner;
-    const items = blend.samples;
-    const { chunks, perChunk } = share(hardware, items, CORNERS * blend.channels);
-    planner.launchHost(sampleKernel(specOf(blend), hostOf(hardware).target), chunks, {
-      ...blend,
-      columns,
-      items,
-      perChunk,
-    });
+    const { chunks, target, ...dealt } = deal(planner, blend.samples, CORNERS * blend.channels);
+    planner.launchHost(sampleKernel(specOf(blend), target), chunks, { ...blend, ...dealt, columns });
   },
   weightGradients(planner, blend, gradColumns, gradWeights) {
-    const { hardware } = planner;
-    const items = blend.samples;
-    const { chunks, perChunk } = share(hardware, items, CORNERS * blend.channels);
-    const args = { ...blend, gradColumns, gradWeights, items, perChunk };
-    planner.launchHost(weightKernel(specOf(blend), hostOf(hardware).target), chunks, args);
+    const { chunks, target, ...dealt } = deal(planner, blend.samples, CORNERS * blend.channels);
+    planner.launchHost(weightKernel(specOf(blend), target), chunks, { ...blend, ...dealt, gradColumns, gradWeights });
   },
   sourceGradients(planner, blend, gradColumns, gradSource) {
     const segments = ceilDiv(blend.channels, SEGMENT);
-    const perImage = blend.samples / blend.images;
-    const items = blend.images * segments;
-    const { chunks, perChunk } = share(planner.hardware, items, perImage * SEGMENT);
-    const args = { ...blend, gradColumns, gradSource, items, perChunk, perImage, segments };
+    const perImage = blend.samples / Math.max(blend.images, 1);
+    const { chunks, target, ...dealt } = deal(planner, blend.images * segments, perImage * SEGMENT);
+    const args = { ...blend, ...dealt, gradColumns, gradSource, perImage, segments };
     planMap(planner, COPY, gradSource, [0]);
-    if (items > 0) planner.launchHost(sourceKernel(specOf(blend), hostOf(planner.hardware).target), chunks, args);
+    planner.launchHost(sourceKernel(specOf(blend), target), chunks, args);
   },
 };

@@ -11,10 +11,10 @@ import type { View } from "../../../runtime/plan/view.js";
 import { imagesPerPart } from "../batches.js";
 import type { Geometry } from "../geometry.js";
 import { byGroup } from "../implicit-gemm.js";
-import { type Blend, type Blender, CORNERS } from "./blend.js";
+import { type Blend, type Blender, CORNERS, type Sampling } from "./blend.js";
 import { gpuBlender } from "./gpu.js";
 import { hostBlender } from "./host.js";
-import { planOffsetGradients, planTable, type Sampling } from "./samples.js";
+import { planOffsetGradients } from "./samples.js";
 
 export interface DeformProblem extends Sampling, Geometry {
   readonly x: View;
@@ -73,7 +73,7 @@ function planColumns(planner: Planner, problem: DeformProblem, neighbours?: View
   const columns = columnsFor(planner, problem);
   planMap(planner, COPY, asImages(source, x), [x]);
   planMap(planner, COPY, source.slice(0, pixels, pixels + 1), [0]);
-  planTable(planner, problem, blend, neighbours);
+  blenderFor(planner).table(planner, problem, blend, neighbours);
   blenderFor(planner).sample(planner, blend, columns);
   return { blend, columns };
 }
