@@ -1,3 +1,5 @@
+// Ways to cut views up and to reshape them.
+import type { Shape } from "../core/shapes.js";
 import type { View } from "../runtime/plan/view.js";
 
 /** Kernels count their work items in 32 bits. */
@@ -22,4 +24,19 @@ export function splitLarge(views: readonly View[], axes: readonly number[]): (re
       axes,
     ),
   );
+}
+
+/** Shows one axis as two: `parts` equal parts, and the elements of each. */
+export function splitAxis(view: View, axis: number, parts: number): View {
+  const size = view.shape[axis] / Math.max(parts, 1);
+  return view.restride(
+    view.shape.toSpliced(axis, 1, parts, size),
+    view.strides.toSpliced(axis, 0, size * view.strides[axis]),
+  );
+}
+
+/** Lays a vector along `axis` of `shape`, and repeats it over the other axes. */
+export function repeatAround(vector: View, axis: number, shape: Shape): View {
+  const strides = shape.map((_, i) => (i === axis ? vector.strides[0] : 0));
+  return vector.restride(shape, strides);
 }

@@ -1,8 +1,7 @@
 // `#internal/ops`, for tests and benchmarks. To reach another name of `src/ops`, add it here and build.
 export { checkGeometry, outputShapeOf } from "../../src/ops/conv/geometry.js";
-export { filterGradient } from "../../src/ops/conv/winograd/filter-gradient.js";
+export { filterGradient, winogradFilterGradient } from "../../src/ops/conv/winograd/filter-gradient.js";
 export { forward } from "../../src/ops/conv/winograd/forward.js";
-export { winogradFilterGradient } from "../../src/ops/conv/winograd/index.js";
 export { F2, F4 } from "../../src/ops/conv/winograd/matrices.js";
 export { winograd } from "../../src/ops/conv/winograd/pipeline.js";
 export { OPERATORS } from "../../src/ops/index.js";

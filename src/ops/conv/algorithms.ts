@@ -4,7 +4,7 @@ import { fft } from "./fft/index.js";
 import { im2col } from "./im2col/index.js";
 import { implicitGemm, splitImplicitGemm } from "./implicit-gemm.js";
 import type { ConvProblem } from "./problem.js";
-import { winogradAnyTile, winogradF2 } from "./winograd/index.js";
+import { winogradAnyTile, winogradF2 } from "./winograd/forward.js";
 
 export const ALGORITHM_NAMES = ["auto", "direct", "implicit-gemm", "im2col", "winograd", "fft"] as const;
 export type ConvAlgorithm = (typeof ALGORITHM_NAMES)[number];

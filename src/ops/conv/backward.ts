@@ -5,8 +5,7 @@ import { MAX_EXTENT } from "../../engines/gemm/problem.js";
 import { defineOperator, type Tensor, type View } from "../../runtime/operator/index.js";
 import { planDataGradient } from "./backward-data/index.js";
 import { planFilterGradient } from "./backward-filter/index.js";
-import { pixelCount } from "./direct/problem.js";
-import { checkGeometry, type Geometry, outputShapeOf } from "./geometry.js";
+import { checkGeometry, type Geometry, outputShapeOf, pixelCount } from "./geometry.js";
 import { checkOperands, inferShared, SHARED_OPTIONS, type SharedOptions } from "./options.js";
 import { DATA_GRADIENT_WORKLOADS, FILTER_GRADIENT_WORKLOADS } from "./workloads.js";
 

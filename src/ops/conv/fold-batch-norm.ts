@@ -14,6 +14,7 @@ import {
   mapChannels,
 } from "../../engines/epilogue.js";
 import { planMap } from "../../engines/map/index.js";
+import { repeatAround } from "../../engines/split.js";
 import { defineOperator, type Planner, type Tensor, View } from "../../runtime/operator/index.js";
 
 /** Writes the folded scale or shift to `output`, whose first axis is the channels. A scale multiplies `weight`. */
@@ -35,8 +36,7 @@ function planFolded(
       return weight ? inputs[names.length].mul(folded) : folded;
     },
   };
-  const alongFirstAxis = ({ strides }: View): number[] => output.shape.map((_, axis) => (axis === 0 ? strides[0] : 0));
-  const inputs = Object.values(channels).map((view) => view.restride(output.shape, alongFirstAxis(view)));
+  const inputs = Object.values(channels).map((view) => repeatAround(view, 0, output.shape));
   planMap(planner, formula, output, weight ? [...inputs, weight] : inputs);
 }
 

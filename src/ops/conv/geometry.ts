@@ -1,6 +1,7 @@
 import { checkInteger, checkPerAxis } from "../../core/check.js";
+import { lastOf } from "../../core/collections.js";
 import { fail, show } from "../../core/errors.js";
-import { ceilDiv } from "../../core/integers.js";
+import { ceilDiv, product } from "../../core/integers.js";
 import { type Shape, showShape } from "../../core/shapes.js";
 import type { PerAxis } from "../../engines/checks.js";
 
@@ -109,3 +110,14 @@ export function checkGeometry(input: Shape, filter: Shape, options: GeometryOpti
 export function outputShapeOf({ images, groups, outputChannels, axes }: Geometry): Shape {
   return [images, groups * outputChannels, ...axes.map(({ output }) => output)];
 }
+
+export const lastAxisOf = ({ axes }: Geometry): SpatialAxis => lastOf(axes);
+export const filterCount = ({ groups, outputChannels }: Geometry): number => groups * outputChannels;
+export const pixelCount = ({ images, axes }: Geometry): number => images * product(axes.map((axis) => axis.output));
+export const tapCount = ({ axes }: Geometry): number => product(axes.map(({ taps }) => taps));
+export const multiplyAddCount = (it: Geometry): number =>
+  pixelCount(it) * filterCount(it) * it.inputChannels * tapCount(it);
+
+/** With one tap and no padding, the input is its own matrix of patches. */
+export const isPointwise = ({ axes }: Geometry): boolean =>
+  axes.every(({ input, taps, output, stride, before }) => taps === 1 && before === 0 && (output - 1) * stride < input);

@@ -1,7 +1,9 @@
 // Convolution as one matrix product, whose left operand is gathered from the input as it is needed.
+
 import type { Hardware } from "../../backends/backend.js";
 import { lastOf } from "../../core/collections.js";
-import { mapChannels } from "../../engines/epilogue.js";
+import { range } from "../../core/integers.js";
+import { type Epilogue, mapChannels } from "../../engines/epilogue.js";
 import {
   type Axis,
   gemmCost,
@@ -15,11 +17,13 @@ import { operandSpec, simplifyOperand, sizeOfAxes } from "../../engines/gemm/ope
 import { MAX_EXTENT } from "../../engines/gemm/problem.js";
 import { CPU } from "../../engines/host.js";
 import { COPY, planMap } from "../../engines/map/index.js";
+import { splitAxis } from "../../engines/split.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { type Planner, unallocated } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
 import type { TensorSpec } from "../../runtime/tensor-spec.js";
 import type { Geometry } from "./geometry.js";
+import { pixelCount } from "./geometry.js";
 import type { ConvProblem } from "./problem.js";
 
 /** The depth runs through taps and channels in the order that they have in the input's memory. */
@@ -66,28 +70,29 @@ export function filtersOf(weight: View, x: View, { groups, inputChannels, output
   };
 }
 
+export const swapSides = (operand: Operand): Operand => ({ ...operand, outer: operand.depth, depth: operand.outer });
+
 /** `[N, groups × K, ...spatial]` as the product's `[groups, N, ...spatial, K]`. */
 export function byGroup(view: View, groups: number): View {
-  const [images, channels, ...spatial] = view.shape;
-  const [imageStride, channelStride, ...strides] = view.strides;
-  return view.restride(
-    [groups, images, ...spatial, channels / groups],
-    [(channels / groups) * channelStride, imageStride, ...strides, channelStride],
-  );
+  return splitAxis(view, 1, groups).permute([1, 0, ...range(view.rank + 1).slice(3), 2]);
+}
+
+/** An epilogue over `[N, groups × K, ...spatial]`, with its tensors in the order of `byGroup`. */
+export function epilogueByGroup(epilogue: Epilogue, { groups, axes }: Geometry): Epilogue {
+  const asOutput = (channels: View): View => axes.reduce((view) => view.unsqueeze(view.rank), channels.unsqueeze(0));
+  return {
+    ...epilogue,
+    channels: mapChannels(epilogue.channels, (view) => byGroup(asOutput(view), groups)),
+    addend: epilogue.addend && byGroup(epilogue.addend, groups),
+  };
 }
 
 export function asProduct({ geometry, x, weight, output, epilogue, allowTf32 }: ConvProblem): Product {
-  const { groups, axes } = geometry;
-  const asOutput = (channels: View): View => axes.reduce((view) => view.unsqueeze(view.rank), channels.unsqueeze(0));
   return {
     a: patchesOf(x, geometry),
     b: filtersOf(weight, x, geometry),
-    output: byGroup(output, groups),
-    epilogue: {
-      ...epilogue,
-      channels: mapChannels(epilogue.channels, (view) => byGroup(asOutput(view), groups)),
-      addend: epilogue.addend && byGroup(epilogue.addend, groups),
-    },
+    output: byGroup(output, geometry.groups),
+    epilogue: epilogueByGroup(epilogue, geometry),
     allowTf32,
   };
 }
@@ -143,8 +148,8 @@ function toPlan(problem: ConvProblem, planner: Planner): Product {
 
 export const implicitGemm: Algorithm<ConvProblem> = defineAlgorithm("conv/implicit-gemm", "any", {
   name: "implicit-gemm",
-  obstacle({ geometry: { images, axes } }) {
-    const pixels = axes.reduce((count, { output }) => count * output, images);
+  obstacle({ geometry }) {
+    const pixels = pixelCount(geometry);
     return pixels > MAX_EXTENT
       ? `it has ${pixels} output pixels, and the limit is ${MAX_EXTENT}; split the batch`
       : undefined;

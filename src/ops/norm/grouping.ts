@@ -1,4 +1,5 @@
 // Batch, group and instance norm differ only in which elements share their statistics.
+
 import { type Precision, precisionOf } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { product } from "../../core/integers.js";
@@ -6,6 +7,7 @@ import { type Shape, showShape } from "../../core/shapes.js";
 import { checkReal } from "../../engines/checks.js";
 import { COPY, planMap } from "../../engines/map/index.js";
 import { planReduce } from "../../engines/reduce/index.js";
+import { splitAxis } from "../../engines/split.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
 import type { Affine, GradientViews } from "./affine.js";
@@ -39,12 +41,7 @@ export class Grouping {
 
   /** A tensor shaped like x. */
   split(view: View): View {
-    const size = view.shape[1] / Math.max(this.groups, 1);
-    const stride = view.strides[1];
-    return view.restride(
-      view.shape.toSpliced(1, 1, this.groups, size),
-      view.strides.toSpliced(1, 1, size * stride, stride),
-    );
+    return splitAxis(view, 1, this.groups);
   }
 
   /** A tensor `[C]`. */

@@ -4,11 +4,11 @@
 import { range } from "../../../core/integers.js";
 import { layoutOf } from "../../../core/shapes.js";
 import { denseOperand, type Product } from "../../../engines/gemm/index.js";
+import { repeatAround, splitAxis } from "../../../engines/split.js";
 import type { View } from "../../../runtime/plan/view.js";
 import type { Geometry } from "../geometry.js";
 import { byGroup } from "../implicit-gemm.js";
-import type { DataGradientProblem } from "./problem.js";
-import { splitGroups } from "./weights.js";
+import type { DataGradientProblem } from "../problem.js";
 
 export function tilesInput({ axes }: Geometry): boolean {
   return axes.every(
@@ -33,20 +33,12 @@ export function blockProduct({ geometry, gradOutput, weight, output, bias, allow
       ),
     );
   };
-  const filters = splitGroups(weight, groups).permute([0, ...columns.map((i) => i + 2), 1]);
+  const filters = splitAxis(weight, 0, groups).permute([0, ...columns.map((i) => i + 2), 1]);
   return {
     a: denseOperand(byGroup(gradOutput, groups), 1),
     b: { ...denseOperand(filters, 1), isWeight: true },
     output: asBlocks(output),
-    epilogue: { channels: bias ? { bias: asBlocks(overChannels(bias, output)) } : {} },
+    epilogue: { channels: bias ? { bias: asBlocks(repeatAround(bias, 1, output.shape)) } : {} },
     allowTf32,
   };
-}
-
-/** `[C]`, repeated over the other axes of `like`. */
-export function overChannels(values: View, like: View): View {
-  return values.restride(
-    like.shape,
-    like.shape.map((_, axis) => (axis === 1 ? values.strides[0] : 0)),
-  );
 }

@@ -1,28 +1,19 @@
 import { fail } from "../../../core/errors.js";
 import { gemmCost, planGemm } from "../../../engines/gemm/index.js";
 import { hostObstacle, narrowTarget, share } from "../../../engines/host.js";
-import { COPY, type MapFormula, planMap } from "../../../engines/map/index.js";
+import { COPY, planMap } from "../../../engines/map/index.js";
+import { repeatAround } from "../../../engines/split.js";
 import { type Algorithm, defineAlgorithm, obstacleOf, solve } from "../../../runtime/plan/algorithm.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { type ConvAlgorithm, forwardAlgorithms, NAMED_ALGORITHMS } from "../algorithms.js";
-import type { ConvProblem } from "../problem.js";
-import { blockProduct, overChannels, tilesInput } from "./blocks.js";
+import type { ConvProblem, DataGradientProblem } from "../problem.js";
+import { blockProduct, tilesInput } from "./blocks.js";
 import { type AxisPhase, coversInput, isPadded, phasesOf, select } from "./phases.js";
-import type { DataGradientProblem } from "./problem.js";
 import { redoArguments, redoSpec } from "./redo.js";
 import { gpuRedoKernel } from "./redo-gpu.js";
 import { hostRedoKernel } from "./redo-host.js";
 import { swappedTaps } from "./weights.js";
-
-/** A formula needs an input for its type. The load is never used, so it is never made. */
-const ZERO: MapFormula = { name: "zero", apply: ([unused]) => unused.constant(0) };
-
-/** Writes what a cell holds if no tap reaches it. */
-function planBackground({ output, bias }: DataGradientProblem, planner: Planner): void {
-  if (bias) planMap(planner, COPY, output, [overChannels(bias, output)]);
-  else planMap(planner, ZERO, output, [output]);
-}
 
 function asForward(problem: DataGradientProblem, swapped: View, phase: readonly AxisPhase[]): ConvProblem {
   const { geometry, gradOutput, output, bias, allowTf32 } = problem;
@@ -72,9 +63,11 @@ function planRedo(problem: DataGradientProblem, planner: Planner, algorithm: str
 }
 
 function planPhases(problem: DataGradientProblem, planner: Planner, forced: ConvAlgorithm): void {
+  const { output, bias } = problem;
   const { axes } = problem.geometry;
   const phases = problem.gradOutput.count > 0 ? phasesOf(axes) : [];
-  if (!coversInput(phases, axes)) planBackground(problem, planner);
+  // A cell that no tap reaches holds only the bias.
+  if (!coversInput(phases, axes)) planMap(planner, COPY, output, [bias ? repeatAround(bias, 1, output.shape) : 0]);
   let algorithm = "";
   for (const phase of phases) {
     const taps = select(

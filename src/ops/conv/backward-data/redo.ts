@@ -5,7 +5,7 @@ import { type DType, type Precision, precisionOf } from "../../../core/dtypes.js
 import { strideParams } from "../../../engines/axes.js";
 import { withStrides } from "../../../engines/views.js";
 import { divisor, elementType, i32, i64, input, output, range, u32 } from "../../../kernel.js";
-import type { DataGradientProblem } from "./problem.js";
+import type { DataGradientProblem } from "../problem.js";
 
 export interface RedoSpec {
   readonly dtype: DType;

@@ -1,17 +1,12 @@
 // A phase convolves with some of the weight's taps, and with its channel axes swapped: [groups × C, K, ...taps].
+
 import { range } from "../../../core/integers.js";
 import { layoutOf } from "../../../core/shapes.js";
 import { COPY, planMap } from "../../../engines/map/index.js";
+import { splitAxis } from "../../../engines/split.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
-import type { DataGradientProblem } from "./problem.js";
-
-/** The first axis as two: the groups, and what each has. */
-export function splitGroups(view: View, groups: number): View {
-  const size = view.shape[0] / groups;
-  const stride = view.strides[0];
-  return view.restride([groups, size, ...view.shape.slice(1)], [size * stride, ...view.strides]);
-}
+import type { DataGradientProblem } from "../problem.js";
 
 /** Whether a product would have to gather these taps an element at a time, again and again. */
 function readsSlowly({ geometry, gradOutput }: DataGradientProblem, taps: View, { hardware }: Planner): boolean {
@@ -25,13 +20,13 @@ function readsSlowly({ geometry, gradOutput }: DataGradientProblem, taps: View, 
 /** The taps swapped: a view if one will do, else a copy that lasts until the weight is written. */
 export function swappedTaps(taps: View, problem: DataGradientProblem, planner: Planner): View {
   const { groups, inputChannels, outputChannels } = problem.geometry;
-  const grouped = splitGroups(taps, groups).permute([0, 2, 1, ...range(taps.rank + 1).slice(3)]);
+  const grouped = splitAxis(taps, 0, groups).permute([0, 2, 1, ...range(taps.rank + 1).slice(3)]);
   const shape = [groups * inputChannels, outputChannels, ...taps.shape.slice(2)];
   if ((groups === 1 || inputChannels === 1) && !readsSlowly(problem, taps, planner)) {
     return taps.restride(shape, grouped.strides.toSpliced(groups === 1 ? 0 : 1, 1));
   }
   const spec = { shape, dtype: taps.dtype, layout: layoutOf(problem.gradOutput) };
   return planner.derived(taps, `swapped in ${groups} groups, ${spec.layout}`, spec, (into) =>
-    planMap(planner, COPY, splitGroups(into, groups), [grouped]),
+    planMap(planner, COPY, splitAxis(into, 0, groups), [grouped]),
   );
 }

@@ -21,6 +21,7 @@ import {
   variable,
   warp,
 } from "../../../kernel.js";
+import { tapCount } from "../geometry.js";
 import type { FilterGradientProblem } from "../problem.js";
 import {
   type DepthwiseSpec,
@@ -30,7 +31,6 @@ import {
   depthwiseSpec,
   depthwiseTarget,
   hasAdjacentChannels,
-  tapsOf,
 } from "./depthwise.js";
 import type { PartialSums } from "./partials.js";
 
@@ -116,11 +116,11 @@ function mappingFor(problem: FilterGradientProblem): Mapping & { filterBlocks: n
   const vectors = gradOutput.shape[1] / width;
   const across =
     gradOutput.strides[1] === 1 ? Math.min(ceilPowerOfTwo(vectors), width > 1 ? MAX_ACROSS : WARP_SIZE) : 1;
-  const tapBlocks = ceilDiv(tapsOf(problem), MAX_TAPS);
+  const tapBlocks = ceilDiv(tapCount(problem.geometry), MAX_TAPS);
   return {
     width,
     across,
-    taps: ceilDiv(tapsOf(problem), tapBlocks),
+    taps: ceilDiv(tapCount(problem.geometry), tapBlocks),
     filterBlocks: ceilDiv(vectors, across),
     tapBlocks,
   };

@@ -25,6 +25,7 @@ import { CPU, hostObstacle, hostOf, suitedTo } from "../../../engines/host.js";
 import { hasNonFinite } from "../../../engines/host-finite.js";
 import { u32 } from "../../../kernel.js";
 import type { SpatialAxis } from "../geometry.js";
+import { marginOf } from "../loops.js";
 import type { FilterGradientProblem } from "../problem.js";
 import {
   type DepthwiseSpec,
@@ -94,7 +95,7 @@ const depthwiseKernel = memoize((spec: DepthwiseSpec, { along, filters, team }: 
         const cells = p.axes.map(({ stride }, i) => coordinates[i + 1].mul(stride).add(shifts[i]));
         const margin = cells
           .slice(0, -1)
-          .reduce((least, cell, i) => least.min(cell).min(p.axes[i].input.sub(1).sub(cell)), length);
+          .reduce((least, cell, i) => least.min(marginOf(cell, p.axes[i].input)), length);
         when(HostInt.of(0).le(margin), () => {
           const row = x.at(dot([coordinates[0], ...cells], xStrides));
           const taps = sums.map((own, member) => {
@@ -129,7 +130,7 @@ const depthwiseKernel = memoize((spec: DepthwiseSpec, { along, filters, team }: 
           for (const { coordinates, totals: ofTap } of membersOf(index)) {
             const margin = p.axes.reduce((least, { input, stride, dilation, before }, i) => {
               const cell = place[i].mul(stride).add(coordinates[i].mul(dilation)).sub(before);
-              return least.min(cell).min(input.sub(1).sub(cell));
+              return least.min(marginOf(cell, input));
             }, HostInt.of(0));
             when(margin.lt(0), () => {
               for (const [i, total] of ofTap.entries()) total.store(total.load().add(zeros[i]));

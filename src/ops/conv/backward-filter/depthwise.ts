@@ -1,12 +1,12 @@
 // What the depthwise kernels share. Each filter has one input channel, so there is no product to give tensor cores.
+
 import { type DType, type Precision, precisionOf } from "../../../core/dtypes.js";
-import { product } from "../../../core/integers.js";
 import { sizeParams, strideParams } from "../../../engines/axes.js";
 import { withStrides } from "../../../engines/views.js";
 import { divisor, elementType, i32, input, output, range, u32 } from "../../../kernel.js";
 import type { View } from "../../../runtime/plan/view.js";
+import { pixelCount, tapCount } from "../geometry.js";
 import type { FilterGradientProblem } from "../problem.js";
-import { pixelsOf } from "./partials.js";
 
 export interface DepthwiseSpec {
   readonly dtype: DType;
@@ -25,8 +25,6 @@ export function depthwiseTarget({ output }: FilterGradientProblem): View {
   const [filterStride, , ...strides] = output.strides;
   return output.restride([...taps, filters], [...strides, filterStride]);
 }
-
-export const tapsOf = ({ geometry }: FilterGradientProblem): number => product(geometry.axes.map(({ taps }) => taps));
 
 /** Whether neighbouring filters read neighbouring elements of both tensors. */
 export function hasAdjacentChannels({ geometry, x, gradOutput }: FilterGradientProblem): boolean {
@@ -55,18 +53,17 @@ export function depthwiseParams({ dtype, into, rank }: DepthwiseSpec) {
   };
 }
 
-export function depthwiseArguments(problem: FilterGradientProblem, into: View, partPixels: number) {
-  const { geometry, x, gradOutput } = problem;
+export function depthwiseArguments({ geometry, x, gradOutput }: FilterGradientProblem, into: View, partPixels: number) {
   return {
     x: withStrides(x),
     gradOutput: withStrides(gradOutput),
     into: withStrides(into),
-    axes: geometry.axes.map(({ input, stride, dilation, before }) => ({ input, stride, dilation, before })),
+    axes: geometry.axes,
     pixelSizes: geometry.axes.map((axis) => axis.output),
     tapSizes: geometry.axes.slice(1).map((axis) => axis.taps),
-    pixels: pixelsOf(problem),
+    pixels: pixelCount(geometry),
     partPixels,
-    taps: tapsOf(problem),
+    taps: tapCount(geometry),
     filters: gradOutput.shape[1],
     multiplier: geometry.outputChannels,
   };

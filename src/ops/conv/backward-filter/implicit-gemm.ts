@@ -4,34 +4,27 @@ import type { Hardware } from "../../../backends/backend.js";
 import { denseOperand, gemmCost, type Product, planGemm } from "../../../engines/gemm/index.js";
 import { CPU } from "../../../engines/host.js";
 import type { View } from "../../../runtime/plan/view.js";
-import { byGroup, filtersOf, patchesOf } from "../implicit-gemm.js";
+import { isPointwise, pixelCount, tapCount } from "../geometry.js";
+import { byGroup, filtersOf, patchesOf, swapSides } from "../implicit-gemm.js";
 import type { FilterGradientProblem } from "../problem.js";
-import { tapsOf } from "./depthwise.js";
-import { type PartialSums, pixelsOf } from "./partials.js";
+import type { PartialSums } from "./partials.js";
 
 function asProduct(
   { geometry, x, gradOutput, allowTf32 }: FilterGradientProblem,
-  into: View,
+  output: View,
   partDepth: number,
 ): Product {
-  const gradients = denseOperand(byGroup(gradOutput, geometry.groups), 1);
-  const patches = patchesOf(x, geometry);
-  return {
-    a: { ...gradients, outer: gradients.depth, depth: gradients.outer },
-    b: { ...patches, outer: patches.depth, depth: patches.outer },
-    output: into,
-    partDepth,
-    allowTf32,
-  };
+  const a = swapSides(denseOperand(byGroup(gradOutput, geometry.groups), 1));
+  return { a, b: swapSides(patchesOf(x, geometry)), output, partDepth, allowTf32 };
 }
 
 /** A product's cost assumes lines that copy as vectors. Patches of a single channel take this long for each element. */
 const GATHER_CYCLES = 6;
 
-function gatherCost(problem: FilterGradientProblem, { host }: Hardware): number {
-  const { groups, inputChannels } = problem.geometry;
+function gatherCost({ geometry }: FilterGradientProblem, { host }: Hardware): number {
+  const { groups, inputChannels } = geometry;
   if (!host || inputChannels > 1) return 0;
-  return (groups * tapsOf(problem) * pixelsOf(problem) * GATHER_CYCLES) / (CPU.cyclesPerSecond * host.threads);
+  return (groups * tapCount(geometry) * pixelCount(geometry) * GATHER_CYCLES) / (CPU.cyclesPerSecond * host.threads);
 }
 
 export const implicitGemm: PartialSums = {
@@ -54,10 +47,5 @@ export const implicitGemm: PartialSums = {
 export const pointwise: PartialSums = {
   ...implicitGemm,
   name: "direct",
-  obstacle: ({ geometry }) =>
-    geometry.axes.every(
-      ({ input, taps, output, stride, before }) => taps === 1 && before === 0 && (output - 1) * stride < input,
-    )
-      ? undefined
-      : "the filter is not one tap without padding",
+  obstacle: ({ geometry }) => (isPointwise(geometry) ? undefined : "the filter is not one tap without padding"),
 };

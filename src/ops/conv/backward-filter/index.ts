@@ -1,7 +1,7 @@
 import { type Algorithm, defineAlgorithm, solve } from "../../../runtime/plan/algorithm.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { FilterGradientProblem } from "../problem.js";
-import { winogradFilterGradient } from "../winograd/index.js";
+import { winogradFilterGradient } from "../winograd/filter-gradient.js";
 import { gpuDepthwise } from "./depthwise-gpu.js";
 import { hostDepthwise } from "./depthwise-host.js";
 import { implicitGemm, pointwise } from "./implicit-gemm.js";

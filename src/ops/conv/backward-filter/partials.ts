@@ -1,5 +1,6 @@
 // A filter gradient is a few sums over very many pixels. To fill the machine the pixels are cut into parts, whose
 // partial sums are then added in a fixed order. There are no atomics, so every run gives the same bits.
+
 import type { Hardware } from "../../../backends/backend.js";
 import { precisionOf, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, roundUp } from "../../../core/integers.js";
@@ -7,6 +8,7 @@ import { PART_MULTIPLE } from "../../../engines/gemm/problem.js";
 import type { Method } from "../../../runtime/plan/algorithm.js";
 import { type Planner, unallocated } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
+import { pixelCount } from "../geometry.js";
 import type { FilterGradientProblem } from "../problem.js";
 import { planSum, sumCost } from "./sum.js";
 
@@ -33,12 +35,9 @@ const MAX_PARTIAL_BYTES = 2 ** 27;
 /** Each number of parts that is tried is about this much larger than the last. */
 const GROWTH = 1.1;
 
-export const pixelsOf = ({ geometry }: FilterGradientProblem): number =>
-  geometry.axes.reduce((count, { output }) => count * output, geometry.images);
-
 function cutsOf(way: PartialSums, problem: FilterGradientProblem, hardware: Hardware, room: number): Cut[] {
   const target = way.target(problem);
-  const pixels = pixelsOf(problem);
+  const pixels = pixelCount(problem.geometry);
   const precision = precisionOf(problem.x.dtype);
   const fitting = Math.floor(Math.min(room, MAX_PARTIAL_BYTES) / Math.max(target.count * sizeOf(precision), 1));
   const most = Math.max(Math.min(fitting, ceilDiv(pixels, PART_MULTIPLE)), 1);

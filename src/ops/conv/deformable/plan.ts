@@ -1,16 +1,18 @@
 // A deformable convolution samples its input into columns, which the GEMM engine multiplies.
+
 import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, product, range } from "../../../core/integers.js";
 import { denseStrides, isDense } from "../../../core/shapes.js";
-import { type Epilogue, mapChannels } from "../../../engines/epilogue.js";
+import type { Epilogue } from "../../../engines/epilogue.js";
 import { denseOperand, type Operand, planDenseGemm } from "../../../engines/gemm/index.js";
 import { COPY, planMap } from "../../../engines/map/index.js";
 import { planReduce, sumsFormula } from "../../../engines/reduce/index.js";
+import { splitAxis } from "../../../engines/split.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { imagesPerPart } from "../batches.js";
 import type { Geometry } from "../geometry.js";
-import { byGroup } from "../implicit-gemm.js";
+import { byGroup, epilogueByGroup, swapSides } from "../implicit-gemm.js";
 import { type Blend, type Blender, CORNERS, type Sampling } from "./blend.js";
 import { gpuBlender } from "./gpu.js";
 import { hostBlender } from "./host.js";
@@ -27,16 +29,12 @@ export type DeformGradients<T> = { gradInput: T; gradOffsets: T; gradWeight: T; 
 const SUM_PARTS = sumsFormula("sumParts", 1, (part) => part);
 
 const blenderFor = ({ hardware }: Planner): Blender => (hardware.host ? hostBlender : gpuBlender);
-const swapped = (operand: Operand): Operand => ({ ...operand, outer: operand.depth, depth: operand.outer });
 
 /** Dense memory as `[N, C, H, W]` in channels-last order. */
 const asImages = (rows: View, { shape }: View): View => rows.restride(shape, denseStrides(shape, "channels-last"));
 
 /** `[K, C / groups, R, S]` as `[groups, K / groups, R, S, C / groups]`. */
-function asFilters(weight: View, { groups, outputChannels }: Geometry): View {
-  const { shape, strides } = weight.permute([0, 2, 3, 1]);
-  return weight.restride([groups, outputChannels, ...shape.slice(1)], [outputChannels * strides[0], ...strides]);
-}
+const asFilters = (weight: View, { groups }: Geometry): View => splitAxis(weight.permute([0, 2, 3, 1]), 0, groups);
 
 /** The filters as an operand whose depth runs as that of the columns does. On a GPU a copy in that order is kept. */
 function filtersOf(planner: Planner, problem: DeformProblem): Operand {
@@ -92,19 +90,11 @@ function partsOf(problem: DeformProblem): { part: DeformProblem; cut: (view: Vie
 export function planDeformConv(planner: Planner, problem: DeformProblem, output: View, epilogue: Epilogue): void {
   const { groups, allowTf32 } = problem;
   const b = { ...filtersOf(planner, problem), isWeight: true };
-  const channels = mapChannels(epilogue.channels, (view) =>
-    byGroup(view.unsqueeze(0).unsqueeze(2).unsqueeze(3), groups),
-  );
+  const shared = { b, epilogue: epilogueByGroup(epilogue, problem), allowTf32 };
   for (const { part, cut } of partsOf(problem)) {
     planner.reusingScratch(() => {
       const a = denseOperand(planColumns(planner, part).columns, 1, 3);
-      planDenseGemm(planner, {
-        a,
-        b,
-        output: byGroup(cut(output), groups),
-        epilogue: { ...epilogue, channels },
-        allowTf32,
-      });
+      planDenseGemm(planner, { ...shared, a, output: byGroup(cut(output), groups) });
     });
   }
 }
@@ -118,7 +108,7 @@ export function planDeformConvBackward(
   const { groups, precision, allowTf32 } = problem;
   const parts = partsOf(problem);
   const blender = blenderFor(planner);
-  const filters = swapped(filtersOf(planner, problem));
+  const filters = swapSides(filtersOf(planner, problem));
   const gradFilters = asFilters(results.gradWeight, problem);
   const partials = planner.scratch({ shape: [parts.length, ...gradFilters.shape], dtype: precision });
   for (const [i, { part, cut }] of parts.entries()) {
@@ -129,8 +119,8 @@ export function planDeformConvBackward(
       const gradients = denseOperand(byGroup(cut(gradOutput), groups), 1);
       const partial = partials.restride(gradFilters.shape, partials.strides.slice(1), i * partials.strides[0]);
       planDenseGemm(planner, {
-        a: swapped(gradients),
-        b: swapped(denseOperand(columns, 1, 3)),
+        a: swapSides(gradients),
+        b: swapSides(denseOperand(columns, 1, 3)),
         output: partial,
         allowTf32,
       });

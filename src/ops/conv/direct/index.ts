@@ -1,5 +1,7 @@
 // Convolution straight from the input, with no matrix of patches in between.
+
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
+import { isPointwise } from "../geometry.js";
 import { implicitGemm } from "../implicit-gemm.js";
 import type { ConvProblem } from "../problem.js";
 import { gpuDirect } from "./gpu/algorithm.js";
@@ -10,10 +12,7 @@ import { depthwiseStrips } from "./strips/algorithm.js";
 export const pointwise: Algorithm<ConvProblem> = defineAlgorithm("conv/pointwise", "any", {
   ...implicitGemm,
   name: "direct",
-  obstacle: ({ geometry }) =>
-    geometry.axes.every((it) => it.taps === 1 && it.before === 0 && (it.output - 1) * it.stride < it.input)
-      ? undefined
-      : "its pointwise form needs one tap and no padding",
+  obstacle: ({ geometry }) => (isPointwise(geometry) ? undefined : "its pointwise form needs one tap and no padding"),
 });
 
 export const DIRECT: readonly Algorithm<ConvProblem>[] = [pointwise, hostDirect, gpuDirect, depthwiseStrips];

@@ -2,7 +2,7 @@ import type { Hardware } from "../../../backends/backend.js";
 import { lastOf, memoize } from "../../../core/collections.js";
 import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
-import { finish, foldChannel, mapChannels } from "../../../engines/epilogue.js";
+import { finish } from "../../../engines/epilogue.js";
 import { sizeOfAxes } from "../../../engines/gemm/operand.js";
 import { offsetOf, streamingCost } from "../../../engines/gpu.js";
 import {
@@ -19,6 +19,7 @@ import {
   unravel,
 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
+import { foldOnGpu } from "../epilogue.js";
 import { type Complex, complexFft, inverseRealFft, realFft } from "./butterflies.js";
 import { LineExchange, THREADS } from "./line-exchange.js";
 import { marginsOf, type Pass, type PassSpec, passArguments, passParams, passSpec, spectrumCells } from "./pass.js";
@@ -69,16 +70,12 @@ const passKernel = memoize((spec: PassSpec, exchanges: boolean) => {
       return realFft(points, (n) => cell(n).mul(p.gain), write);
     }
 
-    const channel = lastOf(coordinates).to(i64);
-    const affine = foldChannel(
-      mapChannels(p.channels, ({ data, stride }) => data.load(channel.mul(stride)).to(real)),
-      p,
-    );
+    const affine = foldOnGpu(p.epilogue, lastOf(coordinates), real);
     const addends = addend?.data.at(offsetOf(coordinates, addend.loops));
     inverseRealFft(points, read, (n, sum) => {
       const mask = exists(n);
       const extra = addend && addends?.load(addend.line.mul(n), { mask }).to(real);
-      const result = finish(sum, affine, spec.activation, extra, p.beta);
+      const result = finish(sum, affine, spec.activation, extra);
       if (exchange) exchange.own.store(n, result);
       else cells.store(signal.line.mul(n), result.to(cells.type), { mask });
     });

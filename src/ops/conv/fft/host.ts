@@ -18,12 +18,13 @@ import { lastOf, memoize } from "../../../core/collections.js";
 import { type Precision, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, range } from "../../../core/integers.js";
 import { dot, type Spacing } from "../../../engines/axes.js";
-import { type Affine, finish, foldChannel, mapChannels } from "../../../engines/epilogue.js";
+import { finish } from "../../../engines/epilogue.js";
 import { sizeOfAxes } from "../../../engines/gemm/operand.js";
 import { CPU, forEachItem, hostObstacle, hostOf, type Line, lineAt, share } from "../../../engines/host.js";
 import { KeptAffine } from "../../../engines/kept-affine.js";
 import { u32 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
+import { foldOnHost } from "../epilogue.js";
 import { type Complex, complexFft, inverseRealFft, realFft } from "./butterflies.js";
 import {
   marginsOf,
@@ -121,24 +122,13 @@ function gather({ spec, p, coordinates, width, block }: Item, cells: (n: HostInt
   });
 }
 
-/** Folds the parameters of the item's channels once, and gives those of the lanes from `index` on. */
-function foldChannels({ spec, p, coordinates, width }: Item): (index: HostInt) => Affine<HostVector> {
-  const first = lastOf(coordinates);
-  const lines = mapChannels(p.channels, ({ data, stride }, name) =>
-    lineAt(data.at(first.mul(stride)), spec.channels[name]?.spacing ?? "strided", stride),
-  );
-  const folded = new KeptAffine(spec.precision, WIDTH);
-  sweep(width, (index, count) => {
-    const values = mapChannels(lines, (line) => line.load(index, count));
-    folded.store(index, foldChannel(values, p));
-  });
-  return (index) => folded.load(index);
-}
-
-function scatter(item: Item, cells: (n: HostInt) => Line): void {
-  const { spec, p, coordinates, width, block } = item;
+function scatter({ spec, p, coordinates, width, block }: Item, cells: (n: HostInt) => Line): void {
   const margin = marginsOf(spec, p, coordinates);
-  const affineAt = foldChannels(item);
+  const folded = new KeptAffine(spec.precision, WIDTH);
+  const step = spec.hasDenseChannels ? undefined : 1;
+  sweep(width, (index, count) =>
+    folded.store(index, foldOnHost(p.epilogue, lastOf(coordinates).add(index), count, step)),
+  );
   const addends = p.addend && spec.addend && cellsOf(p.addend, spec.addend, coordinates);
   loop(p.line.limit, (n) => {
     when(margin(n).min(0).eq(0), () => {
@@ -147,7 +137,7 @@ function scatter(item: Item, cells: (n: HostInt) => Line): void {
       const addend = addends?.(n);
       sweep(width, (index, count) => {
         const sum = row.at(index).load();
-        line.store(index, finish(sum, affineAt(index), spec.activation, addend?.load(index, count), p.beta), count);
+        line.store(index, finish(sum, folded.load(index), spec.activation, addend?.load(index, count)), count);
       });
     });
   });

@@ -1,13 +1,21 @@
 // A pass transforms many lines along one axis. The first also cuts out the tiles, and the last puts them together.
+
 import type { Integer } from "../../../core/arithmetic.js";
 import { lastOf } from "../../../core/collections.js";
 import type { DType, Precision } from "../../../core/dtypes.js";
-import type { Activation } from "../../../engines/activation.js";
 import { type Spacing, sizeArguments, sizeParams, spacingOf, strideParams } from "../../../engines/axes.js";
-import { type Channels, type Epilogue, mapChannels, NO_EPILOGUE } from "../../../engines/epilogue.js";
+import { type Epilogue, NO_EPILOGUE } from "../../../engines/epilogue.js";
 import type { Window } from "../../../engines/gemm/operand.js";
 import { elementType, i32, i64, input, output, u32 } from "../../../kernel.js";
 import type { View } from "../../../runtime/plan/view.js";
+import {
+  type EpilogueSpec,
+  epilogueArguments,
+  epilogueParams,
+  epilogueSpec,
+  hasContiguousChannels,
+} from "../epilogue.js";
+import { marginOf } from "../loops.js";
 
 export interface Loop {
   readonly size: number;
@@ -49,7 +57,7 @@ interface TensorSpec {
 }
 
 /** What a kernel is specialised on. */
-export interface PassSpec {
+export interface PassSpec extends EpilogueSpec {
   readonly kind: Pass["kind"];
   readonly points: number;
   readonly precision: Precision;
@@ -58,22 +66,12 @@ export interface PassSpec {
   readonly windows: number;
   readonly signal?: TensorSpec;
   readonly addend?: TensorSpec;
-  readonly channels: Channels<TensorSpec>;
-  readonly hasAlpha: boolean;
-  readonly hasBeta: boolean;
-  readonly activation?: Activation;
+  readonly hasDenseChannels: boolean;
 }
 
-export function passSpec({
-  kind,
-  spectrum,
-  line,
-  loops,
-  signal,
-  windows = [],
-  epilogue = NO_EPILOGUE,
-}: Pass): PassSpec {
-  const { addend, channels, alpha = 1, beta = 1, activation } = epilogue;
+export function passSpec(pass: Pass): PassSpec {
+  const { kind, spectrum, line, loops, signal, windows = [], epilogue = NO_EPILOGUE } = pass;
+  const { addend } = epilogue;
   const lanes = lastOf(loops);
   const describe = ({ dtype }: View, stride = 0): TensorSpec => ({ dtype, spacing: spacingOf(stride) });
   return {
@@ -84,10 +82,8 @@ export function passSpec({
     windows: windows.length,
     signal: signal && describe(signal, lanes.signal),
     addend: addend && describe(addend, lanes.addend),
-    channels: mapChannels(channels, (view) => describe(view, view.strides[0])),
-    hasAlpha: alpha !== 1,
-    hasBeta: beta !== 1,
-    activation,
+    ...epilogueSpec(epilogue),
+    hasDenseChannels: hasContiguousChannels(epilogue),
   };
 }
 
@@ -104,20 +100,17 @@ export function passParams(spec: PassSpec) {
     /** Elements from the signal's address to where every coordinate is zero. Negative in the padding. */
     origin: i64,
     addend: addend && { data: input(elementType(addend.dtype)), ...strides },
-    channels: mapChannels(spec.channels, ({ dtype }) => ({ data: input(elementType(dtype)), stride: i64 })),
+    epilogue: epilogueParams(spec, spec.precision),
     windows: Array.from({ length: spec.windows }, () => ({ start: i32, size: i32 })),
     bounds: moves.map((window) => (window < 0 ? undefined : bounds)),
     line: bounds,
     gain: real,
-    alpha: spec.hasAlpha ? real : undefined,
-    beta: spec.hasBeta ? real : undefined,
-    eps: spec.channels.variance ? real : undefined,
   };
 }
 
 export function passArguments(pass: Pass) {
   const { spectrum, imaginary, line, loops, signal, windows = [], gain = 1, epilogue = NO_EPILOGUE } = pass;
-  const { addend, channels, alpha, beta, eps } = epilogue;
+  const { addend } = epilogue;
   const strides = (of: "spectrum" | "signal" | "addend") => ({
     loops: loops.map((loop) => loop[of] ?? 0),
     line: line[of] ?? 0,
@@ -129,14 +122,11 @@ export function passArguments(pass: Pass) {
     signal: signal && { data: signal, ...strides("signal") },
     origin: signal ? windows.reduce((sum, { start }, i) => sum + start * signal.strides[i + 2], 0) : 0,
     addend: addend && { data: addend, ...strides("addend") },
-    channels: mapChannels(channels, (data) => ({ data, stride: data.strides[0] })),
+    epilogue: epilogueArguments(epilogue),
     windows,
     bounds: loops.map((loop) => (loop.window === undefined ? undefined : boundsOf(loop))),
     line: boundsOf(line),
     gain,
-    alpha,
-    beta,
-    eps,
   };
 }
 
@@ -162,7 +152,6 @@ export function marginsOf<I extends Integer<I>>(
   { windows, bounds, line }: Placement<I>,
   coordinates: readonly I[],
 ): (cell: I) => I {
-  const within = (position: I, size: I): I => position.min(size.sub(1).sub(position));
   const positions = windows.map(({ start }) => start);
   let shared = line.limit;
   for (const [i, loop] of bounds.entries()) {
@@ -171,10 +160,10 @@ export function marginsOf<I extends Integer<I>>(
     shared = shared.min(loop.limit.sub(1).sub(coordinates[i]));
   }
   const last = windows.length - 1;
-  for (let i = 0; i < last; i++) shared = shared.min(within(positions[i], windows[i].size));
+  for (let i = 0; i < last; i++) shared = shared.min(marginOf(positions[i], windows[i].size));
   const lastCell = line.limit.sub(1);
   return (cell) =>
-    within(positions[last].add(cell.mul(line.step)), windows[last].size)
+    marginOf(positions[last].add(cell.mul(line.step)), windows[last].size)
       .min(lastCell.sub(cell))
       .min(shared);
 }

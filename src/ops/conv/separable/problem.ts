@@ -1,9 +1,14 @@
-import { denseStrides, layoutOf } from "../../../core/shapes.js";
+import type { Precision } from "../../../core/dtypes.js";
+import { layoutOf } from "../../../core/shapes.js";
+import { type OperandSpec, operandArguments, operandParams } from "../../../engines/gemm/operand.js";
 import { type GemmProblem, toProblem } from "../../../engines/gemm/problem.js";
-import { MAX_ALIGNMENT, View } from "../../../runtime/plan/view.js";
+import { type ResultSpec, resultArguments, resultParams } from "../../../engines/gemm/result.js";
+import { u32 } from "../../../kernel.js";
+import { unallocated } from "../../../runtime/plan/planner.js";
+import type { View } from "../../../runtime/plan/view.js";
 import type { TensorSpec } from "../../../runtime/tensor-spec.js";
 import type { Filtering } from "../direct/problem.js";
-import { outputShapeOf } from "../geometry.js";
+import { filterCount, outputShapeOf, pixelCount } from "../geometry.js";
 import { asProduct } from "../implicit-gemm.js";
 import type { ConvProblem } from "../problem.js";
 
@@ -17,16 +22,10 @@ export function intermediateSpec({ geometry, x }: Filtering): Required<TensorSpe
   return { shape: outputShapeOf(geometry), dtype: x.dtype, layout: layoutOf(x) };
 }
 
-/** A view with the intermediate's shape and no memory, for costs and descriptions. No kernel may be given it. */
-function imaginedIntermediate(depthwise: Filtering): View {
-  const { shape, dtype, layout } = intermediateSpec(depthwise);
-  return new View(dtype, shape, denseStrides(shape, layout), { slot: -1, byteOffset: 0, alignment: MAX_ALIGNMENT });
-}
-
-/** The two convolutions. */
+/** The two convolutions. The default intermediate has no memory, and serves only for costs and descriptions. */
 export function stagesOf(
   { depthwise, pointwise }: SeparableProblem,
-  intermediate: View = imaginedIntermediate(depthwise),
+  intermediate: View = unallocated(intermediateSpec(depthwise)),
 ): [depthwise: ConvProblem, pointwise: ConvProblem] {
   return [
     { ...depthwise, output: intermediate, allowTf32: false },
@@ -36,3 +35,24 @@ export function stagesOf(
 
 /** The pointwise stage, for the GEMM engine. */
 export const productOf = (problem: SeparableProblem): GemmProblem => toProblem(asProduct(stagesOf(problem)[1]));
+
+/** What both fused GPU kernels take for the pointwise stage. */
+export function pointwiseParams(spec: { weights: OperandSpec; result: ResultSpec; window: { precision: Precision } }) {
+  const result = resultParams(spec.result, spec.window.precision);
+  return { weights: operandParams(spec.weights), result, pixels: u32, filters: u32 };
+}
+
+/** The product's columns are the filters or the pixels, whichever lie closer together in the output. */
+export const weightsOf = ({ a, b, result }: GemmProblem): GemmProblem["b"] =>
+  result.channelsAlong === "columns" ? b : a;
+
+export function pointwiseArguments(problem: SeparableProblem) {
+  const product = productOf(problem);
+  const { geometry } = problem.pointwise;
+  return {
+    weights: operandArguments(weightsOf(product)),
+    result: resultArguments(product.result),
+    pixels: pixelCount(geometry),
+    filters: filterCount(geometry),
+  };
+}

@@ -1,8 +1,8 @@
 import { LAUNCH_SECONDS } from "../../../engines/gpu.js";
 import { hostStreamingCost } from "../../../engines/host.js";
+import { bytesOf } from "../../../engines/views.js";
 import { type Algorithm, defineAlgorithm, leastCost, solve } from "../../../runtime/plan/algorithm.js";
 import { DIRECT } from "../direct/index.js";
-import { byteCount } from "../direct/problem.js";
 import { intermediateSpec, type SeparableProblem, stagesOf } from "./problem.js";
 
 /** Two direct convolutions, with the intermediate in the workspace. */
@@ -13,9 +13,9 @@ export const unfused: Algorithm<SeparableProblem> = defineAlgorithm("separable/u
     const stages = stagesOf(problem);
     const [first, second] = stages.map((stage) => leastCost(DIRECT, stage, hardware));
     // A product's cost counts only its arithmetic, and a pointwise one often waits for memory instead.
-    const bytes = byteCount(stages[1].x, stages[1].output);
+    const bytes = bytesOf([stages[1].x, stages[1].output]);
     return hardware.host
-      ? first + second + hostStreamingCost(hardware, byteCount(stages[1].x))
+      ? first + second + hostStreamingCost(hardware, bytesOf([stages[1].x]))
       : first +
           Math.max(second, LAUNCH_SECONDS + bytes / (hardware.target.rates.bytes * hardware.target.multiprocessors));
   },

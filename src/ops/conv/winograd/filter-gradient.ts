@@ -1,8 +1,11 @@
 // The filter gradient is the forward pass transposed: dg = Gᵀ[Σ (A dy Aᵀ) ⊙ (Bᵀ d B)]G, summed over the tiles.
+
 import { precisionOf, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, clamp, roundUp } from "../../../core/integers.js";
 import { NO_EPILOGUE } from "../../../engines/epilogue.js";
 import { denseOperand, type Operand } from "../../../engines/gemm/index.js";
+import { splitAxis } from "../../../engines/split.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import type { View } from "../../../runtime/plan/view.js";
 import type { FilterGradientProblem } from "../problem.js";
 import { F2, F4, type Scheme, transposed } from "./matrices.js";
@@ -17,6 +20,7 @@ import {
   tilesOf,
   tilesPerBatch,
   WHOLE_FILTER,
+  winograd,
 } from "./pipeline.js";
 import { TILE } from "./stages.js";
 
@@ -26,18 +30,13 @@ const MAX_RUN = 256;
 const MAX_RUNS = 32;
 const MAX_RUNS_BYTES = 64 * 2 ** 20;
 
-export function filterGradientSchemes({ x, output }: FilterGradientProblem): Scheme[] {
+function filterGradientSchemes({ x, output }: FilterGradientProblem): Scheme[] {
   return showsF32Errors(x, output) ? [F2] : [F2, F4];
 }
 
 /** `[points, groups, channels, runs × run]` as a batch of `[runs, points, groups]` matrices. */
-function byRun(points: View, runs: number): Operand {
-  const run = points.shape[TILE] / runs;
-  return denseOperand(
-    points.restride([runs, ...points.shape.with(TILE, run)], [run * points.strides[TILE], ...points.strides]),
-    3,
-  );
-}
+const byRun = (points: View, runs: number): Operand =>
+  denseOperand(splitAxis(points, TILE, runs).permute([3, 0, 1, 2, 4]), 3);
 
 export function filterGradient(
   pipeline: Pipeline,
@@ -70,9 +69,7 @@ export function filterGradient(
   const image = filterImageOf(output, groups);
   // Each run's result is one more set of points.
   const stacked = pointsFor(pipeline, image, { ...scheme, points: runs * scheme.points }, outputChannels, precision);
-  const sums = stacked
-    .restride([runs, ...stacked.shape.with(0, scheme.points)], [scheme.points * stacked.strides[0], ...stacked.strides])
-    .transpose();
+  const sums = splitAxis(stacked, 0, runs).transpose();
   const [a, b] = gathers.map(({ points }) => byRun(points, runs));
   pipeline.forEachBatch(count, tiles, (firstTile) => {
     for (const gather of gathers) pipeline.gather({ ...gather, firstTile });
@@ -90,3 +87,10 @@ export function filterGradient(
     epilogue: NO_EPILOGUE,
   });
 }
+
+/** With either tile, a tap's gradient takes in cells that the tap never reads, which only cancel. */
+export const winogradFilterGradient: Algorithm<FilterGradientProblem> = defineAlgorithm(
+  "conv-filter/winograd",
+  "any",
+  winograd(filterGradientSchemes, filterGradient),
+);

@@ -1,7 +1,9 @@
 // Forward: for each point and group, the tiles × inputs matrix of the input times the inputs × outputs one of the filters.
+
 import type { Hardware } from "../../../backends/backend.js";
 import { type Precision, precisionOf } from "../../../core/dtypes.js";
 import { denseOperand } from "../../../engines/gemm/index.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import type { View } from "../../../runtime/plan/view.js";
 import type { ConvProblem } from "../problem.js";
 import { asPoints, hostProductCost, panelShape, planHostProduct } from "./host-product.js";
@@ -17,6 +19,7 @@ import {
   tilesOf,
   tilesPerBatch,
   WHOLE_FILTER,
+  winograd,
 } from "./pipeline.js";
 import { TILE } from "./stages.js";
 
@@ -30,7 +33,7 @@ const MIN_F4_TILES = 32;
 /** With fewer tiles than this at a time, the CPU would wait for the filters to come from memory. */
 const MIN_BATCH = 96;
 
-export function forwardSchemes({ geometry, x, output }: ConvProblem, { host }: Hardware): Scheme[] {
+function forwardSchemes({ geometry, x, output }: ConvProblem, { host }: Hardware): Scheme[] {
   const isTooDeep = showsF32Errors(x, output) && geometry.inputChannels > MAX_F4_CHANNELS[host ? "host" : "gpu"];
   return isTooDeep || (host && tilesOf(geometry, F4.tile).count < MIN_F4_TILES) ? [F2] : [F2, F4];
 }
@@ -94,3 +97,15 @@ export function forward(
     pipeline.scatter({ ...scatter, points: sums, firstTile });
   });
 }
+
+/** Each output of F(2×2) is made of its own window alone. In F(4×4) the rest of the tile only cancels. */
+export const winogradF2: Algorithm<ConvProblem> = defineAlgorithm(
+  "conv/winograd-f2",
+  "any",
+  winograd(() => [F2], forward),
+);
+export const winogradAnyTile: Algorithm<ConvProblem> = defineAlgorithm(
+  "conv/winograd",
+  "any",
+  winograd(forwardSchemes, forward),
+);

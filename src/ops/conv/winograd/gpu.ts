@@ -1,9 +1,10 @@
 // The transforms on a GPU. A thread holds one tile of a few neighbouring channels in registers.
+
 import type { Hardware } from "../../../backends/backend.js";
 import { chunked, memoize } from "../../../core/collections.js";
 import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, commonAlignment, roundUp } from "../../../core/integers.js";
-import { finish, foldChannel, mapChannels } from "../../../engines/epilogue.js";
+import { finish } from "../../../engines/epilogue.js";
 import { offsetOf, streamingCost } from "../../../engines/gpu.js";
 import {
   block,
@@ -26,6 +27,7 @@ import {
 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import type { View } from "../../../runtime/plan/view.js";
+import { foldOnGpu } from "../epilogue.js";
 import { redoSums } from "./gpu-redo.js";
 import { type Matrix, transform } from "./matrices.js";
 import {
@@ -37,7 +39,6 @@ import {
   gatherParams,
   imagesOf,
   POINT,
-  pixelsOf,
   ROW,
   type Scatter,
   type ScatterSpec,
@@ -160,13 +161,9 @@ const scatterKernel = memoize((spec: ScatterSpec, mapping: Mapping) => {
     const pixel = pixelOffset(p.image.strides);
     const point = pointOffset(p.points.strides);
     const addend = p.addend && { data: p.addend.data, pixel: pixelOffset(p.addend.strides) };
-    const affines = range(width).map((lane) => {
-      const index = group.mul(p.channels).add(channel).add(lane).to(i64);
-      return foldChannel(
-        mapChannels(p.perChannel, ({ data, stride }) => data.load(index.mul(stride)).to(real)),
-        p,
-      );
-    });
+    const affines = range(width).map((lane) =>
+      foldOnGpu(p.epilogue, group.mul(p.channels).add(channel).add(lane), real),
+    );
     transformTile(
       matrix,
       (i, j) => p.points.data.load(point(i * matrix[0].length + j), { width }).to(real),
@@ -208,10 +205,10 @@ function mappingOf(
 }
 
 /** The overlap of the tiles comes from the cache. */
-function trafficCost(stage: Stage, images: readonly View[], hardware: Hardware): number {
-  const { points } = stage;
+function trafficCost({ points, tiling }: Stage, images: readonly View[], hardware: Hardware): number {
+  const pixels = (points.count / points.shape[POINT]) * tiling.step ** 2;
   const perPixel = images.reduce((sum, { dtype }) => sum + sizeOf(dtype), 0);
-  return streamingCost(hardware, points.count * sizeOf(points.dtype) + pixelsOf(stage) * perPixel);
+  return streamingCost(hardware, points.count * sizeOf(points.dtype) + pixels * perPixel);
 }
 
 export const gpuGather: Algorithm<Gather> = defineAlgorithm("winograd/gather", "gpu", {

@@ -22,13 +22,15 @@ import {
 import { memoize } from "../../../core/collections.js";
 import { range } from "../../../core/integers.js";
 import { dot, type Spacing } from "../../../engines/axes.js";
-import { finish, foldChannel, mapChannels } from "../../../engines/epilogue.js";
-import { forEachItem, type Line, lineAt } from "../../../engines/host.js";
+import { finish } from "../../../engines/epilogue.js";
+import { forEachItem, lineAt } from "../../../engines/host.js";
 import { hasNonFinite } from "../../../engines/host-finite.js";
 import { KeptAffine } from "../../../engines/kept-affine.js";
 import { i64, u32 } from "../../../kernel.js";
+import { foldOnHost } from "../epilogue.js";
+import { marginOf } from "../loops.js";
 import { redoSums } from "./host-redo.js";
-import { type Matrix, transform } from "./matrices.js";
+import { transform } from "./matrices.js";
 import {
   CHANNEL,
   type EXTENT_PARAMS,
@@ -53,14 +55,6 @@ function locate(p: HostParamsOf<typeof EXTENT_PARAMS>, item: HostInt, blockWidth
   const channel = block.mul(blockWidth);
   const count = p.channels.sub(channel).min(blockWidth);
   return { group, block, tile, image, channel, count, top: down.mul(p.step), left: across.mul(p.step) };
-}
-
-/** Transforms `matrix[0].length` lines, a vector of each at a time. */
-function transformLines(matrix: Matrix, from: readonly Line[], index: HostInt, count?: HostInt): HostVector[] {
-  return transform(
-    matrix,
-    from.map((line) => line.load(index, count)),
-  );
 }
 
 /** Stores lines that lie a constant distance apart, which takes one address for all. */
@@ -88,13 +82,13 @@ export const gatherKernel = memoize((spec: StageSpec, spacing: Spacing, target: 
       const firstRow = top.add(p.starts[0]);
       loop(side, (j) => {
         const column = left.add(p.starts[1]).add(j);
-        const margin = column.min(p.columns.sub(1).sub(column)).min(p.images.sub(1).sub(image));
+        const margin = marginOf(column, p.columns).min(p.images.sub(1).sub(image));
         const start = plane.at(dot([firstRow, column], p.image.strides.slice(ROW)));
         const lines = range(side).map((i) => {
           const row = firstRow.add(i);
           const address = new IntVariable(start.at(p.image.strides[ROW].mul(i)).address);
           const step = new IntVariable(p.image.strides[CHANNEL]);
-          when(margin.min(row).min(p.rows.sub(1).sub(row)).lt(0), () => {
+          when(margin.min(marginOf(row, p.rows)).lt(0), () => {
             address.set(zeros.address);
             step.set(0);
           });
@@ -110,7 +104,10 @@ export const gatherKernel = memoize((spec: StageSpec, spacing: Spacing, target: 
           ),
         );
         sweep(count, (index, partial) => {
-          const values = transformLines(matrix, lines, index, partial);
+          const values = transform(
+            matrix,
+            lines.map((line) => line.load(index, partial)),
+          );
           const mask = partial && firstLanes(partial);
           storeLines(to.at(index), side * PITCH, mask ? values.map((value) => value.bitwise("and", mask)) : values);
         });
@@ -145,12 +142,7 @@ export const scatterKernel = memoize((spec: ScatterSpec, spacings: readonly Spac
       // The channels change only at a chunk's first item and at the first tile.
       when(item.sub(chunk.mul(p.perChunk)).min(tile).eq(0), () => {
         const first = group.mul(p.channels).add(channel);
-        sweep(count, (index, partial) => {
-          const values = mapChannels(p.perChannel, ({ data, stride }) =>
-            data.at(first.add(index).mul(stride)).load({ count: partial, stride }),
-          );
-          folded.store(index, foldChannel(values, p));
-        });
+        sweep(count, (index, partial) => folded.store(index, foldOnHost(p.epilogue, first.add(index), partial, 1)));
       });
       const first = p.points.data.at(dot([group, channel, tile], p.points.strides.slice(1)));
       loop(side, (j) => {

@@ -1,4 +1,5 @@
 // The slow path of the output transform on the CPU: the plain sum, for the outputs that came out NaN or infinite.
+
 import {
   firstLanes,
   type HostInt,
@@ -12,6 +13,7 @@ import {
 } from "../../../compiler/host/index.js";
 import { dot } from "../../../engines/axes.js";
 import { finiteLanes, someLane } from "../../../engines/host-finite.js";
+import { marginOf } from "../loops.js";
 import { TAPS } from "./matrices.js";
 import type { OperandParams } from "./stages.js";
 
@@ -33,7 +35,7 @@ export function redoSums(
         loop(TAPS, (j) => {
           const row = top.add(starts[0]).add(i);
           const column = left.add(starts[1]).add(j);
-          const margin = row.min(column).min(rows.sub(1).sub(row)).min(columns.sub(1).sub(column));
+          const margin = marginOf(row, rows).min(marginOf(column, columns));
           const weights = filters.data
             .at(dot([filter, group, channel, i, j], filters.strides))
             .load({ count, stride: filters.strides[0] });

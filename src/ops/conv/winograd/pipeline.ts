@@ -1,5 +1,6 @@
 // What the forward pass and the filter gradient share. Each describes its work once, to a `Pipeline` that either plans
 // the launches or only adds up their costs.
+
 import type { Hardware } from "../../../backends/backend.js";
 import { CACHE_LINE_BYTES } from "../../../compiler/host/index.js";
 import { minBy } from "../../../core/collections.js";
@@ -10,6 +11,7 @@ import { gemmCost, type Product, planGemm } from "../../../engines/gemm/index.js
 import { streamingCost } from "../../../engines/gpu.js";
 import { withSuitedVectors } from "../../../engines/host.js";
 import { type MapFormula, planMap } from "../../../engines/map/index.js";
+import { splitAxis } from "../../../engines/split.js";
 import { type Algorithm, leastCost, type Method, solve } from "../../../runtime/plan/algorithm.js";
 import { type Planner, unallocated } from "../../../runtime/plan/planner.js";
 import { MAX_ALIGNMENT, type View } from "../../../runtime/plan/view.js";
@@ -144,16 +146,10 @@ export function tilesOf({ images, axes }: Geometry, tile: number): { tiling: Til
 export const WHOLE_FILTER = { tiling: tilingOf(TAPS, TAPS, TAPS), firstTile: 0 } as const;
 
 /** `[N, groups × C, H, W]` as `[N, groups, C, H, W]`. */
-export function imageOf(view: View, groups: number): View {
-  const channels = view.shape[1] / groups;
-  const stride = view.strides[1];
-  return view.restride(view.shape.toSpliced(1, 1, groups, channels), view.strides.toSpliced(1, 0, channels * stride));
-}
+export const imageOf = (view: View, groups: number): View => splitAxis(view, 1, groups);
 
 /** `[groups × K, C, 3, 3]` as `[K, groups, C, 3, 3]`. */
-export function filterImageOf(view: View, groups: number): View {
-  return imageOf(view.permute([1, 0, 2, 3]), groups).permute([2, 1, 0, 3, 4]);
-}
+export const filterImageOf = (view: View, groups: number): View => splitAxis(view, 0, groups).permute([1, 0, 2, 3, 4]);
 
 /** The gather of the input, which reads no pixel that is in no window, even for a tile that overhangs the output. */
 export function inputStage(

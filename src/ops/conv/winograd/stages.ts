@@ -1,17 +1,17 @@
 // Every Winograd transform is P × tile × Pᵀ for some matrix P, and goes one of two ways: a gather takes tiles of an
 // image to points, and a scatter takes points to tiles. A filter is an image of one tile.
+
 import type { DType, Precision } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
-import type { Activation } from "../../../engines/activation.js";
 import { strideParams } from "../../../engines/axes.js";
-import { type Channels, type Epilogue, mapChannels } from "../../../engines/epilogue.js";
+import type { Epilogue } from "../../../engines/epilogue.js";
 import { withStrides } from "../../../engines/views.js";
-import { divisor, elementType, i32, i64, input, output, u32 } from "../../../kernel.js";
+import { divisor, elementType, i32, input, output, u32 } from "../../../kernel.js";
 import type { View } from "../../../runtime/plan/view.js";
+import { type EpilogueSpec, epilogueArguments, epilogueParams, epilogueSpec } from "../epilogue.js";
 import type { Matrix } from "./matrices.js";
 
 /** The axes of an image, and of the points. */
-export const GROUP = 1;
 export const CHANNEL = 2;
 export const ROW = 3;
 export const COLUMN = 4;
@@ -73,10 +73,8 @@ export interface StageSpec {
   readonly precision: Precision;
 }
 
-export interface ScatterSpec extends StageSpec {
+export interface ScatterSpec extends StageSpec, EpilogueSpec {
   readonly addend?: DType;
-  readonly channels: Channels<DType>;
-  readonly activation?: Activation;
   readonly operands?: DType;
 }
 
@@ -85,13 +83,12 @@ export function stageSpec({ name, matrix, image, points }: Stage): StageSpec {
 }
 
 export function scatterSpec(stage: Scatter): ScatterSpec {
-  const { addend, channels, activation } = stage.epilogue;
+  const { epilogue, operands } = stage;
   return {
     ...stageSpec(stage),
-    addend: addend?.dtype,
-    channels: mapChannels(channels, ({ dtype }) => dtype),
-    activation,
-    operands: stage.operands?.filters.dtype,
+    ...epilogueSpec(epilogue),
+    addend: epilogue.addend?.dtype,
+    operands: operands?.filters.dtype,
   };
 }
 
@@ -130,14 +127,14 @@ function operandArguments({ input: { image, starts }, filters }: Operands) {
   return { x: withStrides(image), filters: withStrides(filters), starts, channels, rows, columns };
 }
 
-export function scatterParams({ dtype, precision, addend, channels, operands }: ScatterSpec) {
+export function scatterParams(spec: ScatterSpec) {
+  const { dtype, precision, addend, operands } = spec;
   return {
     ...EXTENT_PARAMS,
     image: { data: output(elementType(dtype)), strides: strideParams(5) },
     points: { data: input(elementType(precision)), strides: strideParams(4) },
     addend: addend && { data: input(elementType(addend)), strides: strideParams(5) },
-    perChannel: mapChannels(channels, (type) => ({ data: input(elementType(type)), stride: i64 })),
-    eps: channels.variance && elementType(precision),
+    epilogue: epilogueParams(spec, precision),
     operands: operands && operandParams(operands),
   };
 }
@@ -155,12 +152,11 @@ export function gatherArguments(stage: Gather, work: readonly number[]) {
 }
 
 export function scatterArguments(stage: Scatter, work: readonly number[]) {
-  const { addend, channels, eps } = stage.epilogue;
+  const { addend } = stage.epilogue;
   return {
     ...stageArguments(stage, work),
     addend: addend && withStrides(addend),
-    perChannel: mapChannels(channels, (data) => ({ data, stride: data.strides[0] })),
-    eps,
+    epilogue: epilogueArguments(stage.epilogue),
     operands: stage.operands && operandArguments(stage.operands),
   };
 }
@@ -168,9 +164,4 @@ export function scatterArguments(stage: Scatter, work: readonly number[]) {
 /** The tensors that a scatter moves a tile at a time. */
 export function imagesOf({ image, epilogue: { addend } }: Scatter): View[] {
   return addend ? [image, addend] : [image];
-}
-
-/** How many pixels a stage's tiles cover, leaving out their overlap. */
-export function pixelsOf({ points, tiling }: Stage): number {
-  return (points.count / points.shape[POINT]) * tiling.step ** 2;
 }

@@ -5,6 +5,7 @@ import { type DType, sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv, ceilPowerOfTwo, commonAlignment, product } from "../../../../core/integers.js";
 import { finish } from "../../../../engines/epilogue.js";
 import { offsetOf, overlapped, ptxCost } from "../../../../engines/gpu.js";
+import { bytesOf } from "../../../../engines/views.js";
 import {
   block,
   divisor,
@@ -20,16 +21,9 @@ import {
 } from "../../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import type { Geometry } from "../../geometry.js";
+import { filterCount, multiplyAddCount, tapCount } from "../../geometry.js";
 import type { ConvProblem } from "../../problem.js";
-import {
-  byteCount,
-  destinationArguments,
-  destinationParams,
-  filterCount,
-  multiplyAddCount,
-  sizeObstacle,
-  tapCount,
-} from "../problem.js";
+import { destinationArguments, destinationParams, sizeObstacle } from "../problem.js";
 import { stageFilters, stagingElements } from "./filters.js";
 import { type Assignment, runCount, type WindowSpec, windowArguments, windowParams, windowSpec } from "./spec.js";
 import { startOfRun, windowSums } from "./window.js";
@@ -76,7 +70,7 @@ const directKernel = memoize((spec: WindowSpec, stores: Stores) => {
       const addends = p.addend?.data.load(offsetOf(place, p.addend.strides), { width: stores.width, mask }).to(real);
       const values = range(stores.width).map((i): Float => {
         const own = filter + (i % filterStep);
-        return finish(sums[pixel + (i % pixelStep)][own], affines[own], spec.activation, addends?.lanes[i], p.beta);
+        return finish(sums[pixel + (i % pixelStep)][own], affines[own], spec.activation, addends?.lanes[i]);
       });
       p.output.data.store(offsetOf(place, p.output.strides), Vec.of(values).to(p.output.data.type), { mask });
     };
@@ -126,10 +120,10 @@ const RESIDENT_BLOCKS = 4;
 function depthwiseSeconds(problem: ConvProblem, { multiprocessors, rates }: Target): number {
   const { geometry, x, output } = problem;
   const withBorder = product(geometry.axes.map(({ taps, stride }) => 1 + Math.max(taps / stride - 1, 0) / BLOCK_SIDE));
-  const rereading = (byteCount(x) * (withBorder - 1)) / rates.cachedBytes;
+  const rereading = (bytesOf([x]) * (withBorder - 1)) / rates.cachedBytes;
   const arithmetic = (2 * multiplyAddCount(geometry)) / (rates.instructions * EFFICIENCY.depthwise);
   const waves = ceilDiv(gridOf(geometry, assignments(problem)[0]).blocks, RESIDENT_BLOCKS * multiprocessors);
-  return overlapped(byteCount(x, output) / rates.bytes + rereading, arithmetic, waves) / multiprocessors;
+  return overlapped(bytesOf([x, output]) / rates.bytes + rereading, arithmetic, waves) / multiprocessors;
 }
 
 export const gpuDirect: Algorithm<ConvProblem> = defineAlgorithm("conv/direct", "gpu", {
@@ -139,7 +133,7 @@ export const gpuDirect: Algorithm<ConvProblem> = defineAlgorithm("conv/direct", 
     const { geometry, x, output } = problem;
     const { multiprocessors, rates } = hardware.target;
     if (geometry.inputChannels === 1) return ptxCost(hardware, depthwiseSeconds(problem, hardware.target));
-    const streaming = byteCount(x, output) / rates.bytes;
+    const streaming = bytesOf([x, output]) / rates.bytes;
     const arithmetic = (2 * multiplyAddCount(geometry)) / (rates.instructions * EFFICIENCY.dense);
     const latency = geometry.inputChannels * tapCount(geometry) * WEIGHT_SECONDS;
     return ptxCost(hardware, Math.max(streaming, arithmetic) / multiprocessors + latency);

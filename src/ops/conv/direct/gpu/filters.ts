@@ -1,14 +1,14 @@
 // A block's filters and their folded batch norm, kept in shared memory in the order that its threads read them.
+
 import { sizeOf } from "../../../../core/dtypes.js";
 import { product } from "../../../../core/integers.js";
 import { dot } from "../../../../engines/axes.js";
-import { type Affine, foldChannel, mapChannels } from "../../../../engines/epilogue.js";
+import type { Affine } from "../../../../engines/epilogue.js";
 import { offsetOf } from "../../../../engines/gpu.js";
 import {
   block,
   elementType,
   type Float,
-  i64,
   loop,
   type ParamsOf,
   type Pointer,
@@ -18,6 +18,7 @@ import {
   unravel,
   when,
 } from "../../../../kernel.js";
+import { foldOnGpu } from "../../epilogue.js";
 import type { filteringParams } from "../problem.js";
 import type { WindowSpec } from "./spec.js";
 
@@ -94,11 +95,7 @@ export function stageFilters(
   }
   let folded: Affine<Float> = {};
   when(thread.x.lt(count), () => {
-    const filter = filterAt(filterIn(thread.x)).to(i64);
-    folded = foldChannel(
-      mapChannels(p.channels, ({ data, stride }) => data.load(filter.mul(stride)).to(real)),
-      p,
-    );
+    folded = foldOnGpu(p.epilogue, filterAt(filterIn(thread.x)), real);
     AFFINE_PARTS.forEach((part, row) => {
       if (folded[part]) memory.at(row * pitch).store(thread.x, folded[part]);
     });

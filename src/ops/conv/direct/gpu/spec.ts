@@ -1,19 +1,19 @@
 // How a GPU's threads share a direct convolution. Each takes a run of pixels in one row, for a few filters.
+
 import { sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv, commonAlignment, product } from "../../../../core/integers.js";
 import { sizeParams } from "../../../../engines/axes.js";
 import { divisor, u32 } from "../../../../kernel.js";
 import type { Geometry } from "../../geometry.js";
+import { lastAxisOf, tapCount } from "../../geometry.js";
 import {
   type Filtering,
   type FilteringSpec,
   filteringArguments,
   filteringParams,
   filteringSpec,
-  lastAxisOf,
   type Slide,
   slideOf,
-  tapCount,
 } from "../problem.js";
 
 export interface Assignment {

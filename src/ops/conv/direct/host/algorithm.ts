@@ -9,16 +9,9 @@ import { CPU, hostObstacle, hostOf, share, withSuitedVectors } from "../../../..
 import { u32 } from "../../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import type { View } from "../../../../runtime/plan/view.js";
+import { filterCount, lastAxisOf, multiplyAddCount, pixelCount } from "../../geometry.js";
 import type { ConvProblem } from "../../problem.js";
-import {
-  destinationArguments,
-  destinationParams,
-  filterCount,
-  lastAxisOf,
-  multiplyAddCount,
-  pixelCount,
-  sizeObstacle,
-} from "../problem.js";
+import { destinationArguments, destinationParams, sizeObstacle } from "../problem.js";
 import type { Grid } from "./band.js";
 import { filterBlock, MAX_FILTERS } from "./filter-block.js";
 import {

@@ -153,7 +153,7 @@ export function filterAlongChannels(
         for (const [vector, sum] of ofPixel.entries()) {
           const offset = vector * lanes;
           const affine = { scale: scales?.at(offset).load(), shift: shifts?.at(offset).load() };
-          to.at(offset).store(finish(sum, affine, activation, from?.at(offset).load(from.access), p.beta), to.access);
+          to.at(offset).store(finish(sum, affine, activation, from?.at(offset).load(from.access)), to.access);
         }
       }
     };

@@ -174,7 +174,7 @@ export function filterAlongPixels(
       const from = addend && lineOf(addend);
       const write = (x: HostInt, count?: HostInt): void => {
         const extra = addend && from?.at(x.mul(addend.pixel)).load({ count, stride: strideOf(addend.pixel) });
-        const value = finish(line.at(x).load(), own, spec.activation, extra, p.beta);
+        const value = finish(line.at(x).load(), own, spec.activation, extra);
         to.at(x.mul(output.pixel)).store(value, { count, stride: strideOf(output.pixel) });
       };
       // The addend may be the output itself, and must then be read only once.

@@ -1,8 +1,8 @@
 import { HostInt, lanesOf, sweep } from "../../../../compiler/host/index.js";
-import { foldChannel, mapChannels } from "../../../../engines/epilogue.js";
 import { MAX_BLOCK } from "../../../../engines/gemm/host/blocking.js";
 import { forEachRun } from "../../../../engines/gemm/host/runs.js";
 import { KeptAffine } from "../../../../engines/kept-affine.js";
+import { foldOnHost } from "../../epilogue.js";
 import { filterAlongChannels } from "./along-channels.js";
 import { bandPitch, filterAlongPixels } from "./along-pixels.js";
 import { type Band, type Destination, forEachBand } from "./band.js";
@@ -27,15 +27,11 @@ export function filterBlock(spec: HostSpec, p: HostParams, firstFilter: HostInt,
     });
 
   const folded = new KeptAffine(spec.precision, MAX_FILTERS + lanesOf(spec.target, spec.precision));
+  const step = spec.hasDenseChannels ? undefined : p.outputChannels;
   forEachFilterRun((filter, _group, done, length) =>
-    sweep(length, (index, count) => {
-      const channels = mapChannels(p.channels, ({ data, stride }) =>
-        data
-          .at(index.mul(p.outputChannels).add(filter).mul(stride))
-          .load({ count, stride: spec.hasDenseChannels ? undefined : stride.mul(p.outputChannels) }),
-      );
-      folded.store(done.add(index), foldChannel(channels, p));
-    }),
+    sweep(length, (index, count) =>
+      folded.store(done.add(index), foldOnHost(p.epilogue, index.mul(p.outputChannels).add(filter), count, step)),
+    ),
   );
 
   const nonFinite = countNonFinite(p);

@@ -1,4 +1,5 @@
 // The host's direct kernels skip taps in the padding. Those add zero, unless a weight is NaN or infinite.
+
 import {
   HostInt,
   type HostPointer,
@@ -9,6 +10,7 @@ import {
   VectorVariable,
   when,
 } from "../../../../compiler/host/index.js";
+import { marginOf } from "../../loops.js";
 import { originOf } from "./band.js";
 import type { HostParams } from "./spec.js";
 
@@ -29,7 +31,7 @@ export function paddingSum(p: HostParams, weights: HostPointer, coordinates: rea
     );
     const margin = coordinates.reduce((least, coordinate, i) => {
       const position = originOf(p.axes[i], coordinate).add(tap[i].mul(p.axes[i].dilation));
-      return least.min(position).min(p.axes[i].input.sub(1).sub(position));
+      return least.min(marginOf(position, p.axes[i].input));
     }, HostInt.of(0));
     when(margin.lt(0), () => sum.set(weights.at(row.mul(p.pitch)).load().fma(0, sum)));
   });

@@ -20,19 +20,16 @@ import { hasNonFinite } from "../../../../engines/host-finite.js";
 import { elementType, input, output, u32 } from "../../../../kernel.js";
 import type { Planner } from "../../../../runtime/plan/planner.js";
 import type { View } from "../../../../runtime/plan/view.js";
+import { hasContiguousChannels } from "../../epilogue.js";
+import { filterCount, lastAxisOf, multiplyAddCount, pixelCount, tapCount } from "../../geometry.js";
 import {
   type Filtering,
   type FilteringSpec,
-  filterCount,
   filteringArguments,
   filteringParams,
   filteringSpec,
-  lastAxisOf,
-  multiplyAddCount,
-  pixelCount,
   type Slide,
   slideOf,
-  tapCount,
 } from "../problem.js";
 
 export interface HostSpec extends FilteringSpec {
@@ -79,8 +76,7 @@ export function hostSpec(problem: Filtering, target: HostTarget): HostSpec {
     along,
     slide: along === "channels" ? slideOf(geometry) : undefined,
     hasDenseRows: x.strides[x.rank - 1] * passOf(problem).copyStride === 1,
-    hasDenseChannels:
-      geometry.outputChannels === 1 && Object.values(epilogue.channels).every(({ strides }) => strides[0] === 1),
+    hasDenseChannels: geometry.outputChannels === 1 && hasContiguousChannels(epilogue),
   };
 }
 

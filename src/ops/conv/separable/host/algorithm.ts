@@ -10,7 +10,8 @@ import { describeResult, resultArguments, resultSpec, viewsOf } from "../../../.
 import { CPU, hostObstacle, hostOf, WAKE_CYCLES, withSuitedVectors } from "../../../../engines/host.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import { filteringCycles, hostArguments, hostSpec, scatterCycles, withRows } from "../../direct/host/spec.js";
-import { filterCount, pixelCount, sizeObstacle } from "../../direct/problem.js";
+import { sizeObstacle } from "../../direct/problem.js";
+import { filterCount, pixelCount } from "../../geometry.js";
 import { asProduct } from "../../implicit-gemm.js";
 import { type SeparableProblem, stagesOf } from "../problem.js";
 import { fusedKernel, TILE_ROWS } from "./kernel.js";

@@ -1,19 +1,21 @@
 // For the wide, shallow layers that wait for memory: those whose pointwise weights fit in shared memory.
+
 import type { Hardware } from "../../../../backends/backend.js";
 import type { Target } from "../../../../compiler/ptx/targets.js";
 import { sizeOf } from "../../../../core/dtypes.js";
-import { ceilPowerOfTwo } from "../../../../core/integers.js";
-import { accessWidth, operandArguments, operandSpec } from "../../../../engines/gemm/operand.js";
-import { resultArguments, resultSpec, resultWidth } from "../../../../engines/gemm/result.js";
-import { ptxCost } from "../../../../engines/gpu.js";
+import { ceilDiv, ceilPowerOfTwo } from "../../../../core/integers.js";
+import { accessWidth, operandSpec } from "../../../../engines/gemm/operand.js";
+import { resultSpec, resultWidth } from "../../../../engines/gemm/result.js";
+import { ptxCost, SATURATING_BYTES } from "../../../../engines/gpu.js";
 import { Mma } from "../../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
-import { filterCount, pixelCount, sizeObstacle } from "../../direct/problem.js";
-import { stripArguments } from "../../direct/strips/cut.js";
+import { sizeObstacle } from "../../direct/problem.js";
+import { type Cut, cutIntoStrips, issuingSeconds, stripArguments } from "../../direct/strips/cut.js";
 import { stripObstacle, stripSpecs } from "../../direct/strips/spec.js";
-import { productOf, type SeparableProblem } from "../problem.js";
+import type { Geometry } from "../../geometry.js";
+import { filterCount } from "../../geometry.js";
+import { pointwiseArguments, productOf, type SeparableProblem } from "../problem.js";
 import { stripKernel } from "./kernel.js";
-import { type Schedule, schedule } from "./schedule.js";
 import { CHUNK, type FusedSpec, fusedLayout } from "./spec.js";
 
 const THREADS = 256;
@@ -62,6 +64,39 @@ function legalSpecs(problem: SeparableProblem, target: Target): FusedSpec[] {
     .filter((spec) => fusedLayout(spec).bytes <= target.sharedBytes);
 }
 
+interface Schedule {
+  readonly spec: FusedSpec;
+  readonly cut: Cut;
+  readonly blocks: number;
+  readonly seconds: number;
+}
+
+/** The share of the tensor cores' peak that is left beside their reads and the epilogue, as for the largest tiles. */
+const TENSOR_EFFICIENCY = 0.6;
+
+function schedule(geometry: Geometry, filters: number, spec: FusedSpec, target: Target): Schedule {
+  const { down, across, rows, stages } = spec;
+  const { channels, pixels, weightBytes, stageBytes } = fusedLayout(spec);
+  const cut = cutIntoStrips(geometry, spec);
+  const { stripColumns, stripSteps, steps } = cut;
+  const blocks = Math.min(steps, target.multiprocessors);
+  const stepsEach = ceilDiv(steps, blocks);
+  const leadIns = 1 + (stepsEach - 1) / stripSteps;
+
+  const rowsRead = stepsEach * rows * down.stride + leadIns * (down.taps - down.stride);
+  const read = rowsRead * ((stripColumns - 1) * across.stride + across.taps) * geometry.groups;
+  const written = stepsEach * rows * stripColumns * filters;
+  const busyShare = Math.min(1, ((stages - 1) * stageBytes) / SATURATING_BYTES);
+  const streaming = ((read + written) * sizeOf(spec.element)) / (target.rates.bytes * busyShare);
+  const firstBytes = (read / stepsEach) * sizeOf(spec.element);
+  const products = (2 * stepsEach * pixels * channels * spec.filters) / (target.rates.mma[2] * TENSOR_EFFICIENCY);
+  const arithmetic = issuingSeconds(spec, stepsEach, leadIns, target) + products;
+  // Copies and arithmetic run side by side, but for the first rows' copy and the last rows' arithmetic.
+  const walking = Math.max(firstBytes / target.rates.bytes + arithmetic, streaming + arithmetic / stepsEach);
+  const seconds = weightBytes / target.rates.cachedBytes + walking;
+  return { spec, cut, blocks, seconds };
+}
+
 const schedulesFor = (problem: SeparableProblem, { target }: Hardware): Schedule[] =>
   legalSpecs(problem, target).map((spec) =>
     schedule(problem.depthwise.geometry, filterCount(problem.pointwise.geometry), spec, target),
@@ -81,14 +116,7 @@ export const gpuStrips: Algorithm<SeparableProblem> = defineAlgorithm("separable
       ({ seconds }) => seconds,
       ({ spec: { window, rows, stages } }) => ({ run: window.run, rows, stages }),
     );
-    const { b: weights, result } = productOf(problem);
-    const { geometry } = problem.pointwise;
-    planner.launch(stripKernel(spec), blocks, {
-      ...stripArguments(problem.depthwise, cut, blocks),
-      weights: operandArguments(weights),
-      result: resultArguments(result),
-      pixels: pixelCount(geometry),
-      filters: filterCount(geometry),
-    });
+    const args = { ...stripArguments(problem.depthwise, cut, blocks), ...pointwiseArguments(problem) };
+    planner.launch(stripKernel(spec), blocks, args);
   },
 });

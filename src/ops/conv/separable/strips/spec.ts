@@ -3,11 +3,10 @@
 import { WARP_SIZE } from "../../../../compiler/ptx/targets.js";
 import { sizeOf } from "../../../../core/dtypes.js";
 import { ceilPowerOfTwo } from "../../../../core/integers.js";
-import { operandParams } from "../../../../engines/gemm/operand.js";
-import { type ResultSpec, resultParams } from "../../../../engines/gemm/result.js";
+import type { ResultSpec } from "../../../../engines/gemm/result.js";
 import type { LoaderSpec } from "../../../../engines/gemm/sm80/loader.js";
 import { type Patch, patchFor } from "../../../../engines/gemm/sm80/store.js";
-import { type ParamsOf, u32 } from "../../../../kernel.js";
+import type { ParamsOf } from "../../../../kernel.js";
 import {
   CHUNK_BYTES,
   type StripShape,
@@ -16,6 +15,7 @@ import {
   stripParams,
   stripShape,
 } from "../../direct/strips/spec.js";
+import { pointwiseParams } from "../problem.js";
 
 /** The 16-bit elements in one access. */
 export const CHUNK = CHUNK_BYTES / 2;
@@ -61,14 +61,6 @@ export function fusedLayout(spec: FusedSpec): FusedLayout {
   return { ...shape, pixels, warp, patch, weightBytes, intermediateBytes, stageBytes, bytes };
 }
 
-export function fusedParams(spec: FusedSpec) {
-  return {
-    ...stripParams(spec),
-    weights: operandParams(spec.weights),
-    result: resultParams(spec.result, spec.window.precision),
-    pixels: u32,
-    filters: u32,
-  };
-}
+export const fusedParams = (spec: FusedSpec) => ({ ...stripParams(spec), ...pointwiseParams(spec) });
 
 export type FusedParams = ParamsOf<ReturnType<typeof fusedParams>>;

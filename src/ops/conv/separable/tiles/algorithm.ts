@@ -1,18 +1,21 @@
 // Takes any problem on a GPU: each block does both stages for one tile of pixels.
+
 import type { Hardware } from "../../../../backends/backend.js";
 import type { Target } from "../../../../compiler/ptx/targets.js";
 import { type RealDType, sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv, commonAlignment, range } from "../../../../core/integers.js";
-import { accessWidth, operandArguments, operandSpec } from "../../../../engines/gemm/operand.js";
+import { accessWidth, operandSpec } from "../../../../engines/gemm/operand.js";
 import type { GemmProblem } from "../../../../engines/gemm/problem.js";
-import { resultArguments, resultSpec, resultWidth } from "../../../../engines/gemm/result.js";
+import { resultSpec, resultWidth } from "../../../../engines/gemm/result.js";
 import { tensorCoreGemm } from "../../../../engines/gemm/sm80/algorithms.js";
 import { overlapped, ptxCost } from "../../../../engines/gpu.js";
+import { bytesOf } from "../../../../engines/views.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import { EFFICIENCY } from "../../direct/gpu/algorithm.js";
 import { runCount, windowArguments, windowSpec } from "../../direct/gpu/spec.js";
-import { byteCount, filterCount, lastAxisOf, pixelCount, sizeObstacle, tapCount } from "../../direct/problem.js";
-import { productOf, type SeparableProblem } from "../problem.js";
+import { sizeObstacle } from "../../direct/problem.js";
+import { filterCount, lastAxisOf, tapCount } from "../../geometry.js";
+import { pointwiseArguments, productOf, type SeparableProblem, weightsOf } from "../problem.js";
 import { fusedKernel } from "./kernel.js";
 import { type FusedSpec, SMALL_TILING, sharedLayout, TILINGS, type Tiling, threadsOf } from "./tilings.js";
 
@@ -21,8 +24,6 @@ const SLAB_STEPS = 2;
 /** As many threads as a multiprocessor has registers for. With fewer, it idles while they wait for memory. */
 const RESIDENT_THREADS = 384;
 const MAX_SPANS = 16;
-
-const weightsOf = ({ a, b, result }: GemmProblem): GemmProblem["b"] => (result.channelsAlong === "columns" ? b : a);
 
 function specialise(
   { depthwise }: SeparableProblem,
@@ -103,9 +104,9 @@ function schedule(
   );
   const stalls = Math.sqrt(RESIDENT_THREADS / (together * threadsOf(tiling)));
   // Every tile of pixels takes all the pointwise weights from the L2 cache again.
-  const rereading = ((blocks / spans) * byteCount(pointwise.weight)) / target.rates.cachedBytes;
+  const rereading = ((blocks / spans) * bytesOf([pointwise.weight])) / target.rates.cachedBytes;
   const streaming =
-    (byteCount(depthwise.x, pointwise.output) / target.rates.bytes + rereading) / target.multiprocessors;
+    (bytesOf([depthwise.x, pointwise.output]) / target.rates.bytes + rereading) / target.multiprocessors;
   const seconds = overlapped(streaming, waves * perBlock * stalls, waves);
   return { spec, blocks, spans, spanFilters: tilesEach * tiling.filters, seconds };
 }
@@ -134,16 +135,7 @@ export const gpuTiles: Algorithm<SeparableProblem> = defineAlgorithm("separable/
         spans,
       }),
     );
-    const product = productOf(problem);
-    const { geometry } = problem.pointwise;
-    planner.launch(fusedKernel(spec), blocks, {
-      depthwise: windowArguments(problem.depthwise, spec.window),
-      weights: operandArguments(weightsOf(product)),
-      result: resultArguments(product.result),
-      pixels: pixelCount(geometry),
-      filters: filterCount(geometry),
-      spans,
-      spanFilters,
-    });
+    const depthwise = windowArguments(problem.depthwise, spec.window);
+    planner.launch(fusedKernel(spec), blocks, { depthwise, ...pointwiseArguments(problem), spans, spanFilters });
   },
 });

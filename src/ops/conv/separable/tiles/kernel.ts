@@ -1,8 +1,6 @@
 import { memoize } from "../../../../core/collections.js";
 import { sizeOf } from "../../../../core/dtypes.js";
 import { finish } from "../../../../engines/epilogue.js";
-import { operandParams } from "../../../../engines/gemm/operand.js";
-import { resultParams } from "../../../../engines/gemm/result.js";
 import { type Core, fmaCore, tensorCore, type WarpStrip } from "../../../../engines/gemm/sm80/cores.js";
 import { gatherLoader, type Loader } from "../../../../engines/gemm/sm80/loader.js";
 import { prepareStores } from "../../../../engines/gemm/sm80/store.js";
@@ -32,6 +30,7 @@ import {
 import { stageFilters } from "../../direct/gpu/filters.js";
 import { type WindowParams, windowParams } from "../../direct/gpu/spec.js";
 import { placeOfRun, startOfRun, windowSums } from "../../direct/gpu/window.js";
+import { pointwiseParams } from "../problem.js";
 import { type FusedSpec, orient, STAGES, sharedLayout, threadsOf } from "./tilings.js";
 
 /** A block's share of the intermediate, and the memory that it works in. */
@@ -124,10 +123,7 @@ export const fusedKernel = memoize((spec: FusedSpec) => {
   const depth = tiling.depthBytes / sizeOf(spec.element);
   const params = {
     depthwise: windowParams(window),
-    weights: operandParams(spec.weights),
-    result: resultParams(spec.result, window.precision),
-    pixels: u32,
-    filters: u32,
+    ...pointwiseParams(spec),
     /** How many blocks share one tile of pixels, and how many filters each takes. */
     spans: divisor,
     spanFilters: u32,
