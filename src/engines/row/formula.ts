@@ -66,8 +66,6 @@ export interface RowFormula {
   /** Names the kernel, and with `variant` identifies the formula in caches. */
   readonly name: string;
   readonly variant?: unknown;
-  /** Its tensors may be i8, u8 or fp8 on the CPU too. What it gives an integer output is a whole number that fits. */
-  readonly hasCodes?: boolean;
   /** Set where more than two terms last from one reduction to the next, so that a thread holds less of its row. */
   readonly isHeavy?: boolean;
   apply<V extends Real<V>, Place>(row: Row<V, Place>): void;

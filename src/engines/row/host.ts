@@ -14,7 +14,7 @@ import { ceilDiv } from "../../core/integers.js";
 import { u32 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { dot } from "../axes.js";
-import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, share, suitedTo } from "../host.js";
+import { forEachItem, hostOf, hostStreamingCost, share, suitedTo } from "../host.js";
 import { bytesOf, precisionOfAll } from "../views.js";
 import { walkRow } from "./formula.js";
 import { HostWalker, KEPT_ELEMENTS, type Track } from "./host-walker.js";
@@ -90,7 +90,7 @@ const rowKernel = memoize((spec: RowSpec, { across, canKeep }: Mapping, target: 
 
 export const hostRows: Algorithm<RowProblem> = defineAlgorithm("row/host-row", "cpu", {
   name: "host-row",
-  obstacle: (problem, hardware) => hostObstacleFor(hardware, viewsOf(problem), problem.formula.hasCodes),
+  obstacle: () => undefined,
   cost: (problem, hardware) => hostStreamingCost(hardware, bytesOf(viewsOf(problem))),
   plan(problem, planner) {
     const args = rowArguments(problem);

@@ -31,6 +31,7 @@ import { bytesOf } from "../views.js";
 import { type Conversions, mendMeans, type Pixel } from "./formula.js";
 import {
   coverOf,
+  keepsBits,
   specOf,
   viewsOf,
   type WindowProblem,
@@ -97,9 +98,7 @@ function walker(
 const windowKernel = memoize((spec: WindowSpec, { layout, lanes, widths, reaches }: Mapping) => {
   const { formula, rank } = spec;
   const real = elementType(spec.precision);
-  // An f32 does not hold every index, but it holds their bits.
-  const keepsBits = (type: Value["type"]): boolean => type.name === "i32" && spec.precision === "f32";
-  const widen = (value: Value): Float => (keepsBits(value.type) ? value.bitcast(real) : value.to(real));
+  const widen = (value: Value): Float => (keepsBits(spec, value.type.name) ? value.bitcast(real) : value.to(real));
   const convert: Conversions<I32, Float> = {
     real: (value) => value.to(real),
     floor: (value) => value.to(i32),
@@ -162,7 +161,7 @@ const windowKernel = memoize((spec: WindowSpec, { layout, lanes, widths, reaches
     });
     for (const [i, { data, strides }] of p.outputs.entries()) {
       const wide = Vec.of(results[i]);
-      const values = keepsBits(data.type) ? wide.map((lane) => lane.bitcast(data.type)) : wide.to(data.type);
+      const values = keepsBits(spec, data.type.name) ? wide.map((lane) => lane.bitcast(data.type)) : wide.to(data.type);
       for (const { first, width, offset } of piecesOf(p.inputs.length + i))
         data.at(offsetOf(coordinates, strides)).store(offset, values.slice(first, first + width));
     }

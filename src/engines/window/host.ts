@@ -1,7 +1,7 @@
 import {
   firstLanes,
   type HostInt,
-  HostPointer,
+  type HostPointer,
   type HostTarget,
   HostVector,
   hostKernel,
@@ -16,18 +16,19 @@ import {
   when,
 } from "../../compiler/host/index.js";
 import { lastOf, memoize } from "../../core/collections.js";
-import type { DType, Precision } from "../../core/dtypes.js";
+import type { Precision } from "../../core/dtypes.js";
 import { product, range } from "../../core/integers.js";
 import { u32 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import { dot, sizeParams } from "../axes.js";
-import { forEachItem, hostObstacle, hostOf, hostStreamingCost, share, withSuitedVectors } from "../host.js";
+import { forEachItem, hostOf, hostStreamingCost, share, withSuitedVectors } from "../host.js";
 import { isHuge } from "../rescaling.js";
 import { bytesOf, precisionOfAll } from "../views.js";
 import { type Conversions, type Cover, mendMeans, type Pixel } from "./formula.js";
 import {
   coverOf,
+  keepsBits,
   specOf,
   viewsOf,
   type WindowProblem,
@@ -43,27 +44,24 @@ const VECTORS = 4;
 /** The longest span whose weights are kept in a table. */
 const MAX_TABULATED = 64;
 
-/** In a vector of any target. */
-const MOST_DOUBLES = 8;
-
-/** Indices move as the bits of an f32. */
-const movedAs = (dtype: DType): DType => (dtype === "i32" ? "f32" : dtype);
-
-const CONVERSIONS: Conversions<HostInt, HostVector> = {
-  real: (value) => HostVector.fromInt(value),
-  floor: (value) => value.toInt(),
-  single(value) {
-    if (value.precision === "f32") return value;
-    const narrow = scratch("f32", MOST_DOUBLES);
-    narrow.store(value);
-    return narrow.load();
-  },
-  tag(index) {
-    const bits = scratch("f32", 1);
-    bits.storeInt(index);
-    return bits.splat();
-  },
-};
+function conversionsFor(precision: Precision, lanes: number): Conversions<HostInt, HostVector> {
+  return {
+    real: (value) => HostVector.fromInt(value),
+    floor: (value) => value.toInt(),
+    single(value) {
+      if (precision === "f32") return value;
+      const narrow = scratch("f32", lanes);
+      narrow.store(value);
+      return narrow.load();
+    },
+    tag(index) {
+      if (precision === "f64") return HostVector.fromInt(index);
+      const bits = scratch("f32", 1);
+      bits.storeInt(index);
+      return bits.splat();
+    },
+  };
+}
 
 function liveRule(rule: Rule<HostInt>, known?: number): LiveRule<HostInt> {
   return { ...rule, divide: (value) => value.div(known ?? rule.divisor) };
@@ -94,6 +92,7 @@ function tabulate(cover: Cover<HostInt, HostVector>, precision: Precision, lanes
 const windowKernel = memoize((spec: WindowSpec, hasShortSpans: boolean, target: HostTarget) => {
   const { formula, precision, rank } = spec;
   const lanes = lanesOf(target, precision);
+  const convert = conversionsFor(precision, lanes);
   const params = { ...windowParams(spec), sizes: sizeParams(rank - 2), channels: u32, width: u32, perChunk: u32 };
   return hostKernel({ name: formula.name, target, precision, params }, (p, chunk) => {
     const axes = p.axes.map((axis, i) => ({
@@ -102,7 +101,7 @@ const windowKernel = memoize((spec: WindowSpec, hasShortSpans: boolean, target: 
       forward: liveRule(axis.forward),
     }));
     const coverAt = (position: HostInt, axis: number): Cover<HostInt, HostVector> => {
-      const cover = coverOf(formula, axes[axis], position, CONVERSIONS);
+      const cover = coverOf(formula, axes[axis], position, convert);
       return hasShortSpans ? tabulate(cover, precision, lanes) : cover;
     };
     const tensors = [...p.inputs, ...p.outputs];
@@ -123,7 +122,7 @@ const windowKernel = memoize((spec: WindowSpec, hasShortSpans: boolean, target: 
         return range(vectors).map((i) => at.at(strideOf(tensor)?.mul(i * lanes) ?? i * lanes));
       };
       const pixel: Pixel<HostInt, HostVector> = {
-        ...CONVERSIONS,
+        ...convert,
         axes,
         covers,
         over: walker(covers),
@@ -147,7 +146,7 @@ const windowKernel = memoize((spec: WindowSpec, hasShortSpans: boolean, target: 
     forEachItem(chunk, p, (item) => {
       const [image, ...line] = unravel(item, p.sizes);
       const starts = tensors.map(({ data, strides }) =>
-        new HostPointer(movedAs(data.dtype), data.location).at(image.mul(strides[0])),
+        (keepsBits(spec, data.dtype) ? data.as("f32") : data).at(image.mul(strides[0])),
       );
       const outer = line.map(coverAt);
       // An overflow anywhere in the line shows in the sum of its means, which spares each pixel a test.
@@ -197,11 +196,7 @@ export const hostWindows: Algorithm<WindowProblem> = defineAlgorithm(
   "cpu",
   withSuitedVectors(({ outputs }) => outputs[0].shape[1], {
     name: "host-window",
-    obstacle(problem, hardware) {
-      const precision = precisionOfAll(viewsOf(problem));
-      const dtypes = viewsOf(problem).map(({ dtype }) => (precision === "f32" ? movedAs(dtype) : dtype));
-      return hostObstacle(hardware, precision, dtypes);
-    },
+    obstacle: () => undefined,
     cost: (problem, hardware) => hostStreamingCost(hardware, bytesOf(viewsOf(problem))),
     plan(problem, planner) {
       const lanes = lanesOf(hostOf(planner.hardware).target, precisionOfAll(viewsOf(problem)));

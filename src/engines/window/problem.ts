@@ -41,6 +41,9 @@ export interface WindowSpec {
 
 export const viewsOf = ({ inputs, outputs }: WindowProblem): View[] => [...inputs, ...outputs];
 
+/** An f32 cannot hold every index, so f32 kernels move the bits of their i32 tensors unconverted. */
+export const keepsBits = ({ precision }: WindowSpec, dtype: string): boolean => dtype === "i32" && precision === "f32";
+
 export function specOf(problem: WindowProblem): WindowSpec {
   const { formula, inputs, outputs, axes } = problem;
   const describe = ({ dtype, strides }: View): TensorSpec => ({ dtype, spacing: spacingOf(strides[1]) });

@@ -1,6 +1,6 @@
 import { fail } from "../../../core/errors.js";
 import { gemmCost, planGemm } from "../../../engines/gemm/index.js";
-import { hostObstacle, narrowTarget, share } from "../../../engines/host.js";
+import { narrowTarget, share } from "../../../engines/host.js";
 import { COPY, planMap } from "../../../engines/map/index.js";
 import { repeatAround } from "../../../engines/split.js";
 import { type Algorithm, defineAlgorithm, obstacleOf, solve } from "../../../runtime/plan/algorithm.js";
@@ -52,13 +52,11 @@ function planRedo(problem: DataGradientProblem, planner: Planner, algorithm: str
   const spec = redoSpec(problem);
   const items = problem.output.shape[1];
   planner.algorithm = algorithm;
-  if (hostObstacle(hardware, spec.precision, [spec.output]))
-    planner.launch(gpuRedoKernel(spec), items, redoArguments(problem));
-  else {
+  if (hardware.host) {
     const { chunks, perChunk } = share(hardware, items, 1);
     const kernel = hostRedoKernel(spec, narrowTarget(hardware));
     planner.launchHost(kernel, chunks, { ...redoArguments(problem), items, perChunk });
-  }
+  } else planner.launch(gpuRedoKernel(spec), items, redoArguments(problem));
   planner.algorithm = "";
 }
 

@@ -21,7 +21,7 @@ import { ceilDiv, product, range } from "../../../core/integers.js";
 import { dot } from "../../../engines/axes.js";
 import { clip } from "../../../engines/gemm/host/reader.js";
 import { forEachRun } from "../../../engines/gemm/host/runs.js";
-import { CPU, hostObstacle, hostOf, suitedTo } from "../../../engines/host.js";
+import { CPU, hostOf, suitedTo } from "../../../engines/host.js";
 import { hasNonFinite } from "../../../engines/host-finite.js";
 import { u32 } from "../../../kernel.js";
 import type { SpatialAxis } from "../geometry.js";
@@ -217,8 +217,7 @@ const CYCLES = { filters: 4, "adjacent pixels": 0.5, "spaced pixels": 2.5, row: 
 
 export const hostDepthwise: PartialSums = {
   name: "direct",
-  obstacle: (problem, hardware) =>
-    depthwiseObstacle(problem) ?? hostObstacle(hardware, precisionOf(problem.x.dtype), [problem.output.dtype]),
+  obstacle: depthwiseObstacle,
   target: depthwiseTarget,
   cost(problem, hardware, into, partPixels) {
     const { mapping, teams, chunks } = workOf(problem, hardware, into.shape[0]);

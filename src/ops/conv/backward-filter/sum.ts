@@ -18,7 +18,7 @@ import {
 } from "../../../engines/axes.js";
 import { forEachRun } from "../../../engines/gemm/host/runs.js";
 import { offsetOf, streamingCost } from "../../../engines/gpu.js";
-import { forEachItem, hostObstacle, hostOf, hostStreamingCost, lineAt, share } from "../../../engines/host.js";
+import { forEachItem, hostOf, hostStreamingCost, lineAt, share } from "../../../engines/host.js";
 import { bytesOf } from "../../../engines/views.js";
 import {
   block,
@@ -145,7 +145,7 @@ const hostKernel = memoize((spec: SumSpec, target: host.HostTarget) => {
 
 const hostSum: Algorithm<SumProblem> = defineAlgorithm("conv-filter/host-sum", "cpu", {
   name: "host-sum",
-  obstacle: ({ partials, target }, hardware) => hostObstacle(hardware, precisionOf(partials.dtype), [target.dtype]),
+  obstacle: () => undefined,
   cost: ({ partials, target }, hardware) => hostStreamingCost(hardware, bytesOf([partials, partials, target])),
   plan(problem, planner) {
     const { spec, args, run } = describe(problem);

@@ -1,4 +1,3 @@
-import type { Hardware } from "../../../backends/backend.js";
 import { lastOf, memoize } from "../../../core/collections.js";
 import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
@@ -83,9 +82,8 @@ const passKernel = memoize((spec: PassSpec, exchanges: boolean) => {
   });
 });
 
-/** The CPU runs threads one after another, so there a thread does best to read its own line. */
-const exchangesLines = (pass: Pass, { host }: Hardware): boolean =>
-  !host && passSpec(pass).signal?.spacing === "strided" && pass.line.signal === 1;
+/** Whether the lines themselves are contiguous, so that a warp should move them through shared memory. */
+const exchangesLines = (pass: Pass): boolean => passSpec(pass).signal?.spacing === "strided" && pass.line.signal === 1;
 
 export const gpuPass: Algorithm<Pass> = defineAlgorithm("fft/pass", "gpu", {
   name: "fft-pass",
@@ -94,15 +92,13 @@ export const gpuPass: Algorithm<Pass> = defineAlgorithm("fft/pass", "gpu", {
     const { kind, points, precision, signal } = passSpec(pass);
     const spectrumBytes = spectrumCells(kind, points) * sizeOf(precision);
     const otherBytes = signal
-      ? points *
-        sizeOf(signal.dtype) *
-        (signal.spacing === "strided" && !exchangesLines(pass, hardware) ? STRIDED_PENALTY : 1)
+      ? points * sizeOf(signal.dtype) * (signal.spacing === "strided" && !exchangesLines(pass) ? STRIDED_PENALTY : 1)
       : spectrumBytes;
     return streamingCost(hardware, (sizeOfAxes(pass.loops) * (spectrumBytes + otherBytes)) / EFFICIENCY);
   },
   plan(pass, planner) {
     const items = sizeOfAxes(pass.loops);
-    planner.launch(passKernel(passSpec(pass), exchangesLines(pass, planner.hardware)), ceilDiv(items, THREADS), {
+    planner.launch(passKernel(passSpec(pass), exchangesLines(pass)), ceilDiv(items, THREADS), {
       ...passArguments(pass),
       items,
       storeStride: pass.line.spectrum,

@@ -15,27 +15,18 @@ import {
   when,
 } from "../../../compiler/host/index.js";
 import { lastOf, memoize } from "../../../core/collections.js";
-import { type Precision, sizeOf } from "../../../core/dtypes.js";
+import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, range } from "../../../core/integers.js";
 import { dot, type Spacing } from "../../../engines/axes.js";
 import { finish } from "../../../engines/epilogue.js";
 import { sizeOfAxes } from "../../../engines/gemm/operand.js";
-import { CPU, forEachItem, hostObstacle, hostOf, type Line, lineAt, share } from "../../../engines/host.js";
+import { CPU, forEachItem, hostOf, type Line, lineAt, share } from "../../../engines/host.js";
 import { KeptAffine } from "../../../engines/kept-affine.js";
 import { u32 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { foldOnHost } from "../epilogue.js";
 import { type Complex, complexFft, inverseRealFft, realFft } from "./butterflies.js";
-import {
-  marginsOf,
-  type Pass,
-  type PassSpec,
-  passArguments,
-  passParams,
-  passSpec,
-  signalViews,
-  spectrumCells,
-} from "./pass.js";
+import { marginsOf, type Pass, type PassSpec, passArguments, passParams, passSpec, spectrumCells } from "./pass.js";
 
 /**
  * An item is this many neighbouring lines. They are copied to a block in the first-level cache, a row for each real
@@ -188,12 +179,7 @@ function passCost(pass: Pass, hardware: Hardware): number {
 
 export const hostPass: Algorithm<Pass> = defineAlgorithm("fft/host-pass", "cpu", {
   name: "host-fft-pass",
-  obstacle: (pass, hardware) =>
-    hostObstacle(
-      hardware,
-      pass.spectrum.dtype as Precision,
-      signalViews(pass).map(({ dtype }) => dtype),
-    ),
+  obstacle: () => undefined,
   cost: passCost,
   plan(pass, planner) {
     const lanes = lastOf(pass.loops);

@@ -130,11 +130,6 @@ export function passArguments(pass: Pass) {
   };
 }
 
-/** The tensors of a pass other than its spectrum. */
-export function signalViews({ signal, epilogue: { addend, channels } = NO_EPILOGUE }: Pass): View[] {
-  return [signal, addend, ...Object.values(channels)].filter((view) => view !== undefined);
-}
-
 /** How many numbers a line has in the spectrum. */
 export function spectrumCells(kind: Pass["kind"], points: number): number {
   return kind === "complex" ? 2 * points : points + 2;

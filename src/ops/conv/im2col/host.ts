@@ -4,7 +4,7 @@ import { precisionOf } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
 import { lineReader } from "../../../engines/gemm/host/reader.js";
 import { type OperandSpec, operandSpec } from "../../../engines/gemm/operand.js";
-import { forEachItem, hostObstacle, hostOf, hostStreamingCost, share } from "../../../engines/host.js";
+import { forEachItem, hostOf, hostStreamingCost, share } from "../../../engines/host.js";
 import { bytesOf } from "../../../engines/views.js";
 import { u32 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
@@ -35,7 +35,7 @@ const unfoldKernel = memoize((spec: OperandSpec, target: HostTarget) => {
 
 export const hostUnfold: Algorithm<UnfoldProblem> = defineAlgorithm("conv/host-unfold", "cpu", {
   name: "host-unfold",
-  obstacle: ({ matrix: { dtype } }, hardware) => hostObstacle(hardware, precisionOf(dtype), [dtype]),
+  obstacle: () => undefined,
   cost: ({ operand, matrix }, hardware) =>
     hostStreamingCost(hardware, bytesOf([operand.view, matrix])) + gatherCost(hardware, operand),
   plan(problem, planner) {

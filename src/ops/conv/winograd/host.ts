@@ -4,7 +4,7 @@ import { lanesOf } from "../../../compiler/host/index.js";
 import type { Precision } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
 import { spacingOf } from "../../../engines/axes.js";
-import { hostComputeCost, hostObstacle, hostOf, share } from "../../../engines/host.js";
+import { hostComputeCost, hostOf, share } from "../../../engines/host.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { BLOCK, gatherKernel, scatterKernel } from "./host-kernels.js";
@@ -26,14 +26,6 @@ function deal({ points }: Stage, blockWidth: number, hardware: Hardware) {
   return { work, ...share(hardware, groups * work[1] * tiles, count * Math.min(channels, blockWidth)) };
 }
 
-function stageObstacle({ points }: Stage, views: readonly View[], hardware: Hardware): string | undefined {
-  return hostObstacle(
-    hardware,
-    points.dtype as Precision,
-    views.map(({ dtype }) => dtype),
-  );
-}
-
 /** Rough costs in cycles: per point of an item and of a vector, and per element that is moved alone. */
 const CYCLES = { item: 12, vector: 7, element: 3.5 } as const;
 
@@ -49,7 +41,7 @@ function stageCost({ points }: Stage, images: readonly View[], pixels: number, h
 
 export const hostGather: Algorithm<Gather> = defineAlgorithm("winograd/host-gather", "cpu", {
   name: "gather",
-  obstacle: (stage, hardware) => stageObstacle(stage, [stage.image], hardware),
+  obstacle: () => undefined,
   cost: (stage, hardware) => stageCost(stage, [stage.image], stage.matrix[0].length ** 2, hardware),
   plan(stage, planner) {
     const spec = stageSpec(stage);
@@ -69,8 +61,7 @@ export const hostGather: Algorithm<Gather> = defineAlgorithm("winograd/host-gath
 
 export const hostScatter: Algorithm<Scatter> = defineAlgorithm("winograd/host-scatter", "cpu", {
   name: "scatter",
-  obstacle: (stage, hardware) =>
-    stageObstacle(stage, [...imagesOf(stage), ...Object.values(stage.epilogue.channels)], hardware),
+  obstacle: () => undefined,
   cost: (stage, hardware) => stageCost(stage, imagesOf(stage), stage.matrix.length ** 2, hardware),
   plan(stage, planner) {
     const spacings = imagesOf(stage).map(({ strides }) => spacingOf(strides[CHANNEL]));

@@ -28,7 +28,6 @@ export function planRowwise(
   const formula: RowFormula = {
     name: `${encodes ? "quantize" : "fit"}Rows_${scheme.format}`,
     variant: scheme,
-    hasCodes: true,
     apply(row) {
       const [value, globalScale] = row.inputs;
       const max = row.reduce("max", (at) => nanAsInfinity(scheme.hasZeroPoint ? value(at) : value(at).abs()));

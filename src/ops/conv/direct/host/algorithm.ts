@@ -1,11 +1,10 @@
 import type { Hardware } from "../../../../backends/backend.js";
 import { type HostInt, type HostPointer, hostKernel, unravel } from "../../../../compiler/host/index.js";
 import { lastOf, memoize } from "../../../../core/collections.js";
-import { type DType, precisionOf } from "../../../../core/dtypes.js";
+import type { DType } from "../../../../core/dtypes.js";
 import { ceilDiv, roundUp } from "../../../../core/integers.js";
 import { dot } from "../../../../engines/axes.js";
-import { viewsOf } from "../../../../engines/gemm/result.js";
-import { CPU, hostObstacle, hostOf, share, withSuitedVectors } from "../../../../engines/host.js";
+import { CPU, hostOf, share, withSuitedVectors } from "../../../../engines/host.js";
 import { u32 } from "../../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import type { View } from "../../../../runtime/plan/view.js";
@@ -87,10 +86,7 @@ export const hostDirect: Algorithm<ConvProblem> = defineAlgorithm(
   "cpu",
   withSuitedVectors<ConvProblem>(vectorExtent, {
     name: "direct",
-    obstacle(problem, hardware) {
-      const dtypes = viewsOf(problem).map(({ dtype }) => dtype);
-      return hostObstacle(hardware, precisionOf(problem.x.dtype), dtypes) ?? sizeObstacle(problem.geometry);
-    },
+    obstacle: ({ geometry }) => sizeObstacle(geometry),
     cost(problem, hardware) {
       const { target, threads } = hostOf(hardware);
       const spec = hostSpec(problem, target);

@@ -6,8 +6,8 @@ import { blockingFor, MAX_BLOCK, panelWidth } from "../../../../engines/gemm/hos
 import { packKernel } from "../../../../engines/gemm/host/pack.js";
 import { operandArguments, operandSpec, simplifyOperand } from "../../../../engines/gemm/operand.js";
 import type { GemmProblem } from "../../../../engines/gemm/problem.js";
-import { describeResult, resultArguments, resultSpec, viewsOf } from "../../../../engines/gemm/result.js";
-import { CPU, hostObstacle, hostOf, WAKE_CYCLES, withSuitedVectors } from "../../../../engines/host.js";
+import { describeResult, resultArguments, resultSpec } from "../../../../engines/gemm/result.js";
+import { CPU, hostOf, WAKE_CYCLES, withSuitedVectors } from "../../../../engines/host.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import { filteringCycles, hostArguments, hostSpec, scatterCycles, withRows } from "../../direct/host/spec.js";
 import { sizeObstacle } from "../../direct/problem.js";
@@ -99,12 +99,7 @@ export const hostFused: Algorithm<SeparableProblem> = defineAlgorithm(
   "cpu",
   withSuitedVectors(({ depthwise }) => depthwise.geometry.groups, {
     name: "fused",
-    obstacle: ({ depthwise, pointwise }, hardware) =>
-      hostObstacle(
-        hardware,
-        precisionOf(depthwise.x.dtype),
-        viewsOf(pointwise).map(({ dtype }) => dtype),
-      ) ?? sizeObstacle(pointwise.geometry),
+    obstacle: ({ pointwise }) => sizeObstacle(pointwise.geometry),
     cost: (problem, hardware) =>
       Math.min(...schedulesFor(problem, hardware).map(({ cycles }) => cycles)) / CPU.cyclesPerSecond,
     plan(problem, planner) {
