@@ -136,6 +136,18 @@ onEachDevice("deformable convolution", (device) => {
     );
   });
 
+  test("a NaN offset spoils only its own output, and the CPU emulates no kernel", async () => {
+    const x = device.tensor([10, 20, 40], { shape: [1, 1, 1, 3] });
+    const weight = device.tensor([1], { shape: [1, 1, 1, 1] });
+    const offsets = device.tensor([0, 0, 0, 0.25, Number.NaN, -1.5], { shape: [1, 2, 1, 3] });
+    const launches = await device.record(() => {
+      assert.deepEqual([...deformConv(x, offsets, weight).readSync()], [12.5, Number.NaN, 15]);
+      const [, , , ...across] = deformConvBackward(x, offsets, weight, x).gradOffsets.readSync();
+      assert.deepEqual([across[0], across[2]], [100, 400]);
+    });
+    assert.ok(launches.every(({ ptx }) => Boolean(ptx) === (device.kind !== "cpu")));
+  });
+
   testInTurn("bad input is refused by name", () => {
     const zeros = (...shape) => device.zeros({ shape });
     const x = zeros(1, 3, 4, 4);

@@ -103,18 +103,19 @@ export function cornersOf<I extends Integer<I>, V extends Real<V>, Tensor>(
 }
 
 /** The inputs are the two offsets, the mask, and the gradients of the four weights. */
-const OFFSET_GRADIENTS: MapFormula = {
+const offsetGradients = (hasMask: boolean): MapFormula => ({
   name: "deformOffsetsBackward",
+  variant: hasMask,
   apply([down, across, mask, a, b, c, d]) {
     const shares = [down, across].map((offset) => splitOffset(offset).shares);
     const mix = (axis: number, first: typeof a, second: typeof a): typeof a => {
       const [near, far] = shares[axis];
       return far.eq(0).select(first, first.fma(near, second.mul(far)));
     };
-    const slopes = [mix(1, c.sub(a), d.sub(b)), mix(0, b.sub(a), d.sub(c))];
-    return [...slopes.map((slope) => slope.mul(mask)), mix(0, mix(1, a, b), mix(1, c, d))];
+    const slopes = [mix(1, c.sub(a), d.sub(b)), mix(0, b.sub(a), d.sub(c))].map((slope) => slope.mul(mask));
+    return hasMask ? [...slopes, mix(0, mix(1, a, b), mix(1, c, d))] : slopes;
   },
-};
+});
 
 /** From the gradients of the corners' weights to those of the offsets and the mask. */
 export function planOffsetGradients(
@@ -135,5 +136,6 @@ export function planOffsetGradients(
   const entryStrides = denseStrides(shape).map((stride) => stride * CORNERS);
   const entries = range(CORNERS).map((corner) => gradWeights.restride(shape, entryStrides, corner));
   const outputs = [...bySample(gradOffsets, 2), ...(gradMask ? bySample(gradMask, 1) : [])];
-  planMap(planner, OFFSET_GRADIENTS, outputs, [...bySample(offsets, 2), mask ? bySample(mask, 1)[0] : 1, ...entries]);
+  const inputs = [...bySample(offsets, 2), mask ? bySample(mask, 1)[0] : 1, ...entries];
+  planMap(planner, offsetGradients(mask !== undefined), outputs, inputs);
 }
