@@ -85,7 +85,9 @@ export interface Backend {
    */
   prepareWait(stream: number, on: number): () => void;
 
-  /** Writes the 128 bytes that a kernel takes as a parameter. The layout has been checked, and the address is aligned. */
+  /**
+   * Writes the 128 bytes that a kernel takes as a parameter. The layout has been checked, and the address is aligned.
+   */
   encodeTensorMap(layout: TensorMapLayout, address: number, into: Uint8Array): void;
 
   /**

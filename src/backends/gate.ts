@@ -1,7 +1,7 @@
-// koffi aborts the process if its thread is ended while it loads, binds a function or throws. So Warpsmith's own workers
-// do those things inside a gate, and their owner does not end them while one is inside.
+// koffi aborts the process if its thread is ended while it loads, binds a function or throws. So Warpsmith's own
+// workers do those things inside a gate, and their owner does not end them while one is inside.
 
-/** The words of a gate. `HOLD` in `threads.ts` knows the first two by their places. */
+/** The words of a gate. `HOLD` in `threads.ts` hard-codes the offsets of the first two. */
 export const GATE = { open: 0, inside: 1, stopping: 2, words: 3 } as const;
 
 /** Runs `action` once the gate is open, unless the owner is stopping its workers. */

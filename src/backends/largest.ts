@@ -5,7 +5,9 @@ import type { Allocation } from "./backend.js";
 
 const LISTED = 5;
 
-/** For an `OUT_OF_MEMORY`: what holds the memory. Equal tensors count together, since a leak is mostly many of one kind. */
+/**
+ * For an `OUT_OF_MEMORY`: what holds the memory. Equal tensors count together, since a leak is mostly many of one kind.
+ */
 export function listLargest(live: Iterable<Allocation>): string {
   const kinds = new Map<string, { count: number; bytes: number }>();
   for (const { holds, bytes } of live) {

@@ -12,10 +12,12 @@ import { addressSpaceAdvice, addressSpaceLeft } from "./system.js";
 const PATIENCE_MILLISECONDS = 5000;
 /** By default V8 reserves 512 MiB of address space for each worker's compiled JavaScript. */
 const CODE_RANGE_MIB = 16;
-/** V8 aborts the process if a new thread finds no address space. This is what one needs, and as much again for tensors. */
+/**
+ * V8 aborts the process if a new thread finds no address space. This is what one needs, and as much again for tensors.
+ */
 const ROOM_BYTES = 256 * 2 ** 20;
 
-/** `hold(gate, _, turns)` opens the gate, and spins until nobody is inside or the turns are used up. */
+/** `hold(gate, _, spins)` opens the gate, and spins until nobody is inside or `spins` iterations have passed. */
 // biome-ignore format: one instruction a line
 const HOLD = Uint8Array.of(
   0xc7, 0x07, 1, 0, 0, 0, // mov dword [rdi], 1
@@ -26,8 +28,8 @@ const HOLD = Uint8Array.of(
   0x75, -13, // jne again
   0xc3, // done: ret
 );
-/** A few seconds. */
-const HOLD_TURNS = 2 ** 27;
+/** This many iterations take a few seconds. */
+const HOLD_SPINS = 2 ** 27;
 const hold = lazy(() => functionAt(install(HOLD)));
 
 /** The groups that have workers. An exit ends those too, and must wait for them as `stop` does. */
@@ -92,7 +94,7 @@ export class ThreadGroup {
     this.newcomers = 0;
     if (!isMainThread && this.loadsKoffi && typeof nativeTargets().avx2 !== "string") {
       this.awaitInside((count) => count >= newcomers);
-      hold()(addressOf(gate), 0, HOLD_TURNS);
+      hold()(addressOf(gate), 0, HOLD_SPINS);
     } else Atomics.store(gate, GATE.open, 1);
   }
 

@@ -12,8 +12,8 @@ export function offsetOf(coordinates: readonly U32[], strides: readonly (I64 | n
   );
 }
 
-/** In a block of `threads` that work in teams of `team`: the piece of work of this thread's team, and its place there. */
-export function seatIn(team: number, threads: number): [item: U32, seat: U32] {
+/** A block's `threads` work in teams of `team`, on one item each. Gives this thread's item and its rank in the team. */
+export function itemAndRank(team: number, threads: number): [item: U32, rank: U32] {
   return [block.x.mul(threads / team).add(thread.x.div(team)), thread.x.rem(team)];
 }
 
@@ -32,7 +32,10 @@ export const SATURATING_BYTES = 32 * 1024;
 /** On the CPU a PTX kernel runs as scalar Wasm, so any host kernel that fits is better. */
 const EMULATION_PENALTY = 1e6;
 
-/** The time for loads and arithmetic that come in `rounds`. Only those of different rounds overlap, and never wholly. */
+/**
+ * The time for loads and arithmetic that come in `rounds`. A round's loads overlap only other rounds' arithmetic, and
+ * never wholly.
+ */
 export function overlapped(streaming: number, arithmetic: number, rounds: number): number {
   return Math.max(streaming, arithmetic) + Math.max(0.1, 1 / (rounds + 1)) * Math.min(streaming, arithmetic);
 }

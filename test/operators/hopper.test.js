@@ -233,7 +233,7 @@ describe("convolutions", () => {
         device.record(() => assertClose(conv(x.tensor, weight.tensor, { ...options, ...more }), want));
       const [split, total] = await run();
       const whole = await run({ maxWorkspaceBytes: 0 });
-      assert.ok(split.name.startsWith(kernel) && total.name.startsWith("matrix_total"));
+      assert.ok(split.name.startsWith(kernel) && total.name.startsWith("split_k_reduce"));
       assert.equal(whole.length, 1);
       assert.ok(split.grid[0] > whole[0].grid[0]);
       device.dispose();

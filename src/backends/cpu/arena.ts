@@ -17,7 +17,7 @@ export interface Arena {
   buffer(): ArrayBufferLike;
   /** Makes the bytes up to `end` usable. */
   commit(end: number): void;
-  /** Throws where there is none. */
+  /** Throws if the arena is not a Wasm memory. */
   wasmMemory(): WebAssembly.Memory;
 }
 
@@ -37,11 +37,11 @@ function wasmArena(): Arena {
   };
 }
 
-/** Serves native kernels alone. Most of the address space is left for large tensors' own pages. */
+/** An arena that only native kernels can use. Most of the address space is left for large tensors' own pages. */
 function plainArena(whyNotWasm: WarpsmithError): Arena {
   const share = Math.min(Math.max(addressSpaceLeft() / 8, PLAIN_BYTES.least), PLAIN_BYTES.most);
   const capacity = ceilPowerOfTwo(Math.floor(share));
-  // With a maximum it starts on a page, which a buffer from `malloc` does not.
+  // A buffer with a maximum length starts on a page boundary, unlike one from `malloc`.
   const buffer = obtaining("the cpu device", () => new SharedArrayBuffer(capacity, { maxByteLength: capacity }));
   return {
     capacity,

@@ -28,9 +28,9 @@ import { CpuMemory, heapOffsetOf } from "./memory.js";
 import { Pool } from "./pool.js";
 import { withStaging } from "./staging.js";
 
-/** Far beyond any real block; it only turns a hang into an error. */
+/** This is far beyond what any real block runs. It only turns a hang into an error. */
 const STEP_LIMIT = 2 ** 36;
-/** Room in front of the parameters, for what turns addresses into native ones. */
+/** Room in front of the parameters for the bias that turns device addresses into native ones. */
 const PARAMS_HEADER = 64;
 /** The longest typed array of Node 20. */
 const MAX_READ_BYTES = 2 ** 32;

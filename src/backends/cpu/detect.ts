@@ -47,7 +47,7 @@ export const nativeTargets: () => NativeTargets = lazy(() => {
   }
 });
 
-/** The target of the emitter that is asked for, or of the best that can run. Only Wasm comes with a reason. */
+/** The target of the emitter that is asked for, or of the best that can run. With Wasm it says why AVX2 is not used. */
 export function chooseTarget(emitter: "auto" | HostTarget["emitter"]): { target: HostTarget; whyNotAvx2?: string } {
   if (emitter === "wasm") return { target: WASM_TARGET, whyNotAvx2: "the Wasm emitter was asked for" };
   const native = nativeTargets();

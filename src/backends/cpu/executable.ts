@@ -28,7 +28,7 @@ export function install(code: Uint8Array, owner?: object): number {
   return mapCode(process.platform === "win32" ? withWindowsEntry(code) : code, owner);
 }
 
-/** All machine code is called through this one jump, so that a thread binds one function, and no more later. */
+/** All machine code is called through this one jump, so a thread binds only one function with koffi, at its start. */
 export const jumpAddress: () => number = lazy(() => mapCode(JUMP));
 
 export function callerAt(jump: number): Caller {

@@ -11,7 +11,10 @@ import { Residency } from "./residency.js";
 
 /** What stays in the pool when a device is disposed, so that a small program makes no system call for it. */
 const REMNANT_BYTES = 8 * 2 ** 20;
-/** What tensors leave of `ulimit -v`. V8 and koffi abort the process when they find no address space. */
+/**
+ * The address space that tensors must leave free under `ulimit -v`. V8 and koffi abort the process when they find no
+ * address space.
+ */
 const SPARE_ADDRESS_BYTES = 128 * 2 ** 20;
 
 interface Gap {
@@ -27,7 +30,7 @@ export const memoryLimit = (): number => Math.min(totalmem(), containerLimit());
 /** All the memory of a thread's CPU devices: an arena that is handed out best fit first, and pages outside it. */
 export class Heap {
   readonly arena = reserveArena();
-  /** In ascending order. The last reaches the arena's end, and nothing is ever put at address zero. */
+  /** The free ranges, in ascending order. The last reaches the arena's end, and nothing is ever put at address zero. */
   private readonly gaps: Gap[] = [{ start: ALLOCATION_ALIGNMENT, end: this.arena.capacity }];
   private readonly residency = new Residency(this.arena.capacity, (start, bytes) => this.discard(start, bytes));
   private outsideBytes = 0;
@@ -106,7 +109,7 @@ export class Heap {
     this.residency.reset(REMNANT_BYTES);
   }
 
-  /** The system would promise more than it has, and end the process once that was written to. */
+  /** Checks the limit here, because the system overcommits and would kill the process once the pages were written. */
   private checkLimit(askedBytes: number, addedBytes: number): void {
     const container = containerLimit();
     const limit = Math.min(totalmem(), container);
@@ -131,5 +134,5 @@ export class Heap {
   }
 }
 
-/** One for each thread: the collector does not feel a dropped shared memory, so its pages are reused instead. */
+/** One for each thread: the garbage collector is slow to free a shared memory, so its pages are reused instead. */
 export const sharedHeap: () => Heap = lazy(() => new Heap());

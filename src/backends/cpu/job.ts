@@ -17,13 +17,13 @@ export const CONTROL = {
   posted: 54,
 } as const;
 
-/** The word that is set while a worker may hold a chunk. These follow the others, a cache line apart. */
+/** The index of the word that is set while a worker may hold a chunk. These words come last, a cache line apart. */
 export const busyWord = (thread: number): number => 64 + 16 * thread;
 
 /** A kernel as it travels to a worker: the address of machine code, or a Wasm module. */
 export type PortableKernel = number | WebAssembly.Module;
 
-/** A new kernel, or without one the news that its number is no longer used. */
+/** Sends a worker a new kernel. A message without a kernel retires its number. */
 export type KernelMessage = readonly [id: number, kernel?: PortableKernel];
 
 /** Takes addresses in the heap. */

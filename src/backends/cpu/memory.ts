@@ -8,8 +8,8 @@ import { type Heap, memoryLimit, sharedHeap } from "./heap.js";
 import { pages } from "./pages.js";
 
 /**
- * The device address of the heap's first byte. Wasm uses only an address's lower word. Pages outside the heap keep their
- * distance from it, and this is large enough that their addresses stay positive.
+ * The device address of the heap's first byte. Wasm uses only an address's lower word. Pages outside the heap keep
+ * their distance from it, and this address is large enough that their addresses stay positive.
  */
 const HEAP_ADDRESS = 2 ** 48;
 /** Smaller tensors are mostly activations, which come and go too often to be worth a system call and fresh pages. */
@@ -33,7 +33,7 @@ export class CpuMemory {
   readonly heap = sharedHeap();
   /** The native address of the heap, where kernels are native code. */
   readonly base: number;
-  /** Added to a device address, it gives the native one. */
+  /** A device address plus this is the native address. */
   readonly bias: number;
   readonly outsideHeap = new Set<Allocation>();
   private readonly insideHeap = new Set<Allocation>();

@@ -3,9 +3,9 @@ import { lazy } from "../../core/collections.js";
 import { koffi } from "../ffi.js";
 
 export interface Pages {
-  /** Readable, writable and zero. Gives zero or less on failure. */
+  /** Maps pages that are readable, writable and zeroed. Gives zero or less on failure. */
   map(bytes: number): number;
-  /** Makes them executable, and no longer writable. */
+  /** Makes pages executable, and no longer writable. */
   seal(address: number, bytes: number): boolean;
   unmap(address: number, bytes: number): void;
   /** Gives the pages back, and keeps the range usable. What it holds is lost. */

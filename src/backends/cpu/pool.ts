@@ -24,7 +24,7 @@ export interface Job {
   readonly scratchStride: number;
 }
 
-/** How often a launch that waits for its workers looks whether they are still there. */
+/** How often a launch that waits for its workers checks that they are still alive. */
 const ROLL_CALL_MILLISECONDS = 200;
 
 interface Member {
@@ -130,7 +130,7 @@ export class Pool {
     Atomics.notify(this.control, CONTROL.epoch);
   }
 
-  /** Whether chunks are unfinished that no living thread holds. All have been claimed by now. */
+  /** Whether a chunk was lost with a dead worker. Every chunk has been claimed by the time of this call. */
   private hasLostChunks(): boolean {
     const { control, workers } = this;
     this.workers = workers.filter(isAlive);

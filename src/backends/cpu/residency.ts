@@ -14,11 +14,11 @@ const STATE = { untouched: 0, resident: 1, givenBack: 2 } as const;
  * grows by whatever is needed again, and shrinks once that lies unused.
  */
 export class Residency {
-  /** Of the granules that are in use or in the pool. */
+  /** The bytes of the granules that are in use or in the pool. */
   bytes = 0;
   private idleBytes = 0;
   private poolBytes = POOL_BYTES;
-  /** The least that has been idle during the running period. */
+  /** The fewest bytes that have been idle during the current period. */
   private lowWater = 0;
   private isTimerSet = false;
   private canDiscard = true;
@@ -35,7 +35,7 @@ export class Residency {
     this.states = new Uint8Array(this.users.length);
   }
 
-  /** Gives the bytes by which that adds to the resident memory. */
+  /** Gives how many bytes of the range were not resident before. */
   claim(start: number, end: number): number {
     const { users, states, bytes } = this;
     for (let i = Math.floor(start / GRANULE_BYTES); i * GRANULE_BYTES < end; i++) {

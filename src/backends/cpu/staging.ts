@@ -10,8 +10,8 @@ function addressPlaces({ params }: Entry): number[] {
 
 /**
  * PTX runs as Wasm, which reaches only the heap. For one launch, each allocation outside it that a parameter points
- * into is copied in, and afterwards back unless only `inputs` point there. Beside an emulated kernel's own time that is
- * little.
+ * into is copied in, and afterwards back unless only `inputs` point there. The copies take little time beside an
+ * emulated kernel.
  */
 export function withStaging(memory: CpuMemory, launch: Launcher, entry: Entry, inputs: readonly number[]): Launcher {
   const places = addressPlaces(entry);

@@ -31,7 +31,7 @@ export type Calls = { readonly [N in SymbolName]: (...args: Parameters<Symbols[N
 
 export class Driver {
   readonly call: Calls;
-  /** For where a result other than success is an answer, not an error. */
+  /** The unchecked calls, for cases in which a result other than success is not an error. */
   readonly raw: Symbols;
 
   constructor(readonly libraries: readonly string[]) {

@@ -3,7 +3,7 @@ import type { Context } from "./context.js";
 import { handleFrom } from "./driver.js";
 import type { Stream } from "./stream.js";
 
-/** Other threads, and the CUDA libraries in them, carry on undisturbed. */
+/** In this capture mode, other threads and their CUDA libraries carry on undisturbed. */
 const CAPTURE_THREAD_LOCAL = 1;
 
 /** What `enqueue` puts on the stream, as a `CUgraph`. The stream leaves capture mode whatever happens. */
@@ -27,7 +27,7 @@ function captureStream(context: Context, stream: Stream, enqueue: () => void): n
 export class CudaGraph implements Bundle {
   private readonly handle: number;
 
-  /** `live` holds it until it is disposed. */
+  /** `live` holds the graph until it is disposed. */
   constructor(
     private readonly context: Context,
     private readonly stream: Stream,

@@ -12,7 +12,7 @@ const JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6;
 const MAX_DYNAMIC_SHARED_SIZE_BYTES = 8;
 const LOG_BYTES = 16384;
 
-/** The address crosses to native code faster than the array does, and holds for as long as the array is kept. */
+/** koffi passes an address faster than an array. The address is valid for as long as the array is kept. */
 interface PointerList {
   readonly array: BigUint64Array;
   readonly address: number;

@@ -5,7 +5,7 @@ import { handleFrom, RESULT } from "./driver.js";
 import { Waiter } from "./waiter.js";
 
 export const NON_BLOCKING = 1;
-/** A thread that waits for such an event sleeps; for any other it spins. */
+/** With this flag, a thread that waits for the event sleeps instead of spinning. */
 const BLOCKING_SYNC = 1;
 /** How long to poll on every turn of the event loop, before going to sleep. */
 const EAGER_MILLISECONDS = 2;

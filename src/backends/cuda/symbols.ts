@@ -66,7 +66,7 @@ const SIGNATURES = {
     ["handle", "int", "uint", "device", "out", "out", "out", "out", "uint", "uint", "out", "int", "int", "int", "int"],
 } as const;
 
-/** What drivers before 525 lack. Such a driver serves everything else. */
+/** The symbols that drivers before 525 lack. Everything else works on such a driver. */
 const RECENT: readonly string[] = ["cuTensorMapEncodeTiled", "cuTensorMapEncodeIm2col"];
 
 export type SymbolName = keyof typeof SIGNATURES;
@@ -103,7 +103,10 @@ function bindAll(name: string): Symbols {
   return mapValues(SIGNATURES, (types, symbol) => bind(symbol, types));
 }
 
-/** Each library's symbols, or why it has none. Failing again would be as unsafe in a worker as binding again. */
+/**
+ * Each library's symbols, or why it has none. A failure is cached too, since any use of koffi's loader is unsafe in a
+ * worker that may be terminated.
+ */
 const loaded = new Map<string, Symbols | string>();
 
 function tryLibrary(name: string): Symbols | string {

@@ -23,12 +23,12 @@ const scratch = lazy(() => {
   return { address, bytes: room.subarray(address - start, address - start + TENSOR_MAP_BYTES) };
 });
 
-/** The bytes hold until the next call. */
+/** The result is valid only until the next call. */
 export function encodeTensorMap(context: Context, layout: TensorMapLayout, address: number): Uint8Array {
   const { dtype, dims, strideBytes, box, swizzle, im2col } = layout;
   const { call } = context.enter();
   const map = scratch();
-  // One stride more than is read keeps the pointer of a one-dimensional map from being null.
+  // A one-dimensional map has no strides, but the pointer to them must not be null, so there is a spare one.
   const sizes = BigUint64Array.from(dims, BigInt);
   const strides = BigUint64Array.from([...strideBytes, 0], BigInt);
   const tensor = [map.address, DATA_TYPES[dtype] ?? UINT8, dims.length, address, sizes, strides] as const;

@@ -16,7 +16,7 @@ interface Block {
   readonly address: number;
   readonly size: number;
   used: number;
-  /** Reads whose data is still to be copied out of it. */
+  /** The reads whose data is still to be copied out of this block. */
   readers: number;
   /** Once it is full: the event after the last copy that uses it. */
   event?: number;
@@ -26,7 +26,7 @@ const piecesOf = (length: number): [start: number, end: number][] =>
   range(Math.ceil(length / LARGEST_BLOCK)).map((i) => [i * LARGEST_BLOCK, Math.min((i + 1) * LARGEST_BLOCK, length)]);
 
 export class Transfers {
-  /** Oldest first. The last is being filled. */
+  /** The blocks, oldest first. The last is being filled. */
   private blocks: Block[] = [];
   /** For each read in flight, what copies its result out of pinned memory. */
   private readonly reads = new Set<() => void>();
@@ -99,7 +99,7 @@ export class Transfers {
     return { block, offset };
   }
 
-  /** The oldest block of this size that is done with. Over the budget it waits for one, and frees others on the way. */
+  /** The oldest idle block of this size. Over the budget it waits for one, and frees other sizes on the way. */
   private reclaim(size: number): Block | undefined {
     for (const block of this.blocks.filter(({ readers }) => readers === 0)) {
       const event = block.event as number;

@@ -23,12 +23,12 @@ export class Waiter {
   private readonly blocks = process.platform === "win32";
   private worker: Worker | undefined;
   private state: "absent" | "starting" | "ready" | "ended" = "absent";
-  /** What each answer resolves. The thread takes events in order. */
+  /** The resolver of each pending wait. The thread answers them in order. */
   private readonly sleepers: (() => void)[] = [];
 
   constructor(private readonly context: Context) {}
 
-  /** Why waits go by a timer after all. */
+  /** Why the thread failed, if it did. Waits then fall back on a timer. */
   get error(): string | undefined {
     return this.threads.error;
   }

@@ -32,7 +32,7 @@ export class ClusterBarrier {
   /** For each warp, how often it has arrived, and how often it has waited. */
   private readonly arrivals: Int32Array;
   private readonly waits: Int32Array;
-  /** By the parity of the phase: nobody can be two phases ahead. */
+  /** Indexed by the parity of the phase, since no warp can be two phases ahead. */
   private readonly signals: (Signal | undefined)[] = [];
   /** For each warp, what its last fence covered. */
   private readonly fenced: (Signal | undefined)[] = [];

@@ -21,7 +21,7 @@ import type { Symbols } from "./symbols.js";
 
 /** V8 compiles and runs much longer functions badly. */
 const MAX_BLOCK_LENGTH = 1000;
-/** Instructions that a thread runs before the next gets a turn, so that spinning on a flag cannot starve it. */
+/** Instructions that a thread runs before the next thread runs, so that spinning on a flag cannot starve it. */
 const TIME_SLICE = 1 << 14;
 const MAX_LOCAL_BYTES = 512 * 1024;
 

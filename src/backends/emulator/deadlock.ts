@@ -1,4 +1,4 @@
-// Once nothing can move: the thread that is nearest the cause, and what it waits for.
+// Explains a deadlock: finds the thread that is nearest its cause, and says what that thread waits for.
 import { range } from "../../core/integers.js";
 import { HEADER, STATE } from "./frame.js";
 import { Fault } from "./memory.js";

@@ -14,7 +14,7 @@ const ORDINARY_MODIFIER =
   /^(global|shared|local|const|param|r[nzmp]i?|ftz|sat|approx|full|NaN|eq|ne|[lg][te]|volatile|relaxed|acquire|release)$/;
 
 /**
- * An instruction whose modifiers are taken one by one. One that nobody takes makes it `UNSUPPORTED`, so a
+ * An instruction whose modifiers are taken one by one. A leftover modifier makes it `UNSUPPORTED`, so a
  * variant that the emulator does not know can never run as one that it does.
  */
 export class Decoded {

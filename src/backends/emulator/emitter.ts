@@ -23,7 +23,10 @@ export interface Unit {
   readonly used: ReadonlySet<Register>;
 }
 
-/** Compiles one instruction. One that makes threads meet ends the block, and returns what picks up its results. */
+/**
+ * Compiles one instruction. A collective instruction ends the basic block, and returns a function that fetches its
+ * results.
+ */
 export type Handler = (op: Decoded, emit: Emitter) => void | ((after: Emitter) => void);
 
 /** The imported function that runs a site's action. */
@@ -174,7 +177,7 @@ export class Emitter {
     else if (isPattern && bits(type) === 64) reinterpret(this.code.i64(pattern), "i64", kind);
     else if (isPattern) reinterpret(this.code.i32(Number(BigInt.asIntN(32, pattern))), "i32", kind);
     else if (isIntegral(type) || kind === "i32" || kind === "i64") {
-      // ptxas lets one pass as an element of a vector, and the ISA does not say what it means there.
+      // ptxas accepts such a register as an element of a vector, and the ISA does not say what it means there.
       if (this.op.instruction.operands.some((it) => it.kind === "vector" && it.items.includes(literal)))
         this.op.unsupported(`a float constant of another width in a vector of .${type}`);
       this.op.invalid(`needs a .${type}, got a float constant`);

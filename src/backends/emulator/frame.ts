@@ -19,9 +19,9 @@ export const HEADER = {
   dynamicSharedBytes: 18,
   /** The site of the barrier or wait that the thread last stopped at. */
   stoppedAt: 19,
-  /** The carry of `add.cc` and its kin. */
+  /** The carry of `add.cc` and related instructions. */
   carry: 20,
-  /** Of the thread's warp in its block, and of that block in its cluster. */
+  /** The index of the thread's warp in its block, and the rank of that block in its cluster. */
   warp: 21,
   rank: 22,
   /** When the latest `wgmma` that the thread has waited for was issued. */

@@ -22,7 +22,7 @@ import { Threads } from "./threads.js";
 /** What a machine borrows from its device. */
 export interface Environment {
   readonly wasmMemory: WebAssembly.Memory;
-  /** Without it nothing is checked, and global addresses point into `wasmMemory`. */
+  /** Without a checker nothing is checked, and global addresses point into `wasmMemory`. */
   readonly checker?: CheckedMemory;
   readonly observer?: Observer;
   /** The most thread-instructions that one cluster may run. */

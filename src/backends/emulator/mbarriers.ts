@@ -66,7 +66,7 @@ export class Mbarriers {
     barrier.announcer = { thread, site };
   }
 
-  /** Who makes the writes of a copy that signals a barrier. They come before whoever sees its phase complete. */
+  /** The agent that makes the writes of copies that signal a barrier. Its writes happen before the phase completes. */
   agentOf(address: number, thread: number): number {
     const barrier = this.find(address, thread);
     barrier.agent ??= this.ordering?.addAgent("a TMA load, with no wait on its mbarrier between them") ?? 0;

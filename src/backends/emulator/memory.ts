@@ -17,7 +17,7 @@ export const PLAIN = 0;
 export const STRONG = 1;
 /** Only its address is checked, since nothing uses what it reads. */
 export const UNUSED = 2;
-/** The use of an mbarrier: as strong, but it learns nothing from fences. */
+/** An access by an mbarrier instruction. It races as `STRONG` does, but acquires nothing from fences. */
 export const SYNCHRONISING = 3;
 export type Strength = typeof PLAIN | typeof STRONG | typeof UNUSED | typeof SYNCHRONISING;
 
@@ -41,7 +41,7 @@ export type Signal = Int32Array;
 export interface Ordering {
   readonly now: number;
   ordered(time: number, actor: number, thread: number): boolean;
-  /** A new actor that is no thread. `description` completes "races with". */
+  /** Adds an actor that is not a thread, such as the TMA. `description` completes "races with". */
   addAgent(description: string): number;
   releaseAgent(signal: Signal | undefined, agent: number): Signal;
   blockBarrier(rank: number): void;
@@ -68,7 +68,7 @@ export interface Memory {
   /** The instruction being run, for reports. */
   site: number;
   beginLaunch(setting: LaunchSetting): void;
-  /** For all the blocks of a cluster at once. */
+  /** Called once for all the blocks of a cluster. */
   beginBlock(): void;
   endBlock(rank: number): void;
   load(space: Space, address: number, bytes: number, data: number, thread: number, strength: Strength): void;

@@ -1,4 +1,5 @@
-// Runs one cluster: each warp in turn, until its lanes meet, and each meeting once everybody is there.
+// Runs one cluster: each warp runs until its lanes reach a collective instruction (a "meeting"), such as a barrier,
+// a shuffle or an `mma`. The instruction is carried out once all its threads have arrived.
 
 import { WARP_SIZE } from "../../compiler/ptx/targets.js";
 import { range } from "../../core/integers.js";
@@ -10,7 +11,7 @@ import type { Context, Meeting, Site, WarpAction } from "./sites.js";
 import { ALL_LANES, type Threads, WARPGROUP_SIZE } from "./threads.js";
 
 /** Instructions after which a busy warp lets the next one run. */
-const WARP_TURN = 1 << 20;
+const WARP_TIME_SLICE = 1 << 20;
 /** Rounds of nothing but failed waits that count as a deadlock. A loop that gives up sooner is not one. */
 const MAX_IDLE_ROUNDS = 1000;
 /** A warp that only polls sleeps until a phase completes, nothing else moves, or this many rounds have passed. */
@@ -23,7 +24,7 @@ export type RunLanes = (frame: number, lanes: number) => number;
 export class Scheduler {
   /** Thread-instructions run by the current cluster. */
   steps = 0;
-  /** For each block. */
+  /** The barriers of each block. */
   private readonly barriers: Barriers[];
   private readonly liveWarps: Int32Array;
   private readonly live: Int32Array;
@@ -87,7 +88,7 @@ export class Scheduler {
   private runWarp(warp: number): void {
     const { threads } = this;
     const frame = 4 * threads.frameOf(warp * WARP_SIZE);
-    const turnEnd = this.steps + WARP_TURN;
+    const sliceEnd = this.steps + WARP_TIME_SLICE;
     do {
       this.steps += this.runLanes(frame, threads.sizeOf(warp));
       if (this.steps > this.stepLimit) {
@@ -95,7 +96,7 @@ export class Scheduler {
         this.context.memory.site = NO_SITE;
         throw new Fault("deadlock", threads.firstOf(warp, this.live[warp]), message);
       }
-    } while (this.settle(warp) && this.steps < turnEnd);
+    } while (this.settle(warp) && this.steps < sliceEnd);
   }
 
   /** Deals with each group of lanes that stopped for one reason, and says whether any can go on at once. */
@@ -170,7 +171,7 @@ export class Scheduler {
     return ALL_LANES;
   }
 
-  /** Whether lanes in other branches wait at a like instruction, which since Volta is as good as the same one. */
+  /** Whether lanes in other branches wait at an instruction with the same opcode. Since Volta such lanes converge. */
   private waitElsewhere(warp: number, lanes: number, leader: number, meeting: Meeting): boolean {
     if (meeting.kind === "whole" || (meeting.kind === "barrier" && meeting.aligned)) return false;
     const { threads } = this;

@@ -9,7 +9,7 @@ export const WARPGROUP_SIZE = 128;
 export class Threads {
   readonly warpsPerBlock: number;
   readonly warps: number;
-  /** With the gaps that make each block start a new warp. */
+  /** The number of threads, including the padding that makes each block start a new warp. */
   readonly count: number;
   /** For each warp, the lanes that have not exited. */
   readonly live: Int32Array;

@@ -3,7 +3,9 @@ import { type Precision, sizeOf } from "../../core/dtypes.js";
 /** An instruction set that host kernels can be emitted for. */
 export interface HostTarget {
   readonly emitter: "avx512" | "avx2" | "wasm";
-  /** Whether kernels are machine code, whose order and registers we choose. Otherwise V8 compiles them, and reorders. */
+  /**
+   * Whether kernels are machine code, whose order and registers we choose. Otherwise V8 compiles them, and reorders.
+   */
   readonly isNative: boolean;
   readonly vectorBytes: number;
   readonly vectorRegisters: number;

@@ -1,5 +1,5 @@
 // In a grouped product only the device knows where each group's rows end. So a first launch lists the tiles' rows, and
-// the product is launched for as many as there could be.
+// the product is launched for the most tiles that there could be.
 import { lazy } from "../../core/collections.js";
 import { ceilDiv } from "../../core/integers.js";
 import {
@@ -26,10 +26,10 @@ import { offsetOf } from "../gpu.js";
 import type { GemmProblem } from "./problem.js";
 
 const THREADS = 128;
-/** An entry is a group, its tile's first row and the group's end, padded so that one access loads it. */
+/** An entry of the list holds a group, its tile's first row and the group's end. Padding lets one access load it. */
 export const ROW_TILE_WORDS = 4;
 
-/** How many tiles of `rows` rows one batch may need, one above the other. */
+/** The most tiles of `rows` rows that one batch may need along M. */
 export function rowTileCount({ m, groups }: GemmProblem, rows: number): number {
   if (!groups) return ceilDiv(m, rows);
   // At worst each group starts with a tile of one row.
@@ -72,7 +72,7 @@ const listKernel = lazy(() => {
   });
 });
 
-/** The list for a grouped product. The entries that are not needed have no rows. */
+/** Plans the list of row tiles, if the product is grouped. Spare entries have no rows. */
 export function planRowTiles(problem: GemmProblem, rows: number, planner: Planner): View | undefined {
   const { groups: ends, m } = problem;
   const tiles = rowTileCount(problem, rows);

@@ -20,22 +20,22 @@ const GROUPED_ALGORITHMS = [...GPU_ALGORITHMS, ...GROUPED_HOST_ALGORITHMS];
 const SPLIT_ALGORITHMS = GPU_ALGORITHMS.map(withSplitK);
 const DENSE_ALGORITHMS = [...SKINNY_ALGORITHMS, ...ALGORITHMS.map(withReadingCost), ...SPLIT_ALGORITHMS];
 
-/** Takes no workspace without `groups`, so an algorithm that is built on it needs none but its own. */
+/** Uses the tiled kernels. They need no workspace unless the product has `groups`. */
 export function planGemm(planner: Planner, product: Product): void {
   if (product.output.count > 0) solve(product.groups ? GROUPED_ALGORITHMS : ALGORITHMS, toProblem(product), planner);
 }
 
-/** Also weighs the kernels for products with a short side or few tiles, which may split the depth and take workspace. */
+/** Like `planGemm`, but the skinny and split-K kernels compete too. They may need workspace. */
 export function planDenseGemm(planner: Planner, product: Omit<Product, "partDepth" | "groups" | "picks">): void {
   if (product.output.count > 0) solve(DENSE_ALGORITHMS, toProblem(product), planner);
 }
 
-/** Cuts the depth, and adds the parts up from the workspace. */
+/** Forces split-K, whose partial results go to the workspace. */
 export function planSplitKGemm(planner: Planner, product: Product): void {
   solve(SPLIT_ALGORITHMS, toProblem(product), planner);
 }
 
-/** Infinite where the product has tiles enough, or too short a depth. */
+/** The cost is infinite if the product has enough tiles already, or if K is too short. */
 export function splitKGemmCost(hardware: Hardware, product: Product): number {
   return product.output.count > 0 ? leastCost(SPLIT_ALGORITHMS, toProblem(product), hardware) : Infinity;
 }

@@ -7,7 +7,7 @@ import { elementType, i32, i64, input, type Major, range, u32 } from "../../kern
 import type { View } from "../../runtime/plan/view.js";
 import { sizeArguments, sizeParams, strideParams } from "../axes.js";
 
-/** A position that two axes move, and that must stay inside the tensor: outside it, the operand is zero. */
+/** A coordinate that two axes add to, such as a pixel and a filter tap. Outside [0, size) the operand is zero. */
 export interface Window {
   /** The position where every coordinate is zero. Negative in the padding. */
   readonly start: number;
@@ -17,7 +17,7 @@ export interface Window {
 export interface Axis {
   readonly size: number;
   readonly stride: number;
-  /** The index of the window that it moves, and by how much. */
+  /** The index of the window that this axis moves along, and its step there. */
   readonly window?: number;
   readonly step?: number;
 }
@@ -35,10 +35,10 @@ export interface Operand {
   readonly batch: readonly Axis[];
   /** The rows of A, or the columns of B. */
   readonly outer: readonly Axis[];
-  /** The index that is summed over. */
+  /** The index K, which is summed over. */
   readonly depth: readonly Axis[];
   readonly windows?: readonly Window[];
-  /** It is an argument that rarely changes, so a repacked copy is worth keeping. */
+  /** Whether it is an argument that rarely changes, so a repacked copy is worth keeping. */
   readonly isWeight?: boolean;
 }
 
@@ -56,7 +56,10 @@ export function denseOperand(view: View, batchAxes: number, depthAxes = 1): Oper
   };
 }
 
-/** Joins what can be joined. A leading axis of size one stays, so that a batch of one needs no kernel of its own. */
+/**
+ * Merges neighbouring axes where their strides allow it. A leading axis of size one stays, so that a batch of one needs
+ * no kernel of its own.
+ */
 export function joinAxes(axes: readonly Axis[], keepFirst: boolean): Axis[] {
   if (sizeOfAxes(axes) === 0) return [{ size: 0, stride: 1 }];
   const joined: Axis[] = [];
@@ -87,7 +90,7 @@ function dropIdleWindows(operand: Operand): Required<Pick<Operand, Side | "windo
   return { outer: outer.map(renumber), depth: depth.map(renumber), windows: needed };
 }
 
-/** In channels-last memory a row of taps and their channels is one run. Counted in elements, its window still works. */
+/** In channels-last memory a row of taps and their channels is contiguous. This merges the two axes. */
 function absorbChannels(operand: Required<Operand>, side: Side): Required<Operand> {
   const [taps, channels] = operand[side].slice(-2);
   const isOneRun =
@@ -159,7 +162,7 @@ export function operandSpec({ view, batch, outer, depth, windows }: Required<Ope
   };
 }
 
-/** The most elements that one aligned access can take along the major index, all inside or all outside. */
+/** The most elements that one aligned access can take along the major index without straddling a window's edge. */
 export function accessWidth({ view, offset, batch, outer, depth, windows }: Required<Operand>, major: Major): number {
   const along = lastOf(major === "k" ? depth : outer);
   if (along.stride !== 1 || (along.step ?? 1) !== 1) return 1;
@@ -179,7 +182,7 @@ export function operandParams(spec: OperandSpec) {
     sizes: sizeParams(windows.length),
     strides: strideParams(windows.length),
     steps: windows.map((window) => (window < 0 ? undefined : i32)),
-    /** Of the last axis. */
+    /** The size of the last axis. */
     run: u32,
   });
   return {

@@ -6,7 +6,7 @@ import { type Epilogue, NO_EPILOGUE } from "../epilogue.js";
 import { type Operand, simplifyOperand, sizeOfAxes } from "./operand.js";
 import { describeResult, type Result, transposeResult } from "./result.js";
 
-/** No vector access straddles two parts of a depth that is cut at multiples of this. */
+/** Split-K cuts K at multiples of this, so that no vector access straddles two parts. */
 export const PART_MULTIPLE = 64;
 
 /** output[batch, m, n] = epilogue(Σₖ a[batch, m, k] × b[batch, n, k]) */
@@ -14,40 +14,40 @@ export interface Product {
   /** Its dtype is the one that both operands are multiplied in. */
   readonly a: Operand;
   readonly b: Operand;
-  /** Its axes are the batch's, then those of `a.outer`, then those of `b.outer`. */
+  /** It has the batch axes, then the axes of `a.outer`, then the axes of `b.outer`. */
   readonly output: View;
   /** Its channels run along n, and its tensors broadcast to the output. */
   readonly epilogue?: Epilogue;
-  /** Multiplies each sum before the epilogue. It broadcasts to the output, and changes only along m. */
+  /** Scales the accumulator before the epilogue. It broadcasts to the output, and changes only along m. */
   readonly rowScale?: View;
   /** Lets f32 operands be rounded to tf32. */
   readonly allowTf32?: boolean;
   /**
-   * Cuts the depth into parts of this size, a multiple of `PART_MULTIPLE`, which are summed apart. The output then
-   * has one more axis in front, with a place for each part.
+   * Split-K: cuts K into parts of this size, a multiple of `PART_MULTIPLE`. The output then has one more axis in
+   * front, and gets each part's partial result.
    */
   readonly partDepth?: number;
   /**
    * Where each group of rows ends, i32 `[groups]`. A and the output then have no batch, and B has one for each group.
-   * Rows past the last group are left alone. It takes workspace.
+   * Rows past the last group are left alone. A grouped product needs workspace.
    */
   readonly groups?: View;
-  /** For each batch, which of B's it takes: dense i32, all in range. Only for `planPickedGemm`. */
+  /** For each batch, the index of the matrix of B that it takes: dense i32, all in range. Only for `planPickedGemm`. */
   readonly picks?: View;
 }
 
-/** A product as the kernels take it: simplified, and turned so that the output's rows are contiguous. */
+/** A product as the kernels take it: simplified, and transposed if need be so that the output's rows are contiguous. */
 export interface GemmProblem extends Pick<Product, "groups" | "picks"> {
   readonly a: Required<Operand>;
   readonly b: Required<Operand>;
-  /** The same two before they were simplified. */
+  /** The two operands before they were simplified. */
   readonly given: { readonly a: Operand; readonly b: Operand };
   readonly result: Result;
   readonly batches: number;
   readonly m: number;
   readonly n: number;
   readonly k: number;
-  /** One part of depth k, unless the depth is cut. */
+  /** Without split-K there is one part, of depth k. */
   readonly parts: number;
   readonly partDepth: number;
   readonly dtype: DType;

@@ -1,4 +1,4 @@
-// Where the GEMM engine's sums go, and what happens to them on the way.
+// Describes a GEMM's output and its epilogue.
 
 import { lastOf } from "../../core/collections.js";
 import type { DType, Precision } from "../../core/dtypes.js";
@@ -19,13 +19,13 @@ import { type Channels, type Epilogue, mapChannels } from "../epilogue.js";
 
 export type Direction = "rows" | "columns";
 
-/** The strides of each axis are those of `viewsOf`, in order. */
+/** Each axis has one stride for each view that `viewsOf` gives, in that order. */
 export interface Result extends Record<"batch" | Direction, readonly JointAxis[]> {
   readonly output: View;
   readonly epilogue: Epilogue;
   /** The direction in which the channels' parameters change. */
   readonly channelsAlong: Direction;
-  /** Multiplies each sum before the epilogue, and changes in the other direction. */
+  /** Scales the accumulator before the epilogue. It varies in the direction that the channels do not. */
   readonly crossScale?: View;
 }
 
@@ -69,7 +69,7 @@ export function transposeResult(result: Result): Result {
 
 export interface TensorSpec {
   readonly dtype: DType;
-  /** Along the last axis of the columns. */
+  /** How the elements are spaced along the columns' last axis. */
   readonly spacing: Spacing;
 }
 
@@ -86,7 +86,7 @@ export interface ResultSpec {
   readonly activation?: Activation;
 }
 
-/** Calls `describe` for each tensor, with its place among the strides. */
+/** Calls `describe` for each tensor, with its index among each axis's strides. */
 function mapTensors<T>(
   { output, epilogue: { addend, channels }, crossScale }: Result,
   describe: (view: View, index: number) => T,
@@ -137,7 +137,7 @@ export function resultParams(spec: ResultSpec, precision: Precision) {
   const scalar = (isUsed: boolean) => (isUsed ? elementType(precision) : undefined);
   return {
     sizes: { batch: sizeParams(batch), rows: sizeParams(rows), columns: sizeParams(columns) },
-    /** Of the columns' last axis. */
+    /** The size of the columns' last axis. */
     run: u32,
     output: { data: output(elementType(spec.output.dtype)), ...strides },
     addend: spec.addend && source(spec.addend),

@@ -25,7 +25,7 @@ import {
   warp,
 } from "../../kernel.js";
 import { sizeParams, strideParams } from "../axes.js";
-import { offsetOf, seatIn } from "../gpu.js";
+import { itemAndRank, offsetOf } from "../gpu.js";
 
 export const THREADS = 128;
 
@@ -63,7 +63,7 @@ export const rankKernel = memoize((axes: number, team: Team) => {
     idBits: u32,
   };
   return kernel({ name: "rankAssignments", threads: THREADS, params }, (p) => {
-    const [segment, lane] = seatIn(team, THREADS);
+    const [segment, lane] = itemAndRank(team, THREADS);
     const meet = team === 1 ? () => {} : warp.sync;
     exit(segment.ge(p.segments));
     const tallies = p.tallies.at(offsetOf([segment], [p.experts.to(i64)]));
@@ -91,7 +91,7 @@ export const rankKernel = memoize((axes: number, team: Team) => {
 export const offsetKernel = memoize((team: Team) => {
   const params = { tallies: output(u32), counts: output(u32), countStride: i64, experts: u32, segments: u32 };
   return kernel({ name: "sumTallies", threads: THREADS, params }, (p) => {
-    const [expert, lane] = seatIn(team, THREADS);
+    const [expert, lane] = itemAndRank(team, THREADS);
     exit(expert.ge(p.experts));
     const tallyOf = (segment: U32) => p.tallies.at(offsetOf([segment, expert], [p.experts.to(i64), 1]));
     const each = p.segments.add(team - 1).div(team);

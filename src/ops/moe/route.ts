@@ -2,7 +2,7 @@ import { WARP_SIZE } from "../../compiler/ptx/targets.js";
 import { memoize } from "../../core/collections.js";
 import { type DType, precisionOf } from "../../core/dtypes.js";
 import { ceilDiv } from "../../core/integers.js";
-import { offsetOf, seatIn } from "../../engines/gpu.js";
+import { itemAndRank, offsetOf } from "../../engines/gpu.js";
 import { describeRows, RowReader, type RowsSpec, rowsParams, threadsFor } from "../../engines/row-reader.js";
 import { firstOfBest, sortKey } from "../../engines/top-k.js";
 import {
@@ -34,7 +34,7 @@ const routeKernel = memoize((spec: RowsSpec, weightDType: DType, team: number) =
   };
   const real = elementType([spec.dtype, weightDType].includes("f64") ? "f64" : "f32");
   return kernel({ name: "routeTopK", threads: THREADS, params }, (p) => {
-    const [token, seat] = seatIn(team, THREADS);
+    const [token, seat] = itemAndRank(team, THREADS);
     // Threads past the last token stay, with nothing to read, since the reductions need whole warps.
     const inside = token.lt(p.items);
     const coordinates = unravel(token, p.sizes);

@@ -18,7 +18,7 @@ import { precisionOf } from "../../core/dtypes.js";
 import { maximum } from "../../core/functions.js";
 import { ceilDiv } from "../../core/integers.js";
 import { dot } from "../../engines/axes.js";
-import { offsetOf, seatIn, streamingCost } from "../../engines/gpu.js";
+import { itemAndRank, offsetOf, streamingCost } from "../../engines/gpu.js";
 import { forEachItem, hostStreamingCost, lineAt, narrowTarget, share } from "../../engines/host.js";
 import { describeRows, RowReader, type Rows, type RowsSpec, rowsParams, threadsFor } from "../../engines/row-reader.js";
 import { firstOfBest, type TeamReduction } from "../../engines/top-k.js";
@@ -35,7 +35,7 @@ const argmaxKernel = memoize((spec: RowsSpec, width: number, team: number) => {
   const threads = team > WARP_SIZE ? team : MIN_THREADS;
   const real = elementType(precisionOf(spec.dtype));
   return kernel({ name: "argmax", threads, params: { ...rowsParams(spec), result: output(u32) } }, (p) => {
-    const [row, lane] = seatIn(team, threads);
+    const [row, lane] = itemAndRank(team, threads);
     const reduceTeam: TeamReduction = (value, combine) =>
       team > WARP_SIZE ? block.reduce(value, combine) : warp.reduce(value, combine, team);
     // Threads past the last row stay, with nothing to read, since the reductions need whole warps.

@@ -89,7 +89,9 @@ export class Capture {
       this.resets.set(storage, this.backend.readSync(allocation, 0, allocation.bytes));
   }
 
-  /** `launch` computes `derived`. It is captured even if `derived` is up to date, since the source may be written later. */
+  /**
+   * `launch` computes `derived`. It is captured even if `derived` is up to date, since the source may be written later.
+   */
   derive(source: Storage, derived: Derived, launch: () => void): void {
     if (this.pinned.get(derived) === source.version) return;
     if (!this.pinned.has(derived)) derived.pins++;

@@ -47,7 +47,8 @@ export class Graph<Result = unknown> implements Disposable {
   }
 
   /**
-   * Runs the launches, on what their tensors hold now, and gives `result`. On a GPU it enqueues them and returns at once.
+   * Runs the launches, on what their tensors hold now, and gives `result`. On a GPU it enqueues them and returns at
+   * once.
    *
    * @example
    * token.write([id]);
@@ -62,7 +63,9 @@ export class Graph<Result = unknown> implements Disposable {
     }
   }
 
-  /** Lets go of the graph's memory. The tensors of `result` last until they are disposed too. Doing so twice is safe. */
+  /**
+   * Lets go of the graph's memory. The tensors of `result` last until they are disposed too. Doing so twice is safe.
+   */
   dispose(): void {
     this.#release?.();
     this.#release = undefined;

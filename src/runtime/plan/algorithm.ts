@@ -57,7 +57,9 @@ export function unknownExclusions(): string[] {
 /** Whether a built-in operator may run its PTX kernels on the CPU, emulated, where it has no host kernel. */
 export const EMULATES_BUILT_INS: boolean = true;
 
-/** Why the algorithm may not be planned, if so. Unlike `algorithm.obstacle`, it also checks the device and exclusions. */
+/**
+ * Why the algorithm may not be planned, if so. Unlike `algorithm.obstacle`, it also checks the device and exclusions.
+ */
 export function obstacleOf<Problem>(
   algorithm: Algorithm<Problem>,
   problem: Problem,

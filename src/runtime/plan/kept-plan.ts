@@ -31,7 +31,9 @@ export class KeptPlan<Name extends string> implements Disposable {
   readonly output: Required<TensorSpec>;
   readonly #call: PlannedCall;
   readonly #workspace: DeviceBuffer;
-  /** By slot: the call's tensors, the workspace, and a gap for the result if the call had no `out`. A scope can see it. */
+  /**
+   * By slot: the call's tensors, the workspace, and a gap for the result if the call had no `out`. A scope can see it.
+   */
   private readonly resources: readonly (Resource | undefined)[];
   readonly #names: readonly string[];
   /** By slot: the signature of the last tensor that was found to fit. */

@@ -103,7 +103,9 @@ export interface Plan {
   readonly workspace: { readonly slot: number; readonly bytes: number };
   /** Absent if no launch can refuse a value. `slot` holds the address of the device's flag. */
   readonly flagged?: { readonly slot: number; readonly checks: readonly RangeCheck[] };
-  /** How many streams the steps use. The main stream waits for the others before the end, so freed memory can be reused. */
+  /**
+   * How many streams the steps use. The main stream waits for the others before the end, so freed memory can be reused.
+   */
   readonly streams: number;
   /**
    * The address of each slot during a run. Runs never nest, so one array serves them all. It is typed because V8 would

@@ -8,7 +8,10 @@ const MAX_ENCODINGS = 512;
 interface Encoding {
   readonly address: number;
   readonly bytes: Uint8Array;
-  /** The encoding that was bound after this one last time. A model's layers come in the same order, so this spares a lookup. */
+  /**
+   * The encoding that was bound after this one last time. A model's layers come in the same order, so this spares a
+   * lookup.
+   */
   next: Encoding | undefined;
 }
 

@@ -60,7 +60,7 @@ export abstract class Planner {
     args: NoInfer<ArgumentsOf<S, View>>,
   ): void;
 
-  /** Copies `bytes` from the start of one view to the start of another, without a kernel. The ranges are equal or disjoint. */
+  /** Copies `bytes` between the starts of two views, without a kernel. The ranges must be equal or disjoint. */
   abstract copy(to: View, from: View, bytes: number): void;
 
   /** Runs the steps of `plan` `count` times. The plan holds them only once. */
@@ -126,8 +126,8 @@ export abstract class Planner {
   }
 
   /**
-   * Like `pick`, where a rule of thumb stands in for a cost. `others` lists the alternatives, most promising first. It is
-   * called only while tuning, or if a record has a preference.
+   * Like `pick`, where a rule of thumb stands in for a cost. `others` lists the alternatives, most promising first. It
+   * is called only while tuning, or if a record has a preference.
    */
   prefer<Configuration>(what: string, usual: Configuration, others: () => readonly Configuration[]): Configuration {
     if (!this.choices.isOpen(what)) return usual;

@@ -1,4 +1,5 @@
-// Kernels cannot throw. A kernel that meets an id out of range raises a flag in device memory, and the host throws for it.
+// Kernels cannot throw. A kernel that meets an id out of range raises a flag in device memory, and the host throws for
+// it.
 import type { Allocation, Backend } from "../../backends/backend.js";
 import { fail } from "../../core/errors.js";
 

@@ -1,7 +1,10 @@
-// Whether a candidate's output is that of the cost model's plan, up to rounding.
+// Whether a candidate's output equals the output of the cost model's plan, up to rounding.
 import { type ArrayOf, type DType, isBlock, isReal, type NumericArray } from "../../core/dtypes.js";
 
-/** Relative to an element's size plus the root mean square of all. A missing or misplaced term is far larger. */
+/**
+ * Tolerances are relative to an element's size plus the root mean square of all. A missing or misplaced term is far
+ * larger.
+ */
 const TOLERANCES = { f64: 1e-9, f32: 1e-4, tf32: 5e-3, f16: 5e-3, bf16: 3e-2, blocks: 3e-2 } as const;
 
 /** Against quantized weights, activations may be rounded to 8 bits. Integers and 8-bit floats widen exactly. */
@@ -14,7 +17,7 @@ export function toleranceFor(dtypes: readonly DType[], allowsTf32: boolean): num
   return Math.max(...dtypes.map(toleranceOf), allowsTf32 ? TOLERANCES.tf32 : 0);
 }
 
-/** Of the finite elements. */
+/** Only finite elements count. */
 export function rootMeanSquare(values: NumericArray): number {
   let squares = 0;
   let count = 0;

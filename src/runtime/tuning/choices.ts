@@ -8,7 +8,7 @@ export interface Choice {
   readonly choice: unknown;
 }
 
-/** A decision that had more than one contender. Each is canonical JSON. */
+/** A decision that had more than one contender. Each contender is named by canonical JSON. */
 export interface Decision {
   readonly what: string;
   readonly chosen: string;
@@ -28,9 +28,9 @@ export function canonical(value: unknown): string {
 
 export class Choices {
   constructor(
-    /** Where several apply, the last wins. */
+    /** Where several preferences apply, the last wins. */
     readonly preferences: readonly Choice[] = [],
-    /** If given, it is told of every decision. */
+    /** If given, every decision is added to this list. */
     private readonly log?: Decision[],
   ) {}
 

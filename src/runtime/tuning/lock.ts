@@ -1,4 +1,4 @@
-// Turns among processes: whoever creates the lock's file holds it.
+// A lock between processes: whoever creates the lock's file holds it.
 import { lstatSync, rmSync, writeFileSync } from "node:fs";
 import { setTimeout } from "node:timers/promises";
 import { errnoOf } from "../../core/errors.js";
@@ -22,7 +22,9 @@ function isStale(lock: string): boolean {
   return stats !== undefined && Math.abs(Date.now() - stats.mtimeMs) > STALE_MILLISECONDS;
 }
 
-/** Those who find a stale lock take turns and look again, or the second would remove the lock that the first has taken. */
+/**
+ * Processes remove a stale lock one at a time, and check it again first. Otherwise one could remove another's new lock.
+ */
 function breakStale(lock: string): Promise<void> {
   return withLock(lock, () => {
     if (isStale(lock)) rmSync(lock, { force: true });

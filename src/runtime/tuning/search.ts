@@ -9,7 +9,7 @@ import type { Runs, Testbed } from "./testbed.js";
 /** A challenger must take less than this share of the leader's time, so that noise alone changes nothing. */
 const MARGIN = 0.97;
 const ROUNDS = 5;
-/** One that takes this many times as long, twice, is timed no further. */
+/** A challenger that takes this many times as long in two rounds is timed no further. */
 const HOPELESS = 1.25;
 /** These say that a candidate does not suit this call or this device. Any other error ends the tuning. */
 const UNSUITABLE: readonly ErrorCode[] = ["UNSUPPORTED", "WORKSPACE_REQUIRED", "OUT_OF_MEMORY"];
@@ -35,7 +35,7 @@ const median = (values: readonly number[]): number => values.toSorted((a, b) => 
 
 /** What outlasts a search, so that another for the same call can go on from there. */
 export class Progress {
-  /** The cost model's plan is the first. */
+  /** How many plans have been timed, counting the untuned one. */
   timed = 1;
   rejected = 0;
   /** The changes that have been made, each with the decisions before it. */
@@ -43,7 +43,7 @@ export class Progress {
 }
 
 export class Search {
-  /** The leader's time over that of the cost model's plan. Each step is measured side by side. */
+  /** The leader's time divided by the untuned plan's. Each step is measured side by side. */
   ratio = 1;
   private readonly triedPlans = new Set<string>();
   private readonly mostWorkspace: number;
@@ -71,7 +71,10 @@ export class Search {
     });
   }
 
-  /** Tries every decision's second best before anyone's third. Gives false once nothing is left. */
+  /**
+   * Tries one change: every decision's second-best option comes before any third-best. Gives false once nothing is
+   * left.
+   */
   async step(): Promise<boolean> {
     const changes = this.untried();
     if (changes.length === 0) return false;
@@ -107,7 +110,7 @@ export class Search {
     }
   }
 
-  /** The leader's time. The least is the one that other processes disturbed least. */
+  /** The leader's time. Of two timings, the shorter was less disturbed by other processes. */
   async milliseconds(): Promise<number> {
     return Math.min(await this.testbed.time(this.leaderRuns), await this.testbed.time(this.leaderRuns));
   }
@@ -116,7 +119,7 @@ export class Search {
     this.testbed.discard(this.leaderRuns);
   }
 
-  /** The challenger's time over the leader's. They take turns, so that a slow spell of the machine hits both. */
+  /** The challenger's time over the leader's. The two alternate, so that a slow spell of the machine hits both. */
   private async race(challenger: Runs): Promise<number> {
     const theirs: number[] = [];
     const leaders: number[] = [];

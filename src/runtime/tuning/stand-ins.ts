@@ -59,7 +59,7 @@ function contentsOf(
 /** One set of arguments for a call. Each has memory of its own, even where the caller works in place. */
 export class StandIns {
   readonly args: Resource[] = [];
-  /** What the outputs among them started with. */
+  /** The initial contents of the arguments that are outputs. */
   private readonly initial = new Map<Storage, Uint8Array>();
 
   fill(device: Device, originals: readonly Original[], outputSlots: readonly number[]): void {

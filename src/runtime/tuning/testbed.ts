@@ -93,7 +93,7 @@ export class Testbed {
     return Promise.all(runs.replay().map((tensor) => tensor.read()));
   }
 
-  /** On a GPU the runs take turns among enough sets of arguments to push each other out of the L2 cache. */
+  /** On a GPU the runs rotate through enough sets of arguments to push each other out of the L2 cache. */
   private setsWanted(): number {
     const bytes = this.sets[0].args.reduce((sum, { storage }) => sum + storage.allocation.bytes, 0);
     const wanted = Math.ceil((2 * Number(this.device.backend.details.cacheBytes ?? 0)) / bytes);

@@ -78,7 +78,10 @@ async function runJob(
   }
 }
 
-/** Each problem gets an equal share of the time that is left. What some do not need goes round to the others again. */
+/**
+ * Each problem gets an equal share of the time that is left. Unfinished problems are queued again, to use what others
+ * leave.
+ */
 async function runJobs(
   device: Device,
   jobs: readonly Job[],
@@ -89,7 +92,7 @@ async function runJobs(
   const queue = [...jobs];
   let isSaved = true;
   for (let job = queue.shift(); job && performance.now() < deadline; job = queue.shift()) {
-    // Also leaves any scope that the caller is in, which would take the tuner's tensors for its own.
+    // Waiting also leaves the caller's scope, which would otherwise adopt the tuner's tensors.
     await setImmediate();
     device.checkOpen();
     const problem = job.call.problem();

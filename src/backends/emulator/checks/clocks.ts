@@ -37,7 +37,10 @@ export class Clocks implements Ordering {
   private firstActor = 0;
   /** For each warp, whether it has learnt anything since its last proxy fence. */
   private learnt = new Uint8Array(0);
-  /** For each warp, a signal that holds all that it knows. Lane after lane releases into the same one. */
+  /**
+   * For each warp, a signal that holds all that it knows. Successive lanes that release into that signal skip the
+   * merge.
+   */
   private told: (Signal | undefined)[] = [];
   private readonly agents: string[] = [];
   /** What fences have published, in this cluster and in earlier ones. */

@@ -13,7 +13,7 @@ const COARSEST_SHIFT = 4;
  * The cells of one page. A cell starts out covering 16 bytes, and is split when a narrower access arrives, so
  * that the checks are exact to the byte yet a 16-byte access usually meets a single cell.
  */
-export class Page {
+class Page {
   shift = COARSEST_SHIFT;
   cells: Int32Array;
 

@@ -13,7 +13,7 @@ export interface Box {
   /** How many bytes of each lie inside the tensor. A load fills the rest with zeros, and a store drops it. */
   readonly inside: Uint8Array;
   readonly swizzle: Swizzle;
-  /** Of its start in shared memory. */
+  /** The alignment that the box needs in shared memory. */
   readonly alignment: number;
 }
 

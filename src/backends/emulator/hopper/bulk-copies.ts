@@ -67,8 +67,8 @@ export class BulkCopies {
       ? [to >>> RANK_SHIFT]
       : range(threads.blocks).filter((i) => (mask >> i) & 1)) {
       const [start, key] = [to, barrier].map((address) => (address & ((1 << RANK_SHIFT) - 1)) | (rank << RANK_SHIFT));
-      const home = memory.spaces.find("cluster", key, 0, 8, 8, thread, "read");
-      home.noteRead(memory.spaces.offset, 8, actor(thread, memory.site, SYNCHRONISING));
+      const barrierRegion = memory.spaces.find("cluster", key, 0, 8, 8, thread, "read");
+      barrierRegion.noteRead(memory.spaces.offset, 8, actor(thread, memory.site, SYNCHRONISING));
       const agent = mbarriers.agentOf(key, thread);
       if (rank !== threads.rankOf(thread)) memory.spaces.visit(rank, agent, thread);
       const [region, base] = this.sharedRange(box, "cluster", start, thread, "TMA write");
@@ -144,7 +144,7 @@ export class BulkCopies {
     return words;
   }
 
-  /** Checks a write as one by the thread that issues it, and then puts it down to the agent. */
+  /** Checks a write as one by the thread that issues it, and then attributes it to the agent. */
   private write(region: Region, offset: number, bytes: number, agent: number, thread: number, changes: boolean): void {
     const { site } = this.memory;
     region.noteWrite(offset, bytes, actor(thread, site, PLAIN), changes, "TMA write");

@@ -16,7 +16,7 @@ export interface Fragment {
   readonly role: "accumulator" | "A operand" | "copy";
   /** The frame's word for when the last wgmma with it was issued. The next says if it was touched since a fence. */
   readonly word: number;
-  /** Of a wgmma that uses it. */
+  /** The PTX line of a wgmma that uses the fragment. */
   readonly line: number | undefined;
 }
 
@@ -59,7 +59,7 @@ export class RegisterGuard {
     }
   }
 
-  /** Of a wgmma's first two operands, those that are registers. */
+  /** The register operands among a wgmma's first two. */
   fragmentsOf({ operands }: Instruction): Fragment[] {
     return operands.slice(0, 2).flatMap((operand) => this.byOperand.get(operand) ?? []);
   }

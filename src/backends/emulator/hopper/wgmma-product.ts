@@ -30,11 +30,11 @@ export interface WgmmaForm {
   readonly a: WgmmaOperand;
   readonly b: WgmmaOperand;
   readonly aInRegisters: boolean;
-  readonly sumType: string;
+  readonly accumulatorType: string;
   readonly sign: number;
   readonly saturates: boolean;
   /** The frame's word for each accumulator register. */
-  readonly sums: Int32Array;
+  readonly accumulators: Int32Array;
 }
 
 export class WgmmaProduct {
@@ -66,7 +66,7 @@ export class WgmmaProduct {
       // A lane holds two neighbouring columns of every eight, in its row and in the row eight below.
       const corner = MATRIX.result + ((i >> 5) * ROWS_PER_WARP + ((i & 31) >> 2)) * PITCH + 2 * (i & 3);
       const frame = this.threads.frameOf(this.first + i);
-      if (form.sumType === "f32") this.addFloats(form, frame, corner, accumulates);
+      if (form.accumulatorType === "f32") this.addFloats(form, frame, corner, accumulates);
       else this.addOthers(form, frame, corner, accumulates);
     }
   }
@@ -134,21 +134,21 @@ export class WgmmaProduct {
     }
   }
 
-  private addFloats({ sums, sign }: WgmmaForm, frame: number, corner: number, accumulates: boolean): void {
+  private addFloats({ accumulators, sign }: WgmmaForm, frame: number, corner: number, accumulates: boolean): void {
     const { f32 } = this.views;
     const { floats } = tileProduct();
     const below = 8 * PITCH;
-    if (!accumulates) for (let i = 0; i < sums.length; i++) f32[frame + sums[i]] = 0;
-    for (let i = 0, at = corner; i < sums.length; i += 4, at += 8) {
-      f32[frame + sums[i]] += sign * floats[at];
-      f32[frame + sums[i + 1]] += sign * floats[at + 1];
-      f32[frame + sums[i + 2]] += sign * floats[at + below];
-      f32[frame + sums[i + 3]] += sign * floats[at + below + 1];
+    if (!accumulates) for (let i = 0; i < accumulators.length; i++) f32[frame + accumulators[i]] = 0;
+    for (let i = 0, at = corner; i < accumulators.length; i += 4, at += 8) {
+      f32[frame + accumulators[i]] += sign * floats[at];
+      f32[frame + accumulators[i + 1]] += sign * floats[at + 1];
+      f32[frame + accumulators[i + 2]] += sign * floats[at + below];
+      f32[frame + accumulators[i + 3]] += sign * floats[at + below + 1];
     }
   }
 
   private addOthers(
-    { sums, sign, sumType, saturates, columns }: WgmmaForm,
+    { accumulators, sign, accumulatorType, saturates, columns }: WgmmaForm,
     frame: number,
     corner: number,
     accumulates: boolean,
@@ -157,11 +157,11 @@ export class WgmmaProduct {
     const { floats } = tileProduct();
     for (let i = 0; i < columns / 2; i++) {
       const product = sign * floats[corner + placeOf(i)];
-      if (sumType === "s32") {
-        const sum = (accumulates ? views.i32[frame + sums[i]] : 0) + product;
-        views.i32[frame + sums[i]] = saturates ? clamp(sum, -(2 ** 31), 2 ** 31 - 1) : sum;
+      if (accumulatorType === "s32") {
+        const sum = (accumulates ? views.i32[frame + accumulators[i]] : 0) + product;
+        views.i32[frame + accumulators[i]] = saturates ? clamp(sum, -(2 ** 31), 2 ** 31 - 1) : sum;
       } else {
-        const word = frame + sums[i >> 1];
+        const word = frame + accumulators[i >> 1];
         HALVES.write(views, word, i & 1, (accumulates ? HALVES.read(views, word, i & 1) : 0) + product);
       }
     }

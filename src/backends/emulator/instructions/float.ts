@@ -104,7 +104,9 @@ function approximation(op: Decoded, type: string): Operation {
   return unary((a) => (Number.isNaN(a) ? a : upperWord(exact.narrow(upperWord(a), 0, 0, "rn"))));
 }
 
-/** `min` and `max` of three operands, or of magnitudes. `.xorsign` gives the result the sign of the operands' product. */
+/**
+ * `min` and `max` of three operands, or of magnitudes. `.xorsign` gives the result the sign of the operands' product.
+ */
 function extremeOfMagnitudes(op: Decoded, emit: Emitter): void {
   const type = op.type(FLOAT_TYPES);
   const [xorsign, abs, keepsNaN, flushes] = ["xorsign", "abs", "NaN", "ftz"].map((modifier) => op.take(modifier));

@@ -1,4 +1,5 @@
-// The common `mma.sync`, on 16-bit floats with f32 sums, in Wasm SIMD. It is ten times as fast as the general one.
+// The common `mma.sync`, on 16-bit floats with f32 accumulators, in Wasm SIMD. It is ten times as fast as the general
+// one.
 
 import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { Code } from "../../../compiler/wasm/code.js";

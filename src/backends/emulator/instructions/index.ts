@@ -17,7 +17,7 @@ import { WARPGROUP } from "./wgmma.js";
 
 const meetings = { ...WARP, ...MATRIX, ...MATRIX_MOVES, ...BARRIER, ...WARPGROUP };
 
-/** `add` and its like are two instructions, told apart by their type. */
+/** Opcodes such as `add` have an integer and a float handler, chosen by their type. */
 const byType = Object.entries(INTEGER).map(([name, integer]): [string, Handler] => [
   name,
   (op, emit) => (isIntegral(op.types[0] ?? "") ? integer : (FLOAT[name] ?? integer))(op, emit),

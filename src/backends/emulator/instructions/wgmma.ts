@@ -6,13 +6,13 @@ import { REGISTER_STEP } from "../hopper/register-pool.js";
 import { Widener } from "../hopper/tile-product.js";
 import { WGMMA_MAILBOX, type WgmmaForm } from "../hopper/wgmma-product.js";
 
-/** The types that may be mixed, the depth of their product, and what their sums may be. */
+/** The types that may be mixed, the K of their product, and their accumulators' types. */
 const FAMILIES = [
-  { types: ["f16"], depth: 16, sums: ["f32", "f16"] },
-  { types: ["bf16"], depth: 16, sums: ["f32"] },
-  { types: ["tf32"], depth: 8, sums: ["f32"] },
-  { types: ["e4m3", "e5m2"], depth: 32, sums: ["f32", "f16"] },
-  { types: ["s8", "u8"], depth: 32, sums: ["s32"] },
+  { types: ["f16"], depth: 16, accumulators: ["f32", "f16"] },
+  { types: ["bf16"], depth: 16, accumulators: ["f32"] },
+  { types: ["tf32"], depth: 8, accumulators: ["f32"] },
+  { types: ["e4m3", "e5m2"], depth: 32, accumulators: ["f32", "f16"] },
+  { types: ["s8", "u8"], depth: 32, accumulators: ["s32"] },
 ];
 
 function decodeForm(op: Decoded, emit: Emitter): WgmmaForm {
@@ -23,13 +23,13 @@ function decodeForm(op: Decoded, emit: Emitter): WgmmaForm {
     .map(Number);
   const saturates = op.take("satfinite");
   op.ignore(/^e(4m3|5m2)$/);
-  const [sumType, typeA, typeB] = op.instruction.opcode.replace(".satfinite", "").split(".").slice(-3);
+  const [accumulatorType, typeA, typeB] = op.instruction.opcode.replace(".satfinite", "").split(".").slice(-3);
   const family = FAMILIES.find(({ types }) => types.includes(typeA) && types.includes(typeB)) ?? op.unsupported();
-  const isInteger = sumType === "s32";
+  const isInteger = accumulatorType === "s32";
   const columnStep = isInteger && columns > 24 ? 16 : 8;
   if (
     depth !== family.depth ||
-    !family.sums.includes(sumType) ||
+    !family.accumulators.includes(accumulatorType) ||
     columns % columnStep !== 0 ||
     columns < 8 ||
     columns > 256
@@ -51,10 +51,10 @@ function decodeForm(op: Decoded, emit: Emitter): WgmmaForm {
     a: { widener: new Widener(typeA, depth / 8), transposed: transposes.at(-2) === 1 },
     b: { widener: new Widener(typeB, depth / 8), transposed: transposes.at(-1) === 1 },
     aInRegisters,
-    sumType,
+    accumulatorType,
     sign: scaleA * scaleB,
     saturates,
-    sums: Int32Array.from(op.items(d, columns / (sumType === "f16" ? 4 : 2)), wordOf),
+    accumulators: Int32Array.from(op.items(d, columns / (accumulatorType === "f16" ? 4 : 2)), wordOf),
   };
 }
 

@@ -32,7 +32,7 @@ function packedWeights(
   });
 }
 
-/** Columns are padded to whole panels, so only those that fit one of AVX2's are too few for AVX-512's. */
+/** Columns are padded to whole panels, so AVX2 is better only if they all fit one of its 16-column panels. */
 const paddedWidth = ({ n }: GemmProblem): number => (n > 16 ? roundUp(n, 32) : 0);
 
 export const hostGemm: Algorithm<GemmProblem> = defineAlgorithm(
@@ -60,7 +60,7 @@ export const hostGemm: Algorithm<GemmProblem> = defineAlgorithm(
         precision,
         a: operandSpec(a),
         packsRows: packsRows(problem),
-        isCut: parts > 1,
+        isSplitK: parts > 1,
         isGrouped: problem.groups !== undefined,
         b: packed ? undefined : operandSpec(b),
         result: resultSpec(result),
@@ -76,12 +76,12 @@ export const hostGemm: Algorithm<GemmProblem> = defineAlgorithm(
         n,
         k,
         rowTiles: list && { list, count: blocksDown },
-        cut: { batches, partDepth },
+        splitK: { batches, partDepth },
         paddedColumns,
         blockRows,
         blockColumns,
         blockDepth,
-        keepsSums: partDepth > blockDepth ? 1 : 0,
+        keepsAccumulators: partDepth > blockDepth ? 1 : 0,
       });
     },
   }),

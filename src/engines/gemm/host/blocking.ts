@@ -1,5 +1,4 @@
-// How a product is cut up on the CPU. A block of B stays in the second-level cache while strips of A, each in the
-// first, pass over it.
+// Cache blocking on the CPU. A block of B stays in L2 while strips of A, each in L1, pass over it.
 import type { Hardware } from "../../../backends/backend.js";
 import { type HostTarget, lanesOf } from "../../../compiler/host/index.js";
 import { minBy } from "../../../core/collections.js";
@@ -28,7 +27,7 @@ export function panelWidth(target: HostTarget, precision: Precision): number {
 /** Rough costs in cycles: per element packed or fetched, and per chunk handed out. */
 const CYCLES = { packA: 0.3, fetchB: 0.25, packB: 0.6, chunk: 2000 } as const;
 
-/** With fewer rows, finding each depth's line costs more than gathering the elements one by one. */
+/** With fewer rows, finding the line for each k costs more than gathering the elements one by one. */
 const MIN_PACKED_ROWS = 24;
 
 /** Whether A's rows lie side by side in memory, so that it is best read across them, a whole block at once. */
@@ -66,7 +65,7 @@ function blockingsFor(problem: GemmProblem, hardware: Hardware, { depthParts, wi
     panel,
     MAX_BLOCK.columns * Math.min(width, 1),
   );
-  // With one block of depth no sums are kept between strips, so a block can be of any height.
+  // If K fits one block, no accumulators outlive their strip, so a block can be of any height.
   const mostRows = k > blockDepth || packsRows(problem) ? MAX_BLOCK.rows : m;
 
   const tries = range(threads === 1 ? 1 : 4 * threads);

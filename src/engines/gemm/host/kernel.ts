@@ -29,8 +29,8 @@ export interface HostGemmSpec {
   readonly precision: Precision;
   readonly a: OperandSpec;
   readonly packsRows?: boolean;
-  /** Whether a chunk sums only one part of the depth. */
-  readonly isCut?: boolean;
+  /** Whether a chunk takes only one part of K. */
+  readonly isSplitK?: boolean;
   readonly isGrouped?: boolean;
   /** Absent if B comes packed. */
   readonly b?: OperandSpec;
@@ -63,14 +63,14 @@ export const hostGemmKernel = memoize((spec: HostGemmSpec) => {
     m: u32,
     n: u32,
     k: u32,
-    cut: spec.isCut ? { batches: u32, partDepth: u32 } : undefined,
+    splitK: spec.isSplitK ? { batches: u32, partDepth: u32 } : undefined,
     rowTiles: spec.isGrouped ? { list: input(u32), count: u32 } : undefined,
     paddedColumns: u32,
     blockRows: u32,
     blockColumns: u32,
     blockDepth: u32,
-    /** One if the depth takes several blocks, so that each row's sums must be kept; else zero. */
-    keepsSums: u32,
+    /** One if K takes several blocks, so that every row's accumulators must be kept between them; else zero. */
+    keepsAccumulators: u32,
   };
   return hostKernel({ name: "product", target, precision, params }, (p, chunk) => {
     const lanes = lanesOf(target, precision);
@@ -79,14 +79,14 @@ export const hostGemmKernel = memoize((spec: HostGemmSpec) => {
       p.rowTiles?.count ?? p.m.ceilDiv(p.blockRows),
     ]);
     const listed = (word: number) => p.rowTiles?.list.at(down.mul(ROW_TILE_WORDS).add(word)).loadInt();
-    const [part, batch] = p.cut ? unravel(place, [p.cut.batches]) : [HostInt.of(0), listed(0) ?? place];
+    const [part, batch] = p.splitK ? unravel(place, [p.splitK.batches]) : [HostInt.of(0), listed(0) ?? place];
     const firstRow = listed(1) ?? down.mul(p.blockRows);
     const firstColumn = across.mul(p.blockColumns);
     const height = (listed(2) ?? p.m).sub(firstRow).min(p.blockRows);
     const columns = p.n.sub(firstColumn).min(p.blockColumns);
     const readA = lineReader(spec.a, p.a, batch, lanes);
     const write = rowWriter(p.result, { spec: spec.result, precision, batch: place, firstColumn, columns });
-    const blockSums = scratch(precision, MAX_BLOCK.rows * PITCH.sums);
+    const blockAccumulators = scratch(precision, MAX_BLOCK.rows * PITCH.accumulators);
 
     const panelsOf = (block: Block): HostPointer => {
       if (p.packed) return packedBlock(p.packed, batch, block, p.paddedColumns, p.k);
@@ -96,8 +96,8 @@ export const hostGemmKernel = memoize((spec: HostGemmSpec) => {
       return panels;
     };
 
-    // Weights come from memory, too slowly for the one strip that meets them first. So all the strips of a block share
-    // the fetching of the next: the one below it, or else the top one beside it.
+    // The first strip to meet a block of weights would stall on memory. So all strips of a block share the prefetching
+    // of the next block, which is the next along K, or else the first of the next columns.
     const aheadOf = (packed: HostPointer, below: HostInt): StripProduct["ahead"] => {
       const next = (column: HostInt, firstDepth: HostInt): HostInt => {
         const block = { firstColumn: column, columns, firstDepth, depth: p.k.sub(firstDepth).min(p.blockDepth) };
@@ -105,23 +105,37 @@ export const hostGemmKernel = memoize((spec: HostGemmSpec) => {
       };
       const address = new IntVariable(next(firstColumn, below));
       when(p.k.le(below), () => address.set(next(firstColumn.add(p.blockColumns), HostInt.of(0))));
-      const bytesPerTurn = HostInt.of(target.unroll * target.tile.vectors * target.vectorBytes);
-      return { address, step: bytesPerTurn.ceilDiv(height.ceilDiv(target.tile.rows).max(1)).min(CACHE_LINE_BYTES) };
+      const bytesPerIteration = HostInt.of(target.unroll * target.tile.vectors * target.vectorBytes);
+      return {
+        address,
+        step: bytesPerIteration.ceilDiv(height.ceilDiv(target.tile.rows).max(1)).min(CACHE_LINE_BYTES),
+      };
     };
 
-    const partStart = part.mul(p.cut?.partDepth ?? 0);
-    const partDepth = p.cut ? p.k.sub(partStart).min(p.cut.partDepth) : p.k;
-    // Once even where k is zero, for the epilogue's sake, but not for a listed block without rows.
+    const partStart = part.mul(p.splitK?.partDepth ?? 0);
+    const partDepth = p.splitK ? p.k.sub(partStart).min(p.splitK.partDepth) : p.k;
+    // This runs once even if k is zero, to apply the epilogue. It skips a listed block that has no rows.
     loop({ to: partDepth.max(1).mul(p.rowTiles ? height.min(1) : 1), step: p.blockDepth }, (done) => {
       const firstDepth = partStart.add(done);
       const depth = partDepth.sub(done).min(p.blockDepth);
       const panels = panelsOf({ firstColumn, columns, firstDepth, depth });
       const ahead = p.packed && aheadOf(p.packed, firstDepth.add(depth));
       const multiply = (strip: Strip, first: HostInt, rows: HostInt): void => {
-        const sums = blockSums.at(first.mul(p.keepsSums).mul(PITCH.sums));
-        multiplyStrip({ target, precision, strip, rows, panels, columns, depth, sums, firstDepth: done, ahead });
+        const accumulators = blockAccumulators.at(first.mul(p.keepsAccumulators).mul(PITCH.accumulators));
+        multiplyStrip({
+          target,
+          precision,
+          strip,
+          rows,
+          panels,
+          columns,
+          depth,
+          accumulators,
+          firstDepth: done,
+          ahead,
+        });
         when(partDepth.le(done.add(depth)), () =>
-          loop(rows, (row) => write(firstRow.add(first).add(row), sums.at(row.mul(PITCH.sums)))),
+          loop(rows, (row) => write(firstRow.add(first).add(row), accumulators.at(row.mul(PITCH.accumulators)))),
         );
       };
       if (spec.packsRows) {

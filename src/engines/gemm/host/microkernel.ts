@@ -12,8 +12,11 @@ import { type Precision, sizeOf } from "../../../core/dtypes.js";
 import { range } from "../../../core/integers.js";
 import { MAX_BLOCK } from "./blocking.js";
 
-/** Elements from row to row. The extra cache line leaves room to overshoot, and keeps rows out of each other's cache sets. */
-export const PITCH = { strip: MAX_BLOCK.depth + 16, sums: MAX_BLOCK.columns + 16 } as const;
+/**
+ * Elements from row to row. The extra cache line leaves room to overshoot, and keeps rows out of each other's cache
+ * sets.
+ */
+export const PITCH = { strip: MAX_BLOCK.depth + 16, accumulators: MAX_BLOCK.columns + 16 } as const;
 
 /** Up to a register tile's worth of A's rows. */
 export interface Strip {
@@ -32,16 +35,16 @@ export interface StripProduct {
   readonly panels: HostPointer;
   readonly columns: HostInt;
   readonly depth: HostInt;
-  /** Rows `PITCH.sums` apart. They start from zero where `firstDepth` is zero. */
-  readonly sums: HostPointer;
+  /** In memory, with rows `PITCH.accumulators` apart. They start from zero where `firstDepth` is zero. */
+  readonly accumulators: HostPointer;
   readonly firstDepth: HostInt;
-  /** An address to prefetch, and how many bytes it moves on with each turn of the loop. */
+  /** An address to prefetch, and how many bytes it moves on in each iteration. */
   readonly ahead?: { readonly address: IntVariable; readonly step: HostInt };
 }
 
-/** The loop that all the time goes to: a tile of sums in registers, each depth adding an outer product. */
+/** The microkernel: a tile of accumulators stays in registers, and each k adds an outer product to it. */
 function multiplyRows(
-  { target, precision, strip, panels, columns, depth, sums, firstDepth, ahead }: StripProduct,
+  { target, precision, strip, panels, columns, depth, accumulators, firstDepth, ahead }: StripProduct,
   rows: number,
 ): void {
   const lanes = lanesOf(target, precision);
@@ -51,14 +54,14 @@ function multiplyRows(
   const depthBytes = strip.depthPitch * size;
   const right = new IntVariable(panels.address);
   loop({ to: columns, step: panel }, (column) => {
-    const corner = sums.at(column);
+    const origin = accumulators.at(column);
     const tile = range(rows * vectors).map((i) => {
       const row = Math.floor(i / vectors);
       const vector = i % vectors;
-      return { row, vector, sum: new VectorVariable(0), home: corner.at(row * PITCH.sums + vector * lanes) };
+      return { row, vector, sum: new VectorVariable(0), slot: origin.at(row * PITCH.accumulators + vector * lanes) };
     });
     when(firstDepth.ne(0), () => {
-      for (const { sum, home } of tile) sum.set(home.load());
+      for (const { sum, slot } of tile) sum.set(slot.load());
     });
 
     const advance = (from: HostInt, to: HostInt, steps: number): HostInt =>
@@ -83,7 +86,7 @@ function multiplyRows(
       });
     const end = strip.start.at(depth.mul(strip.depthPitch)).address;
     advance(advance(strip.start.address, end.sub((target.unroll - 1) * depthBytes), target.unroll), end, 1);
-    for (const { sum, home } of tile) home.store(sum);
+    for (const { sum, slot } of tile) slot.store(sum);
   });
 }
 

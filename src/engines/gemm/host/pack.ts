@@ -1,4 +1,4 @@
-// B is packed in panels: for each depth in turn, the columns that one register tile multiplies.
+// B is packed in panels: for each k, the columns that one register tile multiplies.
 
 import {
   type HostInt,
@@ -59,7 +59,7 @@ export function packBlock(
     });
     return;
   }
-  // A panel's lines are read first and then turned together, so that the panel is written once, in order.
+  // A panel's lines are read first and then transposed together, so that the panel is written once, in order.
   const lines = scratch(precision, panel * PITCH.strip);
   loop({ to: columns, step: panel }, (first) => {
     loop(panel, (column) => {
@@ -79,7 +79,10 @@ export function packBlock(
   });
 }
 
-/** Packs a block of A in strips that hold, for each depth in turn, a register tile's rows. Finds a strip by its first row. */
+/**
+ * Packs a block of A in strips that hold, for each k, a register tile's rows. The result finds a strip by its first
+ * row.
+ */
 export function packRows(
   { target, precision }: Omit<Packer, "spec">,
   read: LineReader,

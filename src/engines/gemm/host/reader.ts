@@ -28,7 +28,7 @@ const LINES_AHEAD = 6;
  */
 export type LineReader = (along: Side, fixed: HostInt, first: HostInt, count: HostInt, to: HostPointer) => void;
 
-/** Also asks for the elements that lie `ahead` further on. */
+/** Also prefetches the elements that lie `ahead` further on. */
 function copyContiguous(to: HostPointer, from: HostPointer, count: HostInt, lanes: number, ahead?: HostInt): void {
   const move = (index: HostInt, vectors: number): void => {
     const source = from.at(index);

@@ -2,7 +2,7 @@ import { type HostInt, IntVariable, loopWhile, unravel } from "../../../compiler
 
 /** A stretch of a flat index during which only the last coordinate changes. */
 export interface Run {
-  /** Of its first element. */
+  /** The coordinates of the run's first element. */
   readonly coordinates: readonly HostInt[];
   /** How many elements came before it. */
   readonly done: HostInt;

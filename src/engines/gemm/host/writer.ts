@@ -12,8 +12,8 @@ import { forEachRun } from "./runs.js";
 type Params = HostParamsOf<ResultParams>;
 type TensorParams = Params["output"];
 
-/** Finishes and stores one row of a block's sums. */
-export type RowWriter = (row: HostInt, sums: HostPointer) => void;
+/** Applies the epilogue to one row of a block's accumulators, and stores it. */
+export type RowWriter = (row: HostInt, accumulators: HostPointer) => void;
 
 export interface WriterOptions {
   readonly spec: ResultSpec;
@@ -35,7 +35,7 @@ export function rowWriter(p: Params, { spec, precision, batch, firstColumn, colu
   ): Line => lineAt(start.at(dot(coordinates, tensor.columns)), spacing, lastOf(tensor.columns));
 
   // Channels that run along the columns are folded once for the block, into scratch memory.
-  const folded = new KeptAffine(precision, PITCH.sums);
+  const folded = new KeptAffine(precision, PITCH.accumulators);
   if (spec.channelsAlong === "columns") {
     forEachRun(columnAxes, firstColumn, columns, ({ coordinates, done, length }) => {
       const lines = mapChannels(p.channels, (tensor, name) =>
@@ -50,7 +50,7 @@ export function rowWriter(p: Params, { spec, precision, batch, firstColumn, colu
   const outputOrigin = originOf(p.output);
   const addendOrigin = p.addend && originOf(p.addend);
 
-  return (row, sums) => {
+  return (row, accumulators) => {
     const rowCoordinates = unravel(row, p.sizes.rows);
     const inRow = (origin: HostPointer, tensor: TensorParams): HostPointer =>
       origin.at(dot(rowCoordinates, tensor.rows));
@@ -75,7 +75,7 @@ export function rowWriter(p: Params, { spec, precision, batch, firstColumn, colu
       sweep(length, (index, count) => {
         const column = done.add(index);
         const affine = ofRow ?? folded.load(column);
-        const sum = sums.at(column).load();
+        const sum = accumulators.at(column).load();
         const scaled = scales?.load(index, count).mul(sum) ?? sum;
         output.store(index, finish(scaled, affine, spec.activation, addend?.load(index, count), p.beta), count);
       });

@@ -5,7 +5,7 @@ import { GPU_ALGORITHMS, tiledGpuCost } from "./gpu/algorithms.js";
 import { HOST_ALGORITHMS, tiledHostCost } from "./host/algorithms.js";
 import { skinnyObstacle, toSkinny } from "./problem.js";
 
-function onTurnedProblem(algorithm: Algorithm<GemmProblem>): Algorithm<GemmProblem> {
+function onSkinnyProblem(algorithm: Algorithm<GemmProblem>): Algorithm<GemmProblem> {
   return {
     ...algorithm,
     obstacle(problem, hardware) {
@@ -18,7 +18,7 @@ function onTurnedProblem(algorithm: Algorithm<GemmProblem>): Algorithm<GemmProbl
 }
 
 export const SKINNY_ALGORITHMS: readonly Algorithm<GemmProblem>[] = [...GPU_ALGORITHMS, ...HOST_ALGORITHMS].map(
-  onTurnedProblem,
+  onSkinnyProblem,
 );
 
 /** The tiled kernels' costs count arithmetic alone. Beside a skinny kernel they must pay for reading the matrix too. */

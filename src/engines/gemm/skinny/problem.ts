@@ -24,14 +24,14 @@ function withoutUnitAxes(operand: Required<Operand>): Required<Operand> {
   return { ...operand, outer: outer.length > 0 ? outer : [{ size: 1, stride: 0 }] };
 }
 
-/** The same product, turned so that `a` holds the m vectors and `b` the matrix of n lines. */
+/** The same product, transposed if need be so that `a` holds the m vectors and `b` the matrix of n lines. */
 export function toSkinny(problem: GemmProblem): GemmProblem {
   const { a, b, given, m, n, result } = problem;
-  const turned =
+  const transposed =
     n < m
       ? { ...problem, a: b, b: a, given: { a: given.b, b: given.a }, m: n, n: m, result: transposeResult(result) }
       : problem;
-  return { ...turned, a: withoutUnitAxes(turned.a), b: withoutUnitAxes(turned.b) };
+  return { ...transposed, a: withoutUnitAxes(transposed.a), b: withoutUnitAxes(transposed.b) };
 }
 
 export function skinnyObstacle({ a, b, m, k, dtype }: GemmProblem): string | undefined {
@@ -69,7 +69,7 @@ export function partition(
   return { tileLines, sliceDepth, tiles, slices, parts: batches * slices * tiles };
 }
 
-/** Written by the slices, and read again to add them up. */
+/** The traffic of split-K's partial results, which are written once and read once. */
 export function partialBytes({ batches, m, n, precision }: GemmProblem, { slices }: Partition): number {
   return slices > 1 ? 2 * batches * slices * m * n * sizeOf(precision) : 0;
 }
@@ -81,7 +81,7 @@ export interface SkinnySpec {
   readonly b: OperandSpec;
   readonly result: ResultSpec;
   readonly isPicked?: boolean;
-  /** A batch is then an entry in a list of row tiles. Only host kernels take one. */
+  /** If set, a batch is an entry in a list of row tiles. Only host kernels support this. */
   readonly isGrouped?: boolean;
 }
 
@@ -106,8 +106,8 @@ export function skinnyParams(spec: SkinnySpec) {
 export type SkinnyParams = ReturnType<typeof skinnyParams>;
 
 /**
- * Describes the launch that streams the matrix. Where the depth is split, that launch writes `partials`, which is
- * `[batches × slices, m, n]`; a second must add them up, in a fixed order, and apply the epilogue.
+ * Describes the launch that streams the matrix. With split-K, that launch writes `partials`, which is
+ * `[batches × slices, m, n]`; a second launch must add them up, in a fixed order, and apply the epilogue.
  */
 export function planSlices(problem: GemmProblem, cut: Partition, planner: Planner, rowTiles?: View) {
   const { a, b, batches, m, n, k, precision, picks } = problem;

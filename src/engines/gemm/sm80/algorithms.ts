@@ -16,7 +16,9 @@ import { legalTilings, type Tiling, tilingSeconds } from "./tilings.js";
 /** Products of int8 are summed in 32 bits. */
 const MAX_INT8_DEPTH = 2 ** 31 / 128 ** 2 - 1;
 
-/** Whether tensor cores take 8-bit operands as they are. They cannot transpose them. */
+/**
+ * Whether tensor cores take 8-bit operands as they are. Both must be K-major, since 8-bit tiles cannot be transposed.
+ */
 export function multipliesBytes(
   { dtype, a, b, partDepth }: GemmProblem,
   target: Target,
@@ -51,7 +53,7 @@ function specialise(core: GemmSpec["core"], problem: GemmProblem, { target }: Ha
     b: loader(problem.b),
     result: resultSpec(result),
     width: resultWidth(result),
-    isCut: problem.parts > 1,
+    isSplitK: problem.parts > 1,
     isGrouped: problem.groups !== undefined,
   };
   return {
@@ -87,7 +89,7 @@ function gpuProduct(
         n,
         k,
         rowTiles: planRowTiles(problem, tiling.rows, planner),
-        cut: { batches, partDepth },
+        splitK: { batches, partDepth },
         ...tileOrderArguments(tilesDown, tilesAcross),
       });
     },

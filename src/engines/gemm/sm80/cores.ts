@@ -19,22 +19,22 @@ export interface WarpStrip {
   readonly extent: number;
 }
 
-export interface Core<Sum extends Value = Float> {
+export interface Core<Acc extends Value = Float> {
   /** How much depth one slice covers. */
   readonly sliceDepth: number;
   readonly readAhead: boolean;
-  /** Where this lane's sums lie in the warp's part of the result: at `position`, plus each one's `places`. */
+  /** Accumulator i of this lane lies at `position` plus `places[i]` in the warp's tile. */
   readonly position: readonly [row: U32, column: U32];
   readonly places: readonly (readonly [down: number, across: number])[];
-  /** How many consecutive sums are side by side in a row. */
+  /** How many consecutive accumulators are side by side in a row. */
   readonly run: number;
-  /** What each sum starts as. */
-  readonly zero: Sum;
+  /** An accumulator's initial value. */
+  readonly zero: Acc;
   read(a: SharedTile<Value>, b: SharedTile<Value>, k: number): readonly Value[];
-  multiply(registers: readonly Value[], sums: readonly Sum[]): readonly Sum[];
+  multiply(registers: readonly Value[], accumulators: readonly Acc[]): readonly Acc[];
 }
 
-/** Its sums are f32, or i32 for integers. */
+/** The accumulators are f32, or i32 for integers. */
 export function tensorCore(type: Type<Float>, a: WarpStrip, b: WarpStrip): Core;
 export function tensorCore(type: Type, a: WarpStrip, b: WarpStrip, typeOfB: Type): Core<Value>;
 export function tensorCore(type: Type, a: WarpStrip, b: WarpStrip, typeOfB: Type = type): Core<Value> {
@@ -57,11 +57,13 @@ export function tensorCore(type: Type, a: WarpStrip, b: WarpStrip, typeOfB: Type
         ...mma.loadA({ tile: tileA, major: a.major, start: a.start, k }, a.extent),
         ...mma.loadB({ tile: tileB, major: b.major, start: b.start, k }, b.extent),
       ].flat(),
-    multiply(registers, sums) {
+    multiply(registers, accumulators) {
       const words = registers as readonly U32[];
       const left = chunked(words.slice(0, 4 * down), 4);
       const right = chunked(words.slice(4 * down), 2);
-      return chunked(sums, 4).flatMap((four, i) => mma.multiply(left[Math.floor(i / across)], right[i % across], four));
+      return chunked(accumulators, 4).flatMap((four, i) =>
+        mma.multiply(left[Math.floor(i / across)], right[i % across], four),
+      );
     },
   };
 }
@@ -97,21 +99,21 @@ export function fmaCore(type: Type<Float>, a: WarpStrip, b: WarpStrip): Core {
   const across = columns.places.length;
   return {
     sliceDepth: chunk,
-    // A second set of operands would not fit beside the sums.
+    // A second set of operands would not fit beside the accumulators.
     readAhead: false,
     position: [rows.position, columns.position],
     places: rows.places.flatMap((row) => columns.places.map((column) => [row, column] as const)),
     run: columns.run,
     zero: type.of(0),
     read: (tileA, tileB, k) => [...rows.read(tileA, k), ...columns.read(tileB, k)],
-    multiply(registers, sums) {
+    multiply(registers, accumulators) {
       const values = registers as readonly Float[];
       const left = chunked(values.slice(0, chunk * down), down);
       const right = chunked(values.slice(chunk * down), across);
       return left.reduce<readonly Float[]>(
         (partial, column, depth) =>
           partial.map((sum, i) => column[Math.floor(i / across)].fma(right[depth][i % across], sum)),
-        sums,
+        accumulators,
       );
     },
   };

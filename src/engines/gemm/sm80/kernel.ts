@@ -34,7 +34,7 @@ import { type ColumnWriter, columnWriter } from "./writer.js";
 
 export interface GemmSpec {
   readonly core: "mma" | "fma";
-  /** What the operands are in shared memory. If that has 8 bits each stays as it is, so two kinds of fp8 can meet. */
+  /** The operands' type in shared memory. 8-bit operands each keep their own type, so e4m3 can multiply e5m2. */
   readonly element: DType;
   readonly precision: Precision;
   readonly tiling: Tiling;
@@ -43,18 +43,18 @@ export interface GemmSpec {
   readonly result: ResultSpec;
   /** Columns in one access to the result. */
   readonly width: number;
-  /** Whether a block sums only one part of the depth. */
-  readonly isCut?: boolean;
+  /** Whether a block takes only one part of K. */
+  readonly isSplitK?: boolean;
   readonly isGrouped?: boolean;
 }
 
-/** How a kernel comes by B. */
+/** How a kernel loads B. The quantized kernels supply their own loader. */
 export interface SourceOfB<S extends Schema> {
   /** Ends the kernel's name. */
   readonly suffix?: string;
   readonly params: S;
   loader(p: ParamsOf<S>, strip: Strip, chunk: number): Loader;
-  /** Makes one column of the result from each two neighbours of B. `n` counts those of B. */
+  /** Merges each two neighbouring columns into one column of the result. `n` counts the columns before merging. */
   merge?(first: Float, second: Float): Float;
 }
 
@@ -80,7 +80,7 @@ export function gemmKernelFrom<S extends Schema>(spec: GemmSpec, source: SourceO
     m: u32,
     n: u32,
     k: u32,
-    cut: spec.isCut ? { batches: divisor, partDepth: u32 } : undefined,
+    splitK: spec.isSplitK ? { batches: divisor, partDepth: u32 } : undefined,
     rowTiles: spec.isGrouped ? input(u32) : undefined,
     ...TILE_ORDER_PARAMS,
   };
@@ -96,9 +96,9 @@ export function gemmKernelFrom<S extends Schema>(spec: GemmSpec, source: SourceO
     const firstColumn = tileColumn.mul(columns);
     const m = listed?.endRow ?? p.m;
     if (listed) exit(firstRow.ge(m));
-    const [part, operandBatch] = p.cut ? unravel(batch, [p.cut.batches]) : [u32.of(0), listed?.group ?? batch];
-    const firstDepth = part.mul(p.cut?.partDepth ?? 0);
-    const ownDepth = p.cut ? p.k.sub(firstDepth).min(p.cut.partDepth) : p.k;
+    const [part, operandBatch] = p.splitK ? unravel(batch, [p.splitK.batches]) : [u32.of(0), listed?.group ?? batch];
+    const firstDepth = part.mul(p.splitK?.partDepth ?? 0);
+    const ownDepth = p.splitK ? p.k.sub(firstDepth).min(p.splitK.partDepth) : p.k;
     const strip = { batch: operandBatch, depthSize: firstDepth.add(ownDepth), stageDepth: depth };
     const chunk = 16 / sizeOf(spec.element);
     const a = gatherLoader(spec.a, p.a, { ...strip, first: firstRow, extent: rows, outerSize: m }, chunk);
@@ -117,7 +117,7 @@ export function gemmKernelFrom<S extends Schema>(spec: GemmSpec, source: SourceO
     const core: Core<Value> =
       spec.core === "mma" ? tensorCore(element, ...strips, elementOfB) : fmaCore(real, ...strips);
 
-    const sums = pipeline<Value, Value>({
+    const accumulators = pipeline<Value, Value>({
       stages,
       steps: ownDepth.add(depth - 1).div(depth),
       slices: depth / core.sliceDepth,
@@ -144,7 +144,7 @@ export function gemmKernelFrom<S extends Schema>(spec: GemmSpec, source: SourceO
         write(row, Vec.of(chunked(lanes, merged).map(([first, second]) => source.merge?.(first, second) ?? first)));
     };
     storeAccumulators(
-      sums.map((sum) => sum.to(real)),
+      accumulators.map((sum) => sum.to(real)),
       {
         core,
         patch,

@@ -28,7 +28,7 @@ export interface Strip {
   /** Its first row of A or column of B, and how many it has. */
   readonly first: U32;
   readonly extent: number;
-  /** Of the whole operand. */
+  /** The sizes of the whole operand. */
   readonly outerSize: U32;
   readonly depthSize: U32;
   /** How much of the depth one stage holds. */
@@ -67,7 +67,7 @@ export function gatherLoader(spec: LoaderSpec, p: ParamsOf<OperandParams>, strip
   const [outerIndices, depthIndices] = isKMajor ? [copy.rows, copy.columns] : [copy.columns, copy.rows];
   const base = p.data.at(p.offset.add(offsetOf(unravel(strip.batch, p.batch.sizes), p.batch.strides)));
 
-  // Rows past the edge repeat the last one. Their sums are never stored, and the main loop needs no mask for them.
+  // Rows past the edge repeat the last one. Their results are never stored, and the main loop needs no mask for them.
   const last = strip.outerSize.sub(isKMajor ? 1 : spec.width);
   const outers = outerIndices.map((index) => {
     const { offset, positions } = shareOf(spec, p, "outer", strip.first.add(index).min(last));

@@ -1,4 +1,4 @@
-// A lane's sums are scattered over the warp's part of the result. They pass through shared memory, so that the
+// A lane's accumulators are scattered over the warp's tile. They pass through shared memory, so that the
 // epilogue runs as a short loop over whole rows, with wide and coalesced accesses.
 
 import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
@@ -9,7 +9,7 @@ import type { ColumnWriter } from "./writer.js";
 
 /** Shifts each row by eight banks, so that the rows of one fragment do not collide. */
 const PADDING = 8;
-/** Every core's `position` stays within this many rows, so a sum's place alone says which pass it belongs to. */
+/** Every core's `position` stays within this many rows, so an accumulator's `places` entry alone decides its pass. */
 const MIN_ROWS = 16;
 
 /** The shared memory through which one warp passes `rows` rows at a time. */
@@ -29,7 +29,7 @@ export function patchFor(warpRows: number, columns: number, budget: number): Pat
 export interface ColumnOptions {
   readonly core: Pick<Core, "position" | "places" | "run">;
   readonly patch: Patch;
-  /** Of the warp's part, in the whole result. */
+  /** The first column of the warp's tile, counted in the whole result. */
   readonly firstColumn: U32;
   readonly width: number;
   writerFor(column: U32): ColumnWriter;
@@ -37,12 +37,12 @@ export interface ColumnOptions {
 
 /** `memory` is the warp's patch, and `rowAt` gives the row of the result for each row of the warp's part. */
 export type AccumulatorStore = (
-  sums: readonly Float[],
+  accumulators: readonly Float[],
   memory: Pointer<Float, "shared">,
   rowAt: (row: U32) => U32,
 ) => void;
 
-/** Works out what depends on the columns alone, for a warp that stores many rows of them in turn. */
+/** Computes once what depends only on the columns, for a warp that stores many rows in the same columns. */
 export function prepareStores({ core, patch, firstColumn, width, writerFor }: ColumnOptions): AccumulatorStore {
   const pitch = patch.columns + PADDING;
   const lanesPerRow = Math.min(patch.columns / width, WARP_SIZE);
@@ -54,8 +54,9 @@ export function prepareStores({ core, patch, firstColumn, width, writerFor }: Co
     return { column, write: writerFor(firstColumn.add(column)) };
   });
 
-  return (sums, memory, rowAt) => {
-    // Eight sums take two accesses. Each row keeps the first and second fours apart, so that either access is dense.
+  return (accumulators, memory, rowAt) => {
+    // Eight f32 take two accesses. A row stores all first halves and then all second halves, so both accesses are
+    // dense.
     const isSplit = width === 8 && memory.type.bits === 32;
     const secondHalf = patch.columns / 2 + 4;
     const placeOf = (column: U32): U32 =>
@@ -65,8 +66,8 @@ export function prepareStores({ core, patch, firstColumn, width, writerFor }: Co
       return isSplit ? Vec.concat([0, secondHalf].map((at) => first.load(at, { width: 4 }))) : first.load(0, { width });
     };
     const own = memory.at(core.position[0].mul(pitch).add(placeOf(core.position[1])));
-    const runs = chunked(sums, core.run).map((values, i) => ({ values, place: core.places[i * core.run] }));
-    // Where eight lanes read two rows at once, those lie two apart, and so in different banks.
+    const runs = chunked(accumulators, core.run).map((values, i) => ({ values, place: core.places[i * core.run] }));
+    // Where eight lanes read two rows at once, they take rows that are two apart, which lie in different banks.
     const rank = thread.lane.div(lanesPerRow);
     const laneRow = isSplit && lanesPerRow === 4 ? rank.and(4).add(rank.and(1).mul(2)).add(rank.shr(1).and(1)) : rank;
     const height = Math.max(...core.places.map(([down]) => down)) + 1;
@@ -89,8 +90,8 @@ export function prepareStores({ core, patch, firstColumn, width, writerFor }: Co
 }
 
 export function storeAccumulators(
-  sums: readonly Float[],
+  accumulators: readonly Float[],
   options: ColumnOptions & { readonly memory: Pointer<Float, "shared">; readonly firstRow: U32 },
 ): void {
-  prepareStores(options)(sums, options.memory, (row) => options.firstRow.add(row));
+  prepareStores(options)(accumulators, options.memory, (row) => options.firstRow.add(row));
 }

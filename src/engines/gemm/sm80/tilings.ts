@@ -12,7 +12,7 @@ import { type Patch, patchFor } from "./store.js";
 export interface Tiling {
   readonly rows: number;
   readonly columns: number;
-  /** How much of the depth one stage holds. */
+  /** How many bytes along K one stage holds. */
   readonly depthBytes: number;
   readonly warpsDown: number;
   readonly warpsAcross: number;
@@ -32,7 +32,7 @@ function tiling(
   return { rows, columns, depthBytes, warpsDown, warpsAcross, stages, efficiency };
 }
 
-/** The last of each list needs so few registers that it is always legal. */
+/** The last tiling of each list needs so few registers that it is always legal. */
 const TILINGS: Readonly<Record<GemmSpec["core"], readonly Tiling[]>> = {
   mma: [
     tiling(128, 256, 128, [2, 4], 3, 0.92),
@@ -50,7 +50,7 @@ const TILINGS: Readonly<Record<GemmSpec["core"], readonly Tiling[]>> = {
   ],
 };
 
-/** Of a thread's 255. The rest are for addresses, counters and the compiler. */
+/** How many of a thread's 255 registers the estimate may use. The rest are for addresses, counters and the compiler. */
 const REGISTER_BUDGET = 228;
 
 type Untiled = Omit<GemmSpec, "tiling">;
@@ -67,7 +67,7 @@ function estimateRegisters(
   const threads = warpsDown * warpsAcross * WARP_SIZE;
   const down = rows / warpsDown;
   const across = columns / warpsAcross;
-  const sums = ((down * across) / WARP_SIZE) * (sizeOf(spec.precision) / 4);
+  const accumulators = ((down * across) / WARP_SIZE) * (sizeOf(spec.precision) / 4);
   const operands = spec.core === "mma" ? (down + across) / 2 : down + across / 2;
   // With its columns contiguous along the depth, an f64 lane holds both depths of each while it reads the next.
   const readAhead = spec.precision === "f64" && spec.b.major === "k" ? across / 2 : 0;
@@ -78,7 +78,7 @@ function estimateRegisters(
     const waiting = usesAsyncCopy(operand, spec, target) ? 0 : chunks * Math.max(pieces, 4);
     return (outers + depths - 1) * (2 + operand.windows) + waiting;
   };
-  return sums + operands + readAhead + loader(spec.a, rows) + loader(spec.b, columns);
+  return accumulators + operands + readAhead + loader(spec.a, rows) + loader(spec.b, columns);
 }
 
 /** A block's shared memory, which holds the ring of stages and afterwards each warp's patch. */
@@ -102,7 +102,7 @@ export function legalTilings(spec: Untiled, target: Target): Tiling[] {
   return all.filter((it, index) => index === all.length - 1 || fits(it));
 }
 
-/** Filling the pipeline and storing the result cost about as much as this much depth. */
+/** Filling the pipeline and storing the result cost about as much as this many more bytes along K. */
 const OVERHEAD_BYTES = 256;
 
 export function tilingSeconds(problem: GemmProblem, spec: Untiled, it: Tiling, target: Target): number {

@@ -16,8 +16,8 @@ import type { Direction, ResultParams, ResultSpec } from "../result.js";
 export type WriterParams = ParamsOf<ResultParams>;
 type Strides = Record<"batch" | Direction, readonly I64[]>;
 
-/** Finishes and stores the sums of `width` neighbouring columns, in one row after another. */
-export type ColumnWriter = (row: U32, sums: Vec<Float>) => void;
+/** Applies the epilogue to `width` neighbouring columns of one row, and stores them. */
+export type ColumnWriter = (row: U32, accumulators: Vec<Float>) => void;
 
 export interface WriterOptions {
   readonly spec: ResultSpec;
@@ -32,7 +32,7 @@ function along(p: WriterParams, strides: Strides, direction: "batch" | Direction
   return offsetOf(unravel(index, p.sizes[direction]), strides[direction]);
 }
 
-/** Reads what the epilogue has for a whole row or column. */
+/** Reads the epilogue's parameters that are constant along a row or column. */
 export function lineReader(p: WriterParams, { spec, real, batch }: WriterOptions) {
   const read = (tensor: NonNullable<WriterParams["addend"]>, direction: Direction, index: U32, mask: Pred): Float =>
     tensor.data.load(along(p, tensor, "batch", batch).add(along(p, tensor, direction, index)), { mask }).to(real);
@@ -47,7 +47,7 @@ export function lineReader(p: WriterParams, { spec, real, batch }: WriterOptions
   };
 }
 
-/** Whatever depends on the column alone is worked out here, once. */
+/** Whatever depends only on the column is computed here, once for all rows. */
 export function columnWriter(p: WriterParams, options: WriterOptions, column: U32): ColumnWriter {
   const { spec, real, width, batch, m, n } = options;
   const { affineAt, crossScaleAt } = lineReader(p, options);
@@ -60,12 +60,12 @@ export function columnWriter(p: WriterParams, options: WriterOptions, column: U3
   const output = p.output.data.at(start(p.output));
   const addend = p.addend?.data.at(start(p.addend));
 
-  return (row, sums) => {
+  return (row, accumulators) => {
     const mask = columnExists.and(row.lt(m));
     const affines = columnAffines ?? new Array<Affine<Float>>(width).fill(affineAt(row, mask));
     const scales = columnScales ?? new Array<Float | undefined>(width).fill(crossScaleAt(row, mask));
     const addends = p.addend && addend?.load(along(p, p.addend, "rows", row), { width, mask }).to(real);
-    const values = sums.lanes.map((sum, lane) =>
+    const values = accumulators.lanes.map((sum, lane) =>
       finish(scales[lane]?.mul(sum) ?? sum, affines[lane], spec.activation, addends?.lanes[lane], p.beta),
     );
     output.store(along(p, p.output, "rows", row), Vec.of(values).to(output.type), { mask });

@@ -15,8 +15,8 @@ import { mapResult } from "./store.js";
 import { legalTilings, type Tiling, tilingSeconds } from "./tilings.js";
 
 function describe(problem: GemmProblem, { target }: Hardware) {
-  // A box would spill from one group into the next.
   const operands = mapOperands(problem) as MappedOperands;
+  // A TMA store's box would spill from one group into the next.
   const resultMap = problem.groups ? undefined : mapResult(problem);
   return {
     operands,

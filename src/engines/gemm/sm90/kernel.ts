@@ -49,12 +49,12 @@ export interface HopperSpec {
   readonly isGrouped?: boolean;
 }
 
-/** A producer needs few registers, and three warpgroups can have only 168 each unless it gives its up. */
+/** Three warpgroups would get only 168 registers a thread, so the producer gives most of its share to the consumers. */
 const REGISTERS = { producer: 40, consumer: 232 } as const;
 
 type Tile = Record<"batch" | "operandBatch" | "row" | "endRow" | "column" | "firstStep" | "steps", U32>;
 
-/** Multiplies `steps` stages of a ring, and gives the sums. */
+/** Multiplies `steps` stages of a ring, and gives the accumulators. */
 type MainLoop = (
   spec: HopperSpec,
   ring: Consumer,
@@ -62,21 +62,21 @@ type MainLoop = (
   operandsOf: (stage: U32) => readonly [TileOperand, TileOperand],
 ) => F32[];
 
-/** The next stage's products are queued before this one's end, so the tensor cores never run dry. */
+/** Each stage's `wgmma`s are issued before the previous stage's have finished, so the tensor cores never run dry. */
 const overlapped: MainLoop = (spec, ring, steps, operandsOf) => {
-  const sums = new Accumulator<F32 | I32>(spec.a.dtype === "i8" ? i32 : f32, spec.tiling.columns);
+  const accumulators = new Accumulator<F32 | I32>(spec.a.dtype === "i8" ? i32 : f32, spec.tiling.columns);
   loop(steps, (step) => {
     const operands = operandsOf(ring.acquire());
-    warpgroup.batch(() => warpgroup.multiply(sums, ...operands, { accumulate: step.gt(0) }));
+    warpgroup.batch(() => warpgroup.multiply(accumulators, ...operands, { accumulate: step.gt(0) }));
     warpgroup.wait(1);
     when(step.gt(0), ring.release);
   });
   warpgroup.wait();
   ring.release();
-  return sums.get().map((sum) => sum.to(f32));
+  return accumulators.get().map((sum) => sum.to(f32));
 };
 
-/** One warpgroup adds while the other multiplies. */
+/** For fp8: adds each stage's result to f32 totals. The other consumer warpgroup multiplies meanwhile. */
 const promoted: MainLoop = ({ tiling }, ring, steps, operandsOf) => {
   const partial = new Accumulator(f32, tiling.columns);
   const totals = range(tiling.columns / 2).map(() => variable(f32.of(0)));
@@ -91,8 +91,8 @@ const promoted: MainLoop = ({ tiling }, ring, steps, operandsOf) => {
 };
 
 /**
- * One block for each multiprocessor works through the tiles. One thread keeps a ring of stages full by TMA, running
- * ahead into the next tile, while the consumer warpgroups multiply and store.
+ * A persistent, warp-specialised kernel, with one block for each multiprocessor. One producer thread keeps a ring of
+ * stages full by TMA, running ahead into the next tile, while the consumer warpgroups multiply and store.
  */
 export const hopperKernel = memoize((spec: HopperSpec) => {
   const { rows, columns, depthBytes, stages, cluster: blocks } = spec.tiling;
@@ -110,7 +110,7 @@ export const hopperKernel = memoize((spec: HopperSpec) => {
     batches: divisor,
     steps: { total: u32, perTap: divisor, perPart: u32 },
     rowTiles: spec.isGrouped ? input(u32) : undefined,
-    /** Of whole clusters. */
+    /** Here a tile is what a whole cluster computes. */
     tiles: { count: u32, ...TILE_ORDER_PARAMS },
   };
   const name = `product_wgmma_${spec.a.dtype}_${rows}x${columns}x${depth}`;

@@ -62,7 +62,7 @@ const shapeOf = ({ major }: LoaderSpec, { extent, depth }: Strip) =>
 
 export function loaderParams(spec: LoaderSpec, strip: Strip) {
   const { kind, batchAxes, tapAxes } = spec;
-  const isTurned = kind === "patches" && spec.major === "mn";
+  const isTransposed = kind === "patches" && spec.major === "mn";
   const pointer = input(elementType(spec.dtype));
   const shape = shapeOf(spec, strip);
   return {
@@ -71,23 +71,23 @@ export function loaderParams(spec: LoaderSpec, strip: Strip) {
         ? im2colMap(pointer, {
             rank: tapAxes + 2,
             ...shape,
-            ...(isTurned && { columns: SharedTile.LINE_BYTES / sizeOf(spec.dtype) }),
+            ...(isTransposed && { columns: SharedTile.LINE_BYTES / sizeOf(spec.dtype) }),
           })
         : tensorMap(pointer, { rank: batchAxes + tapAxes + 2, ...shape, multicast: strip.multicast }),
     batch: walkParams(batchAxes),
     taps: walkParams(tapAxes),
     pixels: kind === "patches" ? walkParams(tapAxes + 1) : undefined,
-    turned: isTurned ? { channels: divisor, extent: u32 } : undefined,
+    transposed: isTransposed ? { channels: divisor, extent: u32 } : undefined,
   };
 }
 
 export function loaderArguments(operand: Tiles | Patches) {
   const { tensor, batch, taps } = operand;
   const walks = { batch: walkArguments(batch), taps: walkArguments(taps) };
-  if (operand.kind === "tiles") return { ...walks, map: tensor, pixels: undefined, turned: undefined };
+  if (operand.kind === "tiles") return { ...walks, map: tensor, pixels: undefined, transposed: undefined };
   const images = { size: tensor.shape[0], start: 0, step: 1 };
-  const turned = { channels: operand.channels, extent: operand.channels * sizeOfAxes(taps) };
-  return { ...walks, map: { tensor, ...operand.walk }, pixels: walkArguments([images, ...operand.pixels]), turned };
+  const transposed = { channels: operand.channels, extent: operand.channels * sizeOfAxes(taps) };
+  return { ...walks, map: { tensor, ...operand.walk }, pixels: walkArguments([images, ...operand.pixels]), transposed };
 }
 
 export function stageTile(spec: LoaderSpec, strip: Strip, memory: Pointer<Value, "shared">): SharedTile<Value> {
@@ -98,7 +98,7 @@ export function stageTile(spec: LoaderSpec, strip: Strip, memory: Pointer<Value,
 /** Starts to fill a tile with one tap's depths from `depth` on. Past the operand's edges TMA writes zeros. */
 export type Load = (tile: SharedTile<Value>, barrier: Mbarrier, tap: U32, depth: U32) => void;
 
-/** For the strip that starts at `first`. */
+/** The loader of the strip that starts at row or column `first`. */
 export function tmaLoader(
   spec: LoaderSpec,
   p: ParamsOf<ReturnType<typeof loaderParams>>,
@@ -106,11 +106,11 @@ export function tmaLoader(
   first: U32,
 ): Load {
   const inBatch = coordinatesOf(p.batch, batch);
-  const { pixels, turned } = p;
+  const { pixels, transposed } = p;
   if (!pixels) {
     return (tile, barrier, tap, depth) => {
-      const corner = spec.major === "k" ? [first, depth] : [depth, first];
-      p.map.load(tile, [...inBatch, ...coordinatesOf(p.taps, tap), ...corner], barrier);
+      const origin = spec.major === "k" ? [first, depth] : [depth, first];
+      p.map.load(tile, [...inBatch, ...coordinatesOf(p.taps, tap), ...origin], barrier);
     };
   }
   const loadPatches = (
@@ -123,15 +123,15 @@ export function tmaLoader(
     const offsets = coordinatesOf(p.taps, tap).map((offset) => offset.to(u32));
     p.map.load(tile, [...pixel, inBatch[0].add(channel.to(i32))], barrier, offsets);
   };
-  if (!turned) {
+  if (!transposed) {
     const pixel = coordinatesOf(pixels, first);
     return (tile, barrier, tap, depth) => loadPatches(tile, barrier, pixel, tap, depth);
   }
   return (tile, barrier, _, depth) => {
     for (const panel of range(tile.columns / tile.panelColumns)) {
-      // Panels past the edge repeat the last one. Their sums are never stored.
-      const column = first.add(panel * tile.panelColumns).min(turned.extent.sub(tile.panelColumns));
-      const [tap, channel] = unravel(column, [turned.channels]);
+      // Panels past the edge repeat the last one. Their results are never stored.
+      const column = first.add(panel * tile.panelColumns).min(transposed.extent.sub(tile.panelColumns));
+      const [tap, channel] = unravel(column, [transposed.channels]);
       loadPatches(tile.panel(panel), barrier, coordinatesOf(pixels, depth), tap, channel);
     }
   };

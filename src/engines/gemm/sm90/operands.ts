@@ -15,7 +15,7 @@ export interface Walk {
   readonly step: number;
 }
 
-/** An operand whose depth is some taps, each a run of channels. A dense matrix has one tap. */
+/** An operand whose K runs through filter taps, and within each through channels. A dense matrix has one tap. */
 interface Mapped {
   readonly tensor: View;
   readonly batch: readonly Walk[];
@@ -121,7 +121,7 @@ function asPatches({ view, offset = 0, batch, outer, depth, windows = [] }: Oper
 }
 
 /** Each panel of a tile is loaded from one tap, so the channels must fill whole panels. */
-function asTurnedPatches(operand: Operand): Patches | undefined {
+function asTransposedPatches(operand: Operand): Patches | undefined {
   const patches = asPatches({ ...operand, outer: operand.depth, depth: operand.outer });
   return patches && (patches.channels * sizeOf(patches.tensor.dtype)) % SharedTile.LINE_BYTES === 0
     ? { ...patches, major: "mn" }
@@ -134,7 +134,7 @@ export const hasTaps = ({ a }: MappedOperands): boolean => a.kind === "patches" 
 export function mapOperands({ a, b, given, k }: GemmProblem): MappedOperands | undefined {
   if (k === 0) return undefined;
   const whole = (simplified: Operand, original: Operand): Tiles | Patches | undefined =>
-    (simplified.depth.length === 1 && asTiles(simplified, [], simplified.depth[0])) || asTurnedPatches(original);
+    (simplified.depth.length === 1 && asTiles(simplified, [], simplified.depth[0])) || asTransposedPatches(original);
   const left = whole(a, given.a);
   const right = whole(b, given.b);
   if (left && right) return { a: left, b: right, taps: 1, run: k };

@@ -1,4 +1,4 @@
-// Each warp sends its 16 rows of the result out by itself, a piece at a time, so the warps never wait for each other.
+// Hopper's epilogue. Each warp stores its own 16 rows, a piece at a time, so the warps never wait for each other.
 
 import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { chunked } from "../../../core/collections.js";
@@ -34,7 +34,7 @@ import { patchFor, storeAccumulators } from "../sm80/store.js";
 import { columnWriter, lineReader, type WriterOptions, type WriterParams } from "../sm80/writer.js";
 import { isAddressable } from "./operands.js";
 
-/** One piece is filled while the other is on its way. */
+/** One piece is filled while TMA stores the other. */
 const BUFFERS = 2;
 const PATCH = patchFor(Mma.ROWS, 64, 0);
 
@@ -42,10 +42,10 @@ const PATCH = patchFor(Mma.ROWS, 64, 0);
 export const stagingBytes = (usesTma: boolean): number =>
   usesTma ? BUFFERS * Mma.ROWS * SharedTile.LINE_BYTES : 4 * PATCH.elements;
 
-/** The result as TMA would store it, `[...batch, m, n]`, if it can and that is the better way. */
+/** The result as TMA would store it, `[...batch, m, n]`, or undefined if TMA cannot or the row loop is better. */
 export function mapResult({ result, n }: GemmProblem): View | undefined {
   const { batch, rows, columns, epilogue, channelsAlong, output: view } = result;
-  // An addend is better read by rows than in the order that a warp holds its sums.
+  // An addend is better read by rows than in the order that a warp holds its accumulators.
   if (epilogue.addend || (channelsAlong === "rows" && (Object.keys(epilogue.channels).length > 0 || result.crossScale)))
     return undefined;
   if (isLong(epilogue.activation)) return undefined;
@@ -74,17 +74,17 @@ export interface WarpTile extends WriterOptions {
   readonly columns: number;
 }
 
-/** Finishes and stores a warp's sums, given in an accumulator's order. */
-export type Store = (sums: readonly F32[]) => void;
+/** Applies the epilogue and stores a warp's values, which come in the order of `Accumulator.get`. */
+export type Store = (accumulators: readonly F32[]) => void;
 
-/** Where a lane's sum lies, from `Mma.position`. */
+/** Where a lane's accumulator lies, relative to `Mma.position`. */
 const placeOf = (sum: number): [down: number, across: number] => [(sum & 2) * 4, (sum >> 2) * 8 + (sum & 1)];
 
 /** Takes any result and any epilogue, through the row loop that the `mma.sync` engine uses. */
 export function rowStore(p: WriterParams, tile: WarpTile): Store {
   const { real, width, firstRow } = tile;
-  return (sums) =>
-    chunked(sums, PATCH.columns / 2).forEach((piece, index) => {
+  return (accumulators) =>
+    chunked(accumulators, PATCH.columns / 2).forEach((piece, index) => {
       warp.sync();
       storeAccumulators(piece, {
         core: { position: Mma.position, places: range(piece.length).map(placeOf), run: 2 },
@@ -109,7 +109,7 @@ function deposit(piece: SharedTile<Float>, values: Vec<Float>): void {
     piece.at(Mma.position, placeOf(2 * i)).store(0, Vec.of(pair));
 }
 
-/** Reads the channels' parameters at once, so that they arrive while the tensor cores work. */
+/** Loads the channels' parameters before the main loop, so that they arrive while the tensor cores work. */
 export function tmaStore(p: WriterParams, map: TileMap<Value>, tile: WarpTile): Store {
   const { spec, m, n, batch, firstRow, firstColumn } = tile;
   const type = elementType(spec.output.dtype as Float["type"]["name"]);
@@ -117,7 +117,7 @@ export function tmaStore(p: WriterParams, map: TileMap<Value>, tile: WarpTile): 
   const pieceColumns = (8 * SharedTile.LINE_BYTES) / type.bits;
   const buffers = Math.min(BUFFERS, tile.columns / pieceColumns);
   const { affineAt, crossScaleAt } = lineReader(p, tile);
-  // Each lane folds a few columns, and hands them to the lanes that hold their sums.
+  // Each lane computes the scale and shift of a few columns, and shuffles them to the lanes that hold those columns.
   const folded = range(tile.columns / WARP_SIZE).map((group) => {
     const column = firstColumn.add(thread.lane).add(group * WARP_SIZE);
     return affineAt(column, column.lt(n));
@@ -130,8 +130,8 @@ export function tmaStore(p: WriterParams, map: TileMap<Value>, tile: WarpTile): 
     return { scale: fetch(scale), shift: fetch(shift) };
   };
 
-  return (sums) =>
-    chunked(sums, pieceColumns / 2).forEach((own, index) => {
+  return (accumulators) =>
+    chunked(accumulators, pieceColumns / 2).forEach((own, index) => {
       const values = chunked(own, 4).flatMap((four, group) => {
         const affines = [0, 1].map((beside) => affineOf(index * pieceColumns + 8 * group + beside));
         return four.map((sum: Float, i) => finish(rowScales[i >> 1]?.mul(sum) ?? sum, affines[i & 1], spec.activation));

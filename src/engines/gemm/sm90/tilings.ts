@@ -12,14 +12,16 @@ export interface Tiling {
   /** 64 for each consumer warpgroup. */
   readonly rows: number;
   readonly columns: number;
-  /** How much of the depth one stage holds. */
+  /** How many bytes along K one stage holds. */
   readonly depthBytes: number;
   readonly stages: number;
-  /** Blocks, one above the other, that share their loads of B. */
+  /** How many blocks, neighbours along M, share their loads of B by multicast. */
   readonly cluster: number;
 }
 
-/** With the share of the peak that each can reach. Smaller tiles wait for L2, which feeds them more bytes per product. */
+/**
+ * `efficiency` is the share of the peak that a tile can reach. Small tiles need more bytes per FLOP, so wait for L2.
+ */
 const SHAPES = [
   { rows: 128, columns: 256, efficiency: 0.78 },
   { rows: 128, columns: 128, efficiency: 0.66 },
@@ -33,7 +35,7 @@ const MAX_STAGES = 8;
 /** The barriers, and the padding that aligns the tiles after them. */
 const RESERVED_BYTES = 1024;
 
-/** The tensor cores keep only about 14 bits of an fp8 sum, so each stage's is added to a second set of registers. */
+/** The tensor cores keep only about 14 bits of an fp8 accumulator, so each stage's result is promoted to f32. */
 export const needsPromotion = (dtype: string): boolean => dtype === "e4m3" || dtype === "e5m2";
 
 export function legalTilings(
@@ -63,7 +65,7 @@ export function legalTilings(
   );
 }
 
-/** Storing a tile costs about as much as this much depth, and each stage's barriers as this much more. */
+/** The cost of storing a tile, and of each stage's barriers, as a number of bytes along K. */
 const OVERHEAD_BYTES = { tile: 256, stage: 16 } as const;
 
 export function tilingSeconds(problem: GemmProblem, { taps, run }: MappedOperands, it: Tiling, target: Target): number {
@@ -74,7 +76,7 @@ export function tilingSeconds(problem: GemmProblem, { taps, run }: MappedOperand
   const steps = parts > 1 ? stepsOver(partDepth) : taps * stepsOver(run);
   const bytes = steps * (it.depthBytes + OVERHEAD_BYTES.stage) + OVERHEAD_BYTES.tile;
   const { efficiency } = SHAPES.find(({ rows, columns }) => rows === it.rows && columns === it.columns) ?? SHAPES[0];
-  // Sharing pays once L2 is busy. Before that, a pair only waits for its slower block.
+  // Multicast pays once L2 is busy. Before that, a pair only waits for its slower block.
   const gain = it.cluster === 1 ? 1 : 2 * tiles > target.multiprocessors ? MULTICAST_GAIN : 1 / MULTICAST_GAIN;
   return (waves * it.rows * it.columns * bytes) / (target.rates.wgmma * efficiency * gain);
 }

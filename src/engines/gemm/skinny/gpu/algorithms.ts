@@ -1,4 +1,4 @@
-// How each skinny GPU kernel is shaped for a problem, how far the depth is split, and what that is likely to cost.
+// How each skinny GPU kernel is shaped for a problem, how far K is split, and what that is likely to cost.
 import type { Hardware } from "../../../../backends/backend.js";
 import { type Target, WARP_SIZE } from "../../../../compiler/ptx/targets.js";
 import { minBy } from "../../../../core/collections.js";
@@ -10,7 +10,7 @@ import { LAUNCH_SECONDS, ptxCost, SATURATING_BYTES } from "../../../gpu.js";
 import { accessWidth, type Operand, operandSpec } from "../../operand.js";
 import type { GemmProblem } from "../../problem.js";
 import { tensorCoreGemm } from "../../sm80/algorithms.js";
-import { planTotal } from "../../sm80/total.js";
+import { planSplitKReduce } from "../../sm80/split-k-reduce.js";
 import { matrixBytes, partialBytes, partition, planSlices, type SkinnyParams, type SkinnySpec } from "../problem.js";
 import { columnKernel } from "./columns.js";
 import { rowKernel } from "./rows.js";
@@ -19,11 +19,11 @@ import { CHUNK, LINES, tensorCoreKernel } from "./tensor-core.js";
 
 /** One block for each multiprocessor is enough only if they all finish together. */
 const MIN_BLOCKS_PER_MULTIPROCESSOR = 1.25;
-/** Registers of a thread for its sums. */
-const SUM_REGISTERS = 64;
+/** The registers that a thread has for accumulators. */
+const ACCUMULATOR_REGISTERS = 64;
 /** Accesses to the matrix that a thread makes before it uses the first. */
 const LOADS_IN_FLIGHT = 8;
-/** Of the vectors once widened, that a thread loads in one step of the row kernel. More might spill. */
+/** The bytes of widened vectors that a thread of the row kernel loads in one step. More might spill. */
 const MOST_VECTOR_BYTES = 512;
 const VECTOR_CACHE_BYTES = 16 * 1024;
 /** The share of the FMA peak that is left beside loads and addresses. */
@@ -34,7 +34,7 @@ interface Design {
   /** What a block covers in one step of its main loop. */
   readonly lines: number;
   readonly depth: number;
-  /** Elements of the matrix that a block has on their way. */
+  /** Elements of the matrix that a block has in flight. */
   readonly inFlight: number;
   /** What a multiprocessor's arithmetic takes for one element of the matrix. */
   readonly elementSeconds: number;
@@ -53,7 +53,7 @@ function rowDesign(problem: GemmProblem, target: Target): Design {
   const vectors = ceilPowerOfTwo(m);
   const width = accessWidth(b, "k");
   const lanes = clamp(ceilPowerOfTwo(k / width), 8, WARP_SIZE);
-  const mostLines = (SUM_REGISTERS * 4) / sizeOf(precision) / vectors;
+  const mostLines = (ACCUMULATOR_REGISTERS * 4) / sizeOf(precision) / vectors;
   const lines = Math.min(vectors === 1 ? 2 : 4, mostLines, ceilPowerOfTwo(n / (THREADS / lanes)));
   const unroll = Math.min(
     LOADS_IN_FLIGHT / lines,
@@ -75,7 +75,7 @@ function rowDesign(problem: GemmProblem, target: Target): Design {
 function columnDesign(problem: GemmProblem, target: Target): Design {
   const { b, m, n, precision } = problem;
   const vectors = ceilPowerOfTwo(m);
-  const width = Math.min(accessWidth(b, "mn"), (SUM_REGISTERS * 4) / sizeOf(precision) / vectors);
+  const width = Math.min(accessWidth(b, "mn"), (ACCUMULATOR_REGISTERS * 4) / sizeOf(precision) / vectors);
   // Half a warp reads two whole cache lines, and leaves twice as many tiles as a whole warp would.
   const lanes = Math.min(ceilPowerOfTwo(n / width), width > 1 ? WARP_SIZE / 2 : WARP_SIZE);
   const cachedDepth = Math.min(VECTOR_CACHE_BYTES / sizeOf(precision) / vectors, 1024);
@@ -116,7 +116,7 @@ function memorySeconds(
   return bytes / (rates.bytes * saturated);
 }
 
-/** Splits the depth until the blocks fill the GPU, unless the second launch would cost more than that gains. */
+/** Splits K until the blocks fill the GPU, unless the second launch would cost more than that gains. */
 function schedule(problem: GemmProblem, design: Design, target: Target): { slices: number; seconds: number } {
   const bytesInFlight = design.inFlight * sizeOf(problem.b.view.dtype);
   const wanted = target.multiprocessors * Math.max(SATURATING_BYTES / bytesInFlight, MIN_BLOCKS_PER_MULTIPROCESSOR);
@@ -150,7 +150,7 @@ function skinnyAlgorithm(
       );
       const { spec, args, partials } = planSlices(problem, cut, planner);
       planner.launch(design.kernel(spec), cut.parts, args);
-      if (partials) planTotal(problem, partials, planner);
+      if (partials) planSplitKReduce(problem, partials, planner);
     },
   });
 }
@@ -168,7 +168,7 @@ export const GPU_ALGORITHMS: readonly Algorithm<GemmProblem>[] = [
   }),
 ];
 
-/** A tiled kernel at its narrowest: 64 lines a block, with three stages of 64 bytes of each on their way. */
+/** A tiled kernel at its narrowest: 64 lines a block, with three stages of 64 bytes of each in flight. */
 const TILED = { lines: 64, bytesInFlight: 64 * 3 * 64, efficiency: 0.8 } as const;
 
 /** A tiled kernel reads the matrix in pieces of half a cache line and with no split. */

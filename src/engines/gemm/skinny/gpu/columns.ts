@@ -1,4 +1,4 @@
-// The kernel for a matrix whose lines lie side by side: a thread takes neighbouring lines, and walks down the depth.
+// The kernel for a matrix whose lines lie side by side: a thread takes neighbouring lines, and walks along K.
 
 import { WARP_SIZE } from "../../../../compiler/ptx/targets.js";
 import { chunked, memoize } from "../../../../core/collections.js";
@@ -34,8 +34,12 @@ export interface ColumnShape {
 const FILL_UNROLL = 4;
 
 /** Adds up the threads that took the same lines: by shuffles within a warp, and then through shared memory. */
-function writeTotals(sums: readonly Float[], { vectors, lanes, width }: ColumnShape, share: BlockShare): void {
-  const totals = sums.map((sum) => {
+function reduceAndStore(
+  accumulators: readonly Float[],
+  { vectors, lanes, width }: ColumnShape,
+  share: BlockShare,
+): void {
+  const totals = accumulators.map((sum) => {
     let total = sum;
     for (let distance = lanes; distance < WARP_SIZE; distance *= 2) total = total.add(warp.shuffleXor(total, distance));
     return total;
@@ -64,11 +68,11 @@ export const columnKernel = memoize((spec: SkinnySpec, shape: ColumnShape) => {
     const share = blockShare(spec, p);
     const a = operandReader(spec.a, p.a, share.batch);
     const b = operandReader(spec.b, p.b, share.matrixBatch);
-    // Lines and vectors past the edge repeat the last ones, and their sums are dropped.
+    // Lines and vectors past the edge repeat the last ones, and their results are dropped.
     const lines = b.line(share.firstLine.add(thread.index.rem(lanes).mul(width)).min(p.n.sub(width)));
     const ownVector = a.line(thread.index.rem(vectors).min(p.m.sub(1)));
     const cache = shared(real, cachedDepth * vectors);
-    const sums = range(vectors * width).map(() => variable(real.of(0)));
+    const accumulators = range(vectors * width).map(() => variable(real.of(0)));
 
     loop({ from: share.firstDepth, to: share.endDepth, step: cachedDepth }, (top) => {
       const count = share.endDepth.sub(top).min(cachedDepth);
@@ -95,15 +99,15 @@ export const columnKernel = memoize((spec: SkinnySpec, shape: ColumnShape) => {
         for (const [i, { mask, piece }] of steps.entries()) {
           const x = cached.load(i * groups * vectors, { width: vectors, mask }).lanes;
           const weights = piece.to(real).lanes;
-          for (const [j, sum] of sums.entries())
+          for (const [j, sum] of accumulators.entries())
             sum.update((total) => weights[j % width].fma(x[Math.floor(j / width)], total));
         }
       });
       block.sync();
     });
 
-    writeTotals(
-      sums.map((sum) => sum.get()),
+    reduceAndStore(
+      accumulators.map((sum) => sum.get()),
       shape,
       share,
     );

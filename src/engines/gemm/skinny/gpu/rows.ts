@@ -1,4 +1,4 @@
-// The kernel for a matrix whose lines run along the depth: each sum is a dot product that a warp reduces.
+// The kernel for a matrix that is K-major: each output is a dot product that a warp reduces.
 import { memoize } from "../../../../core/collections.js";
 import {
   elementType,
@@ -21,7 +21,7 @@ export interface RowShape {
   readonly vectors: number;
   /** How many lanes share a line: fewer than a warp where lines are short. */
   readonly lanes: number;
-  /** How many lines those lanes take, so that one load of a vector serves several. */
+  /** How many lines each such group of lanes takes, so that one load of a vector serves several. */
   readonly lines: number;
   /** Elements in one access to the matrix, and to a vector. */
   readonly width: number;
@@ -30,10 +30,10 @@ export interface RowShape {
 }
 
 /**
- * Adds up each value over a group of lanes, and deals the totals out among them. At each step a lane keeps half of
- * its values and sends the rest, so n values take about n shuffles, not n log(lanes).
+ * A reduce-scatter: adds up each value over a group of lanes, and leaves each lane some totals. At each step a lane
+ * keeps half of its values and sends the rest, so n values take about n shuffles, not n log(lanes).
  */
-function scatterTotals(
+function reduceScatter(
   values: readonly Float[],
   lanes: number,
 ): { totals: readonly Float[]; first: U32; isOwner: Pred } {
@@ -69,10 +69,10 @@ export const rowKernel = memoize((spec: SkinnySpec, shape: RowShape) => {
     const a = operandReader(spec.a, p.a, share.batch);
     const b = operandReader(spec.b, p.b, share.matrixBatch);
     const firstLine = share.firstLine.add(thread.index.div(lanes).mul(lines));
-    // Lines and vectors past the edge repeat the last one, and their sums are dropped.
+    // Lines and vectors past the edge repeat the last one, and their results are dropped.
     const matrixLines = range(lines).map((i) => b.line(firstLine.add(i).min(p.n.sub(1))));
     const vectorLines = range(vectors).map((i) => a.line(u32.of(i).min(p.m.sub(1))));
-    const sums = range(vectors * lines).map(() => variable(real.of(0)));
+    const accumulators = range(vectors * lines).map(() => variable(real.of(0)));
 
     const from = share.firstDepth.add(thread.index.rem(lanes).mul(width));
     const step = lanes * width;
@@ -88,13 +88,13 @@ export const rowKernel = memoize((spec: SkinnySpec, shape: RowShape) => {
         for (const [row, vectorLine] of vectorLines.entries()) {
           const x = loadRun(a, vectorLine, { ...run, width: vectorWidth }).to(real).lanes;
           for (const [line, weight] of weights.entries())
-            sums[row * lines + line].update((sum) => weight.reduce((total, it, i) => it.fma(x[i], total), sum));
+            accumulators[row * lines + line].update((sum) => weight.reduce((total, it, i) => it.fma(x[i], total), sum));
         }
       }
     });
 
-    const { totals, first, isOwner } = scatterTotals(
-      sums.map((sum) => sum.get()),
+    const { totals, first, isOwner } = reduceScatter(
+      accumulators.map((sum) => sum.get()),
       lanes,
     );
     for (const [i, total] of totals.entries()) {

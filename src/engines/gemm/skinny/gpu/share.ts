@@ -28,7 +28,7 @@ export interface BlockShare {
   readonly firstLine: U32;
   readonly firstDepth: U32;
   readonly endDepth: U32;
-  /** Finishes and stores one sum. Rows and lines past the edge are dropped. */
+  /** Applies the epilogue to one output, and stores it. Rows and lines past the edge are dropped. */
   write(row: U32, line: U32, sum: Float): void;
 }
 
@@ -50,7 +50,7 @@ export function blockShare({ result, precision }: SkinnySpec, p: ParamsOf<Skinny
 export interface OperandReader {
   /** Where one of the vectors, or one line of the matrix, starts. */
   line(index: U32): ConstPointer<Float, "global">;
-  /** Of an element, from the start of its line. */
+  /** An element's offset from the start of its line. */
   depthOffset(depth: U32): I64;
 }
 

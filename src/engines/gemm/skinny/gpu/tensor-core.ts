@@ -18,7 +18,9 @@ import { gatherLoader } from "../../sm80/loader.js";
 import { type SkinnySpec, skinnyParams } from "../problem.js";
 import { blockShare, THREADS } from "./share.js";
 
-/** Of a block. Side by side, they are a whole 128-byte cache line of 16-bit elements. */
+/**
+ * The lines of the matrix that a block takes. Side by side, they fill a whole 128-byte cache line of 16-bit elements.
+ */
 export const LINES = 64;
 /** Elements in 16 bytes. */
 export const CHUNK = 8;
@@ -30,7 +32,7 @@ export interface TensorCoreShape {
   readonly width: number;
   readonly vectorWidth: number;
   readonly stages: number;
-  /** Of one stage. */
+  /** How much of K one stage holds. */
   readonly depth: number;
 }
 
@@ -58,7 +60,7 @@ export const tensorCoreKernel = memoize((spec: SkinnySpec, shape: TensorCoreShap
       { major: spec.b.major, start: warpLine, extent: LINES_PER_WARP },
     );
 
-    const sums = pipeline<Value, Float>({
+    const accumulators = pipeline<Value, Float>({
       stages: shape.stages,
       steps: endDepth
         .sub(firstDepth)
@@ -82,6 +84,6 @@ export const tensorCoreKernel = memoize((spec: SkinnySpec, shape: TensorCoreShap
 
     const row = core.position[0];
     const line = firstLine.add(warpLine).add(core.position[1]);
-    for (const [i, [down, across]] of core.places.entries()) write(row.add(down), line.add(across), sums[i]);
+    for (const [i, [down, across]] of core.places.entries()) write(row.add(down), line.add(across), accumulators[i]);
   });
 });

@@ -11,12 +11,12 @@ import { operandSpec } from "../../operand.js";
 import type { GemmProblem } from "../../problem.js";
 import { resultArguments, resultSpec } from "../../result.js";
 import { MAX_VECTORS, matrixBytes, type Partition, partition, planSlices, skinnyObstacle } from "../problem.js";
-import { skinnyHostKernel, totalHostKernel } from "./kernel.js";
+import { reduceHostKernel, skinnyHostKernel } from "./kernel.js";
 import type { HostShape } from "./loops.js";
 
 /** Tiles and slices are multiples of this, so that only the last of each ends in a partial register. */
 const GRAIN = 32;
-/** A shorter slice would spend more on its partial sums than another thread gains. */
+/** A shorter slice would spend more on its partial results than another thread gains. */
 const MIN_SLICE_DEPTH = 256;
 
 /** For one to four vectors at a time, the runs of the matrix that fit in 14 registers beside them. */
@@ -91,7 +91,7 @@ function hostAlgorithm(name: string, major: Major): Algorithm<GemmProblem> {
       planner.launchHost(skinnyHostKernel(spec, target, shape), cut.parts, args);
       if (!partials) return;
       const totals = { partials, result: resultArguments(result), m, n, slices: cut.slices };
-      planner.launchHost(totalHostKernel(resultSpec(result), target, precision), batches, totals);
+      planner.launchHost(reduceHostKernel(resultSpec(result), target, precision), batches, totals);
     },
   });
   return defineAlgorithm(`gemm/${name}`, "cpu", method);

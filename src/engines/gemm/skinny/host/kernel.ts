@@ -50,13 +50,15 @@ export const skinnyHostKernel = memoize((spec: SkinnySpec, target: HostTarget, s
     const readVector = lineReader(spec.a, p.a, batch, lanes);
 
     const vectorPitch = shape.blockDepth + PADDING;
-    const sumPitch = shape.mostLines + PADDING;
-    const [vectors, sums] = [vectorPitch, sumPitch].map((pitch) => scratch(precision, shape.mostVectors * pitch));
-    // The last group of vectors is filled up with copies of the last one, whose sums are dropped.
+    const accumulatorPitch = shape.mostLines + PADDING;
+    const [vectors, accumulators] = [vectorPitch, accumulatorPitch].map((pitch) =>
+      scratch(precision, shape.mostVectors * pitch),
+    );
+    // The last group of vectors is filled up with copies of the last one, whose results are dropped.
     const paddedRows = rows.ceilDiv(shape.vectors).mul(shape.vectors);
-    const sumsOf = (row: HostInt): HostPointer => sums.at(row.mul(sumPitch));
+    const accumulatorsOf = (row: HostInt): HostPointer => accumulators.at(row.mul(accumulatorPitch));
     loop(paddedRows, (row) =>
-      loop({ to: lines.add(lanes), step: lanes }, (line) => sumsOf(row).at(line).store(HostVector.of(0))),
+      loop({ to: lines.add(lanes), step: lanes }, (line) => accumulatorsOf(row).at(line).store(HostVector.of(0))),
     );
 
     loop({ to: sliceDepth, step: shape.blockDepth }, (done) => {
@@ -69,20 +71,32 @@ export const skinnyHostKernel = memoize((spec: SkinnySpec, target: HostTarget, s
       });
       const matrix = origin.at(firstLine.mul(lineStride).add(from.mul(depthStride)));
       const stride = spec.b.major === "k" ? lineStride : depthStride;
-      accumulate({ shape, lanes, matrix, stride, lines, depth, rows, vectors, vectorPitch, sums, sumPitch });
+      accumulate({
+        shape,
+        lanes,
+        matrix,
+        stride,
+        lines,
+        depth,
+        rows,
+        vectors,
+        vectorPitch,
+        accumulators,
+        accumulatorPitch,
+      });
     });
 
     loop({ to: lines, step: MAX_BLOCK.columns }, (line) => {
       const firstColumn = firstLine.add(line);
       const columns = lines.sub(line).min(MAX_BLOCK.columns);
       const write = rowWriter(p.result, { spec: spec.result, precision, batch: sliceOfAll, firstColumn, columns });
-      loop(rows, (row) => write(row.add(firstRow), sumsOf(row).at(line)));
+      loop(rows, (row) => write(row.add(firstRow), accumulatorsOf(row).at(line)));
     });
   });
 });
 
-/** Adds up the slices of a split product in order, and applies the epilogue. A chunk is one batch. */
-export const totalHostKernel = memoize((spec: ResultSpec, target: HostTarget, precision: Precision) => {
+/** Adds up split-K's partial results in order, and applies the epilogue. A chunk is one batch. */
+export const reduceHostKernel = memoize((spec: ResultSpec, target: HostTarget, precision: Precision) => {
   const params = {
     partials: input(elementType(precision)),
     result: resultParams(spec, precision),
@@ -90,7 +104,7 @@ export const totalHostKernel = memoize((spec: ResultSpec, target: HostTarget, pr
     n: u32,
     slices: u32,
   };
-  return hostKernel({ name: "skinny_total", target, precision, params }, (p, batch) => {
+  return hostKernel({ name: "split_k_reduce", target, precision, params }, (p, batch) => {
     const totals = scratch(precision, MAX_BLOCK.columns + PADDING);
     const perSlice = p.m.mul(p.n);
     loop({ to: p.n, step: MAX_BLOCK.columns }, (firstColumn) => {

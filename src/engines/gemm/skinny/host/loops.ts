@@ -1,4 +1,4 @@
-// The two loops that the time of a skinny product goes to, one for each way that the matrix can lie.
+// The inner loops of a skinny product, one for each layout of the matrix.
 
 import {
   CACHE_LINE_BYTES,
@@ -28,7 +28,7 @@ export interface HostShape {
   readonly blockDepth: number;
 }
 
-/** sums[row][line] += Σ vectors[row][d] × matrix[line, d], over one block of the depth. */
+/** accumulators[row][line] += Σ vectors[row][d] × matrix[line, d], over one block of the depth. */
 export interface Block {
   readonly shape: HostShape;
   readonly lanes: number;
@@ -38,11 +38,11 @@ export interface Block {
   readonly lines: HostInt;
   readonly depth: HostInt;
   readonly rows: HostInt;
-  /** Each is followed by a register's worth of zeros. */
+  /** Each vector is followed by a register's worth of zeros. */
   readonly vectors: HostPointer;
   readonly vectorPitch: number;
-  readonly sums: HostPointer;
-  readonly sumPitch: number;
+  readonly accumulators: HostPointer;
+  readonly accumulatorPitch: number;
 }
 
 /**
@@ -59,7 +59,7 @@ function walk(
   const toNextRuns = stride.mul(shape.streams);
   const whole = (index: HostInt, count: number): void => {
     const places = runs.map((run) => run.at(index));
-    // One vector takes so many runs at once that the hardware's own prefetching does better.
+    // With one vector, so many runs are read at once that the hardware's prefetcher does better alone.
     if (count === step && shape.vectors > 1) for (const place of places) place.at(toNextRuns).prefetch();
     for (let offset = 0; offset < count; offset += lanes) {
       const loads = places.map((place) => () => place.at(offset).load());
@@ -76,12 +76,12 @@ function walk(
   });
 }
 
-/** For a matrix whose lines run along the depth. */
+/** For a matrix that is K-major. */
 export function addDotProducts(block: Block): void {
-  const { shape, lanes, matrix, stride, lines, vectors, vectorPitch, sums, sumPitch } = block;
-  const staging = scratch(sums.dtype, lanes);
+  const { shape, lanes, matrix, stride, lines, vectors, vectorPitch, accumulators, accumulatorPitch } = block;
+  const staging = scratch(accumulators.dtype, lanes);
   loop({ to: lines, step: shape.streams }, (firstLine) => {
-    // Lines past the edge repeat the last one, and their sums land in the padding.
+    // Lines past the edge repeat the last one, and their results land in the padding.
     const runs = range(shape.streams).map((i) => matrix.at(firstLine.add(i).min(lines.sub(1)).mul(stride)));
     loop({ to: block.rows, step: shape.vectors }, (firstRow) => {
       const group = vectors.at(firstRow.mul(vectorPitch));
@@ -94,12 +94,12 @@ export function addDotProducts(block: Block): void {
           for (const [row, ofRow] of tile.entries()) ofRow[line].set(weights.fma(x[row], ofRow[line]));
         }
       });
-      const corner = sums.at(firstRow.mul(sumPitch).add(firstLine));
+      const origin = accumulators.at(firstRow.mul(accumulatorPitch).add(firstLine));
       for (const [row, ofRow] of tile.entries()) {
         for (const [line, sum] of ofRow.entries()) {
-          const home = corner.at(row * sumPitch + line);
-          staging.store(reduceLanes(sum, (a, b) => a.add(b)).add(home.splat()));
-          home.copyFrom(staging);
+          const slot = origin.at(row * accumulatorPitch + line);
+          staging.store(reduceLanes(sum, (a, b) => a.add(b)).add(slot.splat()));
+          slot.copyFrom(staging);
         }
       }
     });
@@ -108,22 +108,22 @@ export function addDotProducts(block: Block): void {
 
 /** For a matrix whose lines lie side by side. */
 export function addColumns(block: Block): void {
-  const { shape, matrix, stride, depth, vectors, vectorPitch, sums, sumPitch } = block;
+  const { shape, matrix, stride, depth, vectors, vectorPitch, accumulators, accumulatorPitch } = block;
   const addDepths = (first: HostInt, count: number): void => {
     const runs = range(count).map((i) => matrix.at(first.add(i).mul(stride)));
     loop({ to: block.rows, step: shape.vectors }, (firstRow) => {
       const group = vectors.at(firstRow.mul(vectorPitch).add(first));
-      const corner = sums.at(firstRow.mul(sumPitch));
+      const origin = accumulators.at(firstRow.mul(accumulatorPitch));
       const x = range(shape.vectors).map((row) => runs.map((_, i) => group.at(row * vectorPitch + i).splat()));
       walk(block, runs, block.lines, (loads, index, offset) => {
-        const column = corner.at(index);
-        const homes = x.map((_, row) => column.at(row * sumPitch + offset));
-        let totals = homes.map((home) => home.load());
+        const column = origin.at(index);
+        const slots = x.map((_, row) => column.at(row * accumulatorPitch + offset));
+        let totals = slots.map((slot) => slot.load());
         for (const [i, load] of loads.entries()) {
           const weights = load();
           totals = totals.map((total, row) => weights.fma(x[row][i], total));
         }
-        for (const [row, home] of homes.entries()) home.store(totals[row]);
+        for (const [row, slot] of slots.entries()) slot.store(totals[row]);
       });
     });
   };

@@ -89,7 +89,7 @@ function schedulesFor(problem: SeparableProblem, hardware: Hardware) {
     blockColumns,
     blockDepth,
     batchPixels: spec.along === "pixels" ? TILE_ROWS : cachedPixels,
-    keepsSums: Number(depthBlocks > 1),
+    keepsAccumulators: Number(depthBlocks > 1),
   };
   return schedules.map((schedule) => ({ ...schedule, ...shared }));
 }

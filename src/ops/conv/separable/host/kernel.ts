@@ -43,7 +43,7 @@ export const fusedKernel = memoize((spec: HostSpec, result: ResultSpec) => {
     /** One if the intermediate is kept for later blocks of columns; else zero. */
     keepsTile: u32,
     /** One if the depth takes several blocks, so that each pixel's sums must be kept; else zero. */
-    keepsSums: u32,
+    keepsAccumulators: u32,
   };
   return hostKernel({ name: "separable", target, precision, params }, (p, chunk) => {
     const [down, across] = unravel(chunk, [p.columns.ceilDiv(p.spanColumns)]);
@@ -54,7 +54,7 @@ export const fusedKernel = memoize((spec: HostSpec, result: ResultSpec) => {
     const batch = HostInt.of(0);
     const k = p.depthwise.filters;
     const tile = scratch(precision, TILE_ROWS * PITCH.strip);
-    const blockSums = scratch(precision, TILE_ROWS * PITCH.sums);
+    const blockSums = scratch(precision, TILE_ROWS * PITCH.accumulators);
 
     loop({ from: spanStart, to: spanEnd, step: p.blockColumns }, (firstColumn) => {
       const columns = spanEnd.sub(firstColumn).min(p.blockColumns);
@@ -86,10 +86,10 @@ export const fusedKernel = memoize((spec: HostSpec, result: ResultSpec) => {
               const rows = count.sub(done).ceilDiv(stripsLeft);
               const top = first.add(done);
               const strip = { start: strips.at(done.mul(PITCH.strip)), rowPitch: PITCH.strip, depthPitch: 1 };
-              const sums = blockSums.at(top.mul(p.keepsSums).mul(PITCH.sums));
-              multiplyStrip({ target, precision, strip, rows, panels, columns, depth, sums, firstDepth });
+              const accumulators = blockSums.at(top.mul(p.keepsAccumulators).mul(PITCH.accumulators));
+              multiplyStrip({ target, precision, strip, rows, panels, columns, depth, accumulators, firstDepth });
               when(k.le(firstDepth.add(depth)), () =>
-                loop(rows, (row) => write(firstPixel.add(top).add(row), sums.at(row.mul(PITCH.sums)))),
+                loop(rows, (row) => write(firstPixel.add(top).add(row), accumulators.at(row.mul(PITCH.accumulators)))),
               );
               done.set(done.add(rows));
               stripsLeft.set(stripsLeft.sub(1));

@@ -176,7 +176,7 @@ function tiled(name: string, core: GemmSpec["core"]): Algorithm<LayerProblem> {
         m,
         n: columns,
         k,
-        cut: undefined,
+        splitK: undefined,
         rowTiles: undefined,
         ...tileOrderArguments(down, across),
       });

@@ -1,4 +1,5 @@
-// Adds up the slices of a split product. The order is fixed, so every run gives the same bits, as atomics would not.
+// Split-K's second launch, which adds up the partial results and applies the epilogue. Unlike atomics it adds in a
+// fixed order, so every run gives the same bits.
 
 import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { memoize } from "../../../core/collections.js";
@@ -31,7 +32,7 @@ const THREADS = 128;
 const UNROLL = 8;
 
 /** `lanes` threads share one sum. */
-const totalKernel = memoize((spec: ResultSpec, precision: Precision, lanes: number) => {
+const reduceKernel = memoize((spec: ResultSpec, precision: Precision, lanes: number) => {
   const real = elementType(precision);
   const params = {
     partials: input(real),
@@ -41,7 +42,7 @@ const totalKernel = memoize((spec: ResultSpec, precision: Precision, lanes: numb
     tiles: divisor,
     slices: u32,
   };
-  return kernel({ name: `matrix_total_${precision}`, threads: THREADS, params }, (p) => {
+  return kernel({ name: `split_k_reduce_${precision}`, threads: THREADS, params }, (p) => {
     const [batch, row, tile] = unravel(block.x, [p.m, p.tiles]);
     const m = p.m.value;
     const n = p.n;
@@ -61,10 +62,14 @@ const totalKernel = memoize((spec: ResultSpec, precision: Precision, lanes: numb
   });
 });
 
-export function planTotal({ result, precision, batches, m, n }: GemmProblem, partials: View, planner: Planner): void {
+export function planSplitKReduce(
+  { result, precision, batches, m, n }: GemmProblem,
+  partials: View,
+  planner: Planner,
+): void {
   const slices = partials.shape[0] / batches;
   const lanes = clamp(ceilPowerOfTwo(slices / UNROLL), 1, WARP_SIZE);
   const tiles = ceilDiv(n, THREADS / lanes);
   const args = { partials, result: resultArguments(result), m, n, tiles, slices };
-  planner.launch(totalKernel(resultSpec(result), precision, lanes), batches * m * tiles, args);
+  planner.launch(reduceKernel(resultSpec(result), precision, lanes), batches * m * tiles, args);
 }
