@@ -7,6 +7,7 @@ import { core } from "./core.js";
 import { decoding } from "./decoding.js";
 import { experts } from "./experts.js";
 import { gemv } from "./gemv.js";
+import { integers } from "./integers.js";
 import { layers } from "./layers.js";
 import { norms } from "./norms.js";
 import { quantized } from "./quantized.js";
@@ -31,6 +32,7 @@ export const FAMILIES: readonly Family[] = [
   capacity,
   experts,
   tensorWork,
+  integers,
 ];
 
 /** The headline rows go first, since the time on a GPU may be short. */

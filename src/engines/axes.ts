@@ -11,7 +11,7 @@ export function spacingOf(stride: number): Spacing {
   return stride === 1 ? "contiguous" : stride === 0 ? "repeated" : "strided";
 }
 
-/** There is always one axis at least, so that a kernel for one serves for none. */
+/** Gives a scalar one axis of size one, so that it needs no kernel of its own. */
 export function atLeastOneAxis(axes: readonly JointAxis[], tensors: number, stride = 0): readonly JointAxis[] {
   return axes.length > 0 ? axes : [{ size: 1, strides: range(tensors).map(() => stride) }];
 }

@@ -1,7 +1,7 @@
 // How a host kernel finds out that it must take a slow path for NaNs and infinities.
 import { type HostInt, type HostVector, reduceLanes } from "../compiler/host/index.js";
 
-/** A mask. */
+/** A mask of the lanes that are neither NaN nor infinite. */
 export const finiteLanes = (value: HostVector): HostVector => value.mul(0).eq(0);
 
 /** One if a mask holds in any lane, else zero. */

@@ -7,6 +7,7 @@ import {
   type HostPointer,
   type HostTarget,
   type HostVector,
+  type LaneKind,
   loop,
 } from "../compiler/host/index.js";
 import type { DType, Precision } from "../core/dtypes.js";
@@ -26,6 +27,22 @@ const MIN_CHUNK_ELEMENTS = 16384;
 /** More chunks than threads, so that a thread that starts late or runs slowly holds nobody up. */
 const CHUNKS_PER_THREAD = 4;
 
+/** What a kernel computes in. */
+export type WorkingDType = Precision | "i32" | "u32" | "i64";
+
+/** What a host kernel's vectors hold. `precision` gives the width of a lane. */
+export interface LaneType {
+  readonly precision: Precision;
+  readonly kind: LaneKind;
+}
+
+/** Integer lanes are signed, so a u32 takes 64 bits. */
+export function laneTypeOf(dtype: WorkingDType): LaneType {
+  if (dtype === "f32" || dtype === "f64") return { precision: dtype, kind: "floats" };
+  return { precision: dtype === "i32" ? "f32" : "f64", kind: "integers" };
+}
+
+/** Why a kernel that computes in floats cannot take these dtypes, if so. */
 export function hostObstacle(
   { host }: Hardware,
   precision: Precision,
@@ -60,7 +77,7 @@ export function suitedTo(extent: number, hardware: Hardware): Hardware {
   return { ...hardware, host: { ...narrowTarget(hardware), threads: host.threads } };
 }
 
-/** The same for all the kernels of an algorithm, whose buffers are laid out by the width of a vector. */
+/** Applies `suitedTo` to all the kernels of an algorithm, since its buffers are laid out by the width of a vector. */
 export function withSuitedVectors<Problem>(
   extentOf: (problem: Problem) => number,
   { name, obstacle, cost, plan }: Method<Problem>,
@@ -83,7 +100,7 @@ export function hostComputeCost(hardware: Hardware, cycles: number): number {
   return (LAUNCH_CYCLES + Math.min(cycles, shared)) / CPU.cyclesPerSecond;
 }
 
-/** How to deal `items` out to threads, where each costs about as much as streaming `weight` elements. */
+/** Divides `items` into chunks for the threads. One item costs about as much as streaming `weight` elements. */
 export function share(hardware: Hardware, items: number, weight: number): { chunks: number; perChunk: number } {
   const { threads } = hostOf(hardware);
   const wanted =
@@ -92,7 +109,7 @@ export function share(hardware: Hardware, items: number, weight: number): { chun
   return { chunks: ceilDiv(items, perChunk), perChunk };
 }
 
-/** Loops over the items that `share` dealt to one chunk. */
+/** Loops over the items that `share` put in one chunk. */
 export function forEachItem(
   chunk: HostInt,
   { items, perChunk }: { items: HostInt; perChunk: HostInt },

@@ -6,7 +6,6 @@ import { FORMATS } from "../core/exact.js";
 import { checkReal } from "../engines/checks.js";
 import type { Accumulator } from "../engines/reduce/index.js";
 import { precisionOfAll } from "../engines/views.js";
-import type { Int, Type } from "../kernel.js";
 import { checkView, View } from "../runtime/plan/view.js";
 
 export type Operand = View | number;
@@ -119,8 +118,6 @@ export const truthOf = <V extends Real<V>>(x: V): V => x.eq(0).select(x.constant
 
 /** Integers are summed as integers, unless the result is a float. */
 export function accumulatorOf(x: View, result: View): Accumulator {
-  return isReal(result.dtype) ? precisionOfAll([x, result]) : (summedDTypeOf(x.dtype) as Accumulator);
+  if (isReal(result.dtype)) return precisionOfAll([x, result]);
+  return result.dtype === "i64" ? "i64" : (summedDTypeOf(x.dtype) as Accumulator);
 }
-
-/** An integer of the same type as `like`. */
-export const constant = (like: Int, value: number): Int => (like.type as Type<Int>).of(value);

@@ -4,11 +4,11 @@ import { erfcOfPositive, tanh } from "../../core/functions.js";
 
 export interface UnaryFunction {
   apply<V extends Real<V>>(x: V): V;
-  /** `gradient` times the slope at `x`, where the function's value is `y`. At a corner it is PyTorch's choice. */
+  /** `gradient` times the slope at `x`, where the function's value is `y`. At a kink the slope is PyTorch's. */
   chain<V extends Real<V>>(gradient: V, x: V, y: V): V;
 }
 
-/** Beyond this every gate is wholly shut or open, even in f64. An x held within it keeps 0 × ∞ out of the tails. */
+/** Beyond this every sigmoid is exactly 0 or 1, even in f64. Clamping x to it keeps 0 × ∞ out of the tails. */
 const FLAT = 1000;
 const withinTails = <V extends Real<V>>(x: V): V => x.atLeast(-FLAT).atMost(FLAT);
 

@@ -14,7 +14,7 @@ import {
 } from "./functions.js";
 import { type Formula, programOf } from "./program.js";
 
-/** A value, and its slope in the first input times the gradient. That is absent where it is known to be zero. */
+/** A value, and its slope in the first input times the gradient. A slope that is known to be zero is left out. */
 interface Dual<V> {
   readonly value: V;
   readonly change?: V;
@@ -36,7 +36,7 @@ const FLAT_IN_PLACES = [
   "hardswish",
 ];
 
-/** What stays the same does so through an infinite slope too: the root of relu(x) is flat where x is negative. */
+/** A zero slope stays zero even if a later one is infinite: the root of relu(x) is flat where x is negative. */
 function carry<V extends Real<V>>({ change, mayBeFlat }: Dual<V>, value: V, chain: (change: V) => V): V | undefined {
   if (!change || !mayBeFlat) return change && chain(change);
   return change.eq(0).select(value.eq(value).select(change, value), chain(change));

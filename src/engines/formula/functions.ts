@@ -10,7 +10,7 @@ import { ACTIVATIONS, type UnaryFunction } from "./activations.js";
 const flat = <V extends Real<V>>(gradient: V): V => gradient.constant(0);
 const sign = <V extends Real<V>>(x: V): V => x.constant(0).lt(x.abs()).select(x.constant(1).copySign(x), x.constant(0));
 
-// A slope goes onto the gradient factor by factor, since it may overflow where the product does not.
+// The gradient is multiplied by one factor of the slope at a time, since the slope alone may overflow.
 export const UNARY = {
   neg: { apply: (x) => x.neg(), chain: (gradient) => gradient.neg() },
   abs: { apply: (x) => x.abs(), chain: (gradient, x) => gradient.mul(sign(x)) },

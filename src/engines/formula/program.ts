@@ -27,7 +27,7 @@ export const MAX_ARITY = 16;
 
 declare const traced: unique symbol;
 
-// It is the text of its steps, so the caches of plans and kernels tell formulas apart as they do named activations.
+// A formula is the text of its steps, so it can be a cache key just as the name of an activation is.
 /** An elementwise formula, from `formula`. Its content is opaque. */
 export type Formula<IsList extends boolean = false> = string & { readonly [traced]: IsList };
 

@@ -1,10 +1,11 @@
-import { type Float, type Int, range, type Value, Vec } from "../../kernel.js";
+import { elementType, type Float, type Int, range, type Type, type Value, Vec } from "../../kernel.js";
 import { cast, narrow, widen } from "../cast.js";
-import { interleave, isCopy, type MapSpec, workingType } from "./problem.js";
+import { gpuMath } from "./integers.js";
+import { interleave, isCopy, type MapSpec } from "./problem.js";
 
 export const repeat = (value: Value, width: number): Vec<Value> => Vec.of(new Array<Value>(width).fill(value));
 
-/** The outputs' values at `width` places, in their dtypes. */
+/** Applies the formula to `width` elements of a GPU thread, and converts the results to the outputs' dtypes. */
 export function evaluate(
   spec: MapSpec,
   width: number,
@@ -18,7 +19,7 @@ export function evaluate(
     const [to, from] = tensors.map(({ dtype }) => dtype);
     return [loaded.length > 0 ? cast(loaded[0], from, to) : narrow(scalars[0], to)];
   }
-  const type = workingType(spec);
+  const type = elementType(spec.working);
   const inputs = interleave(kinds, {
     tensor: loaded.map((values, i) => widen(values, tensors[outputs + i].dtype, type)),
     scalar: scalars,
@@ -26,7 +27,9 @@ export function evaluate(
   });
   const byLane = range(width).map((lane) => {
     const values = inputs.map(({ lanes }) => lanes[lane]);
-    return [formula.integers?.apply(values as Int[]) ?? formula.apply?.(values as Float[])].flat() as Value[];
+    return [
+      formula.integers?.apply(values as Int[], gpuMath(type as Type<Int>)) ?? formula.apply?.(values as Float[]),
+    ].flat() as Value[];
   });
   return range(outputs).map((i) => narrow(Vec.of(byLane.map((results) => results[i])), tensors[i].dtype));
 }

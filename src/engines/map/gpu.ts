@@ -22,11 +22,11 @@ function paramsOf(spec: MapSpec, counterIsTensor: boolean) {
 
 function optionsOf(spec: MapSpec, counterIsTensor: boolean) {
   // Left to itself ptxas would rather spill a formula in f64 than give up a block.
-  const minBlocks = spec.precision === "f64" && spec.formula.apply ? 1 : undefined;
+  const minBlocks = spec.working === "f64" && spec.formula.apply ? 1 : undefined;
   return { name: spec.formula.name, threads: THREADS, minBlocks, params: paramsOf(spec, counterIsTensor) };
 }
 
-/** Along the last axis. Those that are known cost no arithmetic. */
+/** Each tensor's stride along the last axis. A stride of zero or one is a constant, which saves arithmetic. */
 function stepsOf({ tensors, axes }: MapSpec, strides: readonly (readonly I64[])[]): I64[] {
   return tensors.map(
     ({ spacing }, i) => ({ contiguous: i64.of(1), repeated: i64.of(0), strided: strides[i][axes - 1] })[spacing],
@@ -139,7 +139,7 @@ export const gpuMap: Algorithm<MapProblem> = defineAlgorithm("map/map", "gpu", {
         : 1,
     );
     // Two accesses side by side would each use half of every sector, so the widest dtype sets the limit, and so does the
-    // output's alignment. A broadcast tensor comes from the cache, and the numbering of noise from nowhere.
+    // output's alignment. Broadcast tensors do not count, being cached, and neither does noise, which has no memory.
     const spans = views.map((_, i) => (spec.pairs.includes(i) ? 2 : 1));
     const streamed = views
       .map(({ dtype }, i) => spans[i] * sizeOf(dtype))

@@ -1,4 +1,4 @@
-// With many tensors or short rows, a map spends longer on addresses than on memory. These two share that work.
+// With many tensors or short rows, a map spends longer on addresses than on memory. These helpers cut that work.
 
 import { type HostInt, HostPointer, type HostVector, IntVariable, loop } from "../../compiler/host/index.js";
 import { remember } from "../../core/collections.js";
@@ -6,7 +6,7 @@ import { sizeOf } from "../../core/dtypes.js";
 import type { Spacing } from "../axes.js";
 import { lineAt } from "../host.js";
 
-/** Calls `body` with each tensor's start in `count` rows. A row costs a tensor one addition. */
+/** Calls `body` with each tensor's start in `count` rows. Each row costs one addition for each tensor. */
 export function forEachRow(
   firsts: readonly HostPointer[],
   pitches: readonly HostInt[],
@@ -15,7 +15,7 @@ export function forEachRow(
 ): void {
   const addresses = firsts.map(({ address }) => new IntVariable(address));
   const bytes = firsts.map(({ dtype }, i) => pitches[i].mul(sizeOf(dtype)));
-  const starts = firsts.map(({ dtype }, i) => HostPointer.from(dtype, addresses[i]));
+  const starts = firsts.map(({ dtype, kind }, i) => HostPointer.from(dtype, addresses[i]).as(dtype, kind));
   loop(count, (row) => {
     body(starts, row);
     for (const [i, address] of addresses.entries()) address.set(address.add(bytes[i]));

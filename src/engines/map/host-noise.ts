@@ -1,14 +1,18 @@
-// The numbers of `drawUniform`, from a block of the generator in each lane of an f32 host vector.
+// The numbers of `drawUniform` on the CPU. Each 32-bit lane computes one block of the generator.
 
 import {
   type HostInt,
   type HostParamsOf,
-  HostVector,
+  type HostTarget,
+  type HostVector,
   HostWords,
+  inPrecision,
+  lanesOf,
   loop,
   scratch,
   transpose,
 } from "../../compiler/host/index.js";
+import type { Precision } from "../../core/dtypes.js";
 import { range } from "../../core/integers.js";
 import type { Spacing } from "../axes.js";
 import type { Line } from "../host.js";
@@ -17,20 +21,29 @@ import { type noiseParams, STREAM, WORDS_PER_BLOCK } from "./noise.js";
 
 type Params = HostParamsOf<ReturnType<typeof noiseParams>>;
 
-/** Host kernels count the elements in 32 bits. */
-export const MAX_HOST_NOISE = 2 ** 31 - 2 ** 13;
-
-/** An integer for each lane. */
-function wordsOf(lanes: number, valueAt: (lane: number) => HostInt): HostWords {
-  const cells = scratch("f32", lanes);
-  for (const lane of range(lanes)) cells.at(lane).storeInt(valueAt(lane));
-  return new HostWords(cells.load());
+/** An index of 64 bits in each 32-bit lane. */
+interface Indices {
+  readonly low: HostWords;
+  readonly high: HostWords;
 }
 
-function splat(value: HostInt): HostWords {
-  const cell = scratch("f32", 1);
-  cell.storeInt(value);
-  return new HostWords(cell.splat());
+/** Divides twice, since a constant has only 32 bits. */
+const highWordOf = (value: HostInt): HostInt => value.div(2 ** 16).div(2 ** 16);
+
+function indicesOf(lanes: number, valueAt: (lane: number) => HostInt): Indices {
+  const cells = scratch("i32", 2 * lanes);
+  for (const lane of range(lanes)) {
+    const value = valueAt(lane);
+    cells.at(lane).storeInt(value);
+    cells.at(lanes + lane).storeInt(highWordOf(value));
+  }
+  return { low: cells.loadWords(), high: cells.at(lanes).loadWords() };
+}
+
+function advance({ low, high }: Indices, distance: HostInt): Indices {
+  const sum = low.add(HostWords.fromInt(distance));
+  // A mask is −1 where it holds, so subtracting it adds the carry.
+  return { low: sum, high: high.add(HostWords.fromInt(highWordOf(distance))).sub(sum.below(low)) };
 }
 
 const uniformOf = (word: HostWords): HostVector =>
@@ -48,41 +61,52 @@ export interface Run {
   readonly maxLength: number;
 }
 
-/** Does what is the same for a whole launch, and gives a function that draws for one run of elements. */
-export function hostNoise(p: Params, lanes: number): (run: Run) => Line["load"] {
-  const key = p.key.map(splat);
-  const count = splat(p.counter?.loadInt() ?? p.count);
-  const [zero, stream] = [0, STREAM].map((bits) => new HostWords(HostVector.bits(bits)));
-  const blocksAt = (block: HostWords): HostWords[] =>
-    philoxWith((word, factor) => word.mulWide(factor), [block, zero, count, stream], key);
+/** Does the work that a whole launch shares, and gives a function that draws for one run of elements. */
+export function hostNoise(p: Params, target: HostTarget, precision: Precision): (run: Run) => Line["load"] {
+  const lanes = lanesOf(target, "f32");
+  const [count, ...key] = inPrecision("f32", () => [p.counter?.loadInt() ?? p.count, ...p.key].map(HostWords.fromInt));
+  const blocksAt = ({ low, high }: Indices): HostWords[] =>
+    philoxWith((word, factor) => word.mulWide(factor), [low, high, count, HostWords.of(STREAM)], key);
 
-  return ({ start: offset, step, spacing, length, maxLength }) => {
-    const start = offset.add(p.first);
-    if (spacing !== "contiguous") {
-      const firsts = wordsOf(lanes, (lane) => start.add(step.mul(lane)));
-      return (index) => {
-        const indices = firsts.add(splat(index.mul(step)));
-        const which = indices.and(WORDS_PER_BLOCK - 1).toFloat();
-        const words = blocksAt(indices.shr(2)).map(({ vector }) => vector);
-        return uniformOf(new HostWords(words.reduce((chosen, word, i) => which.eq(i).select(word, chosen))));
-      };
-    }
-    // Neighbours share blocks, so whole blocks are drawn ahead, and a transposition puts their words in order.
+  const drawStrided = (start: HostInt, step: HostInt): Line["load"] => {
+    const firsts = inPrecision("f32", () => indicesOf(lanes, (lane) => start.add(step.mul(lane))));
+    return (index) => {
+      const values = inPrecision("f32", () => {
+        const { low, high } = advance(firsts, index.mul(step));
+        const which = low.and(WORDS_PER_BLOCK - 1);
+        const words = blocksAt({ low: low.shr(2).or(high.shl(30)), high: high.shr(2) });
+        return uniformOf(words.reduce((chosen, word, i) => which.eq(i).select(word, chosen)));
+      });
+      if (precision === "f32") return values;
+      const singles = scratch("f32", lanes);
+      singles.as(precision).store(values);
+      return singles.load();
+    };
+  };
+
+  // Neighbours share blocks, so whole blocks are drawn ahead, and a transposition puts their words in order.
+  const drawContiguous = (start: HostInt, length: HostInt, maxLength: number): Line["load"] => {
     const groups = lanes / WORDS_PER_BLOCK;
     const skipped = start.rem(WORDS_PER_BLOCK);
     const square = lanes * lanes;
     const drawn = scratch("f32", maxLength + 2 * square);
-    const firsts = wordsOf(lanes, (lane) => start.div(WORDS_PER_BLOCK).add(lane * groups));
-    loop({ to: length.add(skipped), step: square }, (at) => {
-      const blocks = firsts.add(splat(at.div(WORDS_PER_BLOCK)));
-      const words = range(groups).flatMap((group) => blocksAt(blocks.add(group)));
-      for (const [i, vector] of transpose(words.map(uniformOf)).entries())
-        drawn
-          .at(at)
-          .at(i * lanes)
-          .store(vector);
+    inPrecision("f32", () => {
+      const firsts = indicesOf(lanes, (lane) => start.div(WORDS_PER_BLOCK).add(lane * groups));
+      loop({ to: length.add(skipped), step: square }, (at) => {
+        const words = range(groups).flatMap((group) => blocksAt(advance(firsts, at.div(WORDS_PER_BLOCK).add(group))));
+        for (const [i, vector] of transpose(words.map(uniformOf)).entries())
+          drawn
+            .at(at)
+            .at(i * lanes)
+            .store(vector);
+      });
     });
     const first = drawn.at(skipped);
     return (index) => first.at(index).load();
   };
+
+  return ({ start, step, spacing, length, maxLength }) =>
+    spacing === "contiguous"
+      ? drawContiguous(start.add(p.first), length, maxLength)
+      : drawStrided(start.add(p.first), step);
 }

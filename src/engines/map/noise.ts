@@ -1,4 +1,4 @@
-// Random inputs. Element i takes word i mod 4 of the generator's block i div 4, whichever thread it falls to.
+// Random inputs. Element i takes word i mod 4 of the generator's block i div 4, whichever thread computes it.
 import { f32, type I64, i64, input, type ParamsOf, range, type U32, u32, type Value, Vec } from "../../kernel.js";
 import type { View } from "../../runtime/plan/view.js";
 import { keyOfSeed, philox } from "../random.js";
@@ -18,7 +18,7 @@ export function noiseArguments({ seed, counter }: Noise, numbering: View) {
   return { key: keyOfSeed(seed), first: numbering.origin.byteOffset / 4, count, counter: tensor };
 }
 
-/** For `width` elements, `step` apart. `isAligned` says that they fill whole blocks. */
+/** Draws for `width` elements that are `step` apart. `isAligned` says that they fill whole blocks. */
 export function drawUniform(
   p: ParamsOf<ReturnType<typeof noiseParams>>,
   start: I64,

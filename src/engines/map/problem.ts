@@ -1,35 +1,35 @@
 import type { Real } from "../../core/arithmetic.js";
 import { lastOf } from "../../core/collections.js";
-import { type DType, type Precision, sizeOf } from "../../core/dtypes.js";
+import { type DType, isFloat, sizeOf } from "../../core/dtypes.js";
 import type { JointAxis } from "../../core/shapes.js";
-import { elementType, type Int, i32, i64, input, output, type Type, u32 } from "../../kernel.js";
-import { View } from "../../runtime/plan/view.js";
+import { elementType, input, output, u32 } from "../../kernel.js";
+import type { View } from "../../runtime/plan/view.js";
 import { type Spacing, spacingOf, strideArguments, strideParams } from "../axes.js";
+import { type LaneType, laneTypeOf, type WorkingDType } from "../host.js";
 import { precisionOfAll } from "../views.js";
+import type { IntegerFormula } from "./integers.js";
 
 /** With neither `apply` nor `integers`, the one input is converted to the output's dtype, whatever the two are. */
 export interface MapFormula {
   /** Names the kernel, and with `variant` identifies the formula in caches. */
   readonly name: string;
   readonly variant?: unknown;
-  /** Its tensors may be i8, u8 or fp8 on the CPU too. What it gives an integer output is a whole number that fits. */
-  readonly hasCodes?: boolean;
   /** It computes in f64 whatever its tensors are. */
   readonly needsF64?: boolean;
   /** Gives a value for each output. It computes in f32, or in f64 if any tensor is. */
   apply?<V extends Real<V>>(inputs: readonly V[]): V | readonly V[];
-  /** Computes in an integer type instead. The CPU has no host kernel for it. */
-  readonly integers?: { readonly type: "i32" | "i64"; apply(inputs: readonly Int[]): Int };
+  /** Computes in an integer type instead. Its inputs must be integers or bool. */
+  readonly integers?: { readonly type: "i32" | "i64"; readonly apply: IntegerFormula };
 }
 
-/** An input that is uniform in [0, 1). It depends on these and on the element's row-major index, and on nothing else. */
+/** A random input, uniform in [0, 1). It depends only on the seed, the counter and the element's row-major index. */
 export interface Noise {
   readonly seed: number;
   /** A number, or a u32 tensor of one element. */
   readonly counter: number | View;
 }
 
-/** A number is a kernel's argument, so another one compiles nothing. */
+/** A number is passed as a kernel argument, so changing it compiles no new kernel. */
 export type MapInput = View | number | Noise;
 export type InputKind = "tensor" | "scalar" | "noise";
 
@@ -48,25 +48,34 @@ export interface MapProblem {
 /** What a map kernel is specialised on. */
 export interface MapSpec {
   readonly formula: MapFormula;
-  readonly precision: Precision;
+  /** What the formula computes in, and what its scalars come in. */
+  readonly working: WorkingDType;
   readonly axes: number;
   readonly outputs: number;
   readonly kinds: readonly InputKind[];
   readonly tensors: readonly { readonly dtype: DType; readonly spacing: Spacing }[];
-  /** The tensors whose elements take turns in memory with those of the next, so that the two move as one. */
+  /** The tensors that are interleaved in memory with the next tensor, so that one access serves both. */
   readonly pairs: readonly number[];
 }
 
 export const isCopy = ({ apply, integers }: MapFormula): boolean => !apply && !integers;
 
-export const precisionOfMap = ({ formula, views }: MapProblem): Precision =>
-  formula.needsF64 ? "f64" : precisionOfAll(views);
+function workingDTypeOf({ formula, views }: MapProblem): WorkingDType {
+  if (formula.integers) return formula.integers.type;
+  const [{ dtype }] = views;
+  if (isCopy(formula) && views.length === 1 && !isFloat(dtype) && sizeOf(dtype) >= 4) return "i64";
+  return formula.needsF64 ? "f64" : precisionOfAll(views);
+}
 
-/** Host vectors load and store f32 bit for bit, so a plain copy of 32-bit integers can pass for one of floats. */
-export function asHostDTypes(problem: MapProblem): MapProblem {
-  const [to, from] = problem.views;
-  if (!isCopy(problem.formula) || to.dtype !== from?.dtype || sizeOf(to.dtype) !== 4) return problem;
-  return { ...problem, views: [to, from].map(({ shape, strides, origin }) => new View("f32", shape, strides, origin)) };
+/** What the vectors of a host kernel hold. A copy goes by way of floats only where that changes no result. */
+export function laneTypeOfMap(problem: MapProblem): LaneType {
+  const [to, from] = problem.views.map(({ dtype }) => dtype);
+  if (isCopy(problem.formula) && from) {
+    const precision = Math.max(sizeOf(to), sizeOf(from)) === 8 ? "f64" : "f32";
+    if (to === from && to !== "bool") return { precision, kind: "bits" };
+    if (from === "i64" || !(isFloat(from) || isFloat(to))) return { precision, kind: "integers" };
+  }
+  return laneTypeOf(workingDTypeOf(problem));
 }
 
 function pairsOf({ views, outputs, axes }: MapProblem): number[] {
@@ -90,7 +99,7 @@ export function specOf(problem: MapProblem): MapSpec {
   const tensors = views.map(({ dtype }, i) => ({ dtype, spacing: spacingOf(strides[i]) }));
   return {
     formula,
-    precision: precisionOfMap(problem),
+    working: workingDTypeOf(problem),
     axes: axes.length,
     outputs,
     kinds,
@@ -99,14 +108,7 @@ export function specOf(problem: MapProblem): MapSpec {
   };
 }
 
-/** The type that the formula computes in, and that its scalars come in. */
-export function workingType({ formula, precision, tensors }: MapSpec): Type {
-  if (formula.integers) return formula.integers.type === "i64" ? i64 : i32;
-  const fillsWideIntegers = isCopy(formula) && (tensors[0].dtype === "i32" || tensors[0].dtype === "u32");
-  return fillsWideIntegers ? i64 : elementType(precision);
-}
-
-/** The formula's inputs in order, from those of each kind. */
+/** Merges the lists of each kind of input into the order that the formula takes. */
 export function interleave<T>(kinds: readonly InputKind[], byKind: Readonly<Record<InputKind, readonly T[]>>): T[] {
   const taken = { tensor: 0, scalar: 0, noise: 0 };
   return kinds.map((kind) => byKind[kind][taken[kind]++]);
@@ -120,7 +122,7 @@ export function mapParams(spec: MapSpec) {
   return {
     outputs: tensors.slice(0, outputs).map(({ dtype }) => output(elementType(dtype))),
     inputs: tensorInputs(tensors, spec).map(({ dtype }) => input(elementType(dtype))),
-    scalars: kinds.filter((kind) => kind === "scalar").map(() => workingType(spec)),
+    scalars: kinds.filter((kind) => kind === "scalar").map(() => elementType(spec.working)),
     strides: tensors.map(() => strideParams(axes)),
     length: u32,
   };

@@ -1,9 +1,8 @@
 // Copies whose two tensors are contiguous along different axes. Going tile by tile keeps the accesses to both wide.
-import type { Hardware } from "../../backends/backend.js";
 import * as host from "../../compiler/host/index.js";
 import { WARP_SIZE } from "../../compiler/ptx/targets.js";
 import { lastOf, memoize } from "../../core/collections.js";
-import type { DType, Precision } from "../../core/dtypes.js";
+import type { DType } from "../../core/dtypes.js";
 import { ceilDiv, product } from "../../core/integers.js";
 import {
   block,
@@ -27,21 +26,21 @@ import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js
 import { dot, sizeArguments, sizeParams, strideArguments, strideParams } from "../axes.js";
 import { cast } from "../cast.js";
 import { offsetOf, streamingCost } from "../gpu.js";
-import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, share, withSuitedVectors } from "../host.js";
-import { bytesOf, precisionOfAll } from "../views.js";
-import { asHostDTypes, isCopy, type MapProblem } from "./problem.js";
+import { forEachItem, hostOf, hostStreamingCost, type LaneType, share, withSuitedVectors } from "../host.js";
+import { bytesOf } from "../views.js";
+import { isCopy, laneTypeOfMap, type MapProblem } from "./problem.js";
 
 const TILE = 64;
 const THREADS = 256;
 /** With a shorter side, most of a block's threads would have nothing to move. */
 const MIN_GPU_SIDE = 16;
-/** A tiled copy streams both tensors, and the plain one only the output. */
+/** A tiled copy reads and writes along memory, where the plain map only writes along it. */
 const ADVANTAGE = 0.5;
 
 interface Spec {
   readonly to: DType;
   readonly from: DType;
-  /** With those that the tiles span, which come last: first the input's contiguous one, then the output's. */
+  /** The tiles span the last two of these axes: first the input's contiguous axis, then the output's. */
   readonly axes: number;
 }
 
@@ -95,10 +94,10 @@ function placesOf(width: number): { row: U32; column: U32 }[] {
 
 const gpuKernel = memoize((spec: Spec, [storeWidth, loadWidth]: readonly number[]) =>
   kernel({ name: "transpose", threads: THREADS, params: paramsOf(spec) }, (p) => {
-    const corner = unravel(block.x, p.tiles).map((index, axis) => (axis < spec.axes - 2 ? index : index.mul(TILE)));
-    const [down, right] = corner.slice(-2).map((first, i) => p.sides[i].sub(first));
-    const to = p.output.at(offsetOf(corner, p.strides[0]));
-    const from = p.input.at(offsetOf(corner, p.strides[1]));
+    const origin = unravel(block.x, p.tiles).map((index, axis) => (axis < spec.axes - 2 ? index : index.mul(TILE)));
+    const [down, right] = origin.slice(-2).map((first, i) => p.sides[i].sub(first));
+    const to = p.output.at(offsetOf(origin, p.strides[0]));
+    const from = p.input.at(offsetOf(origin, p.strides[1]));
     // Each element has a bank's word to itself, and the odd pitch spreads a column over all the banks.
     const bits: Type = { 8: u8, 16: u16 }[to.type.bits] ?? to.type;
     const cell: Type = to.type.bits < 32 ? u32 : to.type;
@@ -144,13 +143,13 @@ export const gpuTranspose: Algorithm<MapProblem> = defineAlgorithm("map/transpos
   },
 });
 
-const hostKernel = memoize((spec: Spec, precision: Precision, target: host.HostTarget) => {
+const hostKernel = memoize((spec: Spec, { precision, kind }: LaneType, target: host.HostTarget) => {
   const lanes = host.lanesOf(target, precision);
   const params = { ...paramsOf(spec), items: u32, perChunk: u32 };
   return host.hostKernel({ name: "transpose", target, precision, params }, (p, chunk) =>
     forEachItem(chunk, p, (item) => {
       const tile = host.unravel(item, p.tiles);
-      const [to, from] = [p.output.as(spec.to), p.input.as(spec.from)].map((pointer, i) =>
+      const [to, from] = [p.output.as(spec.to, kind), p.input.as(spec.from, kind)].map((pointer, i) =>
         pointer.at(dot([...tile.slice(0, -2), host.HostInt.of(0)], p.strides[i])),
       );
       const toStep = p.strides[0][spec.axes - 2];
@@ -173,24 +172,18 @@ const hostKernel = memoize((spec: Spec, precision: Precision, target: host.HostT
   );
 });
 
-function hostTransposeObstacle(problem: MapProblem, hardware: Hardware): string | undefined {
-  const precision = precisionOfAll(problem.views);
-  return (
-    hostObstacleFor(hardware, problem.views) ?? obstacleOf(problem, host.lanesOf(hostOf(hardware).target, precision))
-  );
-}
-
 export const hostTranspose: Algorithm<MapProblem> = defineAlgorithm(
   "map/host-transpose",
   "cpu",
   withSuitedVectors(shorterSide, {
     name: "host-transpose",
-    obstacle: (problem, hardware) => hostTransposeObstacle(asHostDTypes(problem), hardware),
+    obstacle: (problem, hardware) =>
+      obstacleOf(problem, host.lanesOf(hostOf(hardware).target, laneTypeOfMap(problem).precision)),
     cost: ({ views }, hardware) => hostStreamingCost(hardware, ADVANTAGE * bytesOf(views)),
     plan(problem, planner) {
-      const { spec, args, items } = describe(asHostDTypes(problem));
+      const { spec, args, items } = describe(problem);
       const { chunks, perChunk } = share(planner.hardware, items, problem.views[0].count / items);
-      const chosen = hostKernel(spec, precisionOfAll(problem.views), hostOf(planner.hardware).target);
+      const chosen = hostKernel(spec, laneTypeOfMap(problem), hostOf(planner.hardware).target);
       planner.launchHost(chosen, chunks, { ...args, items, perChunk });
     },
   }),

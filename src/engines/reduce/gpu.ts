@@ -1,6 +1,7 @@
 import type { Hardware } from "../../backends/backend.js";
 import { WARP_SIZE } from "../../compiler/ptx/targets.js";
 import { chunked, lastOf, memoize } from "../../core/collections.js";
+import { sizeOf } from "../../core/dtypes.js";
 import { ceilDiv, clamp } from "../../core/integers.js";
 import {
   block,
@@ -24,7 +25,16 @@ import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js
 import { widen } from "../cast.js";
 import { commonWidth, offsetOf, streamingCost } from "../gpu.js";
 import { bytesOf } from "../views.js";
-import { lastRowAxis, type Stage, type StageSpec, specOf, stageArguments, stageParams, stateType } from "./problem.js";
+import {
+  identityOf,
+  lastRowAxis,
+  type Stage,
+  type StageSpec,
+  specOf,
+  stageArguments,
+  stageParams,
+  stateType,
+} from "./problem.js";
 import { cellsOf, mergePassed, reduceInRange, stateOf } from "./rescaling.js";
 
 const THREADS = 256;
@@ -40,9 +50,9 @@ const ROWS_PER_MULTIPROCESSOR = { along: 128, across: 512 };
 type Params = ParamsOf<ReturnType<typeof stageParams>>;
 
 interface Mapping {
-  /** Elements in one access. */
+  /** The elements in one access. */
   readonly width: number;
-  /** In one block. */
+  /** The items of one block. */
   readonly items: number;
 }
 
@@ -54,7 +64,7 @@ export function gpuPartLength(length: number, rows: number, across: boolean, { t
   return Math.min(Math.ceil(length / clamp(Math.floor(length / MIN_PART[way]), 1, parts)), 2 ** 30);
 }
 
-/** Along a row, a warp has an item. Across, neighbouring threads have neighbouring items, which fill a cache line. */
+/** When reducing along memory, a warp takes one item. Across it, neighbouring threads take neighbouring items. */
 function mappingFor(stage: Stage): Mapping {
   if (!stage.across) return { width: accessWidth(stage), items: THREADS / WARP_SIZE };
   if (stage.along.size <= MAX_UNSHARED) return { width: 1, items: THREADS };
@@ -62,8 +72,8 @@ function mappingFor(stage: Stage): Mapping {
   return { width, items: width < 4 ? WARP_SIZE : 8 };
 }
 
-/** Folds every `stride`th position of an item, from `first` on. Gives a state for each row that the item has. */
-function foldShare(
+/** Reduces every `stride`th position of an item, from `first` on. Gives a state for each row that the item has. */
+function reduceShare(
   spec: StageSpec,
   width: number,
   p: Params,
@@ -82,7 +92,7 @@ function foldShare(
     const start = data.at(offsetOf(coordinates, strides));
     const read = (at: typeof start, mask?: typeof inside): State =>
       spacing === "repeated"
-        ? new Array<Float>(width).fill(at.load(0, { mask }).to(real))
+        ? new Array<Float>(width).fill(widen(Vec.of([at.load(0, { mask })]), dtype, real).lanes[0])
         : widen(at.load(0, { width, mask }), dtype, real).lanes;
     const fixed = isFixed ? read(start, length.gt(0)) : undefined;
     const distance = !across && spacing === "contiguous" ? i64.of(1) : step;
@@ -90,7 +100,7 @@ function foldShare(
       fixed ?? read(start.at(position.to(i64).mul(distance)).at(distance.mul(ahead)));
   });
 
-  const states = range(across ? width : 1).map(() => formula.identity.map((value) => variable(real.of(value))));
+  const states = range(across ? width : 1).map(() => identityOf(spec).map((value) => variable(real.of(value))));
   const position = variable(first);
   // The slow path must not take more registers than the usual one.
   for (const count of factors ? [1] : [IN_FLIGHT, 1]) {
@@ -132,10 +142,10 @@ function write(spec: StageSpec, p: Params, coordinates: readonly U32[], state: S
     data.store(offsetOf(coordinates, strides), values[i].to(data.type));
 }
 
-function foldAlong(spec: StageSpec, { width, items }: Mapping, p: Params): void {
+function reduceAlong(spec: StageSpec, { width, items }: Mapping, p: Params): void {
   const item = block.x.mul(items).add(thread.warp);
-  const foldWarp = (factors?: readonly Float[]): State[] => {
-    let [state] = foldShare(spec, width, p, item, thread.lane.mul(width), WARP_SIZE * width, factors);
+  const reduceWarp = (factors?: readonly Float[]): State[] => {
+    let [state] = reduceShare(spec, width, p, item, thread.lane.mul(width), WARP_SIZE * width, factors);
     for (let distance = WARP_SIZE / 2; distance >= 1; distance /= 2)
       state = spec.formula.merge(
         state,
@@ -143,20 +153,20 @@ function foldAlong(spec: StageSpec, { width, items }: Mapping, p: Params): void 
       );
     return [state];
   };
-  const [state] = reduceInRange(spec.formula, foldWarp, (value) => warp.shuffle(value, 0));
+  const [state] = reduceInRange(spec.formula, reduceWarp, (value) => warp.shuffle(value, 0));
   when(item.lt(p.items).and(thread.lane.eq(0)), () => write(spec, p, coordinatesOf(p, item, 1), state));
 }
 
-function foldAcross(spec: StageSpec, { width, items }: Mapping, p: Params): void {
+function reduceAcross(spec: StageSpec, { width, items }: Mapping, p: Params): void {
   const depth = THREADS / items;
   const firstItem = block.x.mul(items);
   const states = reduceInRange<Float>(spec.formula, (factors) =>
-    foldShare(spec, width, p, firstItem.add(thread.x.rem(items)), thread.x.div(items), depth, factors),
+    reduceShare(spec, width, p, firstItem.add(thread.x.rem(items)), thread.x.div(items), depth, factors),
   );
   // From here on a thread has one row.
   const own = thread.x.div(width);
   const lane = thread.x.rem(width);
-  // Each 16 bytes of a thread's rows go to a plane of their own, half the banks on, so that nothing conflicts.
+  // Each 16 bytes of a thread's rows go to a separate plane. Planes are offset by half the banks, to avoid conflicts.
   const run = Math.min(width, 4);
   const pitch = THREADS * run + WARP_SIZE / 2;
   const partials = range(cellsOf(spec.formula)).map((i) => {
@@ -185,7 +195,7 @@ const reduceKernel = memoize((spec: StageSpec, mapping: Mapping) => {
     spec.precision === "f64" || (spec.formula.rescaling && spec.across && mapping.width > 4) ? 1 : undefined;
   return kernel({ name: spec.formula.name, threads: THREADS, minBlocks, params: stageParams(spec) }, (p) => {
     if (p.gate) exit(p.gate.load(0).eq(0));
-    (spec.across ? foldAcross : foldAlong)(spec, mapping, p);
+    (spec.across ? reduceAcross : reduceAlong)(spec, mapping, p);
   });
 });
 
@@ -201,7 +211,7 @@ function accessWidth(stage: Stage): number {
       steps: [...sizes, ...others.map(({ strides }) => strides[i])],
     })),
   );
-  return Math.min(width, precision === "f64" ? 2 : 8);
+  return Math.min(width, sizeOf(precision) === 8 ? 2 : 8);
 }
 
 export const gpuReduce: Algorithm<Stage> = defineAlgorithm("reduce/reduce", "gpu", {

@@ -1,9 +1,11 @@
 import {
   firstLanes,
-  type HostInt,
+  HostInt,
   type HostParamsOf,
+  type HostPointer,
   type HostTarget,
   HostVector,
+  HostWords,
   hostKernel,
   IntVariable,
   lanesOf,
@@ -15,20 +17,29 @@ import {
   when,
 } from "../../compiler/host/index.js";
 import { lastOf, memoize } from "../../core/collections.js";
-import type { Precision } from "../../core/dtypes.js";
 import { range } from "../../core/integers.js";
 import { u32 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { dot } from "../axes.js";
-import { forEachItem, hostObstacle, hostStreamingCost, type Line, lineAt, narrowTarget, share } from "../host.js";
+import { forEachItem, hostStreamingCost, type Line, laneTypeOf, lineAt, narrowTarget, share } from "../host.js";
+import { asVectors, asWords } from "../map/integers.js";
 import { isHuge, reciprocalOf } from "../rescaling.js";
 import { bytesOf } from "../views.js";
-import { lastRowAxis, type Stage, type StageSpec, specOf, stageArguments, stageParams } from "./problem.js";
+import {
+  identityOf,
+  lastRowAxis,
+  type ReduceFormula,
+  type Stage,
+  type StageSpec,
+  specOf,
+  stageArguments,
+  stageParams,
+} from "./problem.js";
 import { factorFor, mergeAll, reduceInRange, sizeOfState, stateOf } from "./rescaling.js";
 
-/** So many vectors go into one state before it is merged, so that few merges wait for the one before. */
+/** This many vectors go into one state before it is merged, which shortens the chain of dependent merges. */
 const BATCH = 4;
-/** Across, an item is so many rows. Their states stay in the first-level cache while the sources stream past. */
+/** When reducing across memory, an item is this many rows. Their states stay in L1 while the sources stream past. */
 const SEGMENT = 1024;
 
 /** Short enough for rounding errors not to pile up, and for threads to share. */
@@ -39,6 +50,27 @@ const hostParams = (spec: StageSpec) => ({ ...stageParams(spec), perChunk: u32, 
 type Params = HostParamsOf<ReturnType<typeof hostParams>>;
 type State = readonly HostVector[];
 
+/** Makes a formula on integers take the vectors that carry them, so that the loops below serve both kinds of lanes. */
+function onIntegerLanes(formula: ReduceFormula): ReduceFormula {
+  // The formula's types promise floats, but `Accumulator` limits it to the methods that integers have too.
+  const enter = (state: unknown) => asWords(state as State) as never;
+  const leave = (state: unknown) => asVectors(state as HostWords[]) as never;
+  return {
+    ...formula,
+    start: (elements) => leave(formula.start(elements.map(enter))),
+    merge: (a, b) => leave(formula.merge(enter(a), enter(b))),
+    finish: (state, extras, scalars) => leave(formula.finish(enter(state), enter(extras), enter(scalars))),
+  };
+}
+
+function identityState(spec: StageSpec): State {
+  const isFloat = laneTypeOf(spec.precision).kind === "floats";
+  return identityOf(spec).map((value) => (isFloat ? HostVector.of(Number(value)) : HostWords.of(value).vector));
+}
+
+/** Scratch memory that keeps the bits of `count` lanes. */
+const cellsFor = (spec: StageSpec, count: number): HostPointer => scratch(laneTypeOf(spec.precision).precision, count);
+
 /** Calls `visit` for batches of `BATCH` steps, then for single ones. Gives where it stopped. */
 function inBatches(length: HostInt, step: number, visit: (position: HostInt, count: number) => void): HostInt {
   const next = new IntVariable(0);
@@ -48,7 +80,7 @@ function inBatches(length: HostInt, step: number, visit: (position: HostInt, cou
 }
 
 /** The state of one item, in every lane. */
-function foldLines(
+function reduceLines(
   spec: StageSpec,
   lanes: number,
   lines: readonly Line[],
@@ -56,7 +88,8 @@ function foldLines(
   factor?: HostVector,
 ): State {
   const { formula } = spec;
-  const state = formula.identity.map((value) => new VectorVariable(value));
+  const identity = identityState(spec);
+  const state = identity.map((value) => new VectorVariable(value));
   const take = (more: State): void => {
     // A formula may hand back one of its arguments, which the first assignment must not change.
     const merged = formula.merge<HostVector>(state, more).map((value) => new VectorVariable(value));
@@ -75,11 +108,11 @@ function foldLines(
     const count = length.sub(end);
     const tail = stateOf(spec, [lines.map((line) => line.load(end, count))], factor);
     const mask = firstLanes(count);
-    take(tail.map((value, i) => mask.select(value, formula.identity[i])));
+    take(tail.map((value, i) => mask.select(value, identity[i])));
   });
 
   const staged = state.map((value) => {
-    const cells = scratch(spec.precision, lanes);
+    const cells = cellsFor(spec, lanes);
     cells.store(value);
     return cells;
   });
@@ -89,41 +122,35 @@ function foldLines(
   );
 }
 
-function foldAlong(spec: StageSpec, lanes: number, p: Params, coordinates: HostInt[], length: HostInt): void {
+function reduceAlong(spec: StageSpec, lanes: number, p: Params, coordinates: HostInt[], length: HostInt): void {
   const { formula } = spec;
   const lines = p.sources.map(({ data, strides, step }, i) =>
-    lineAt(data.as(spec.sources[i].dtype).at(dot(coordinates, strides)), spec.sources[i].spacing, step),
+    lineAt(data.at(dot(coordinates, strides)), spec.sources[i].spacing, step),
   );
   const [total] = reduceInRange<HostVector>(formula, (factors) => [
-    foldLines(spec, lanes, lines, length, factors?.[0]),
+    reduceLines(spec, lanes, lines, length, factors?.[0]),
   ]);
   const extras = p.extras.map(({ data, strides }) => data.at(dot(coordinates, strides)).splat());
   const values = spec.isLast ? formula.finish(total, extras, p.scalars) : total;
   for (const [i, { data, strides }] of p.outputs.entries())
-    data.as(spec.outputs[i].dtype).at(dot(coordinates, strides)).store(values[i], { count: 1 });
+    data.at(dot(coordinates, strides)).store(values[i], { count: 1 });
 }
 
-function foldAcross(spec: StageSpec, p: Params, segment: HostInt[], length: HostInt): void {
+function reduceAcross(spec: StageSpec, p: Params, segment: HostInt[], length: HostInt): void {
   const { formula } = spec;
   const first = lastOf(segment).mul(SEGMENT);
   const coordinates = segment.with(-1, first);
   const rows = p.width.sub(first).min(SEGMENT);
-  const startOf = ({ data, strides }: Params["outputs"][number], { dtype }: StageSpec["outputs"][number]) =>
-    data.as(dtype).at(dot(coordinates, strides));
-  const states = formula.identity.map(() => scratch(spec.precision, SEGMENT));
+  const startOf = ({ data, strides }: Params["outputs"][number]) => data.at(dot(coordinates, strides));
+  const states = formula.identity.map(() => cellsFor(spec, SEGMENT));
   const stateAt = (row: HostInt): State => states.map((cells) => cells.at(row).load());
   const save = (row: HostInt, state: State): void => {
     for (const [i, cells] of states.entries()) cells.at(row).store(state[i]);
   };
 
-  const starts = p.sources.map((source, i) => startOf(source, spec.sources[i]));
-  const fold = (factorAt?: (row: HostInt) => HostVector): void => {
-    sweep(rows, (row) =>
-      save(
-        row,
-        formula.identity.map((value) => HostVector.of(value)),
-      ),
-    );
+  const starts = p.sources.map(startOf);
+  const reduce = (factorAt?: (row: HostInt) => HostVector): void => {
+    sweep(rows, (row) => save(row, identityState(spec)));
     inBatches(length, 1, (position, count) => {
       const lineOf = (source: number, ahead: number) => {
         const { step, strides } = p.sources[source];
@@ -144,9 +171,7 @@ function foldAcross(spec: StageSpec, p: Params, segment: HostInt[], length: Host
   };
 
   const [extras, outputs] = (["extras", "outputs"] as const).map((kind) =>
-    p[kind].map((tensor, i) =>
-      lineAt(startOf(tensor, spec[kind][i]), spec[kind][i].spacing, tensor.strides[spec.rowAxes - 1]),
-    ),
+    p[kind].map((tensor, i) => lineAt(startOf(tensor), spec[kind][i].spacing, tensor.strides[spec.rowAxes - 1])),
   );
   const write = (passedAt: (row: HostInt) => State): void =>
     sweep(rows, (row, partial) => {
@@ -155,7 +180,7 @@ function foldAcross(spec: StageSpec, p: Params, segment: HostInt[], length: Host
       for (const [i, line] of outputs.entries()) line.store(row, values[i], partial);
     });
 
-  fold();
+  reduce();
   const { rescaling } = formula;
   if (!rescaling) {
     write(stateAt);
@@ -168,9 +193,9 @@ function foldAcross(spec: StageSpec, p: Params, segment: HostInt[], length: Host
     sizes.set(sizes.add(partial ? firstLanes(partial).select(size, 0) : size));
   });
   const again = (): void => {
-    const factors = scratch(spec.precision, SEGMENT);
+    const factors = cellsFor(spec, SEGMENT);
     sweep(rows, (row) => factors.at(row).store(factorFor(rescaling, stateAt(row))));
-    fold((row) => factors.at(row).load());
+    reduce((row) => factors.at(row).load());
     write((row) => [...stateAt(row), reciprocalOf(factors.at(row).load())]);
   };
   when((isHuge<HostVector>(sizes) as HostVector).any(), again, () =>
@@ -178,34 +203,41 @@ function foldAcross(spec: StageSpec, p: Params, segment: HostInt[], length: Host
   );
 }
 
-const reduceKernel = memoize((spec: StageSpec, target: HostTarget) => {
-  const { formula } = spec;
-  const precision = spec.precision as Precision;
-  return hostKernel({ name: formula.name, target, precision, params: hostParams(spec) }, (p, chunk) => {
-    const foldItems = (): void =>
+/** Gives each pointer its tensor's dtype and the kernel's kind of lanes, and makes vectors of integer scalars. */
+function inLanes(spec: StageSpec, p: Params): Params {
+  const { kind } = laneTypeOf(spec.precision);
+  const typed = <T extends { data: HostPointer }>(tensors: readonly T[], specs: StageSpec["outputs"]): T[] =>
+    tensors.map((tensor, i) => ({ ...tensor, data: tensor.data.as(specs[i].dtype, kind) }));
+  return {
+    ...p,
+    sources: typed(p.sources, spec.sources),
+    extras: typed(p.extras, spec.extras),
+    outputs: typed(p.outputs, spec.outputs),
+    scalars: p.scalars.map((scalar) => (scalar instanceof HostInt ? HostWords.fromInt(scalar).vector : scalar)),
+  };
+}
+
+const reduceKernel = memoize((given: StageSpec, target: HostTarget) => {
+  const { precision, kind } = laneTypeOf(given.precision);
+  const spec = kind === "floats" ? given : { ...given, formula: onIntegerLanes(given.formula) };
+  return hostKernel({ name: spec.formula.name, target, precision, params: hostParams(spec) }, (params, chunk) => {
+    const p = inLanes(spec, params);
+    const reduceItems = (): void =>
       forEachItem(chunk, p, (item) => {
         const coordinates = unravel(item, p.sizes);
         const length = new IntVariable(p.length);
         when(coordinates[0].eq(p.lastPart), () => length.set(p.rest));
-        if (spec.across) foldAcross(spec, p, coordinates, length);
-        else foldAlong(spec, lanesOf(target, precision), p, coordinates, length);
+        if (spec.across) reduceAcross(spec, p, coordinates, length);
+        else reduceAlong(spec, lanesOf(target, precision), p, coordinates, length);
       });
-    if (p.gate) when(p.gate.splat().toInt().ne(0), foldItems);
-    else foldItems();
+    if (p.gate) when(p.gate.splat().toInt().ne(0), reduceItems);
+    else reduceItems();
   });
 });
 
 export const hostReduce: Algorithm<Stage> = defineAlgorithm("reduce/host-reduce", "cpu", {
   name: "host-fold",
-  obstacle: ({ formula, precision, sources, extras, outputs }, hardware) =>
-    precision === "i32" || precision === "u32"
-      ? "host kernels have no integer arithmetic"
-      : hostObstacle(
-          hardware,
-          precision,
-          [...sources, ...extras, ...outputs].map(({ dtype }) => dtype),
-          formula.hasCodes,
-        ),
+  obstacle: () => undefined,
   cost: ({ sources, along }, hardware) => hostStreamingCost(hardware, along.size * bytesOf(sources)),
   plan(stage, planner) {
     const width = lastRowAxis(stage).size;

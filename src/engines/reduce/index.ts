@@ -1,4 +1,4 @@
-// The reduce engine: statistics over any axes, such as a batch norm's. Each launch folds one axis into partial states,
+// The reduce engine: statistics over any axes, such as a batch norm's. Each launch reduces one axis into partial states,
 // so a few long axes still fill the device, and no sum depends on the order in which blocks run.
 import { MAX_INT32 } from "../../core/check.js";
 import { minBy } from "../../core/collections.js";
@@ -22,22 +22,22 @@ export type { Accumulator, ReduceFormula };
 export interface ReduceTensors {
   /** The first gives the shape, and the others must broadcast to it. */
   readonly inputs: readonly View[];
-  /** They have that shape, with a size of one along each axis that is folded. */
+  /** They have that shape, with a size of one along each axis that is reduced. */
   readonly outputs: readonly View[];
   /** What `finish` reads beside the state. They broadcast to the outputs, and may be outputs themselves. */
   readonly extras?: readonly View[];
   readonly scalars?: readonly number[];
   /** Default: f32, or f64 if any tensor is. */
   readonly accumulator?: Accumulator;
-  /** One whole number, in the accumulator's dtype. If it is zero, the launches read and write nothing else. */
+  /** One whole number, in the accumulator's dtype. If it is zero, the launches do nothing. */
   readonly gate?: View;
-  /** Set if the inputs are states, as a formula with the same `merge` gave them to its `finish`. */
+  /** Set if the inputs are not elements but states, from an earlier formula with the same `merge`. */
   readonly areStates?: boolean;
 }
 
 /** Parts start at multiples of this, which keeps them aligned. */
 const PART_MULTIPLE = 32;
-/** Folding the innermost axis ends by merging lanes, so it is picked only if it is this much longer than the rest. */
+/** Reducing the innermost axis ends by merging lanes, so it is picked only if it is this much longer than the rest. */
 const LANE_PENALTY = 8;
 
 /** Along a shorter axis most lanes would be idle, so where there are rows enough each lane takes one. */
@@ -58,16 +58,16 @@ function planStages(
   const { inputs, outputs, extras = [], scalars = [], gate } = tensors;
   const views = [...inputs, ...extras, ...outputs];
   const joint = jointAxes(inputs[0].shape, views);
-  const [kept, folded] = [false, true].map((isFolded) =>
-    coalesce(joint.filter(({ size }, axis) => (size !== outputs[0].shape[axis]) === isFolded).sort(bySourceStride)),
+  const [kept, reduced] = [false, true].map((isReduced) =>
+    coalesce(joint.filter(({ size }, axis) => (size !== outputs[0].shape[axis]) === isReduced).sort(bySourceStride)),
   );
-  const innermost = [...kept, ...folded].sort(bySourceStride).at(-1);
+  const innermost = [...kept, ...reduced].sort(bySourceStride).at(-1);
   const isEmpty = inputs[0].count === 0;
   const axis =
-    isEmpty || folded.length === 0
+    isEmpty || reduced.length === 0
       ? { size: isEmpty ? 0 : 1, strides: views.map(() => 0) }
-      : minBy(folded, (it) => -it.size / (it === innermost ? LANE_PENALTY : 1));
-  const later = isEmpty ? [] : folded.filter((it) => it !== axis);
+      : minBy(reduced, (it) => -it.size / (it === innermost ? LANE_PENALTY : 1));
+  const later = isEmpty ? [] : reduced.filter((it) => it !== axis);
   const staying = [...kept, ...later].sort(bySourceStride);
   const count = product(staying.map(({ size }) => size));
   const across = axis !== innermost || (axis.size < MIN_ALONG && count >= MIN_ROWS);
@@ -112,7 +112,7 @@ function planStages(
   planStages(planner, formula, precision, { ...next, gate }, false);
 }
 
-/** Folds the axes along which the outputs have a size of one. */
+/** Reduces the axes along which the outputs have a size of one. */
 export function planReduce(planner: Planner, formula: ReduceFormula, tensors: ReduceTensors): void {
   const { inputs, outputs, extras = [] } = tensors;
   if (outputs[0].count === 0) return;
@@ -121,8 +121,8 @@ export function planReduce(planner: Planner, formula: ReduceFormula, tensors: Re
   const kept = range(rank).filter((axis) => outputs[0].shape[axis] === shape[axis]);
   const whole = [...inputs, ...extras, ...outputs].map((view) => view.broadcast("an input", shape));
   for (const views of outputs[0].count > MAX_SUMS ? splitLarge(whole, kept) : [whole]) {
-    const folded = views[0].shape.map((size, axis) => (kept.includes(axis) ? size : 1));
-    const others = views.slice(inputs.length).map((view) => view.restride(folded, view.strides));
+    const reduced = views[0].shape.map((size, axis) => (kept.includes(axis) ? size : 1));
+    const others = views.slice(inputs.length).map((view) => view.restride(reduced, view.strides));
     const part = {
       ...tensors,
       inputs: views.slice(0, inputs.length),

@@ -1,13 +1,14 @@
 import type { Real } from "../../core/arithmetic.js";
 import { lastOf } from "../../core/collections.js";
-import type { DType, Precision } from "../../core/dtypes.js";
+import { type DType, isFloat, type Precision, sizeOf } from "../../core/dtypes.js";
 import type { JointAxis } from "../../core/shapes.js";
 import { elementType, type Float, i64, input, output, range, type Type, u32 } from "../../kernel.js";
 import type { View } from "../../runtime/plan/view.js";
 import { type Spacing, sizeParams, spacingOf, strideArguments, strideParams } from "../axes.js";
+import type { WorkingDType } from "../host.js";
 
-/** What states are kept in. With an integer one, a formula may use only the methods that integers have too. */
-export type Accumulator = Precision | "i32" | "u32";
+/** The dtype of the states. If it is an integer, a formula may use only `add`, `sub`, `mul`, `min` and `max`. */
+export type Accumulator = WorkingDType;
 
 /** How a state changes when the first input is multiplied by a factor, which lets the engine keep it in range. */
 export interface Rescaling {
@@ -17,16 +18,14 @@ export interface Rescaling {
   readonly mindsUnderflow?: boolean;
 }
 
-/** A state of a few numbers sums up a set of elements. States merge in any grouping, though always in the same one. */
+/** A state of a few numbers summarises a set of elements. The engine merges states in an order that is fixed. */
 export interface ReduceFormula {
   /** Names the kernel, and with `variant` identifies the formula in caches. */
   readonly name: string;
   readonly variant?: unknown;
-  /** Its tensors may be i8, u8 or fp8 on the CPU too. What it gives an integer output is a whole number that fits. */
-  readonly hasCodes?: boolean;
-  /** With this, `finish` gets the state of the values over a power of two, and after it that unit. It is mostly one. */
+  /** If set, `finish` gets the state of the values divided by a power of two, followed by that power: usually one. */
   readonly rescaling?: Rescaling;
-  /** The state of no elements. */
+  /** The state of no elements. With an integer accumulator, an infinity stands for that end of its range. */
   readonly identity: readonly number[];
   /** The state of one or more elements, each of which lists the inputs' values. */
   start<V extends Real<V>>(elements: readonly (readonly V[])[]): readonly V[];
@@ -35,7 +34,7 @@ export interface ReduceFormula {
   finish<V extends Real<V>>(state: readonly V[], extras: readonly V[], scalars: readonly V[]): readonly V[];
 }
 
-/** One launch, which folds one axis, whole or in parts. Between stages the tensors hold states. */
+/** One launch, which reduces one axis, whole or in parts. Between stages the tensors hold states. */
 export interface Stage {
   readonly formula: ReduceFormula;
   readonly precision: Accumulator;
@@ -52,7 +51,7 @@ export interface Stage {
   readonly along: JointAxis;
   /** The size of the last part. */
   readonly rest: number;
-  /** Whether vectors run across the last axis of the rows, and not along the axis that is folded. */
+  /** Whether vectors run across the last axis of the rows, and not along the axis that is reduced. */
   readonly across: boolean;
 }
 
@@ -62,18 +61,27 @@ interface TensorSpec {
   readonly spacing: Spacing;
 }
 
-/** What a fold kernel is specialised on. */
+/** What a reduction kernel is specialised on. */
 export interface StageSpec extends Pick<Stage, "formula" | "precision" | "isFirst" | "isLast" | "across"> {
   readonly rowAxes: number;
   readonly scalars: number;
   readonly hasGate: boolean;
-  /** A fixed source is the same all along the axis that is folded. */
+  /** A fixed source is the same all along the axis that is reduced. */
   readonly sources: readonly (TensorSpec & { readonly isFixed: boolean })[];
   readonly extras: readonly TensorSpec[];
   readonly outputs: readonly TensorSpec[];
 }
 
 export const stateType = ({ precision }: StageSpec): Type<Float> => elementType(precision as Precision);
+
+export function identityOf({ formula, precision }: StageSpec): readonly (number | bigint)[] {
+  if (isFloat(precision)) return formula.identity;
+  const span = 1n << BigInt(8 * sizeOf(precision));
+  const lowest = precision === "u32" ? 0n : -span / 2n;
+  return formula.identity.map((value) =>
+    value === Infinity ? lowest + span - 1n : value === -Infinity ? lowest : value,
+  );
+}
 
 export const lastRowAxis = ({ rows }: Stage): JointAxis => lastOf(rows);
 

@@ -1,5 +1,5 @@
-// How a fold keeps its states in range. It folds the values as they are, and only if a state comes out huge or tiny
-// does it fold them again, times a power of two. The state then carries that factor's reciprocal, its unit.
+// How a reduction keeps its states in range. It reduces the values as they are, and only if a state comes out huge or tiny
+// does it reduce them again, times a power of two. The state then carries that factor's reciprocal, its unit.
 import type { Real } from "../../core/arithmetic.js";
 import { chunked, lastOf } from "../../core/collections.js";
 import { range } from "../../core/integers.js";
@@ -51,7 +51,7 @@ export function sizeOfState<V extends Real<V>>({ degrees, mindsUnderflow }: Resc
   return state[degrees.indexOf(2)].lt(tiny).select(ifTiny, size);
 }
 
-/** What to fold the values of a state with: one, if it will do as it is. */
+/** The factor to scale the values by on the second pass. It is one if the state is in range. */
 export function factorFor<V extends Real<V>>(rescaling: Rescaling, state: State<V>): V {
   const down = stepDownFor(sizeOfState({ degrees: rescaling.degrees }, state));
   const up = stepDownFor(sizeOfState(rescaling, state));
@@ -60,16 +60,16 @@ export function factorFor<V extends Real<V>>(rescaling: Rescaling, state: State<
 }
 
 /**
- * Gives the states of `fold`, ready to be passed on. If one is out of range, `fold` runs again with a factor for each.
+ * Gives the states of `reduce`, ready to be passed on. If one is out of range, `reduce` runs again with a factor for each.
  * `agree` makes a number the same in all the threads that must take that path together.
  */
 export function reduceInRange<V extends Real<V>>(
   formula: ReduceFormula,
-  fold: (factors?: readonly V[]) => State<V>[],
+  reduce: (factors?: readonly V[]) => State<V>[],
   agree = (value: V): V => value,
 ): State<V>[] {
   const { rescaling } = formula;
-  const states = fold();
+  const states = reduce();
   if (!rescaling) return states;
   const size = agree(states.map((state) => sizeOfState(rescaling, state)).reduce((a, b) => a.add(b)));
   const one = size.constant(1);
@@ -78,7 +78,7 @@ export function reduceInRange<V extends Real<V>>(
     states.flatMap((state) => [...state, one]),
     () => {
       const factors = states.map((state) => agree(factorFor(rescaling, state)));
-      return fold(factors).flatMap((state, i) => [...state, reciprocalOf(factors[i])]);
+      return reduce(factors).flatMap((state, i) => [...state, reciprocalOf(factors[i])]);
     },
   );
   return chunked(cells, cellsOf(formula));

@@ -4,7 +4,7 @@ import type { ReduceFormula } from "./problem.js";
 
 type Terms = <V extends Real<V>>(inputs: readonly V[]) => readonly V[];
 
-/** A fold whose state is the sums of `count` terms. They are the outputs too, unless `finish` makes others of them. */
+/** A reduction whose state is the sums of `count` terms. By default the sums are the outputs. */
 export function sumsFormula(
   name: string,
   count: number,
@@ -21,7 +21,7 @@ export function sumsFormula(
   };
 }
 
-/** The same for terms that are proportional to the first input. No sum overflows on its way. */
+/** Like `sumsFormula`, for terms that are proportional to the first input. No sum overflows on its way. */
 export function sumsInRange(
   name: string,
   count: number,
@@ -34,7 +34,7 @@ export function sumsInRange(
   };
 }
 
-/** For integers too. */
+/** A plain sum, which also takes integers. */
 export const SUM: ReduceFormula = sumsFormula("sum", 1, (inputs) => inputs);
 
 /** A sum of floats that is finite if the exact one fits. */
@@ -48,7 +48,7 @@ export const MEAN: ReduceFormula = sumsInRange(
   ([sum, unit], _, [count]) => [meanTimes(sum.div(count), unit)],
 );
 
-/** Euclidean. */
+/** The Euclidean norm. */
 export const NORM: ReduceFormula = {
   ...sumsFormula(
     "norm",
@@ -59,13 +59,13 @@ export const NORM: ReduceFormula = {
   rescaling: { degrees: [2], mindsUnderflow: true },
 };
 
-/** The state is a count, a mean and the sum of squared deviations from it, which merge without cancelling. */
+/** Welford's state: a count, a mean and the sum of squared deviations from it, which merge without cancelling. */
 const WELFORD: Pick<ReduceFormula, "identity" | "start" | "merge"> = {
   identity: [0, 0, 0],
   start(elements) {
     const [first, ...others] = elements.map(([x]) => x);
     if (others.length === 0) return [first.constant(1), first, first.constant(0)];
-    // Measured from the first, equal values have exactly their own mean.
+    // Measuring from the first value makes the mean of equal values exact.
     const mean = others
       .map((x) => x.sub(first))
       .reduce((a, b) => a.add(b))
@@ -81,7 +81,7 @@ const WELFORD: Pick<ReduceFormula, "identity" | "start" | "merge"> = {
   },
 };
 
-/** All of a formula of those moments but its name and its `finish`. */
+/** A formula on Welford's state. The caller adds its name and its `finish`. */
 export function moments(mindsUnderflow: boolean): Omit<ReduceFormula, "name" | "finish"> {
   return { ...WELFORD, variant: mindsUnderflow, rescaling: { degrees: [0, 1, 2], mindsUnderflow } };
 }

@@ -66,7 +66,7 @@ function computationOf(name: BinaryOperation, a: View, b: Operand): BinaryComput
     const divides = name === "floorDiv" || name === "remainder";
     if (divides && b === 0) fail("INVALID_ARGUMENT", "integers cannot be divided by zero, and b is 0");
     if (name === "maximum" || name === "minimum") checkBound("b", b, name === "maximum" ? "min" : "max", dtype);
-    const formula = onIntegers(name, operands, ([x, y]) => whole(x, y));
+    const formula = onIntegers(name, operands, ([x, y], math) => whole(x, y, math));
     return { formula, operands, dtype, divisor: divides && typeof b === "object" ? b : undefined };
   }
   if (name in BITWISE) fail("UNSUPPORTED", `${name} takes integers or bool, got ${a} and ${b}`);

@@ -12,7 +12,6 @@ import {
   checkFill,
   checkNumeric,
   checkOperand,
-  constant,
   floatDTypeOf,
   integerDTypeOf,
   isBeyondF32,
@@ -39,7 +38,7 @@ export const compare: (a: Tensor, b: Tensor | number, comparison: Comparison, op
       const needsF64 = operands.some(isBeyondF32) || areWideIntegers(operands);
       const formula: MapFormula = floatDTypeOf(given)
         ? { name, needsF64, apply: ([x, y]) => COMPARISONS[name](x, y)(x.constant(1), x.constant(0)) }
-        : onIntegers(name, operands, ([x, y]) => x[name](y).select(constant(x, 1), 0));
+        : onIntegers(name, operands, ([x, y], math) => x[name](y).select(math.constant(1), 0));
       return inferElementwise(results, { formula, operands, dtype: "bool" }, out);
     },
     plan: planElementwise,

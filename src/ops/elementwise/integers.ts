@@ -1,13 +1,15 @@
-// The functions of integers. Operands come widened to 32 or 64 signed bits, and a narrow result takes the low ones.
+// The functions of integers. Operands come widened to 32 or 64 signed bits, and a narrow result takes the low bits.
 import { type DType, sizeOf } from "../../core/dtypes.js";
-import { type Int, loopWhile, u32, variable } from "../../kernel.js";
-import { constant } from "../numeric.js";
+import type { IntegerMath, Integral } from "../../engines/map/integers.js";
+
+type Unary = <I extends Integral<I>>(x: I, dtype: DType) => I;
+type Binary = <I extends Integral<I>>(a: I, b: I, math: IntegerMath<I>) => I;
 
 /** Rounds toward −∞. A GPU runs on after refusing a divisor of zero, so that must not trap. */
-function divide(a: Int, b: Int): { quotient: Int; remainder: Int } {
+function divide<I extends Integral<I>>(a: I, b: I, math: IntegerMath<I>): { quotient: I; remainder: I } {
   // Dividing the lowest integer by −1 overflows, so that divisor is set apart too.
   const trivial = b.eq(0).or(b.eq(-1));
-  const divisor = trivial.select(constant(b, 1), b);
+  const divisor = trivial.select(math.constant(1), b);
   const truncated = a.div(divisor);
   const rest = a.sub(truncated.mul(divisor));
   const over = rest.ne(0).and(rest.xor(b).lt(0));
@@ -17,25 +19,23 @@ function divide(a: Int, b: Int): { quotient: Int; remainder: Int } {
   };
 }
 
-/** By squaring. A negative power is zero, except of ±1. */
-function pow(a: Int, b: Int): Int {
-  const [result, square, bits] = [constant(a, 1), a, b.lt(0).select(b.and(1), b)].map((it) => variable(it));
-  loopWhile(
-    () => bits.get().ne(0),
-    () => {
-      result.update((it) => bits.get().and(1).eq(0).select(it, it.mul(square.get())));
-      square.update((it) => it.mul(it));
-      bits.update((it) => it.shr(1));
-    },
+/** Exponentiation by squaring. A negative power is zero, unless the base is ±1. */
+const pow: Binary = (a, b, math) => {
+  const [power] = math.iterate(
+    [math.constant(1), a, b.lt(0).select(b.and(1), b)],
+    ([, , bits]) => bits.ne(0),
+    ([result, square, bits]) => [
+      bits.and(1).eq(0).select(result, result.mul(square)),
+      square.mul(square),
+      math.shiftRight(bits, 1),
+    ],
   );
-  return b.ge(0).or(a.abs().eq(1)).select(result.get(), 0);
-}
+  return b.ge(0).or(a.abs().eq(1)).select(power, 0);
+};
 
-/** A count that is negative or too large shifts every bit out. */
-const countOf = (b: Int): Int<"u32"> => b.lt(0).select(u32.of(64), b.min(64).to(u32));
-const same = (x: Int): Int => x;
+const same: Unary = (x) => x;
 
-export const INTEGER_UNARY: Readonly<Record<string, ((x: Int, dtype: DType) => Int) | undefined>> = {
+export const INTEGER_UNARY: Readonly<Record<string, Unary | undefined>> = {
   neg: (x) => x.neg(),
   abs: (x) => x.abs(),
   sign: (x) => x.max(-1).min(1),
@@ -49,19 +49,19 @@ export const INTEGER_UNARY: Readonly<Record<string, ((x: Int, dtype: DType) => I
 };
 
 export const BITWISE = {
-  bitwiseAnd: (a: Int, b: Int): Int => a.and(b),
-  bitwiseOr: (a: Int, b: Int): Int => a.or(b),
-  bitwiseXor: (a: Int, b: Int): Int => a.xor(b),
-  shiftLeft: (a: Int, b: Int): Int => a.shl(countOf(b)),
-  shiftRight: (a: Int, b: Int): Int => a.shr(countOf(b)),
-} as const;
+  bitwiseAnd: (a, b) => a.and(b),
+  bitwiseOr: (a, b) => a.or(b),
+  bitwiseXor: (a, b) => a.xor(b),
+  shiftLeft: (a, b, math) => math.shiftLeft(a, b),
+  shiftRight: (a, b, math) => math.shiftRight(a, b),
+} satisfies Record<string, Binary>;
 
-export const INTEGER_BINARY: Readonly<Record<string, ((a: Int, b: Int) => Int) | undefined>> = {
+export const INTEGER_BINARY: Readonly<Record<string, Binary | undefined>> = {
   add: (a, b) => a.add(b),
   sub: (a, b) => a.sub(b),
   mul: (a, b) => a.mul(b),
-  floorDiv: (a, b) => divide(a, b).quotient,
-  remainder: (a, b) => divide(a, b).remainder,
+  floorDiv: (a, b, math) => divide(a, b, math).quotient,
+  remainder: (a, b, math) => divide(a, b, math).remainder,
   pow,
   maximum: (a, b) => a.max(b),
   minimum: (a, b) => a.min(b),

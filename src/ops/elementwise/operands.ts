@@ -4,17 +4,13 @@ import { layoutOf, sameShape } from "../../core/shapes.js";
 import { checkBroadcast } from "../../engines/checks.js";
 import { UNARY, type UnaryName } from "../../engines/formula/functions.js";
 import { type MapFormula, planMap } from "../../engines/map/index.js";
-import type { Int } from "../../kernel.js";
+import type { IntegerFormula } from "../../engines/map/integers.js";
 import type { Planner, Results, View } from "../../runtime/operator/index.js";
 import type { TensorSpec } from "../../runtime/tensor-spec.js";
 import { checkOut, floatDTypeOf, holds, type Operand, tensorsAmong } from "../numeric.js";
 
 /** A formula in an integer type that every operand fits. */
-export function onIntegers(
-  name: string,
-  operands: readonly Operand[],
-  apply: (inputs: readonly Int[]) => Int,
-): MapFormula {
+export function onIntegers(name: string, operands: readonly Operand[], apply: IntegerFormula): MapFormula {
   const isWide = operands.some((it) =>
     typeof it === "number" ? !holds("i32", it) : it.dtype === "u32" || it.dtype === "i64",
   );

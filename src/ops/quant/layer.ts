@@ -25,7 +25,7 @@ import type { Weights } from "./unpack/planes.js";
 
 const GROUP_SIZES = [256, 128, 64, 32, 16];
 const SMALLEST_BLOCK = 32;
-const FROM_E8M0: MapFormula = { name: "fromE8m0", hasCodes: true, apply: ([code]) => decodeE8m0(code) };
+const FROM_E8M0: MapFormula = { name: "fromE8m0", apply: ([code]) => decodeE8m0(code) };
 
 export function checkQuantizedWeight(value: Planned<Quantized>, x: View): Stored {
   const stored = checkQuantized("weight", value);

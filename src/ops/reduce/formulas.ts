@@ -66,11 +66,10 @@ export const FORMULAS = {
   logSumExp: LOG_SUM_EXP,
 } satisfies Record<string, ReduceFormula>;
 
-/** Integers need no rescaling, have other extremes, and have no NaN to pass on. */
-export function integerFormula(name: keyof typeof FORMULAS, type: "i32" | "u32"): ReduceFormula {
+/** Integers need no rescaling, and have no NaN to pass on. */
+export function integerFormula(name: keyof typeof FORMULAS): ReduceFormula {
   if (name === "sum") return SUM;
   if (name === "prod") return combining(name, 1, (a, b) => a.mul(b));
   if (name !== "max" && name !== "min") return FORMULAS[name];
-  const [lowest, highest] = type === "i32" ? [-(2 ** 31), 2 ** 31 - 1] : [0, 2 ** 32 - 1];
-  return combining(name, name === "max" ? lowest : highest, ((a: Int, b: Int) => a[name](b)) as unknown as Combine);
+  return combining(name, name === "max" ? -Infinity : Infinity, ((a: Int, b: Int) => a[name](b)) as unknown as Combine);
 }

@@ -45,7 +45,7 @@ function planReduction(planner: Planner, reduction: Reduction, x: View, output: 
   const tensors = { inputs: [x], outputs: [output], accumulator };
   if (accumulator === "f32" || accumulator === "f64")
     planReduce(planner, FORMULAS[reduction], { ...tensors, scalars: [divisor] });
-  else planReduce(planner, integerFormula(reduction, accumulator), tensors);
+  else planReduce(planner, integerFormula(reduction), tensors);
 }
 
 /**

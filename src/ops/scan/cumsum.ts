@@ -3,7 +3,7 @@ import { range } from "../../core/integers.js";
 import { layoutOf } from "../../core/shapes.js";
 import type { OutOption } from "../../engines/checks.js";
 import { defineOperator, type Tensor, type View } from "../../runtime/operator/index.js";
-import { planTotals } from "../integer-sums.js";
+import { overflowOf } from "../integer-sums.js";
 import { accumulatorOf, checkNumeric, checkOut, summedDTypeOf } from "../numeric.js";
 import { planCumsum } from "./plan.js";
 
@@ -32,9 +32,8 @@ export const cumsum: (x: Tensor, options?: CumsumOptions) => Tensor = defineOper
   plan(planner, { result, x, along }) {
     const axisLast = (view: View): View =>
       x.rank === 0 ? view.unsqueeze(0) : view.permute([...range(x.rank).toSpliced(along, 1), along]);
-    planTotals(planner, x, result, x.shape[along] ?? 1, (into) =>
-      planCumsum(planner, axisLast(into), axisLast(x), accumulatorOf(x, into)),
-    );
+    const overflow = overflowOf(x, result, x.shape[along] ?? 1);
+    planCumsum(planner, axisLast(result), axisLast(x), overflow ? "i64" : accumulatorOf(x, result), overflow);
   },
   examples: ["37x200:0..1", "9x37:0..1 axis=0", "2x1300:0..1", "5x37:u8", "5x37:i32:-999..999"],
   workloads: [{ call: "16384x4096" }],

@@ -3,12 +3,14 @@ import { lastOf, memoize } from "../../core/collections.js";
 import { ceilDiv } from "../../core/integers.js";
 import { narrow, widen } from "../../engines/cast.js";
 import { offsetOf, streamingCost } from "../../engines/gpu.js";
+import { refuse } from "../../engines/range-check.js";
 import { bytesOf } from "../../engines/views.js";
 import {
   block,
   elementType,
   exit,
   type Float,
+  type I64,
   i64,
   kernel,
   loop,
@@ -21,7 +23,7 @@ import {
   warp,
 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
-import { argumentsOf, paramsOf, type ScanProblem, type ScanSpec, specOf } from "./problem.js";
+import { argumentsOf, paramsOf, rangeOf, type ScanProblem, type ScanSpec, specOf } from "./problem.js";
 
 const THREADS = 128;
 /** A thread loads this many pieces before it stores any, to hide the memory's latency. */
@@ -36,6 +38,8 @@ const scanKernel = memoize((spec: ScanSpec, team: number, width: number) =>
     exit(row.ge(p.items));
     const starts = p.strides.map((strides) => offsetOf(unravel(row, p.sizes), strides));
     const carry = variable(p.inputs.at(1)?.load(starts[2]).to(type) ?? type.of(0));
+    const { bias, bits } = rangeOf(spec);
+    const seenBits = p.flag && variable(i64.of(0));
     loop({ to: p.length, step: IN_FLIGHT * team * width }, (first) => {
       const pieces = range(IN_FLIGHT).map((i) => {
         const column = first.add(
@@ -53,10 +57,13 @@ const scanKernel = memoize((spec: ScanSpec, team: number, width: number) =>
         for (const value of values.lanes.slice(1)) own.push(lastOf(own).add(value));
         const upTo = team === 1 ? own[0] : warp.scan(own[width - 1], (a, b) => a.add(b));
         const base = team === 1 ? carry.get() : carry.get().add(thread.lane.gt(0).select(warp.shuffleUp(upTo, 1), 0));
-        p.output.store(to, narrow(Vec.of(own).add(base), spec.dtypes[0]), { mask });
+        const sums = Vec.of(own).add(base);
+        p.output.store(to, narrow(sums, spec.dtypes[0]), { mask });
+        seenBits?.update((seen) => sums.lanes.reduce((it: I64, sum) => it.or(sum.to(i64).add(bias)), seen));
         carry.update((sum) => sum.add(team === 1 ? upTo : warp.shuffle(upTo, WARP_SIZE - 1)));
       }
     });
+    if (p.flag && seenBits) refuse(p.flag, seenBits.get().shr(bits).ne(0), i64.of(0));
   }),
 );
 

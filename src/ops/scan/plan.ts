@@ -2,6 +2,7 @@ import { range } from "../../core/integers.js";
 import { coalesce, jointAxes } from "../../core/shapes.js";
 import { atLeastOneAxis } from "../../engines/axes.js";
 import { COPY, planMap } from "../../engines/map/index.js";
+import type { FlagArguments } from "../../engines/range-check.js";
 import { type Accumulator, planReduce, SUM, TOTAL } from "../../engines/reduce/index.js";
 import { splitLarge } from "../../engines/split.js";
 import { solve } from "../../runtime/plan/algorithm.js";
@@ -25,7 +26,7 @@ function segmentOf({ hardware }: Planner, { shape, strides, rank, count }: View)
 }
 
 /** Along the last axis of the output, the input, and the starting values if there are any. */
-function planScan(planner: Planner, accumulator: Accumulator, tensors: readonly View[]): void {
+function planScan(planner: Planner, accumulator: Accumulator, tensors: readonly View[], flag?: FlagArguments): void {
   const { shape, rank, count } = tensors[0];
   if (count === 0) return;
   for (const views of splitLarge(
@@ -34,17 +35,38 @@ function planScan(planner: Planner, accumulator: Accumulator, tensors: readonly 
   )) {
     const axes = jointAxes(views[0].shape, views);
     const rows = atLeastOneAxis(coalesce(axes.slice(0, -1).sort((a, b) => b.strides[0] - a.strides[0])), views.length);
-    solve([gpuScan, hostScan], { accumulator, views, rows, along: axes[rank - 1] }, planner);
+    solve([gpuScan, hostScan], { accumulator, views, rows, along: axes[rank - 1], flag }, planner);
   }
 }
 
-/** The running sums along the last axis. `output` may be `x`. */
-export function planCumsum(planner: Planner, output: View, x: View, accumulator: Accumulator): void {
+/** The CPU must refuse before it writes, so there the check is a pass of its own, and the sums then need only 32 bits. */
+function planScans(planner: Planner, accumulator: Accumulator, scans: readonly View[][], overflow?: string): void {
+  const planAll = (dtype: Accumulator, flag?: FlagArguments): void => {
+    for (const tensors of scans) planScan(planner, dtype, tensors, flag);
+  };
+  if (!overflow) {
+    planAll(accumulator);
+    return;
+  }
+  planner.checking(() =>
+    planAll(
+      accumulator,
+      planner.flag(() => overflow),
+    ),
+  );
+  if (planner.hardware.host) planAll("i32");
+}
+
+/**
+ * The running sums along the last axis. `output` may be `x`. With `overflow`, the accumulator must be i64, and a sum that
+ * does not fit `output` is refused with that message.
+ */
+export function planCumsum(planner: Planner, output: View, x: View, accumulator: Accumulator, overflow?: string): void {
   const last = x.rank - 1;
   const length = x.shape[x.rank - 1];
   const segment = segmentOf(planner, output);
   if (x.count === 0 || length <= 2 * segment) {
-    planScan(planner, accumulator, [output, x]);
+    planScans(planner, accumulator, [[output, x]], overflow);
     return;
   }
   const segments = Math.floor(length / segment);
@@ -60,7 +82,7 @@ export function planCumsum(planner: Planner, output: View, x: View, accumulator:
   const formula = accumulator === "f32" || accumulator === "f64" ? TOTAL : SUM;
   planReduce(planner, formula, { outputs: [totals.unsqueeze(last + 1)], inputs: [cut(x)], accumulator });
   planCumsum(planner, totals, totals, accumulator);
-  planScan(planner, accumulator, [cut(output), cut(x), before.slice(last, 0, segments).unsqueeze(last + 1)]);
+  const whole = [cut(output), cut(x), before.slice(last, 0, segments).unsqueeze(last + 1)];
   const rest = [output, x].map((view) => view.slice(last, segments * segment, length));
-  planScan(planner, accumulator, [...rest, before.slice(last, segments, segments + 1)]);
+  planScans(planner, accumulator, [whole, [...rest, before.slice(last, segments, segments + 1)]], overflow);
 }

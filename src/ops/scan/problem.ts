@@ -1,33 +1,44 @@
 // What the GPU and host kernels of a running sum share.
-import type { DType } from "../../core/dtypes.js";
+import { type DType, sizeOf } from "../../core/dtypes.js";
 import { product } from "../../core/integers.js";
 import type { JointAxis } from "../../core/shapes.js";
 import { sizeArguments, sizeParams, strideArguments, strideParams } from "../../engines/axes.js";
+import { FLAG_PARAMS, type FlagArguments } from "../../engines/range-check.js";
 import type { Accumulator } from "../../engines/reduce/index.js";
 import { elementType, i64, input, output, u32 } from "../../kernel.js";
 import type { View } from "../../runtime/plan/view.js";
 
 export interface ScanProblem {
   readonly accumulator: Accumulator;
-  /** The output, the input, and if the sums do not start from zero, where each row's does. */
+  /** The output, the input, and optionally each row's starting value. */
   readonly views: readonly View[];
   readonly rows: readonly JointAxis[];
   readonly along: JointAxis;
+  /** Is raised if a sum in i64 does not fit the output. A host kernel then only checks, and writes no sums. */
+  readonly flag?: FlagArguments;
 }
 
 export interface ScanSpec {
   readonly accumulator: Accumulator;
   readonly dtypes: readonly DType[];
   readonly axes: number;
+  readonly checks: boolean;
 }
 
-export const specOf = ({ accumulator, views, rows }: ScanProblem): ScanSpec => ({
+export const specOf = ({ accumulator, views, rows, flag }: ScanProblem): ScanSpec => ({
   accumulator,
   dtypes: views.map(({ dtype }) => dtype),
   axes: rows.length,
+  checks: flag !== undefined,
 });
 
-export function paramsOf({ dtypes: [to, ...from], axes }: ScanSpec) {
+/** A sum fits the output if adding `bias` leaves it with no more than `bits` bits. */
+export function rangeOf({ dtypes: [to] }: ScanSpec): { bias: number; bits: number } {
+  const bits = 8 * sizeOf(to);
+  return { bias: to.startsWith("i") ? 2 ** (bits - 1) : 0, bits };
+}
+
+export function paramsOf({ dtypes: [to, ...from], axes, checks }: ScanSpec) {
   return {
     output: output(elementType(to)),
     inputs: from.map((dtype) => input(elementType(dtype))),
@@ -36,10 +47,11 @@ export function paramsOf({ dtypes: [to, ...from], axes }: ScanSpec) {
     sizes: sizeParams(axes),
     items: u32,
     length: u32,
+    flag: checks ? FLAG_PARAMS : undefined,
   };
 }
 
-export function argumentsOf({ views, rows, along }: ScanProblem, items: readonly { readonly size: number }[]) {
+export function argumentsOf({ views, rows, along, flag }: ScanProblem, items: readonly { readonly size: number }[]) {
   return {
     output: views[0],
     inputs: views.slice(1),
@@ -48,5 +60,6 @@ export function argumentsOf({ views, rows, along }: ScanProblem, items: readonly
     sizes: sizeArguments(items),
     items: product(items.map(({ size }) => size)),
     length: along.size,
+    flag,
   };
 }

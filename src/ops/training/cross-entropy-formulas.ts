@@ -5,7 +5,6 @@ import type { MapFormula } from "../../engines/map/index.js";
 import { sumsFormula, sumsInRange } from "../../engines/reduce/index.js";
 import { meanTimes } from "../../engines/rescaling.js";
 import type { Row, RowFormula } from "../../engines/row/index.js";
-import { constant } from "../numeric.js";
 
 /** The row engine takes only floats, so each target becomes a float: its class, or one of these. */
 const IGNORED = -1;
@@ -15,9 +14,9 @@ export const ENCODE: MapFormula = {
   name: "encodeTargets",
   integers: {
     type: "i64",
-    apply([target, ignored, classes]) {
+    apply([target, ignored, classes], math) {
       const checked = target.ge(0).and(target.lt(classes)).select(target, OUT_OF_RANGE);
-      return target.eq(ignored).select(constant(target, IGNORED), checked);
+      return target.eq(ignored).select(math.constant(IGNORED), checked);
     },
   },
 };

@@ -34,7 +34,6 @@ const KEYS = ["format", "weight", "absmax", "shape", "blocksize"] as const;
 const NESTED_KEYS = ["nestedQuantMap", "nestedAbsmax", "nestedOffset", "nestedBlocksize"] as const;
 const SWAP: MapFormula = {
   name: "swapNibbles",
-  hasCodes: true,
   apply([byte]) {
     const [low, high] = splitByte(byte);
     return low.fma(16, high);

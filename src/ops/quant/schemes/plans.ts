@@ -33,7 +33,7 @@ const rangeOf = <V extends Real<V>>(value: V): readonly V[] =>
 /** Folds each block into its least and largest value, which are both infinite if it holds a NaN. */
 export function planRanges(
   planner: Planner,
-  formula: Pick<ReduceFormula, "name" | "variant" | "finish" | "hasCodes">,
+  formula: Pick<ReduceFormula, "name" | "variant" | "finish">,
   blocks: Blocks,
   tensors: { x: View; outputs: readonly View[]; extras?: readonly View[]; scalars?: readonly number[] },
 ): void {
@@ -55,7 +55,7 @@ export function planFit(planner: Planner, quantization: Quantization, x: View, s
   const { scheme, blocks, parameters } = quantization;
   const [outputs, extras] = scheme.format === "nvfp4" ? [[parameters[0]], [parameters[1]]] : [parameters, []];
   const finish: Finish = ([min, max], [globalScale]) => fit(scheme, min, max, globalScale);
-  const formula = { name: `fit_${scheme.format}`, variant: scheme, finish, hasCodes: true };
+  const formula = { name: `fit_${scheme.format}`, variant: scheme, finish };
   if (seen) {
     const apply: MapFormula["apply"] = ([min, max, globalScale]) => fit(scheme, min, max, globalScale);
     planMap(planner, { ...formula, apply }, outputs, [seen.min, seen.max, ...extras]);
@@ -95,7 +95,6 @@ export function planEach(
   const formula: MapFormula = {
     name: `${name}_${scheme.format}`,
     variant: scheme,
-    hasCodes: true,
     apply: (values) => convert(new Quantizer(scheme, values.slice(inputs.length)), values),
   };
   for (const { elements, blocks: perBlock } of regionsOf(blocks))
@@ -137,7 +136,6 @@ export function planEncode(planner: Planner, quantization: Quantization, x: View
   const formula: MapFormula = {
     name: `quantize_${scheme.format}`,
     variant: scheme,
-    hasCodes: true,
     apply([low, high, ...parameters]) {
       const [first, second] = pairOf(quantization, parameters);
       return second.encode(high).fma(16, first.encode(low));
@@ -153,7 +151,6 @@ export function planDecode(planner: Planner, quantization: Quantization, codes: 
   const formula: MapFormula = {
     name: `dequantize_${scheme.format}`,
     variant: scheme,
-    hasCodes: true,
     apply([byte, ...parameters]) {
       const [first, second] = pairOf(quantization, parameters);
       const [low, high] = splitByte(byte);
