@@ -28,7 +28,7 @@ export interface Real<V> {
   powerOfTwo(): V;
   /** The largest integer n with 2ⁿ ≤ this, which is positive, finite and normal. */
   exponent(): V;
-  /** The size of this, with the sign of `other`. */
+  /** The magnitude of this, with the sign of `other`. */
   copySign(other: V): V;
   /** The larger of this and `bound`. Unlike the hardware's maximum, it keeps a NaN in `this`. */
   atLeast(bound: V | number): V;
@@ -38,11 +38,11 @@ export interface Real<V> {
   /** @internal Whether `fma` rounds once. It does everywhere but in Wasm without relaxed SIMD. */
   readonly isFused: boolean;
   /**
-   * @internal `usual`, or what `slow` gives where `isRare` holds. A GPU thread runs `slow` only then, and a host vector
-   * only if some lane needs it, so it must end on any lane's data. What it computes is of no use outside it.
+   * @internal Returns the results of `slow` where `isRare` holds, and `usual` elsewhere. A host vector runs `slow` on
+   * all its lanes if one needs it, so `slow` must terminate on any data. Values made inside it cannot be used outside.
    */
   slowPath(isRare: Choice<V>, usual: readonly V[], slow: () => readonly V[]): V[];
-  /** @internal Applies `step` to a state for as long as `goesOn` holds of it, which each lane decides for itself. */
+  /** @internal A while loop: applies `step` to the state while `goesOn` holds. Each lane stops on its own. */
   iterate(
     start: readonly V[],
     goesOn: (state: readonly V[]) => Choice<V>,

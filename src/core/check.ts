@@ -9,7 +9,7 @@ export function checkOptions<T extends object>(name: string, options: T, known: 
     if (!(known as readonly string[]).includes(key)) {
       fail("INVALID_ARGUMENT", `unknown key ${show(key)} in ${name}; it takes ${known.join(", ") || "none"}`);
     }
-    // Further on, `??` would take it for the default and a destructuring would not.
+    // Null is refused because `??` would replace it with the default, and a destructuring would not.
     if (options[key] === null)
       fail("INVALID_ARGUMENT", `${key} must be given a value or left out of ${name}, got null`);
   }

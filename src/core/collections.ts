@@ -14,8 +14,8 @@ export function remember<K, V>(store: Store<K, V>, key: K, make: (key: K) => V):
 }
 
 /**
- * Keeps the keys that were used last, in two generations. One is full at `capacity` keys, or when they have
- * `characters` in all: a string key spells out its value, so its length stands for that one's size.
+ * An approximate LRU cache with two generations. A generation is full at `capacity` keys, or when its string keys have
+ * `characters` in all. A string key spells out its value, so a long key means a large value.
  */
 export class RecentMap<K, V> implements Store<K, V> {
   private young = new Map<K, V>();
@@ -44,7 +44,7 @@ export class RecentMap<K, V> implements Store<K, V> {
   }
 }
 
-/** More variants of one kernel than a model has. Those that are dropped live on in the plans that use them. */
+/** The capacity of `memoize`, which exceeds the variants of one kernel in a model. Plans keep evicted kernels alive. */
 export const MEMOIZED = 256;
 
 /** Memoises a function of plain data, so that equal arguments give the very same object while it is in recent use. */

@@ -2,8 +2,8 @@
 import type { Choice, Real } from "./arithmetic.js";
 import { FORMATS, normalized, residual, timesPowerOfTwo } from "./exact.js";
 
-/** a − quotient × b for a whole quotient near a / b, which is exact. */
-function leftOver<V extends Real<V>>(a: V, quotient: V, b: V): V {
+/** a − quotient × b for a whole quotient near a / b. The result is exact. */
+function exactRemainder<V extends Real<V>>(a: V, quotient: V, b: V): V {
   if (a.isFused) return residual(a, quotient, b);
   // With b brought near one, no partial product overflows or underflows.
   const limit = -FORMATS[a.precision].minExponent;
@@ -15,8 +15,8 @@ function leftOver<V extends Real<V>>(a: V, quotient: V, b: V): V {
 const hasOtherSign = <V extends Real<V>>(x: V, b: V): Choice<V> => x.mul(b.constant(1).copySign(b)).lt(0);
 
 /** The remainder of two positive numbers whose quotient is small enough to be off by one at most. */
-function reduce<V extends Real<V>>(a: V, b: V): V {
-  const rest = leftOver(a, a.div(b).round(), b);
+function smallRemainder<V extends Real<V>>(a: V, b: V): V {
+  const rest = exactRemainder(a, a.div(b).round(), b);
   return rest.lt(0).select(rest.add(b), rest);
 }
 
@@ -37,28 +37,28 @@ export function remainder<V extends Real<V>>(a: V, b: V): V {
         .sub(dividend.lift)
         .sub(divisor.exponent())
         .sub(digitBits - 1);
-      return [reduce(rest, timesPowerOfTwo(divisor, shift))];
+      return [smallRemainder(rest, timesPowerOfTwo(divisor, shift))];
     },
   );
-  const truncated = near.lt(size).select(near, reduce(near, size)).copySign(a);
+  const truncated = near.lt(size).select(near, smallRemainder(near, size)).copySign(a);
   return hasOtherSign(truncated, b).select(truncated.add(b), truncated);
 }
 
-/** Not the floor of the rounded quotient: 1 / 0.1 is 10, but 0.1 goes into 1 only nine times. */
+/** ⌊a/b⌋ for small quotients. Flooring the rounded quotient would be wrong: 1 / 0.1 is 10, but 0.1 fits nine times. */
 function smallFloorDiv<V extends Real<V>>(a: V, b: V, quotient: V = a.div(b)): V {
   const nearest = quotient.round();
-  const rest = nearest.eq(0).select(a, leftOver(a, nearest, b));
+  const rest = nearest.eq(0).select(a, exactRemainder(a, nearest, b));
   return hasOtherSign(rest, b).select(nearest.sub(1), nearest);
 }
 
-/** ⌊a/b⌋, rounded to the nearest float where none holds it. */
+/** ⌊a/b⌋, rounded to the nearest float if it is too large to be exact. */
 export function floorDiv<V extends Real<V>>(a: V, b: V): V {
   const { bits } = FORMATS[a.precision];
   const quotient = a.div(b);
   const size = quotient.abs();
   const [whole] = a.slowPath(a.constant(2 ** bits).lt(size), [smallFloorDiv(a, b, quotient)], () => {
-    // A large quotient is whole already. What its rounding left out can still decide a tie, until that has no fraction.
-    const corrected = quotient.add(smallFloorDiv(leftOver(a, quotient, b), b));
+    // A large quotient is whole already, but its rounding error can still decide a tie. Past 2^(2·bits + 1) it cannot.
+    const corrected = quotient.add(smallFloorDiv(exactRemainder(a, quotient, b), b));
     // As in PyTorch, an infinite a gives NaN unless b is zero.
     const huge = b.eq(0).select(quotient, quotient.add(a.sub(a)));
     return [size.lt(2 ** (2 * bits + 1)).select(corrected, huge)];

@@ -19,7 +19,7 @@ export interface ErrorDetails {
   readonly cause?: unknown;
 }
 
-/** Text from a file or its name, with nothing left in it that a terminal would obey. Line breaks stay. */
+/** Escapes the control characters in untrusted text, so that a terminal does not obey them. Line breaks stay. */
 export function printable(text: string): string {
   return text.replace(/(?!\n)[\p{Cc}\p{Bidi_Control}]/gu, (character) =>
     character === "\t" ? " " : `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
@@ -47,14 +47,14 @@ export function fail(code: ErrorCode, message: string, details?: ErrorDetails): 
   throw new WarpsmithError(code, message, details);
 }
 
-/** Rethrows, with the name of the call in front. For hot paths, where `within`'s closure would show. */
+/** Rethrows, with the name of the call in front. Hot paths use it to avoid the closure of `within`. */
 export function blame(call: string, error: unknown): never {
   if (error instanceof WarpsmithError && !error.message.startsWith(`${call}:`))
     error.message = `${call}: ${error.message}`;
   throw error;
 }
 
-/** Runs `action`, putting the name of the call in front of any complaint. */
+/** Runs `action`, putting the name of the call in front of any error message. */
 export function within<T>(call: string, action: () => T): T {
   try {
     return action();

@@ -73,7 +73,7 @@ export function encodeFloat({ exponentBits, fractionBits, bias, largest }: Float
   const high = scratch.getInt32(0);
   const sign = high < 0 ? signBit : 0;
   const exponent = ((high >>> 20) & 0x7ff) - 1023 + bias;
-  // The top 21 bits of the significand, and below them one that stands for all the rest.
+  // The top 21 bits of the significand, and below them a sticky bit for all the rest.
   const significand = (((high & 0xfffff) | 0x100000) << 1) | (scratch.getInt32(4) === 0 ? 0 : 1);
   const dropped = 21 - fractionBits + Math.max(1 - exponent, 0);
   if (dropped > 22) return sign;

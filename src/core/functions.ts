@@ -51,11 +51,11 @@ function reduceExp<V extends Real<V>>(x: V, low?: V): { n: V; excess: V } {
   return { n, excess: polynomial(r, expTail).fma(r.mul(r), r) };
 }
 
-/** `low` is a small part of the argument that `x` has no bits for. */
+/** e^(x + low), where `low` is a correction too small to add to `x`. */
 export function exp<V extends Real<V>>(x: V, low?: V): V {
   const [lowest, highest] = CONSTANTS[x.precision].expRange;
   const { n, excess } = reduceExp(x.atLeast(lowest).atMost(highest), low);
-  // 2ⁿ goes on in two halves, each a normal number, so that the product overflows and underflows as it should.
+  // 2ⁿ is applied as two factors, each a normal number, so that the product overflows and underflows as it should.
   const half = n.mul(0.5).round();
   const scale = half.powerOfTwo();
   return excess.fma(scale, scale).mul(n.sub(half).powerOfTwo());
@@ -81,10 +81,10 @@ export function tanh<V extends Real<V>>(x: V): V {
   return below.quickDiv(below.add(2)).copySign(x);
 }
 
-/** 1 − erf(z) for z ≥ 0, with a small relative error far into the tail. `bell` is e^(−z²), if the caller has it. */
-export function erfcOfPositive<V extends Real<V>>(z: V, bell: V = z.mul(z).neg().exp()): V {
+/** 1 − erf(z) for z ≥ 0, with a small relative error far into the tail. `gaussian` is e^(−z²), if known. */
+export function erfcOfPositive<V extends Real<V>>(z: V, gaussian: V = z.mul(z).neg().exp()): V {
   const t = z.constant(3).quickDiv(z.add(3));
-  return polynomial(t.fma(2, -1), CONSTANTS[z.precision].erfc).mul(t).mul(bell);
+  return polynomial(t.fma(2, -1), CONSTANTS[z.precision].erfc).mul(t).mul(gaussian);
 }
 
 /** The larger of two numbers, or NaN if either is. */

@@ -9,12 +9,13 @@ const atanhTail = (terms: number): number[] => range(terms).map((i) => 2 / (2 * 
 
 const SERIES = { f32: atanhTail(5), f64: atanhTail(11) } as const;
 
-/** The logarithm of a positive, finite number, as a rounded value and what the rounding left out. */
+/** The logarithm of a positive, finite number, as a rounded value and its rounding error. */
 function splitLog<V extends Real<V>>(x: V): { high: V; low: V } {
   const ln2 = LN2[x.precision];
   const { normal, lift } = normalized(x);
   const exponent = normal.exponent();
-  // x = 2ⁿ·(1 + f), with 1 + f within a factor of √2 of one. The scale aims at [2, 4), since 2^−exponent may be subnormal.
+  // x = 2ⁿ·(1 + f), with 1 + f within a factor of √2 of one. x is first scaled into [2, 4) and not [1, 2), since
+  // 2^−exponent may be subnormal.
   const scaled = normal.mul(exponent.neg().add(1).powerOfTwo());
   const lower = scaled.lt(2 * Math.SQRT2);
   const f = scaled.fma(lower.select(x.constant(0.5), x.constant(0.25)), -1);
@@ -34,7 +35,7 @@ function splitLog<V extends Real<V>>(x: V): { high: V; low: V } {
   return { high, low: sum.sub(high).add(rest) };
 }
 
-/** `ordinary` if x is positive and finite, and else the logarithm of x. */
+/** Returns `ordinary` for a positive, finite x. For any other x it returns the logarithm: −∞, ∞ or NaN. */
 function withLimits<V extends Real<V>>(x: V, ordinary: V): V {
   const notPositive = x.eq(0).select(x.constant(-Infinity), x.constant(Number.NaN));
   return x.constant(0).lt(x).select(x.lt(Infinity).select(ordinary, x), notPositive);

@@ -67,7 +67,7 @@ export function isDense({ shape, strides }: Strided, layout: Layout = "contiguou
 /** Channels-last if the channels are the innermost axis. This holds for slices of such a tensor too. */
 export function layoutOf({ shape, strides }: Strided): Layout {
   if (shape.length < 3 || strides[1] !== 1) return "contiguous";
-  // With one channel both layouts have the same bytes, and only that stride of one tells them apart.
+  // With one channel both layouts have the same bytes, and only the channels' stride of one tells them apart.
   const isInnermost = shape[1] === 1 ? product(shape.slice(2)) > 1 : strides.slice(2).every((stride) => stride > 1);
   return isInnermost ? "channels-last" : "contiguous";
 }
@@ -123,7 +123,10 @@ export function reshapeStrides(view: Strided, shape: Shape): number[] | undefine
   let stride = 1;
   for (let axis = shape.length - 1; axis >= 0; axis--) {
     const run = left === 1 && shape[axis] > 1 ? runs.pop() : undefined;
-    if (run) [left, stride] = [run.size, run.strides[0]];
+    if (run) {
+      left = run.size;
+      stride = run.strides[0];
+    }
     if (left % shape[axis] !== 0) return undefined;
     strides[axis] = stride;
     left /= shape[axis];

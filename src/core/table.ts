@@ -1,3 +1,5 @@
+import { clamp } from "./integers.js";
+
 /** Lays rows out under their headings. Columns whose heading starts with ">" are aligned to the right. */
 export function formatTable(headings: readonly string[], rows: readonly (readonly string[])[]): string {
   const titles = headings.map((heading) => heading.replace(/^>/, ""));
@@ -19,6 +21,6 @@ export function formatTime(milliseconds: number): string {
 
 /** A count per second with its SI prefix, such as "84.0 GFLOP/s". */
 export function formatRate(perSecond: number, unit: string): string {
-  const power = Math.min(Math.max(Math.floor(Math.log10(perSecond) / 3), 0), 5);
+  const power = clamp(Math.floor(Math.log10(perSecond) / 3), 0, 5);
   return `${threeDigits(perSecond / 1000 ** power)} ${["", "k", "M", "G", "T", "P"][power]}${unit}/s`;
 }

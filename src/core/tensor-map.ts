@@ -4,7 +4,7 @@ import { fail, show } from "./errors.js";
 import { product } from "./integers.js";
 
 export const TENSOR_MAP_BYTES = 128;
-/** Of the map itself, among a kernel's parameters. */
+/** The alignment of a map among a kernel's parameters. */
 export const TENSOR_MAP_ALIGNMENT = 64;
 /** A map's address, its strides and the rows of its box are multiples of this many bytes. */
 export const TMA_ALIGNMENT = 16;
@@ -25,7 +25,7 @@ export interface Im2col {
 export interface TensorMapLayout {
   readonly dtype: DType;
   readonly dims: readonly number[];
-  /** Omits the innermost, which is the size of an element. */
+  /** It omits the innermost stride, which is always the size of an element. */
   readonly strideBytes: readonly number[];
   /** What one copy moves. With `im2col` it is `[channels, pixels]`. */
   readonly box: readonly number[];
@@ -33,7 +33,7 @@ export interface TensorMapLayout {
   readonly im2col?: Im2col;
 }
 
-/** The bits that a map has for each corner of an im2col box, and a copy for each filter offset, by spatial rank. */
+/** By spatial rank, the width in bits of an im2col map's `lower` and `upper`, and of a copy's filter offsets. */
 export const IM2COL_BITS: Readonly<Record<number, number>> = { 1: 16, 2: 8, 3: 5 };
 
 const MAX_BOX_BYTES = 227 * 1024;
@@ -90,7 +90,7 @@ export function checkTensorMap(layout: TensorMapLayout): TensorMapLayout {
   return obstacle ? fail("INVALID_ARGUMENT", obstacle) : layout;
 }
 
-/** From the tensor's first byte to the end of its last element. */
+/** The bytes from the tensor's first byte to the end of its last element. */
 export function spanBytes({ dtype, dims, strideBytes }: TensorMapLayout): number {
   return strideBytes.reduce((span, stride, axis) => span + stride * (dims[axis + 1] - 1), dims[0] * sizeOf(dtype));
 }

@@ -7,7 +7,7 @@ import { range } from "./integers.js";
 
 const CONSTANTS = {
   f32: {
-    // π/2 in parts, whose multiples a fused multiply-add takes off an angle one by one.
+    // π/2 in parts, for Cody and Waite's reduction with a fused multiply-add.
     quarterTurn: [1.57080078125, -4.453584551811218e-6, -8.705515752716053e-10, 5.721188916458728e-18],
     // Below this, one multiplication finds the nearest number of quarter turns.
     near: 2 ** 20,
@@ -23,7 +23,7 @@ const CONSTANTS = {
   },
 } as const;
 
-/** So many digits of a constant leave a full significand of even the angle that is closest to a multiple of π/2. */
+/** How many digits of π/2 and of 2/π are used. They leave a full significand even where an angle is closest to k·π/2. */
 const DIGITS = { quarterTurn: 6, inverse: 8 } as const;
 const FRACTION_BITS = 1280n;
 
@@ -76,14 +76,14 @@ function reduceFar<V extends Real<V>>(x: V): [quarters: V, rest: V] {
   return [quarters, high.add(high.fma(Math.PI / 2 - 1, low.mul(Math.PI / 2)))];
 }
 
-/** Adds to a count of quarter turns, modulo four. It is kept as a whole number and a fraction in two parts. */
+/** Adds to a count of quarter turns, modulo four. The count is a whole number and a fraction in two parts. */
 function addQuarters<V extends Real<V>>([whole, high, low]: readonly V[], term: V): V[] {
   const [sum, error] = twoSum(high, term.mul(0.25).round().fma(-4, term));
   const nearest = sum.round();
   return [whole.add(nearest), ...twoSum(sum.sub(nearest), error.add(low))];
 }
 
-/** x as a whole number of quarter turns, which is right modulo four, and a rest of about π/4 at most. */
+/** x as a whole number of quarter turns, which is right modulo four, and a remainder of about π/4 at most. */
 function reduce<V extends Real<V>>(x: V): V[] {
   const { quarterTurn, near, digitBits } = CONSTANTS[x.precision];
   const parts: readonly number[] = x.isFused ? quarterTurn : shortParts(digitBits);

@@ -33,7 +33,7 @@ export function checkOptionalReal(name: string, value: unknown): View | undefine
   return value === undefined ? undefined : checkReal(name, value);
 }
 
-/** An array of `length` items, or of one at least. */
+/** An array of `length` items, or without `length` any array that is not empty. */
 export function checkList<T>(
   name: string,
   value: unknown,
@@ -46,7 +46,9 @@ export function checkList<T>(
   return fail("INVALID_ARGUMENT", `${name} must be an array of ${length ?? "one or more"}, got ${got}`);
 }
 
-export function checkDTypeAmong(name: string, view: View, allowed: readonly DType[]): View {
+/** A tensor of one of these dtypes. */
+export function checkTyped(name: string, value: unknown, allowed: readonly DType[]): View {
+  const view = checkView(name, value);
   if (allowed.includes(view.dtype)) return view;
   return fail(
     "INVALID_ARGUMENT",
@@ -54,12 +56,7 @@ export function checkDTypeAmong(name: string, view: View, allowed: readonly DTyp
   );
 }
 
-/** A tensor of one of these dtypes. */
-export function checkTyped(name: string, value: unknown, allowed: readonly DType[]): View {
-  return checkDTypeAmong(name, checkView(name, value), allowed);
-}
-
-/** A tensor for arithmetic, of just this shape. `why` says where the shape comes from. */
+/** A tensor for arithmetic, of exactly this shape. `why` says where the shape comes from. */
 export function checkShaped(name: string, value: unknown, shape: Shape, why: string): View {
   const view = checkReal(name, value);
   if (sameShape(view.shape, shape)) return view;
@@ -86,7 +83,7 @@ export function checkPerChannel(name: string, value: unknown, channels: number, 
   return fail("INVALID_SHAPE", `${name} must be [${channels}], one value per channel, got ${showShape(view.shape)}`);
 }
 
-/** A tensor `[N, C, ...spatial]` with one to three spatial axes. Gives how many. */
+/** A tensor `[N, C, ...spatial]` with one to three spatial axes. Returns the number of spatial axes. */
 export function spatialRankOf(name: string, view: View): number {
   if (view.rank >= 3 && view.rank <= 5) return view.rank - 2;
   return fail(
@@ -107,13 +104,13 @@ export function checkBroadcast(what: string, a: Shape, b: Shape): Shape {
 }
 
 export interface PrecisionOption {
-  /** `"tf32"` lets f32 run on tensor cores, where there are such, with 11 significant bits. Default `"f32"`. */
+  /** `"tf32"` lets f32 run on tensor cores, if the device has them, with 11 significant bits. Default `"f32"`. */
   readonly precision?: "f32" | "tf32";
 }
 
 export interface LayerPrecisionOption {
   /**
-   * `"tf32"` lets f32 run on tensor cores, where there are such, with 11 significant bits. Against quantized weights
+   * `"tf32"` lets f32 run on tensor cores, if the device has them, with 11 significant bits. Against quantized weights
    * the activations keep at least 15 bits in each block of 32: `"i8"` allows 8, and `"f32"` keeps all.
    */
   readonly precision?: "f32" | "tf32" | "i8";

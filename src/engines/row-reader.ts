@@ -27,6 +27,11 @@ export interface Rows {
   readonly others: readonly View[];
 }
 
+/** Moves `axis` to the end, so that the rows run along it. A scalar becomes one row of one element. */
+export function rowsAlong(view: View, axis: number): View {
+  return view.rank === 0 ? view.unsqueeze(0) : view.permute([...range(view.rank).toSpliced(axis, 1), axis]);
+}
+
 /** What a kernel is specialised on. */
 export interface RowsSpec {
   readonly dtype: DType;

@@ -1,7 +1,7 @@
 import { type FileHandle, open, rename, rm } from "node:fs/promises";
 import { fail, messageOf, WarpsmithError } from "../core/errors.js";
 
-/** Runs a file operation, and turns the system's complaints into ours. */
+/** Runs a file operation, and turns a system error into `INVALID_FILE`. */
 export async function onFile<T>(path: string, action: () => Promise<T>): Promise<T> {
   try {
     return await action();

@@ -36,10 +36,10 @@ export type GgufMetadata = Readonly<Record<string, GgufValue | undefined>>;
 export interface GgufEntry {
   readonly name: string;
   readonly type: string;
-  /** Absent for a type that tensors cannot have. Its size is then unknown, and counts as zero. */
+  /** Absent for a type that tensors cannot have. `bytes` is then zero, since the size is unknown. */
   readonly dtype?: DType;
   readonly shape: Shape;
-  /** In the file. */
+  /** The byte offset of its data in the file. */
   readonly start: number;
   readonly bytes: number;
 }
@@ -69,7 +69,7 @@ function readMetadata(reader: HeaderReader, count: number): GgufMetadata {
   return Object.fromEntries(pairs);
 }
 
-/** Its `start` still counts from the end of the header. */
+/** The entry's `start` is relative to the tensors' data, until `parse` makes it absolute. */
 function readEntry(reader: HeaderReader): GgufEntry {
   const name = reader.name();
   const rank = reader.u32();

@@ -4,7 +4,7 @@ import { fail } from "../core/errors.js";
 import { describeShortage, heapRoom } from "./heap-room.js";
 import { MAX_NAME_BYTES } from "./json.js";
 
-/** By their numbers in the file. Those that are missing are bool, string and array. */
+/** The numeric types, by their codes in the file. */
 const NUMBER_TYPES = {
   0: Uint8Array,
   1: Int8Array,
@@ -29,9 +29,9 @@ export const GGUF_LIMITS = {
   headerBytes: 100_000_000,
   tensors: 65_536,
   keys: 65_536,
-  /** Of all arrays together, apart from numbers. The largest vocabularies need a fifth of this. */
+  /** The items of all arrays together, except arrays of numbers. The largest vocabularies need a fifth of this. */
   arrayItems: 2 ** 22,
-  /** Each costs far more than an item. Real files have a few, and none inside another. */
+  /** Arrays inside arrays, which take far more heap than other items. Real files have none. */
   innerArrays: 65_536,
   nesting: 8,
 } as const;
@@ -63,7 +63,7 @@ export class HeaderReader {
     return this.bytes.readUInt32LE(this.advance(4));
   }
 
-  /** Rounded if it is past 2⁵³, which no check lets by. */
+  /** A value past 2⁵³ is rounded, which is harmless since every limit is far below that. */
   u64(): number {
     return this.u32() + this.u32() * 2 ** 32;
   }
@@ -79,7 +79,7 @@ export class HeaderReader {
     return this.bytes.toString("utf8", start, this.position);
   }
 
-  /** Of a key or a tensor. */
+  /** The name of a key or a tensor. */
   name(): string {
     const name = this.string();
     if (Buffer.byteLength(name) > MAX_NAME_BYTES)
@@ -125,7 +125,7 @@ export class HeaderReader {
     if (this.heapBytes > this.heapRoom) this.reject(describeShortage("its header", this.heapRoom));
   }
 
-  /** Gives where the bytes start. */
+  /** Skips `length` bytes, and returns where they start. */
   private advance(length: number): number {
     const start = this.position;
     const end = this.position + length;

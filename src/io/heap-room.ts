@@ -5,10 +5,10 @@ import { formatBytes } from "../core/integers.js";
 const YOUNG_BYTES = 48 * 2 ** 20;
 /** V8 gives up before the heap is full, once collecting gains little. */
 const USABLE_SHARE = 3 / 4;
-/** What is in use may be garbage, so this much is never refused. */
+/** The used size includes garbage, so at least this much room is always assumed. */
 const LEAST_BYTES = 16 * 2 ** 20;
 
-/** How much more the JavaScript heap takes. Running out of it aborts the process. */
+/** How many more bytes the JavaScript heap can hold. Running out of it aborts the process. */
 export function heapRoom(): number {
   const { heap_size_limit: limit, used_heap_size: used } = getHeapStatistics();
   return Math.max(USABLE_SHARE * (limit - YOUNG_BYTES - used), LEAST_BYTES);

@@ -11,9 +11,9 @@ export const JSON_LIMITS = {
   /** The limit of the safetensors library. */
   bytes: 100_000_000,
   nesting: 16,
-  /** Of the outermost object. */
+  /** The members of the outermost object. */
   members: 2 ** 18,
-  /** Values, with those inside others: in one member, and in all. */
+  /** Values at any depth, in one member and in the whole text. */
   memberValues: 2 ** 19,
   values: 2 ** 22,
 } as const;
@@ -44,7 +44,7 @@ function closingQuote(bytes: Uint8Array, opening: number): number {
   return at;
 }
 
-/** Holds JSON to the limits without parsing it. `reject` gets the rest of a sentence about it. */
+/** Checks JSON against the limits and cuts it into batches, without parsing it. `problem` is a sentence's predicate. */
 function measureJson(bytes: Uint8Array, reject: (problem: string) => never): Batch[] {
   const check = (count: number, limit: number, what: string): void => {
     if (count > limit) reject(`has more than the limit of ${limit} ${what}`);
@@ -66,7 +66,7 @@ function measureJson(bytes: Uint8Array, reject: (problem: string) => never): Bat
     } else if (byte === COLON) check(stringBytes, MAX_NAME_BYTES, "bytes in a name");
     else if (byte === CLOSE_OBJECT || byte === CLOSE_ARRAY) depth--;
     else if (byte === OPEN_OBJECT || byte === OPEN_ARRAY || byte === COMMA) {
-      // Each of these comes before one value at most.
+      // Each bracket or comma comes before one value at most, so counting them bounds the values.
       if (values++ === 0) isObject = byte === OPEN_OBJECT;
       check(values, JSON_LIMITS.values, "values");
       check(values - valuesBeforeMember, JSON_LIMITS.memberValues, "values in one entry");
@@ -83,7 +83,7 @@ function measureJson(bytes: Uint8Array, reject: (problem: string) => never): Bat
   return [...batches, { start: batch.start, end: bytes.length, values: values - batch.valuesBefore }];
 }
 
-/** Refuses what `jsonMembers` would. */
+/** Serialises `value`, and refuses it if `jsonMembers` could not read it back. */
 export function encodeJson(what: string, value: object, indent?: number): Uint8Array {
   const reject = (problem: string): never =>
     fail("INVALID_ARGUMENT", `${what} could not be loaded again: it ${problem}; save fewer tensors or less metadata`);
@@ -97,7 +97,7 @@ export function encodeJson(what: string, value: object, indent?: number): Uint8A
   return bytes;
 }
 
-/** The members of the JSON object in `stored`, which is `what` of the file at `path`. */
+/** The members of the JSON object in `stored`. Errors name the `path`, and `what` part of the file it is. */
 export function* jsonMembers(path: string, what: string, stored: Uint8Array): Generator<[string, unknown]> {
   const reject = (problem: string, cause?: unknown): never =>
     fail("INVALID_FILE", `${path}: ${what} ${problem}`, { cause });

@@ -80,7 +80,7 @@ export const loadSafetensors = publicFunction(
     const keepI64 = checkBoolean("keepI64", options.keepI64 ?? false);
     // Every header is checked before anything is allocated.
     const files: StoredFile[] = [];
-    // Merged at once, since every shard may repeat it.
+    // Metadata is merged shard by shard, since keeping every shard's copy could fill the heap.
     const merged = new Map<string, string>();
     for (const shard of await resolveShards(checkString("path", path))) {
       const { metadata, ...file } = await select(shard, filter, keepI64);

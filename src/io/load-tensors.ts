@@ -23,7 +23,7 @@ export interface StoredTensor {
   readonly name: string;
   readonly dtype: DType;
   readonly shape: Shape;
-  /** In the file. */
+  /** The byte offset of its data in the file. */
   readonly start: number;
   readonly bytes: number;
   /** Turns a piece of what the file holds into the tensor's dtype. */

@@ -41,10 +41,10 @@ export const STORED_TYPES: ReadonlyMap<string, StoredType> = new Map<string, Sto
 
 export interface Entry {
   readonly name: string;
-  /** As the file spells it. */
+  /** The dtype, as the file spells it. */
   readonly type: string;
   readonly shape: Shape;
-  /** In the file. */
+  /** The byte offset of its data in the file. */
   readonly start: number;
   readonly bytes: number;
 }

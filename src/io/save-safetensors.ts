@@ -69,7 +69,7 @@ function checkLoadable(path: string, shards: number): void {
 }
 
 function safetensorsFile(path: string, tensors: readonly Named[], metadata: Metadata): PendingFile {
-  // Widest first, which leaves every tensor aligned.
+  // The widest dtypes go first, which leaves every tensor aligned.
   const ordered = tensors.toSorted(([, a], [, b]) => sizeOf(b.dtype) - sizeOf(a.dtype));
   return {
     path,
@@ -80,7 +80,7 @@ function safetensorsFile(path: string, tensors: readonly Named[], metadata: Meta
   };
 }
 
-/** Also removes what an earlier save to `path` left, sharded another way: it could be loaded in place of the new files. */
+/** Writes the files, and removes the leftovers of an earlier save to `path`, which could be loaded in their place. */
 async function replaceSave(path: string, files: readonly PendingFile[]): Promise<void> {
   const indexed = (await resolveShards(path + INDEX_SUFFIX).catch(() => [])).map((shard) => shard.path);
   await replaceFiles(files);

@@ -1,4 +1,4 @@
-// What a new tensor is to be.
+// The shape, dtype and layout of a new tensor.
 import { checkOptions } from "../core/check.js";
 import { checkStoredDType, type DType, isBlock } from "../core/dtypes.js";
 import { checkLayout, checkShape, denseStrides, type Layout, type Shape } from "../core/shapes.js";

@@ -3,7 +3,6 @@ import { fail } from "../../core/errors.js";
 import { showShape } from "../../core/shapes.js";
 import {
   checkAllowsTf32,
-  checkDTypeAmong,
   checkGradOutput,
   checkList,
   checkOptionalReal,
@@ -61,7 +60,7 @@ export const linearBackward: <const Wanted extends Gradient = Gradient>(
         "INVALID_SHAPE",
         `x [..., in] and weight [out, in] must agree on in, got ${showShape(x.shape)} and ${showShape(weight.shape)}`,
       );
-    checkDTypeAmong("gradOutput", checkGradOutput(gradOutput, x.shape.with(-1, weight.shape[0])), [dtype]);
+    checkTyped("gradOutput", checkGradOutput(gradOutput, x.shape.with(-1, weight.shape[0])), [dtype]);
 
     const shapes = { gradInput: x.shape, gradWeight: weight.shape, gradBias: weight.shape.slice(0, 1) };
     const result: { [Name in Gradient]?: View } = {};

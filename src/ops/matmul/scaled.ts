@@ -5,7 +5,7 @@ import { type DType, REAL_DTYPES, type RealDType } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { roundUp } from "../../core/integers.js";
 import { showShape } from "../../core/shapes.js";
-import { checkBroadcast, checkDTypeAmong, checkOptionalReal, checkTyped } from "../../engines/checks.js";
+import { checkBroadcast, checkOptionalReal, checkTyped } from "../../engines/checks.js";
 import { checkStage } from "../../engines/epilogue.js";
 import { COPY, planMap } from "../../engines/map/index.js";
 import { defineOperator, type Planner, type Tensor } from "../../runtime/operator/index.js";
@@ -100,7 +100,7 @@ export const scaledMatmul: (a: Tensor, b: Tensor, options?: ScaledMatmulOptions)
     const [factorB, scale] = checkScale("scaleB", options.scaleB, b, -2);
     const out = checkOptionalReal("out", options.out);
     const dtype = checkChoice("dtype", options.dtype ?? out?.dtype ?? "f32", REAL_DTYPES);
-    if (out) checkDTypeAmong("out", out, [dtype]);
+    if (out) checkTyped("out", out, [dtype]);
     const { channels, activation } = checkStage(options, n, dtype);
     const output = results.add({ shape: [...batch, m, n], dtype }, out);
     const epilogue = {

@@ -7,11 +7,11 @@ import { range } from "../../core/integers.js";
 import type { Shape } from "../../core/shapes.js";
 import {
   checkAllowsTf32,
-  checkDTypeAmong,
   checkOptionalReal,
   checkReal,
   checkShaped,
   checkSizes,
+  checkTyped,
   type PrecisionOption,
 } from "../../engines/checks.js";
 import { checkIndices } from "../../engines/indices.js";
@@ -56,7 +56,7 @@ function addStates(
     const shape = [...leading, key === "hidden" ? layer.outputSize : layer.size];
     const why = leading.length > 1 ? "layers × directions by batch by features" : "batch by features";
     const first = options[key] === undefined ? undefined : checkShaped(key, options[key], shape, why);
-    if (first) checkDTypeAmong(key, first, key === "cell" ? [dtype, "f32"] : [dtype]);
+    if (first) checkTyped(key, first, key === "cell" ? [dtype, "f32"] : [dtype]);
     const name = outName ?? `out.${key}`;
     const out = checkOptionalReal(name, options.out?.[key]);
     return { first, last: results.add({ shape, dtype: first?.dtype ?? dtype }, out, { name, inPlace: [first] }) };

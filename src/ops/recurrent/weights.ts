@@ -3,7 +3,7 @@ import { checkOptions } from "../../core/check.js";
 import { fail, isPlainObject, show } from "../../core/errors.js";
 import { range } from "../../core/integers.js";
 import { showShape } from "../../core/shapes.js";
-import { checkDTypeAmong, checkPerChannel, checkShaped } from "../../engines/checks.js";
+import { checkPerChannel, checkShaped, checkTyped } from "../../engines/checks.js";
 import { checkView, type View } from "../../runtime/plan/view.js";
 import type { Tensor } from "../../runtime/tensor.js";
 
@@ -68,7 +68,7 @@ export function checkLayers(
     );
   const outputSize = isProjected ? shape[1] : size;
   const matrix = (name: string, wanted: readonly number[], why: string): View =>
-    checkDTypeAmong(`weights.${name}`, checkShaped(`weights.${name}`, weights[name], wanted, why), [x.dtype]);
+    checkTyped(`weights.${name}`, checkShaped(`weights.${name}`, weights[name], wanted, why), [x.dtype]);
   const bias = (name: string): View | undefined =>
     weights[name] === undefined ? undefined : checkPerChannel(`weights.${name}`, weights[name], rows, x.dtype);
   return suffixes.map((directions, depth) => {

@@ -22,8 +22,9 @@ function times<V extends Real<V>>([a, exponentA]: readonly V[], [b, exponentB]: 
 }
 
 /**
- * The plain product of some factors, with an exponent of zero. They are split only if it strays so far from one that
- * two such might not multiply safely. An overflow lasts to the end, but digits lost on the way leave no trace there.
+ * Multiplies some factors. Usually the state is their plain product, with an exponent of zero. The slow path splits
+ * each factor, if the product is so far from one that multiplying two such states could overflow or underflow. An
+ * overflow shows in the final product, but an underflow may not, so the partial products are tested too.
  */
 function multiply<V extends Real<V>>(factors: readonly V[]): V[] {
   const reach = 2 ** (-FORMATS[factors[0].precision].minExponent / 2);

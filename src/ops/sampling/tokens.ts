@@ -1,10 +1,11 @@
 import { checkAxis, checkInteger, checkNumber, MAX_INT32 } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
-import { product, range } from "../../core/integers.js";
+import { product } from "../../core/integers.js";
 import { showShape } from "../../core/shapes.js";
 import { checkReal, checkTyped } from "../../engines/checks.js";
 import { checkIndices } from "../../engines/indices.js";
 import { COPY, planMap } from "../../engines/map/index.js";
+import { rowsAlong } from "../../engines/row-reader.js";
 import { defineOperator, type Planner, type Results, type Tensor, type View } from "../../runtime/operator/index.js";
 import { solve } from "../../runtime/plan/algorithm.js";
 import { planArgmax } from "./argmax.js";
@@ -51,9 +52,7 @@ export const argmax: (x: Tensor, options?: ArgmaxOptions) => Tensor = defineOper
   parameters: ["x"],
   options: ["axis", "out"],
   infer(results, x, { axis = -1, out }) {
-    const whole = checkReal("x", x).rank === 0 ? x.unsqueeze(0) : x;
-    const along = checkAxis("axis", axis, whole.rank);
-    const rows = whole.permute([...range(whole.rank).toSpliced(along, 1), along]);
+    const rows = rowsAlong(x, checkAxis("axis", axis, Math.max(checkReal("x", x).rank, 1)));
     return { result: addIndices(results, "x", rows, out), rows };
   },
   plan: (planner, { result, rows }) =>

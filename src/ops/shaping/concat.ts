@@ -38,7 +38,7 @@ export const concat: (tensors: readonly Tensor[], options?: ConcatOptions) => Te
       parts.reduce((sum, part) => sum + part.shape[along], 0),
     );
     const promoted = floatDTypeOf(parts) ?? integerDTypeOf(parts);
-    // PyTorch has no rule for fp8 beside integers, few of which it could hold.
+    // PyTorch has no rule for fp8 with integers. fp8 holds few integers, so the result is f32.
     const dtype =
       isFloat(promoted) && !isReal(promoted) && parts.some((part) => !isFloat(part.dtype)) ? "f32" : promoted;
     return { result: results.add({ shape, dtype, layout: layoutOf(first) }, out), parts, along };

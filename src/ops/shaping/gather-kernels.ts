@@ -12,19 +12,19 @@ import { block, elementType, i64, input, kernel, output, range, thread, u32, unr
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import type { View } from "../../runtime/plan/view.js";
 
-export interface GatherProblem {
+interface GatherProblem {
   /** The result, the indices, and the source as it would be read if every index were zero. */
   readonly views: readonly View[];
   readonly axes: readonly JointAxis[];
   /** The source's size and stride along the axis that is indexed. */
   readonly limit: number;
   readonly step: number;
-  /** Without it, an index out of range gives zero. */
+  /** Without a flag, an index out of range gives zero. */
   readonly flag?: FlagArguments;
 }
 
 const THREADS = 256;
-/** Each element takes two loads in a row, so a thread has several under way. */
+/** An element takes two dependent loads, so each thread has several elements in flight to hide the latency. */
 const IN_FLIGHT = 4;
 const HOST_SEGMENT = 4096;
 

@@ -1,5 +1,5 @@
-// Softmax on a GPU over rows that registers cannot hold, such as a vocabulary's. One pass sums the exponentials,
-// a few rows are spread over many blocks, and rows of odd length still move 16 bytes an access.
+// Softmax on a GPU over rows that registers cannot hold, such as a vocabulary's. It is an online softmax: one pass
+// finds the maximum and the sum. A few rows are split over many blocks, and odd lengths still move 16 bytes an access.
 import type { Hardware } from "../../backends/backend.js";
 import { MAX_INT32 } from "../../core/check.js";
 import { memoize } from "../../core/collections.js";
@@ -30,14 +30,14 @@ import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
 
 /** The longest rows that the row engine keeps in registers. */
-const HELD = { aligned: 16384, unaligned: 8192 } as const;
+const MAX_IN_REGISTERS = { aligned: 16384, unaligned: 8192 } as const;
 const IN_FLIGHT = 4;
 /** Rows are split until each multiprocessor has this many blocks. */
 const BLOCKS_PER_MULTIPROCESSOR = 2;
 
-/** A row that is split takes two launches: the blocks of one measure their parts, and those of the other write them. */
-type Stage = "whole" | "measure" | "write";
-const THREADS: Readonly<Record<Stage, number>> = { whole: 512, measure: 256, write: 256 };
+/** A row that is split takes two launches. The first reduces each part, and the second merges the parts and writes. */
+type Stage = "whole" | "reduce" | "write";
+const THREADS: Readonly<Record<Stage, number>> = { whole: 512, reduce: 256, write: 256 };
 
 interface LongSpec extends RowsSpec {
   readonly result: DType;
@@ -71,18 +71,18 @@ const longKernel = memoize((spec: LongSpec, stage: Stage) => {
     const body = p.length.sub(head).div(width).mul(width);
     const edge = thread.x.lt(head).select(thread.x, thread.x.add(body));
     const pass = (visit: (accesses: readonly Access[]) => void): void => {
-      const round = IN_FLIGHT * threads * width;
+      const perIteration = IN_FLIGHT * threads * width;
       const end = head.add(body);
       visit([{ column: edge, mask: edge.lt(p.length).and(split.eq(0)), width: 1 }]);
-      const first = split.mul(round).add(thread.x.mul(width)).add(head);
-      loop({ from: first, to: end, step: p.splits.value.mul(round) }, (start) => {
+      const first = split.mul(perIteration).add(thread.x.mul(width)).add(head);
+      loop({ from: first, to: end, step: p.splits.value.mul(perIteration) }, (start) => {
         const columns = range(IN_FLIGHT).map((i) => start.add(i * threads * width));
         visit(columns.map((column) => ({ column, mask: column.lt(end), width })));
       });
     };
     const load = ({ column, ...options }: Access): readonly Float[] => x.load(column.to(i64), options).to(real).lanes;
 
-    const measure = (): Powers => {
+    const reducePart = (): Powers => {
       const powers = new RunningPowers(spec.precision);
       pass((accesses) =>
         powers.add(accesses.flatMap((it) => load(it).map((value) => it.mask.select(value, -Infinity)))),
@@ -90,33 +90,34 @@ const longKernel = memoize((spec: LongSpec, stage: Stage) => {
       return powers.get();
     };
     const partAt = (index: U32, which: number) => row.mul(p.splits.value).add(index).mul(2).add(which);
-    // Past the last part a thread takes that one's shift, with a sum of zero.
-    const recall = (parts: NonNullable<typeof p.parts>): Powers => [
+    // A thread past the last part repeats that part's maximum, with a sum of zero.
+    const loadParts = (parts: NonNullable<typeof p.parts>): Powers => [
       parts.load(partAt(thread.x.min(p.splits.value.sub(1)), 0)),
       parts.load(partAt(thread.x, 1), { mask: thread.x.lt(p.splits.value) }),
     ];
 
-    const own = p.parts && stage === "write" ? recall(p.parts) : measure();
-    const [shift, total] = joinPowers(own, (value, combine) => block.reduce(value, combine));
-    if (stage === "measure") {
-      for (const [i, value] of [shift, total].entries())
+    const own = p.parts && stage === "write" ? loadParts(p.parts) : reducePart();
+    const [rowMax, rowSum] = joinPowers(own, (value, combine) => block.reduce(value, combine));
+    if (stage === "reduce") {
+      for (const [i, value] of [rowMax, rowSum].entries())
         p.parts?.store(partAt(split, i), value, { mask: thread.x.eq(0) });
       return;
     }
-    const scale = total.eq(0).select(total, total.constant(1).div(total));
+    const scale = rowSum.eq(0).select(rowSum, rowSum.constant(1).div(rowSum));
     pass((accesses) => {
-      const shares = accesses.map((it) => Vec.of(load(it).map((value) => value.sub(shift).exp().mul(scale))));
-      for (const [i, { column, mask }] of accesses.entries()) y.store(column.to(i64), shares[i].to(p.y.type), { mask });
+      const probabilities = accesses.map((it) => Vec.of(load(it).map((value) => value.sub(rowMax).exp().mul(scale))));
+      for (const [i, { column, mask }] of accesses.entries())
+        y.store(column.to(i64), probabilities[i].to(p.y.type), { mask });
     });
   });
 });
 
-/** Whether the rows, which run along the last axis of both views, are for these kernels. */
+/** Whether to use these kernels and not the row engine. The rows run along the last axis of both views. */
 export function areLong({ host }: Hardware, x: View, y: View): boolean {
   const last = x.rank - 1;
   const length = x.shape[x.rank - 1];
   if (host || x.count === 0 || length > MAX_INT32 || x.strides[last] !== 1 || y.strides[last] !== 1) return false;
-  return length > HELD[Math.min(x.widthAlong(last), y.widthAlong(last)) > 1 ? "aligned" : "unaligned"];
+  return length > MAX_IN_REGISTERS[Math.min(x.widthAlong(last), y.widthAlong(last)) > 1 ? "aligned" : "unaligned"];
 }
 
 export function planLongRows(planner: Planner, x: View, y: View): void {
@@ -129,7 +130,7 @@ export function planLongRows(planner: Planner, x: View, y: View): void {
   const splits = clamp(room, 1, Math.min(ceilDiv(args.length, IN_FLIGHT * THREADS.write * width), THREADS.write));
   const parts = splits > 1 ? planner.scratch({ shape: [args.items, splits, 2], dtype: precision }) : undefined;
   planner.algorithm = "long-rows";
-  for (const stage of parts ? (["measure", "write"] as const) : (["whole"] as const)) {
+  for (const stage of parts ? (["reduce", "write"] as const) : (["whole"] as const)) {
     const chosen = longKernel({ ...spec, result: y.dtype, precision, width }, stage);
     planner.launch(chosen, args.items * splits, { ...args, y, parts, splits });
   }

@@ -1,17 +1,17 @@
 import { checkAxis } from "../../core/check.js";
-import { range } from "../../core/integers.js";
 import { layoutOf } from "../../core/shapes.js";
 import { checkOptionalReal, checkReal, type OutOption } from "../../engines/checks.js";
 import { planRows, type RowFormula } from "../../engines/row/index.js";
+import { rowsAlong } from "../../engines/row-reader.js";
 import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
 import { areLong, planLongRows } from "./long-rows.js";
 
 const SOFTMAX: RowFormula = {
   name: "softmax",
   apply(row) {
-    const { power, total } = row.exponentials(row.inputs[0], { isReused: true });
+    const { power, total: rowSum } = row.exponentials(row.inputs[0], { isReused: true });
     // A row of nothing but −∞ would give 0 / 0.
-    const scale = total.eq(0).select(total, total.constant(1).div(total));
+    const scale = rowSum.eq(0).select(rowSum, rowSum.constant(1).div(rowSum));
     row.store(0, (at) => power(at).mul(scale));
   },
 };
@@ -38,8 +38,7 @@ export const softmax: (x: Tensor, options?: SoftmaxOptions) => Tensor = defineOp
     return { result, x, along };
   },
   plan(planner, { result, x, along }) {
-    const order = [...range(x.rank).toSpliced(along, 1), along];
-    const [from, to] = [x, result].map((view) => (x.rank === 0 ? view.unsqueeze(0) : view.permute(order)));
+    const [from, to] = [x, result].map((view) => rowsAlong(view, along));
     if (areLong(planner.hardware, from, to)) planLongRows(planner, from, to);
     else planRows(planner, SOFTMAX, along, { outputs: [x.rank === 0 ? to : result], inputs: [x] });
   },

@@ -2,8 +2,8 @@
 import type { Real } from "../../core/arithmetic.js";
 import { isOutOfRange, stepDownFor, stepFor } from "../../engines/rescaling.js";
 
-/** 1 − β₁, β₂, 1 − β₂, what undoes the bias of the root mean square, and eps. */
-type Coefficients<V> = Readonly<Record<"admitted1" | "kept2" | "admitted2" | "correction" | "eps", V>>;
+/** `correction` is the bias correction of the root mean square. */
+type Coefficients<V> = Readonly<Record<"oneMinusBeta1" | "beta2" | "oneMinusBeta2" | "correction" | "eps", V>>;
 
 /** √(a² + b²), of two numbers that are not negative. */
 function hypot<V extends Real<V>>(a: V, b: V): V {
@@ -12,11 +12,11 @@ function hypot<V extends Real<V>>(a: V, b: V): V {
   return x.fma(x, y.mul(y)).sqrt().div(step.mul(step));
 }
 
-/** Works with the root of the mean square, which fits a float whenever the gradients do. */
+/** The slow path. It works with the root of the mean square, which fits a float whenever the gradients do. */
 function stepByRoots<V extends Real<V>>(gradient: V, [mean, meanSquare]: readonly V[], it: Coefficients<V>): V[] {
-  const nextMean = gradient.fma(it.admitted1, mean.fma(it.admitted1.neg(), mean));
+  const nextMean = gradient.fma(it.oneMinusBeta1, mean.fma(it.oneMinusBeta1.neg(), mean));
   const before = meanSquare.lt(0).select(meanSquare.neg(), meanSquare.sqrt());
-  const root = hypot(gradient.abs().mul(it.admitted2.sqrt()), before.mul(it.kept2.sqrt()));
+  const root = hypot(gradient.abs().mul(it.oneMinusBeta2.sqrt()), before.mul(it.beta2.sqrt()));
   const down = stepDownFor(root);
   const direction = nextMean.mul(down).div(root.mul(down).fma(it.correction, it.eps.mul(down)));
   const square = root.mul(root);
@@ -31,10 +31,10 @@ function stepByRoots<V extends Real<V>>(gradient: V, [mean, meanSquare]: readonl
  */
 export function adamStep<V extends Real<V>>(gradient: V, state: readonly V[], it: Coefficients<V>): V[] {
   const [mean, meanSquare] = state;
-  const nextMean = gradient.sub(mean).fma(it.admitted1, mean);
-  const nextSquare = gradient.mul(it.admitted2).fma(gradient, meanSquare.mul(it.kept2));
+  const nextMean = gradient.sub(mean).fma(it.oneMinusBeta1, mean);
+  const nextSquare = gradient.mul(it.oneMinusBeta2).fma(gradient, meanSquare.mul(it.beta2));
   const direction = nextMean.quickDiv(nextSquare.sqrt().fma(it.correction, it.eps));
-  // Squares that underflow matter only if that of eps does too.
+  // A mean square that underflows matters only if eps² underflows too.
   const isRare = isOutOfRange(meanSquare.lt(0).select(meanSquare, it.eps.fma(it.eps, nextSquare)));
   return gradient.slowPath(isRare, [direction, nextMean, nextSquare], () => stepByRoots(gradient, state, it));
 }

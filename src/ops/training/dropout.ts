@@ -1,7 +1,7 @@
 import { checkInteger } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { layoutOf, showShape } from "../../core/shapes.js";
-import { checkDTypeAmong, checkFraction, checkOptionalReal, checkReal, type OutOption } from "../../engines/checks.js";
+import { checkFraction, checkOptionalReal, checkReal, checkTyped, type OutOption } from "../../engines/checks.js";
 import { type MapFormula, planMap } from "../../engines/map/index.js";
 import { defineOperator, type Tensor, View } from "../../runtime/operator/index.js";
 
@@ -29,7 +29,7 @@ const RESOLUTION = 2 ** 24;
 function checkCounter(counter: unknown): View | number {
   if (!(counter instanceof View)) return checkInteger("counter", counter, 0, 2 ** 32 - 1);
   if (counter.count !== 1) fail("INVALID_SHAPE", `counter must have one element, got ${showShape(counter.shape)}`);
-  return checkDTypeAmong("counter", counter, ["u32"]);
+  return checkTyped("counter", counter, ["u32"]);
 }
 
 /**

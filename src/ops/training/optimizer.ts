@@ -103,7 +103,7 @@ class Optimizer implements Disposable {
     this.dispose();
   }
 
-  /** A step that is refused must change nothing, so all is checked before the first launch. */
+  /** A step that is refused must change nothing, so everything is checked before the first launch. */
   #check(gradients: Tensors): Map<string, Tensor> {
     if (this.rate.isDisposed)
       fail("DISPOSED", "the optimizer has been disposed, or the scope that it was made in has ended");

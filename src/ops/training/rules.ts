@@ -54,7 +54,7 @@ export interface Rule {
 /** As in PyTorch, the first gradient goes into the velocity whole. */
 const PREPARE_SGD: MapFormula = {
   name: "prepareSgd",
-  apply: ([step, rate, admitted]) => [step.add(1), rate.neg(), step.eq(0).select(step.constant(1), admitted)],
+  apply: ([step, rate, undamped]) => [step.add(1), rate.neg(), step.eq(0).select(step.constant(1), undamped)],
 };
 
 function sgdRule(options: SgdOptions): Rule {
@@ -70,11 +70,11 @@ function sgdRule(options: SgdOptions): Rule {
     variant: [momentum > 0, nesterov, weightDecay > 0],
     apply([parameter, ...rest]) {
       const velocity = momentum > 0 ? rest.shift() : undefined;
-      const [given, stepSize, admitted, kept, decay] = rest;
+      const [given, stepSize, undamped, momentumFactor, decay] = rest;
       const gradient = weightDecay > 0 ? parameter.fma(decay, given) : given;
       if (!velocity) return gradient.fma(stepSize, parameter);
-      const next = gradient.fma(admitted, velocity.mul(kept));
-      return [(nesterov ? next.fma(kept, gradient) : next).fma(stepSize, parameter), next];
+      const next = gradient.fma(undamped, velocity.mul(momentumFactor));
+      return [(nesterov ? next.fma(momentumFactor, gradient) : next).fma(stepSize, parameter), next];
     },
   };
   return {
@@ -111,12 +111,13 @@ function adamRule(name: RuleName, options: AdamOptions): Rule {
   const formula: MapFormula = {
     name,
     variant: decays,
-    apply([parameter, mean, meanSquare, given, stepSize, correction, shrink, admitted1, kept2, admitted2, eps, decay]) {
+    apply([parameter, mean, meanSquare, given, stepSize, correction, shrink, ...scalars]) {
+      const [oneMinusBeta1, beta2, oneMinusBeta2, eps, decay] = scalars;
       const gradient = decays === "adam" ? parameter.fma(decay, given) : given;
       const [direction, nextMean, nextSquare] = adamStep(gradient, [mean, meanSquare], {
-        admitted1,
-        kept2,
-        admitted2,
+        oneMinusBeta1,
+        beta2,
+        oneMinusBeta2,
         correction,
         eps,
       });

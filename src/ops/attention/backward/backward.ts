@@ -2,7 +2,7 @@ import { checkOptions } from "../../../core/check.js";
 import { precisionOf, type RealDType } from "../../../core/dtypes.js";
 import { fail } from "../../../core/errors.js";
 import { layoutOf } from "../../../core/shapes.js";
-import { checkDTypeAmong, checkOptionalReal, checkReal, checkSizes, checkTyped } from "../../../engines/checks.js";
+import { checkOptionalReal, checkReal, checkSizes, checkTyped } from "../../../engines/checks.js";
 import { COPY, planMap } from "../../../engines/map/index.js";
 import { defineOperator, type Tensor } from "../../../runtime/operator/index.js";
 import { solve } from "../../../runtime/plan/algorithm.js";
@@ -59,12 +59,7 @@ export const attentionBackward: (
     if (shape[3] === 0) fail("INVALID_SHAPE", `v must have a head size of at least 1, got ${v}`);
     const reason = ", as the forward pass gives it";
     const saved = {
-      gradOutput: checkSizes(
-        "gradOutput",
-        checkDTypeAmong("gradOutput", gradOutput, [q.dtype]),
-        shape,
-        ", like the output",
-      ),
+      gradOutput: checkSizes("gradOutput", checkTyped("gradOutput", gradOutput, [q.dtype]), shape, ", like the output"),
       output: checkSizes("output", checkReal("output", options.output), shape, reason),
       logSumExp: checkSizes(
         "logSumExp",

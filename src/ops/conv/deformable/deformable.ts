@@ -4,7 +4,6 @@ import { fail } from "../../../core/errors.js";
 import { layoutOf, sameShape, showShape } from "../../../core/shapes.js";
 import {
   checkAllowsTf32,
-  checkDTypeAmong,
   checkOptionalReal,
   checkReal,
   checkShaped,
@@ -55,7 +54,7 @@ function checkProblem(x: View, offsets: View, weight: View, options: Planned<Sam
   const { mask } = options;
   if (mask !== undefined) {
     checkShaped("mask", mask, outputShape.with(1, offsetGroups * taps), "one value for each pair of offsets");
-    checkDTypeAmong("mask", mask, [dtype, "f32"]);
+    checkTyped("mask", mask, [dtype, "f32"]);
   }
   // Kernels number the samples' corners and the input's rows in 31 bits. Large batches go an image at a time.
   const samples = shape[0] && offsets.count / (2 * shape[0]);
@@ -119,7 +118,7 @@ export const deformConvBackward: (
   infer(results, x, offsets, weight, gradOutput, options) {
     const problem = checkProblem(x, offsets, weight, options);
     checkShaped("gradOutput", gradOutput, outputShapeOf(problem), "like the forward result");
-    checkDTypeAmong("gradOutput", gradOutput, [x.dtype]);
+    checkTyped("gradOutput", gradOutput, [x.dtype]);
     const { mask, out = {} } = options;
     checkOptions("out", out, ["gradInput", "gradOffsets", "gradWeight", ...(mask ? (["gradMask"] as const) : [])]);
     const resultFor = (key: keyof typeof out, like: View): View => {

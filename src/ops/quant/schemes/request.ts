@@ -2,7 +2,7 @@ import { checkBoolean, checkChoice, checkOptions } from "../../../core/check.js"
 import { type DType, precisionOf, REAL_DTYPES } from "../../../core/dtypes.js";
 import { fail } from "../../../core/errors.js";
 import { type Shape, showShape } from "../../../core/shapes.js";
-import { checkDTypeAmong } from "../../../engines/checks.js";
+import { checkTyped } from "../../../engines/checks.js";
 import type { Planned } from "../../../runtime/operator/index.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import { checkView, View } from "../../../runtime/plan/view.js";
@@ -85,7 +85,7 @@ function checkGiven(
   { shape, dtype }: TensorSpec & { dtype: DType },
 ): View {
   const dtypes = dtype === "f32" || dtype === "f64" ? REAL_DTYPES : [dtype];
-  return checkDTypeAmong(prefix + name, checkPerBlock(prefix + name, given[name], shape), dtypes);
+  return checkTyped(prefix + name, checkPerBlock(prefix + name, given[name], shape), dtypes);
 }
 
 function checkGlobalScale(format: QuantizationFormat, { globalScale }: Given): void {
@@ -96,7 +96,7 @@ function checkGlobalScale(format: QuantizationFormat, { globalScale }: Given): v
 export function checkRange(value: Planned<ObservedRange>, { counts }: Blocks): Range {
   checkOptions("range", value, ["min", "max"]);
   const [min, max] = (["min", "max"] as const).map((end) =>
-    checkDTypeAmong(`range.${end}`, checkPerBlock(`range.${end}`, value[end], counts), REAL_DTYPES),
+    checkTyped(`range.${end}`, checkPerBlock(`range.${end}`, value[end], counts), REAL_DTYPES),
   );
   return { min, max };
 }
@@ -164,7 +164,7 @@ export interface Stored extends Quantization {
 export function checkQuantized(name: string, value: Planned<Quantized>): Stored {
   checkOptions(name, value, QUANTIZED_KEYS);
   const format = checkChoice(`${name}.format`, value.format, FORMATS);
-  const codes = checkDTypeAmong(`${name}.codes`, checkView(`${name}.codes`, value.codes), [CODECS[format].dtype]);
+  const codes = checkTyped(`${name}.codes`, checkView(`${name}.codes`, value.codes), [CODECS[format].dtype]);
   const shape = codes.shape.map((size, axis) => (axis === codes.rank - 1 ? size * codesPerElement(format) : size));
   const blocks = checkFormatBlocks(format, shape, value);
   const hasZeroPoint = value.zeroPoint !== undefined;
