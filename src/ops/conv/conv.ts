@@ -1,3 +1,4 @@
+import { publicFunction } from "../../core/arity.js";
 import { within } from "../../core/errors.js";
 import { checkOptionalReal } from "../../engines/checks.js";
 import { checkStage, type StageOptions } from "../../engines/epilogue.js";
@@ -66,6 +67,7 @@ const CONV = {
     // Winograd's large tile runs only by name, and on the CPU only with 32 tiles or more.
     "2x8x13x14:channels-last 8x8x3x3:channels-last padding=1 algorithm=winograd",
     "1x3x9x11 4x3x5x4 padding=2 algorithm=fft",
+    "1x3x11 3x1x4 groups=3 algorithm=fft",
     "2x3x7x9 5x3x3x2 padding=1 algorithm=im2col",
   ],
   workloads: CONV_WORKLOADS,
@@ -117,17 +119,17 @@ function listAlgorithms(planner: Planner, problem: Problem): ConvCandidate[] {
  * @example
  * for (const { algorithm, workspaceBytes } of convAlgorithms(x, weight, { padding: 1 })) console.log(algorithm, workspaceBytes);
  */
-export function convAlgorithms(
-  x: Tensor,
-  weight: Tensor,
-  options: Omit<ConvOptions, "algorithm" | "workspace"> = {},
-): ConvCandidate[] {
-  const args = [x, weight, options];
-  return within(
-    "convAlgorithms",
-    () => planApart("convAlgorithms", ["algorithm", "workspace"], args, listAlgorithms).found,
-  );
-}
+export const convAlgorithms = publicFunction(
+  "convAlgorithms",
+  3,
+  (x: Tensor, weight: Tensor, options: Omit<ConvOptions, "algorithm" | "workspace"> = {}): ConvCandidate[] => {
+    const args = [x, weight, options];
+    return within(
+      "convAlgorithms",
+      () => planApart("convAlgorithms", ["algorithm", "workspace"], args, listAlgorithms).found,
+    );
+  },
+);
 
 /**
  * Chooses the algorithm and allocates its memory now, so that `run` only launches. The plan owns its workspace, and
@@ -138,10 +140,12 @@ export function convAlgorithms(
  * const out = device.empty(plan.output);
  * for (const frame of frames) plan.run({ x: frame, out });
  */
-export function planConv(x: Tensor, weight: Tensor, options: Omit<ConvOptions, "workspace"> = {}): ConvPlan {
-  return within("planConv", () => {
+export const planConv = publicFunction(
+  "planConv",
+  3,
+  (x: Tensor, weight: Tensor, options: Omit<ConvOptions, "workspace"> = {}): ConvPlan => {
     // Under conv's name, the plan follows conv's tuning records.
     const { call, found } = planApart("conv", ["workspace"], [x, weight, options], solveConv);
     return new KeptPlan(call, found, ["x", "residual", "out"]);
-  });
-}
+  },
+);

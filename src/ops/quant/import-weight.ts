@@ -1,6 +1,7 @@
+import { publicFunction } from "../../core/arity.js";
 import { checkChoice } from "../../core/check.js";
 import { mapValues } from "../../core/collections.js";
-import { fail, isPlainObject, show, within } from "../../core/errors.js";
+import { fail, isPlainObject, show } from "../../core/errors.js";
 import { defineOperator } from "../../runtime/operator/index.js";
 import { Tensor } from "../../runtime/tensor.js";
 import { checkIntegers, type IntegerWeight, readGroups, type SortedWeight } from "./checkpoints/integers.js";
@@ -49,11 +50,9 @@ const repack: (weight: SortedWeight | BitsAndBytesWeight) => Quantized = defineO
  * const weight = importWeight({ format: "gptq", qweight, qzeros, scales, gIdx });
  * const y = linear(x, weight);
  */
-export function importWeight(weight: CheckpointWeight): Quantized {
-  return within("importWeight", () => {
-    checkFormat(weight);
-    if (weight.format === "nf4") return repack(weight);
-    const run = (): Quantized => repack(readGroups(weight));
-    return weight.gIdx instanceof Tensor ? weight.gIdx.device.scope(run) : run();
-  });
-}
+export const importWeight = publicFunction("importWeight", 1, (weight: CheckpointWeight): Quantized => {
+  checkFormat(weight);
+  if (weight.format === "nf4") return repack(weight);
+  const run = (): Quantized => repack(readGroups(weight));
+  return weight.gIdx instanceof Tensor ? weight.gIdx.device.scope(run) : run();
+});

@@ -1,6 +1,7 @@
+import { publicFunction } from "../../../core/arity.js";
 import { checkChoice, checkInteger, checkOptions } from "../../../core/check.js";
 import { type DType, REAL_DTYPES } from "../../../core/dtypes.js";
-import { fail, within } from "../../../core/errors.js";
+import { fail } from "../../../core/errors.js";
 import { ceilDiv } from "../../../core/integers.js";
 import { checkDevice, type Device } from "../../../runtime/device.js";
 import { checkStorageScale } from "../options.js";
@@ -77,10 +78,8 @@ function checkGeometry(options: KvCacheOptions): Geometry {
  * using cache = kvCache(device, { layers: 30, heads: 3, dim: 64, capacity: 2048, dtype: "f16" });
  * const step = cache.extend(1);
  */
-export function kvCache(device: Device, options: KvCacheOptions): KvCache {
-  return within("kvCache", () => {
-    checkDevice(device);
-    device.checkNotCapturing("making a KV cache");
-    return new KvCache(device, checkGeometry(options));
-  });
-}
+export const kvCache = publicFunction("kvCache", 2, (device: Device, options: KvCacheOptions): KvCache => {
+  checkDevice(device);
+  device.checkNotCapturing("making a KV cache");
+  return new KvCache(device, checkGeometry(options));
+});

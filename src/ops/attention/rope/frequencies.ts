@@ -1,5 +1,6 @@
+import { publicFunction } from "../../../core/arity.js";
 import { checkInteger, checkNumber, checkOptions } from "../../../core/check.js";
-import { fail, show, within } from "../../../core/errors.js";
+import { fail, show } from "../../../core/errors.js";
 import { clamp } from "../../../core/integers.js";
 
 export const DEFAULT_THETA = 10000;
@@ -52,12 +53,10 @@ function llama3Scaling(scaling: NonNullable<RopeFrequenciesOptions["llama3"]>): 
  * const values = ropeFrequencies({ rotaryDim: 128, theta: 500000, llama3 });
  * const frequencies = device.tensor(values, { shape: [64], dtype: "f64" });
  */
-export function ropeFrequencies(options: RopeFrequenciesOptions): Float64Array {
-  return within("ropeFrequencies", () => {
-    const { theta = DEFAULT_THETA, llama3 } = checkOptions("the options", options, ["rotaryDim", "theta", "llama3"]);
-    const pairs = checkRotaryDim(options.rotaryDim, 2 ** 20) / 2;
-    const base = checkPositive("theta", theta);
-    const plain = Float64Array.from({ length: pairs }, (_, pair) => base ** (-pair / pairs));
-    return llama3 === undefined ? plain : plain.map(llama3Scaling(llama3));
-  });
-}
+export const ropeFrequencies = publicFunction("ropeFrequencies", 1, (options: RopeFrequenciesOptions): Float64Array => {
+  const { theta = DEFAULT_THETA, llama3 } = checkOptions("the options", options, ["rotaryDim", "theta", "llama3"]);
+  const pairs = checkRotaryDim(options.rotaryDim, 2 ** 20) / 2;
+  const base = checkPositive("theta", theta);
+  const plain = Float64Array.from({ length: pairs }, (_, pair) => base ** (-pair / pairs));
+  return llama3 === undefined ? plain : plain.map(llama3Scaling(llama3));
+});

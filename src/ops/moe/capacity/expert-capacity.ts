@@ -1,5 +1,6 @@
+import { publicFunction } from "../../../core/arity.js";
 import { checkInteger, checkNumber, checkOptions } from "../../../core/check.js";
-import { fail, within } from "../../../core/errors.js";
+import { fail } from "../../../core/errors.js";
 import { clamp } from "../../../core/integers.js";
 import { type BoundsOptions, checkBounds } from "./bounds.js";
 
@@ -26,19 +27,17 @@ function decimalFraction(value: number): [numerator: bigint, denominator: bigint
  * @example
  * expertCapacity({ tokens: 400, experts: 8, factor: 1.1 }); // 55, where floats would give 56
  */
-export function expertCapacity(options: ExpertCapacityOptions): number {
-  return within("expertCapacity", () => {
-    checkOptions("the options", options, ["tokens", "experts", "topK", "factor", "min", "max"]);
-    const { tokens, experts, topK = 1, factor = 1.25 } = options;
-    const count = (name: string, value: number) => BigInt(checkInteger(name, value, 1, Number.MAX_SAFE_INTEGER));
-    const [numerator, denominator] = decimalFraction(checkNumber("factor", factor, 1));
-    const dividend = count("tokens", tokens) * count("topK", topK) * numerator;
-    const divisor = count("experts", experts) * denominator;
-    const { min, max } = checkBounds(options, Number.MAX_SAFE_INTEGER);
-    const capacity = Number((dividend + divisor - 1n) / divisor);
-    if (capacity > max && options.max === undefined) {
-      fail("INVALID_ARGUMENT", `the capacity would be ${capacity}, too large for an exact number; pass max`);
-    }
-    return clamp(capacity, min, max);
-  });
-}
+export const expertCapacity = publicFunction("expertCapacity", 1, (options: ExpertCapacityOptions): number => {
+  checkOptions("the options", options, ["tokens", "experts", "topK", "factor", "min", "max"]);
+  const { tokens, experts, topK = 1, factor = 1.25 } = options;
+  const count = (name: string, value: number) => BigInt(checkInteger(name, value, 1, Number.MAX_SAFE_INTEGER));
+  const [numerator, denominator] = decimalFraction(checkNumber("factor", factor, 1));
+  const dividend = count("tokens", tokens) * count("topK", topK) * numerator;
+  const divisor = count("experts", experts) * denominator;
+  const { min, max } = checkBounds(options, Number.MAX_SAFE_INTEGER);
+  const capacity = Number((dividend + divisor - 1n) / divisor);
+  if (capacity > max && options.max === undefined) {
+    fail("INVALID_ARGUMENT", `the capacity would be ${capacity}, too large for an exact number; pass max`);
+  }
+  return clamp(capacity, min, max);
+});
