@@ -7,6 +7,7 @@ import { messageOf, remember } from "#internal/core";
 import { measureCeilings } from "./ceilings.js";
 import { compare } from "./compare.js";
 import { emulatorFigures } from "./emulator.js";
+import { exampleFigures } from "./examples.js";
 import { footprintFigures } from "./footprint.js";
 import { hostTimeFigures } from "./host-time.js";
 import { compareModels, modelRows } from "./language-models/index.js";
@@ -115,6 +116,8 @@ else {
   if (wanted("scaling")) results.figures.push(...(await scalingFigures(size, effort)));
   if (wanted("memory and import")) results.figures.push(...(await footprintFigures(size)));
 }
+// These hundred rows have no peer and are not published, so a full run has them only by name.
+if (wanted("examples") && (flags.small || flags.match)) results.figures.push(...(await exampleFigures(best, size)));
 if (wanted("host time")) results.figures.push(...hostTimeFigures(size));
 if (wanted("PTX generation")) results.figures.push(...ptxGenerationFigures());
 if (results.figures.length > 0) console.log(`${formatFigures(results.figures)}\n`);

@@ -1,5 +1,5 @@
 import { readdirSync } from "node:fs";
-import { DEFAULT_SUITES, SUITES } from "#internal/cli";
+import { callsOfSuite, DEFAULT_SUITES } from "#internal/cli";
 import { rowLane, testLane, tuneLane } from "./lanes.js";
 
 const named = (names) => names.map((name) => ({ name }));
@@ -29,7 +29,8 @@ export const STAGES = {
   tune: {
     share: 2,
     limit: 60,
-    list: ({ small }) => named(small ? ["matmul 64x64 64x64"] : DEFAULT_SUITES.flatMap((suite) => SUITES[suite](true))),
+    list: ({ small }) =>
+      named(small ? ["matmul 64x64 64x64"] : DEFAULT_SUITES.flatMap((suite) => callsOfSuite(suite, "gpu"))),
     lane: tuneLane,
   },
   figures: { share: 1, limit: 60, ...rows("figures") },

@@ -1,45 +1,16 @@
-import { BLOCK_FORMATS } from "../core/block-formats.js";
-import { isBlock } from "../core/dtypes.js";
-import { product, range } from "../core/integers.js";
-import { randomBlocks } from "../core/random-blocks.js";
+import { type DType, sizeOf } from "../core/dtypes.js";
+import { product } from "../core/integers.js";
 import { formatRate, formatTable, formatTime } from "../core/table.js";
-import type { Device, Tensor } from "../index.js";
-import type { Demo, Prepared, Stage } from "./demos/demo.js";
-import { DEMOS } from "./demos/index.js";
+import { type Device, openDevice } from "../index.js";
+import type { Demo } from "../runtime/operator/definition.js";
+import { outputsOf } from "./doctor/alternatives.js";
+import { expectedOf, verdictOf, worstError } from "./doctor/checks.js";
+import { DEFINITIONS, parseProblem, resultsOf } from "./problems/index.js";
 
-const CHECKED_ELEMENTS = 200;
 const TIMING_MILLISECONDS = 150;
-/** Of an element's error, relative to its size plus the typical size. */
 const TOLERANCES = { f32: 2e-5, f16: 6e-3 } as const;
 
-function stageFor(device: Device, dtype: keyof typeof TOLERANCES, small: boolean): Stage {
-  return {
-    size: (full, reduced) => (small ? reduced : full),
-    random(shape, { draw = (uniform: number) => uniform, ...spec } = {}) {
-      if (isBlock(spec.dtype)) {
-        const [bytes] = randomBlocks(BLOCK_FORMATS[spec.dtype], product(shape));
-        const tensor = device.tensorFromBytes(bytes, { shape, ...spec });
-        return { tensor, values: tensor.readSync() };
-      }
-      const values = new Float32Array(product(shape));
-      for (let i = 0; i < values.length; i++) values[i] = draw(2 * Math.random() - 1);
-      const tensor = device.tensor(values, { shape, dtype, ...spec });
-      return { tensor, values: tensor.readSync() };
-    },
-  };
-}
-
-function worstError(result: Tensor, { expected }: Prepared): number {
-  const got = result.readSync();
-  const indices = range(CHECKED_ELEMENTS).map((i) =>
-    i === 0 ? got.length - 1 : Math.floor(Math.random() * got.length),
-  );
-  const wanted = indices.map(expected);
-  const typical = Math.hypot(...wanted) / Math.sqrt(wanted.length) || 1;
-  return Math.max(...indices.map((index, i) => Math.abs(got[index] - wanted[i]) / (Math.abs(wanted[i]) + typical)));
-}
-
-async function medianMilliseconds(device: Device, { run }: Prepared): Promise<number> {
+async function medianMilliseconds(device: Device, run: () => unknown): Promise<number> {
   const times: number[] = [];
   // Several calls in a row, where they are short, so that a GPU does not idle between them.
   let calls = 1;
@@ -53,34 +24,29 @@ async function medianMilliseconds(device: Device, { run }: Prepared): Promise<nu
   return times.sort((a, b) => a - b)[times.length >> 1];
 }
 
-async function runOne(
-  device: Device,
-  demo: Demo,
-  stage: Stage,
-  tolerance: number,
-): Promise<{ cells: string[]; passed: boolean }> {
-  const prepared = demo.prepare(stage);
-  const error = device.scope(() => worstError(prepared.run(), prepared));
-  const launches = await device.record(() => device.scope(() => void prepared.run()));
-  const [launch] = launches.filter(({ name }) => name !== "checkRange");
-  const time = await medianMilliseconds(device, prepared);
-  const [amount, unit] = "flops" in prepared.work ? [prepared.work.flops, "FLOP"] : [prepared.work.bytes, "B"];
-  const passed = error <= tolerance;
-  const verdict = `${passed ? "ok" : "WRONG"} (${error === 0 ? "exact" : error.toExponential(0)})`;
-  return {
-    passed,
-    cells: [
-      demo.name,
-      prepared.problem,
-      launch.algorithm,
-      formatTime(time),
-      formatRate((1000 * amount) / time, unit),
-      verdict,
-    ],
-  };
+/** The cells for a call's algorithm, time and speed. Without a count of FLOP, the speed counts each tensor's bytes once. */
+async function measure(device: Device, call: string, dtype: DType, { flops }: Demo): Promise<string[]> {
+  const { tensors, run } = parseProblem(call.split(" "), dtype).prepare(device);
+  const inputs = [...tensors.values()];
+  const all = [...inputs, ...resultsOf(run()).map(([, tensor]) => tensor)];
+  const launches = await device.record(() => device.scope(() => void run()));
+  const [{ algorithm }] = launches.filter(({ name }) => name !== "checkRange");
+  const time = await medianMilliseconds(device, run);
+  const bytes = all.reduce((sum, it) => sum + product(it.shape) * sizeOf(it.dtype), 0);
+  const amount = flops?.(...all.map(({ shape }) => shape)) ?? bytes;
+  for (const tensor of all) tensor.dispose();
+  return [algorithm, formatTime(time), formatRate((1000 * amount) / time, flops ? "FLOP" : "B")];
 }
 
-/** Runs the headline operators, prints a table, and says whether every result was right. */
+function errorOf(device: Device, reference: Device, call: string, dtype: DType): number {
+  const expected = expectedOf(reference, call, dtype);
+  return device.scope(() => {
+    const outputs = outputsOf(device, parseProblem(call.split(" "), dtype));
+    return Math.max(...outputs.map((output, i) => worstError(output.readSync(), expected[i])));
+  });
+}
+
+/** Runs the workloads that are marked for it, prints a table, and says whether every result was right. */
 export async function runDemo(device: Device, small: boolean): Promise<boolean> {
   const { kind, name, threads, emitter, target, whyNotCuda } = device.info;
   const dtype = kind === "cpu" ? "f32" : "f16";
@@ -90,14 +56,23 @@ export async function runDemo(device: Device, small: boolean): Promise<boolean> 
   if (whyNotCuda) console.log(`Not on a GPU: ${whyNotCuda}`);
   if (kind === "emulator") console.log("These are the emulator's times. They say nothing about a GPU's.");
 
-  const stage = stageFor(device, dtype, small || kind === "emulator");
-  const rows = [];
-  for (const demo of DEMOS) rows.push(await runOne(device, demo, stage, TOLERANCES[dtype]));
-  console.log(
-    `\n${formatTable(
-      ["Operator", "Problem", "Algorithm", ">Time", ">Speed", "Check (error)"],
-      rows.map(({ cells }) => cells),
-    )}`,
-  );
-  return rows.every(({ passed }) => passed);
+  const reference = openDevice("cpu");
+  const rows: string[][] = [];
+  let passed = true;
+  for (const { name, workloads = [] } of DEFINITIONS) {
+    for (const { call, demo } of workloads) {
+      if (!demo) continue;
+      const words = small || kind === "emulator" ? demo.small : call;
+      const error = errorOf(device, reference, `${name} ${words}`, dtype);
+      const isRight = error <= Math.max(TOLERANCES[dtype], demo.tolerance ?? 0);
+      passed &&= isRight;
+      // Options and layouts would make the table too wide, so the title says what matters of them.
+      const [first, second = ""] = words.split(" ").flatMap((word) => /^\d+(x\d+)*/.exec(word)?.[0] ?? []);
+      const timing = await measure(device, `${name} ${words}`, dtype, demo);
+      rows.push([demo.title ?? name, `${first} ${second}`.replaceAll("x", "×"), ...timing, verdictOf(isRight, error)]);
+    }
+  }
+  reference.dispose();
+  console.log(`\n${formatTable(["Operator", "Shapes", "Algorithm", ">Time", ">Speed", "Check (error)"], rows)}`);
+  return passed;
 }

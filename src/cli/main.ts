@@ -5,6 +5,7 @@ import { type Device, type DeviceName, openDevice, WarpsmithError } from "../ind
 import { runDemo } from "./demo.js";
 import { addDoctorCommand } from "./doctor/index.js";
 import { addInspectCommand } from "./inspect.js";
+import { addOperatorsCommand } from "./operators.js";
 import { addPtxCommand } from "./ptx.js";
 import { parseTarget } from "./target.js";
 import { addTuneCommand } from "./tune/command.js";
@@ -27,6 +28,7 @@ program
     if (!(await runDemo(device, small).finally(() => device.dispose()))) process.exitCode = 1;
   });
 
+addOperatorsCommand(program);
 addInspectCommand(program);
 addPtxCommand(program);
 addTuneCommand(program);

@@ -59,16 +59,19 @@ function checkSize(project) {
 function checkUse(project, node) {
   const run = shell(project, node);
   assert.match(run("npx", ...DEMO), /\nmatmul .* ok \(/);
+  assert.match(run("npx", "--no", "warpsmith", "doctor", "--device", "cpu"), /Every check passed/);
   assert.match(run(node, "run.js"), /^main (\w+)\nworker \1\n$/);
   const canRequire = run(node, "-p", "process.features.require_module").trim() === "true";
   if (canRequire) run(node, "require.cjs");
-  console.log(`Node ${run(node, "-v").trim()}: the demo, the program, a worker thread${canRequire ? ", require" : ""}`);
+  console.log(
+    `Node ${run(node, "-v").trim()}: the demo, doctor, the program, a worker thread${canRequire ? ", require" : ""}`,
+  );
 }
 
 function checkOnWasm(project, when, reason, ...flags) {
   const run = (...args) => shell(project)(process.execPath, ...flags, ...args);
   assert.equal(run("run.js"), "main wasm\nworker wasm\n");
-  const doctor = run("node_modules/warpsmith/dist/cli/main.js", "doctor");
+  const doctor = run("node_modules/warpsmith/dist/cli/main.js", "doctor", "--match", "matmul");
   if (process.arch === "x64") assert.match(doctor, reason);
   console.log(`${when}: ${/Wasm SIMD, since.*/.exec(doctor)[0]}`);
 }

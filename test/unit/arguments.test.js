@@ -6,8 +6,8 @@ import * as io from "warpsmith/io";
 import { range } from "warpsmith/kernel";
 import { Dice } from "../support/fuzz.js";
 import { entry } from "../support/ptx.js";
-import { FUNCTIONS, smallCall } from "../support/small-calls.js";
 import { assertThrows } from "../support/tensors.js";
+import { FUNCTIONS, validCall } from "../support/valid-calls.js";
 
 const { add, adam, expertCapacity, openDevice, planConv } = warpsmith;
 const device = openDevice("cpu", { threads: 1 });
@@ -15,14 +15,15 @@ const vector = (...values) => device.tensor(values, { shape: [values.length] });
 const TOO_MANY = [...new Array(8), 1];
 
 test("every exported function refuses an extra argument", () => {
-  for (const [name, fn] of Object.entries({ ...warpsmith, ...io }).filter(([key]) => /^[a-z]/.test(key)))
+  // `trace` passes any number of arguments on to the function that it traces.
+  for (const [name, fn] of [...FUNCTIONS, ...Object.entries(io)].filter(([key]) => key !== "trace"))
     assertThrows(() => fn(...TOO_MANY), "INVALID_ARGUMENT", new RegExp(`^${name}: it takes at most \\d arg`));
   assertThrows(() => add(vector(1), 1, {}, 2), "INVALID_ARGUMENT", /at most 3 arguments, got 2 as argument 4/);
   assertThrows(() => range(1, 4), "INVALID_ARGUMENT", /^range: it takes at most 1 argument/);
 });
 
 test("so does every public method", () => {
-  const make = (name) => FUNCTIONS.get(name)(...smallCall(name, device, new Dice(name)).args);
+  const make = (name) => FUNCTIONS.get(name)(...validCall(name, device, new Dice(name)).args);
   const module = device.loadPtx(entry(""));
   const methods = [
     [device, "tensor tensorFromBytes empty zeros alloc tensorMap scope launch loadPtx record profile capture compile"],

@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
 import { openDevice } from "warpsmith";
-import { CALLS, check, parseProblem, ptxSubject } from "#internal/cli";
+import { check, DEFINITIONS, hasPassed, parseProblem, ptxSubject } from "#internal/cli";
 import { buildTestDriver } from "../driver/build.js";
 import { temporaryFolder } from "../support/process.js";
 import { nvidiaTool, ROOT } from "../support/tools.js";
@@ -124,6 +124,13 @@ test("the command line takes sm_90 for sm_90a, and no other unknown target", () 
   assert.match(stderr, /target must be one of .*"sm_90a".*, got "sm_91"/);
 });
 
+test("operators lists each with its parameters and options, and gives calls that work", () => {
+  const lines = succeeds(["operators"]).trimEnd().split("\n");
+  assert.equal(lines.length, DEFINITIONS.length);
+  assert.ok(lines.includes("softmax(x, { axis, out })"));
+  assert.match(succeeds(["operators", "softmax"]), /^softmax\(x, .*\n {2}softmax 16384x4096\n {2}softmax 37x200\n/);
+});
+
 test("a wrong command is refused in a line", () => {
   for (const [args, message] of [
     [["missing.ptx"], /there is no file missing.ptx/],
@@ -138,14 +145,14 @@ test("a wrong command is refused in a line", () => {
 });
 
 test("doctor without a driver says so, and checks the CPU", () => {
-  const text = succeeds(["doctor"], { WARPSMITH_CUDA_LIBRARY: join(folder, "absent") });
+  const text = succeeds(["doctor", "--match", "softmax"], { WARPSMITH_CUDA_LIBRARY: join(folder, "absent") });
   assert.match(text, /Driver +no NVIDIA driver[\s\S]*Default +the CPU, since no NVIDIA[\s\S]*Every check passed/);
-  assert.equal(text.match(/ ok \(/g).length, CALLS.length);
+  assert.deepEqual(text.match(/^\w+(?= +ok \()/gm), ["softmax", "softmaxBackward"]);
 });
 
 test("doctor tells a sound GPU from none, an old one and an old driver", { skip: buildTestDriver() }, () => {
   for (const [gpu, expected, pattern] of [
-    [{}, 0, /GPU 0 +Test driver.*sm_90a[\s\S]*softmax +row( +ok \(\S+\)){3}/],
+    [{}, 0, /GPU 0 +Test driver.*sm_90a[\s\S]*softmax( +ok \(\S+\)){3} +row/],
     [{ count: 0 }, 0, /GPU +none[\s\S]*Default +the CPU, since/],
     [{ arch: 61 }, 0, /GPU 0 +passed over: .* capability 6\.1; 7\.5 or later/],
     [{ newestIsa: 70 }, 1, /FAILED[\s\S]*update the driver[\s\S]*3 of the checks failed/],
@@ -163,11 +170,10 @@ test("doctor also checks the kernels that only large calls would pick, and names
   const reference = openDevice("cpu", { threads: 1 });
   const { kernels } = device;
   const launch = kernels.launch.bind(kernels);
-  for (const [text, label] of [
-    [/^conv .* groups=16/, "conv/strips"],
-    [/^separableConv/, "separable/strips"],
+  for (const [call, label] of [
+    ["conv 2x16x12x12:channels-last 16x1x3x3 groups=16 padding=1", "conv/strips"],
+    ["separableConv 2x16x12x12:channels-last 16x1x3x3 32x16x1x1 padding=1 fused=true", "separable/strips"],
   ]) {
-    const call = CALLS.find((it) => text.test(it));
     kernels.launch = launch;
     assert.deepEqual((await check(device, reference, call, "f16")).wrong, []);
     kernels.launch = (kernel, ...rest) => {
@@ -181,7 +187,7 @@ test("doctor also checks the kernels that only large calls would pick, and names
 test("doctor's check fails on a device that gets one element wrong", async () => {
   const device = openDevice("emulator");
   const reference = openDevice("cpu", { threads: 1 });
-  assert.equal((await check(device, reference, "softmax 4x8", "f32")).passed, true);
+  assert.equal(hasPassed(await check(device, reference, "softmax 4x8", "f32")), true);
   const { backend } = device;
   const read = backend.readSync.bind(backend);
   for (const spoil of [(value) => value * 1.01, () => Number.NaN]) {
@@ -189,7 +195,7 @@ test("doctor's check fails on a device that gets one element wrong", async () =>
       const values = new Float32Array(read(...range).buffer);
       return new Uint8Array(values.with(5, spoil(values[5])).buffer);
     };
-    assert.equal((await check(device, reference, "softmax 4x8", "f32")).passed, false);
+    assert.equal(hasPassed(await check(device, reference, "softmax 4x8", "f32")), false);
   }
   reference.dispose();
 });

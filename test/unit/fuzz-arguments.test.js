@@ -1,4 +1,4 @@
-// Every exported function, with ragged sizes and then with wrong arguments, on memory between guard pages.
+// Every exported function, with a valid call, with other sizes and then with wrong arguments, on memory between guard pages.
 import assert from "node:assert/strict";
 import { writeSync } from "node:fs";
 import { after, describe, test } from "node:test";
@@ -7,7 +7,7 @@ import { openDevice } from "warpsmith";
 import { kernel, u32 } from "warpsmith/kernel";
 import { assertOwnError, CONTROLS, Dice, ODD_JSON, ODD_NUMBERS, scaled } from "../support/fuzz.js";
 import { guardedDevice, whyNotGuarded } from "../support/guarded.js";
-import { FUNCTIONS, smallCall } from "../support/small-calls.js";
+import { argumentsOf, FUNCTIONS, validCall } from "../support/valid-calls.js";
 
 const MUTATIONS = 24;
 const cycle = [];
@@ -39,6 +39,29 @@ function optionsOf(name, args) {
     return /it takes (\w+(?:, \w+)*)$/.exec(error.message)?.[1].split(", ") ?? [];
   }
   return [];
+}
+
+/** Makes a call that may be refused, but only by a WarpsmithError. */
+function attempt(name, makeArguments, describeCall) {
+  if (process.env.WARPSMITH_TEST_VERBOSE) announce(describeCall());
+  try {
+    FUNCTIONS.get(name)(...makeArguments());
+  } catch (error) {
+    assertOwnError(error, describeCall());
+    assert.notEqual(error.code, "KERNEL_FAULT", describeCall());
+  }
+}
+
+/** A call with other sizes. Equal sizes stay equal, and those under 9, such as a filter's, stay as they are. */
+function resize(call, dice) {
+  const largest = /\dx\d+x\d+x\d/.test(call) ? 11 : 39;
+  const sizes = {};
+  return call.replace(/(?<![\w.:-])[\dx]+(?![\w.])/g, (shape) =>
+    shape.replace(/\d+/g, (size) => {
+      sizes[size] ??= size < 9 ? size : 2 + dice.below(largest);
+      return sizes[size];
+    }),
+  );
 }
 
 function fuzzOn(device, rounds) {
@@ -76,7 +99,7 @@ function fuzzOn(device, rounds) {
 
   test("the methods of devices, tensors and what the operators make", async () => {
     const dice = new Dice("methods");
-    const make = (name) => FUNCTIONS.get(name)(...smallCall(name, device, dice).args);
+    const make = (name) => FUNCTIONS.get(name)(...validCall(name, device, dice).args);
     const x = device.zeros({ shape: [2, 3] });
     const spec = { shape: [2], dtype: "u8", layout: "contiguous" };
     const calls = [
@@ -114,9 +137,18 @@ function fuzzOn(device, rounds) {
       const dice = new Dice(name);
       for (let round = 0; round < rounds; round++) {
         device.scope(() => {
-          const { text, args } = smallCall(name, device, dice, ["f32", "f16", "f64", "bf16"][round % 4]);
-          announce(text);
-          assert.doesNotThrow(() => FUNCTIONS.get(name)(...args), text);
+          const dtype = ["f32", "f16", "f64", "bf16"][round % 4];
+          const { call = name, args } = validCall(name, device, dice, dtype);
+          announce(`${call} --dtype ${dtype}`);
+          assert.doesNotThrow(() => FUNCTIONS.get(name)(...args), call);
+          if (call !== name) {
+            const resized = resize(call, dice);
+            attempt(
+              name,
+              () => argumentsOf(resized, device, dtype),
+              () => `${resized} --dtype ${dtype}`,
+            );
+          }
           const options = optionsOf(name, args);
           for (const key of options) {
             const withNull = args.with(-1, { ...args.at(-1), [key]: null });
@@ -128,14 +160,11 @@ function fuzzOn(device, rounds) {
           }
           for (let i = 0; i < MUTATIONS; i++) {
             const wrong = mutate(args, options, dice);
-            const call = () => `${name}(${wrong.map((it) => spell(it))})`;
-            if (process.env.WARPSMITH_TEST_VERBOSE) announce(call());
-            try {
-              FUNCTIONS.get(name)(...wrong);
-            } catch (error) {
-              assertOwnError(error, call());
-              assert.notEqual(error.code, "KERNEL_FAULT", call());
-            }
+            attempt(
+              name,
+              () => wrong,
+              () => `${name}(${wrong.map((it) => spell(it))})`,
+            );
           }
         });
       }

@@ -2,7 +2,8 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { conv, openDevice } from "warpsmith";
-import { EXAMPLES, OPERATOR_NAMES, parseProblem } from "#internal/cli";
+import { DEFINITIONS, parseProblem, WORKLOADS } from "#internal/cli";
+import { bindCall, inferCall } from "#internal/runtime";
 import "../support/no-tuning.js";
 
 const problem = (text, dtype) => parseProblem(text.split(" "), dtype);
@@ -13,7 +14,7 @@ test("a call in words is the call in code", () => {
   const words = "conv 2x4x6x6:channels-last 8×4×3×3 stride=2,1 padding=[[0,1],[1,1]] activation=relu";
   const { tensors, run } = problem(`${words} batchNorm.mean=@8 batchNorm.variance=@8:1..2`, "f32").prepare(device);
   const [x, weight, mean, variance] = tensors.values();
-  assert.deepEqual([...tensors.keys()], ["argument 1", "argument 2", "batchNorm.mean", "batchNorm.variance"]);
+  assert.deepEqual([...tensors.keys()], ["x", "weight", "batchNorm.mean", "batchNorm.variance"]);
   assert.deepEqual(x.strides, [144, 1, 24, 4]);
   assert.ok(variance.readSync().every((value) => value >= 1 && value <= 2));
   const padding = [
@@ -25,17 +26,23 @@ test("a call in words is the call in code", () => {
   assert.deepEqual(run().readSync(), expected.readSync());
 
   const made = problem("matmul 3x5:f16:transposed 200:i32:2..4").prepare(device).tensors;
-  assert.deepEqual(
-    [made.get("argument 1").dtype, made.get("argument 1").shape, made.get("argument 1").strides],
-    ["f16", [3, 5], [1, 3]],
-  );
-  assert.deepEqual([...new Set(made.get("argument 2").readSync())].sort(), [2, 3, 4]);
+  assert.deepEqual([made.get("a").dtype, made.get("a").shape, made.get("a").strides], ["f16", [3, 5], [1, 3]]);
+  assert.deepEqual([...new Set(made.get("b").readSync())].sort(), [2, 3, 4]);
   device.dispose();
 });
 
-test("every example is a call that its operator takes, and given options replace the example's", async () => {
-  for (const name of OPERATOR_NAMES.filter((it) => it in EXAMPLES))
+test("every workload is a call that its operator takes", () => {
+  for (const { call } of WORKLOADS) {
+    const { operator, prepare } = problem(call);
+    const { planned, found } = bindCall(operator.definition.parameters, prepare(planner).args);
+    assert.doesNotThrow(() => inferCall(operator.definition, planned, found.length), call);
+  }
+});
+
+test("without tensors an operator takes its headline call, whose options can be replaced", async () => {
+  for (const { name } of DEFINITIONS.filter(({ workloads }) => workloads))
     assert.ok((await planner.record(problem(name).prepare(planner).run)).length > 0, name);
+  assert.equal(problem("routerZLoss").text, "routerZLoss 37x8");
   assert.equal(problem("max-pool size=2").text, "maxPool 32x64x112x112:channels-last stride=2 padding=1 size=2");
 });
 

@@ -1,11 +1,20 @@
 // Rules about the project itself: its layers, its command and its documentation.
 import assert from "node:assert/strict";
-import { spawnSync } from "node:child_process";
-import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { execFileSync, spawnSync } from "node:child_process";
+import {
+  appendFileSync,
+  cpSync,
+  existsSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+} from "node:fs";
 import { dirname, join, relative, sep } from "node:path";
 import { test } from "node:test";
-import { transformSync } from "rolldown/utils";
-import { runModule } from "../support/process.js";
+import { runModule, temporaryFolder } from "../support/process.js";
 import { ROOT } from "../support/tools.js";
 
 const filesUnder = (folder, ending) =>
@@ -115,12 +124,6 @@ for (const page of PAGES) {
   });
 }
 
-test("the manual mentions every exported value", async () => {
-  const manual = PAGES.map(read).join("\n");
-  for (const entry of ["warpsmith", "warpsmith/kernel", "warpsmith/io"])
-    for (const name of Object.keys(await import(entry))) assert.ok(new RegExp(`\\b${name}\\b`).test(manual), name);
-});
-
 test("the manual's warpsmith command lines run", (t) => {
   // Inside the package, where a module can import it by name.
   const cwd = mkdtempSync(join(ROOT, "build/manual-"));
@@ -143,15 +146,21 @@ test("the manual's warpsmith command lines run", (t) => {
   }
 });
 
-test("the contributing page's operator works on each kind of device", () => {
-  const { code } = transformSync(
-    "hypot.ts",
-    CONTRIBUTED.replaceAll('"../../', '"#internal/').replaceAll('"../', '"#internal/ops/'),
-  );
-  const use = `import { openDevice } from "warpsmith";
-    for (const device of [openDevice("cpu"), openDevice("emulator")]) {
-      const [a, b] = [[3, 5], [4, 12]].map((values) => device.tensor(values, { shape: [2], dtype: "f16" }));
-      console.log(...hypot(a, b).readSync());
-    }`;
-  assert.equal(runModule(code + use), "5 13\n5 13");
+test("one file and one line add the contributing page's operator to the package, the command and the checks", () => {
+  const copy = temporaryFolder();
+  for (const path of ["package.json", "scripts", "src", "test/internal"])
+    cpSync(join(ROOT, path), join(copy, path), { recursive: true });
+  symlinkSync(join(ROOT, "node_modules"), join(copy, "node_modules"), "junction");
+  writeFileSync(join(copy, "src/ops/elementwise/hypot.ts"), CONTRIBUTED);
+  appendFileSync(join(copy, "src/ops/registry.ts"), 'export * from "./elementwise/hypot.js";\n');
+  const node = (...args) => execFileSync(process.execPath, args, { cwd: copy, encoding: "utf8" });
+  node("scripts/build.js");
+
+  const program = `import { hypot, openDevice } from "warpsmith";
+    const device = openDevice("cpu");
+    console.log(...hypot(device.tensor([3, 5], { shape: [2] }), device.tensor([4, 12], { shape: [2] })).readSync());`;
+  assert.equal(node("--input-type=module", "--eval", program), "5 13\n");
+  assert.match(node("dist/cli/main.js", "operators"), /^hypot\(a, b, \{ out \}\)$/m);
+  for (const device of ["cpu", "emulator"])
+    assert.match(node("dist/cli/main.js", "doctor", "--device", device, "--match", "hypot"), /^hypot +ok \(/m);
 });

@@ -19,7 +19,7 @@ import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { promisify } from "node:util";
 import { add, conv, convAlgorithms, convBackwardFilter, openDevice, planConv } from "warpsmith";
-import { parseProblem, SUITES } from "#internal/cli";
+import { callsOfSuite, parseProblem, SUITES } from "#internal/cli";
 import { saveRecord, tuningFile } from "#internal/runtime";
 import { installTestDriver } from "../driver/index.js";
 import { temporaryFolder } from "../support/process.js";
@@ -342,10 +342,12 @@ test("warpsmith tune saves its records, and fails at once where it cannot", () =
 
 test("the built-in suites are valid calls", () => {
   const device = openDevice("emulator", { execute: false });
-  for (const suite of Object.values(SUITES))
-    for (const line of suite(true).filter((_, i) => i % 5 === 0)) parseProblem(line.split(" ")).prepare(device).run();
+  assert.deepEqual(SUITES, ["mobilenet", "products", "resnet50", "resnet50-gradients"]);
+  for (const suite of SUITES)
+    for (const line of callsOfSuite(suite, "gpu").filter((_, i) => i % 5 === 0))
+      parseProblem(line.split(" ")).prepare(device).run();
   assert.deepEqual(
-    [SUITES.resnet50, SUITES.mobilenet].map((suite) => new Set(suite(false)).size),
+    ["resnet50", "mobilenet"].map((suite) => new Set(callsOfSuite(suite, "cpu")).size),
     [23, 9],
   );
 });

@@ -1,9 +1,10 @@
 import type { Command } from "commander";
+import type { DType } from "../../core/dtypes.js";
 import { fail, printable, show } from "../../core/errors.js";
 import { formatTable } from "../../core/table.js";
 import { type Device, openDevice } from "../../index.js";
-import { CALLS } from "./calls.js";
-import { check, type Outcome } from "./checks.js";
+import { DEFINITIONS, EXAMPLES } from "../problems/index.js";
+import { check, hasPassed, type Outcome, verdictOf } from "./checks.js";
 import { surveyMachine } from "./machine.js";
 
 interface Flags {
@@ -11,45 +12,53 @@ interface Flags {
   readonly match: string;
 }
 
-function verdictOf({ passed, error, failure }: Outcome): string {
-  if (failure) return "FAILED";
-  return `${passed ? "ok" : "WRONG"} (${error === 0 ? "exact" : error?.toExponential(0)})`;
+/** One cell of the table: an operator's calls in one dtype. */
+function summarize(outcomes: readonly Outcome[]): string {
+  if (outcomes.length === 0) return "not run";
+  if (outcomes.some(({ failure }) => failure)) return "FAILED";
+  return verdictOf(outcomes.every(hasPassed), Math.max(...outcomes.map(({ error = 0 }) => error)));
 }
 
 /** Prints a table of the checks on one device, and gives how many failed. */
 async function checkDevice(device: Device, reference: Device, calls: readonly string[]): Promise<number> {
   const isCpu = device.kind === "cpu";
-  const dtypes = isCpu ? ["f32"] : ["f32", "f16", "bf16"];
-  console.log(`\nOn the ${isCpu ? "CPU" : printable(device.info.name)}, against the CPU${isCpu ? " in f64" : ""}:\n`);
-  const rows = [] as string[][];
+  const dtypes: DType[] = isCpu ? ["f32"] : ["f32", "f16", "bf16"];
+  console.log(`\nOn the ${isCpu ? "CPU" : printable(device.info.name)}, against the CPU in f64:\n`);
+  const rows: string[][] = [];
   const messages = new Set<string>();
-  const all = [] as Outcome[];
+  const all: Outcome[] = [];
   // After a fault the context is lost, and every later check would only say so.
   const isLost = (): boolean => device.kind === "cuda" && all.at(-1)?.failure?.code === "KERNEL_FAULT";
-  for (const call of calls) {
-    const outcomes: Outcome[] = [];
-    for (const dtype of dtypes)
-      if (!isLost()) all.push(outcomes[outcomes.push(await check(device, reference, call, dtype)) - 1]);
-    const algorithms = [...new Set(outcomes.flatMap((it) => it.algorithms))].filter(Boolean).join(", ");
-    rows.push([
-      call.split(" ")[0],
-      algorithms,
-      ...dtypes.map((_, i) => (outcomes[i] ? verdictOf(outcomes[i]) : "not run")),
-    ]);
-    for (const [i, { passed, failure, wrong }] of outcomes.entries()) {
-      if (!passed)
-        messages.add(
-          failure?.message.replace(/^\w+: /, "") ?? `Wrong in ${dtypes[i]}, with ${wrong?.join(", ")}: ${call}`,
-        );
+
+  async function checkCalls(own: readonly string[], dtype: DType): Promise<Outcome[]> {
+    const first = all.length;
+    const covered = new Set();
+    for (const call of own) {
+      if (isLost()) break;
+      const outcome = await check(device, reference, call, dtype, covered);
+      const { failure, wrong } = outcome;
+      if (failure) messages.add(failure.message);
+      if (wrong.length > 0) messages.add(`Wrong in ${dtype}, with ${wrong.join(", ")}: ${call}`);
+      all.push(outcome);
     }
+    return all.slice(first);
   }
-  console.log(formatTable(["Operator", "Algorithm", ...dtypes.map((dtype) => `${dtype} (error)`)], rows));
+
+  for (const { name } of DEFINITIONS) {
+    const own = calls.filter((call) => call.startsWith(`${name} `));
+    if (own.length === 0) continue;
+    const columns: Outcome[][] = [];
+    for (const dtype of dtypes) columns.push(await checkCalls(own, dtype));
+    const algorithms = columns.flat().flatMap(({ launches }) => launches.map(({ algorithm }) => algorithm));
+    rows.push([name, ...columns.map(summarize), [...new Set(algorithms)].join(", ")]);
+  }
+  console.log(formatTable(["Operator", ...dtypes.map((dtype) => `${dtype} (error)`), "Algorithms"], rows));
   for (const message of messages) console.log(`\n${printable(message)}`);
-  return all.filter(({ passed }) => !passed).length;
+  return all.filter((outcome) => !hasPassed(outcome)).length;
 }
 
 async function run({ device: chosen, match }: Flags, open: (name: string) => Device): Promise<void> {
-  const calls = CALLS.filter((call) => call.toLowerCase().includes(match.toLowerCase()));
+  const calls = EXAMPLES.filter((call) => call.toLowerCase().includes(match.toLowerCase()));
   if (calls.length === 0) fail("INVALID_ARGUMENT", `no check has ${show(match)} in its call`);
   const { facts, usable, broken } = surveyMachine();
   for (const [label, text] of facts) console.log(`${label.padEnd(10)}${printable(text)}`);

@@ -6,6 +6,7 @@ import { messageOf } from "../../core/errors.js";
 import { formatBytes, range } from "../../core/integers.js";
 import { type Device, type DeviceName, openDevice } from "../../index.js";
 import { findTool } from "../../inspect/static/tools.js";
+import { unknownExclusions } from "../../runtime/plan/algorithm.js";
 
 export interface Survey {
   readonly facts: (readonly [label: string, text: string])[];
@@ -78,6 +79,8 @@ export function surveyMachine(): Survey {
   facts.push(["CPU", cpu.text], ["Default", auto.opens ? auto.text : `none: ${auto.text}`]);
   for (const tool of ["ptxas", "nvdisasm"] as const)
     facts.push([tool, findTool(tool) ?? "not found; only `warpsmith inspect` would use it"]);
+  const unknown = unknownExclusions().join(", ");
+  if (unknown) facts.push(["Excluded", `WARPSMITH_EXCLUDE_ALGORITHMS has words that name no algorithm: ${unknown}`]);
   survey.broken = !cpu.opens || !auto.opens;
   return survey;
 }

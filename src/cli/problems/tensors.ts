@@ -1,32 +1,35 @@
 // Makes the tensors that a command line names, with the same values on every run and device.
+import { BLOCK_FORMATS } from "../../core/block-formats.js";
 import { mapValues } from "../../core/collections.js";
-import { type DType, encodeValues, isFloat } from "../../core/dtypes.js";
+import { type DType, decodeValues, encodeValues, isBlock, isFloat } from "../../core/dtypes.js";
 import { isPlainObject } from "../../core/errors.js";
 import { product, range } from "../../core/integers.js";
+import { randomBlocks } from "../../core/random-blocks.js";
 import type { Device, Tensor } from "../../index.js";
 import { type Argument, TensorWord } from "./words.js";
 
 /** Values repeat after this many, so that a gigabyte fills at the speed of a copy. A prime, so that rows differ. */
 const PERIOD = 65_521;
-/** With its upper bits clear, any pair of bytes is a small, finite f16: a sound scale in every block format. */
-const BLOCK_BYTE = [0, 0x1f] as const;
+const BLOCK_PERIOD = 1021;
 
 export interface Filling {
-  /** For tensors that name none. */
+  /** The dtype of the tensors that name none. */
   readonly dtype: DType;
+  /** Those tensors get the values that they would have in this dtype, so that a wider run can serve as a reference. */
+  readonly roundTo?: DType;
   /** Floating-point and quantized tensors of more elements than this are left unwritten. */
   readonly fillUpTo?: number;
 }
 
-function draw(count: number, [low, high]: readonly [number, number], whole: boolean, seed: number): number[] {
+/** A xorshift generator of numbers from 0 up to 1. */
+function randomSource(seed: number): () => number {
   let state = Math.imul(seed + 1, 0x9e3779b9);
-  return range(count).map(() => {
+  return () => {
     state ^= state << 13;
     state ^= state >>> 17;
     state ^= state << 5;
-    const uniform = (state >>> 0) / 2 ** 32;
-    return whole ? Math.floor(low + uniform * (high - low + 1)) : low + uniform * (high - low);
-  });
+    return (state >>> 0) / 2 ** 32;
+  };
 }
 
 function repeated(pattern: Uint8Array, length: number): Uint8Array {
@@ -41,6 +44,20 @@ function defaultRange(dtype: DType): readonly [number, number] {
   return dtype === "i8" ? [-127, 127] : dtype === "u8" ? [0, 255] : dtype === "bool" ? [0, 1] : [0, 0];
 }
 
+function onePeriod(word: TensorWord, filling: Filling, random: () => number): Uint8Array {
+  const { dtype = filling.dtype, shape } = word;
+  if (isBlock(dtype)) {
+    const format = BLOCK_FORMATS[dtype];
+    return randomBlocks(format, Math.min(product(shape), BLOCK_PERIOD * format.blockSize), random)[0];
+  }
+  const [low, high] = word.range ?? defaultRange(dtype);
+  const values = range(Math.min(product(shape), PERIOD)).map(() =>
+    isFloat(dtype) ? low + random() * (high - low) : Math.floor(low + random() * (high - low + 1)),
+  );
+  const roundTo = word.dtype ? undefined : filling.roundTo;
+  return encodeValues(roundTo ? decodeValues(encodeValues(values, roundTo), roundTo) : values, dtype);
+}
+
 function makeTensor(device: Device, word: TensorWord, filling: Filling, seed: number): Tensor {
   const { dtype = filling.dtype, layout } = word;
   const rank = word.shape.length;
@@ -50,12 +67,9 @@ function makeTensor(device: Device, word: TensorWord, filling: Filling, seed: nu
       ? device.empty({ shape: swapped.map((axis) => word.shape[axis]), dtype })
       : device.empty({ shape: word.shape, dtype, layout });
   const count = product(word.shape);
-  const isBlock = dtype.startsWith("q");
-  const skipped = (isFloat(dtype) || isBlock) && count > (filling.fillUpTo ?? Infinity);
+  const skipped = (isFloat(dtype) || isBlock(dtype)) && count > (filling.fillUpTo ?? Infinity);
   if (count > 0 && !skipped && device.info.execute !== false) {
-    const pattern = isBlock
-      ? Uint8Array.from(draw(PERIOD, BLOCK_BYTE, true, seed))
-      : encodeValues(draw(Math.min(count, PERIOD), word.range ?? defaultRange(dtype), !isFloat(dtype), seed), dtype);
+    const pattern = onePeriod(word, filling, randomSource(seed));
     const { allocation } = tensor.storage;
     device.backend.write(allocation, 0, repeated(pattern, allocation.bytes));
   }
@@ -65,7 +79,7 @@ function makeTensor(device: Device, word: TensorWord, filling: Filling, seed: nu
   return view;
 }
 
-/** `value` with a tensor in place of each word for one. The tensors are added to `made`, under their paths. */
+/** Replaces each `TensorWord` within `value` by a new tensor, and adds those to `made` under their paths. */
 export function realize(
   device: Device,
   value: Argument,

@@ -60,7 +60,7 @@ function parseJson(text: string): Argument {
 
 /** What follows `=`. Only an `@` makes a tensor here, since `256` and `3x3` are as likely a number and a list. */
 export function parseValue(text: string): Argument {
-  if (/^[[{]/.test(text)) return parseJson(text);
+  if (/^[[{"]/.test(text)) return parseJson(text);
   if (text.includes(",")) return text.replace(/,$/, "").split(",").map(parseValue);
   if (text.startsWith("@")) return new TensorWord(text);
   if (/^\d+([x×]\d+)+$/.test(text)) return text.split(/[x×]/).map(Number);

@@ -1,12 +1,11 @@
 import { type Command, InvalidArgumentError } from "commander";
-import { checkChoice } from "../../core/check.js";
 import { fail, isPlainObject } from "../../core/errors.js";
 import { formatTable, formatTime } from "../../core/table.js";
 import { type Device, type DeviceName, openDevice, type TuneReport } from "../../index.js";
 import { obstacleToSaving } from "../../runtime/tuning/file.js";
 import { PROBLEM_HELP, parseProblem } from "../problems/index.js";
 import { ProgressBar } from "./progress.js";
-import { DEFAULT_SUITES, SUITES } from "./suites.js";
+import { callsOfSuite, DEFAULT_SUITES, SUITES } from "./suites.js";
 
 interface Flags {
   readonly device: string;
@@ -56,9 +55,7 @@ async function tuneCalls(device: Device, words: readonly string[], flags: Flags)
   const isGpu = device.kind !== "cpu";
   const dtype = flags.dtype ?? (!isGpu ? "f32" : device.backend.hardware.target.hasBf16 ? "bf16" : "f16");
   const suites = flags.suite ?? (words.length > 0 ? [] : DEFAULT_SUITES);
-  const calls = suites
-    .flatMap((name) => SUITES[checkChoice("--suite", name, Object.keys(SUITES))](isGpu))
-    .map((line) => line.split(" "));
+  const calls = suites.flatMap((name) => callsOfSuite(name, isGpu ? "gpu" : "cpu")).map((line) => line.split(" "));
   const problems = [...(words.length > 0 ? [words] : []), ...calls].map((call) => parseProblem(call, dtype));
   await checkSavable(device.tuning.file);
   const bar = new ProgressBar(process.stderr, flags.seconds);
@@ -96,7 +93,7 @@ export function addTuneCommand(program: Command): void {
     .option("-d, --device <name>", "auto, cuda, cuda:N or cpu", "auto")
     .option(
       "-s, --suite <names>",
-      `built-in problems, with commas between: ${Object.keys(SUITES).join(", ")}`,
+      `built-in problems, with commas between: ${SUITES.join(", ")}`,
       (names, before: string[] = []) => [...before, ...names.split(",")],
     )
     .option("--dtype <dtype>", "for tensors that name none (default: f32 on the CPU, bf16 on a GPU, f16 on Turing)")

@@ -79,5 +79,13 @@ export const attention: {
       call: "1x32x1x128 1x8x32768x128 1x8x32768x128",
       code: { title: "Attention, decoding", rules: ["wide-accesses", "fewest-bytes"], sampling: 64 },
     },
+    {
+      call: "1x12x512x64 1x12x512x64 1x12x512x64 causal=true",
+      demo: {
+        title: "attention, causal",
+        small: "1x1x64x32 1x1x64x32 1x1x64x32 causal=true",
+        flops: ([, heads, length, dim]) => 2 * heads * length * (length + 1) * dim,
+      },
+    },
   ],
 });

@@ -1,5 +1,6 @@
 // The layers of ResNet-50 and MobileNet, as the workloads of the convolutions.
-import type { Workload } from "../../runtime/operator/index.js";
+import { product } from "../../core/integers.js";
+import type { Demo, Workload } from "../../runtime/operator/definition.js";
 
 type Layer = readonly [inputs: number, outputs: number, taps: number, stride: number, side: number];
 
@@ -61,6 +62,16 @@ const suiteOf = (suite: string, layers: readonly Layer[], callOf: CallOf): Workl
 const HEADLINE = wordsOf([256, 256, 3, 1, 14]);
 const strideNote = (stride: number): string => (stride > 1 ? `, stride ${stride}` : "");
 
+/** One image through a 3×3 layer that keeps its size, for `warpsmith demo`. */
+function demoOf(title: string, callOf: CallOf, flops: Demo["flops"], options = ""): Workload {
+  const words = (channels: number, side: number): string =>
+    callOf(wordsOf([channels, channels, 3, 1, side], 1)) + options;
+  return { call: words(128, 56), demo: { title, small: words(16, 8), flops } };
+}
+
+/** The work of the plain sum, so that the speeds of all the algorithms compare. */
+const plainFlops: Demo["flops"] = (x) => 18 * x[1] * product(x);
+
 export const CONV_WORKLOADS: readonly Workload[] = [
   { call: forward(HEADLINE), code: { title: "Convolution 3×3", rules: ["tensor-cores", "async-copies"] } },
   // The last two blocks give only 7×7 pixels, which is too few to fill a GPU.
@@ -74,11 +85,14 @@ export const CONV_WORKLOADS: readonly Workload[] = [
     };
   }),
   ...suiteOf("resnet50", RESNET, forward),
+  demoOf("conv + ReLU", forward, plainFlops, " activation=relu"),
+  demoOf("conv, Winograd", forward, plainFlops, " algorithm=winograd"),
 ];
 
 export const DATA_GRADIENT_WORKLOADS: readonly Workload[] = [
   { call: backwardData(HEADLINE), code: { title: "Convolution's data gradient", rules: ["tensor-cores"] } },
   ...suiteOf("resnet50-gradients", RESNET, backwardData),
+  demoOf("convBackwardData", backwardData, plainFlops),
 ];
 
 export const FILTER_GRADIENT_WORKLOADS: readonly Workload[] = [
@@ -99,4 +113,5 @@ export const SEPARABLE_WORKLOADS: readonly Workload[] = [
     };
   }),
   ...suiteOf("mobilenet", MOBILENET, separable),
+  demoOf("separableConv", separable, (x) => 2 * (9 + x[1]) * product(x)),
 ];

@@ -32,7 +32,10 @@ export const activate: (x: Tensor, activation: Activation, options?: OutOption) 
   },
   plan: planElementwise,
   examples: ["37x200 gelu", "2x5x7x3:channels-last:-4..4 hardswish"],
-  workloads: [{ call: "16384x4096 gelu" }],
+  workloads: [
+    { call: "16384x4096 gelu" },
+    { call: "512x4096 silu", demo: { title: "activate, SiLU", small: "8x512 silu" } },
+  ],
 });
 
 /**

@@ -68,5 +68,8 @@ export const copy: (x: Tensor, options?: CopyOptions) => Tensor = defineOperator
     "9 out=@5x9",
     "3x64:q8_0",
   ],
-  workloads: [{ call: "32x256x56x56 layout=channels-last" }],
+  workloads: [
+    { call: "32x256x56x56 layout=channels-last" },
+    { call: "1000x2000:transposed", demo: { title: "copy, transposed", small: "24x72:transposed" } },
+  ],
 });

@@ -12,6 +12,9 @@ export interface MapListOptions {
   readonly out?: readonly (Tensor | undefined)[];
 }
 
+/** A formula's text as one word of a command line: a JSON string with its spaces escaped. */
+const asWord = (text: string): string => `"${text.replaceAll(" ", "\\u0020")}"`;
+
 /**
  * Applies a formula to the elements of `inputs`, with broadcasting, in one launch. It computes in f32, or in f64 if any
  * tensor is f64 or the inputs are 32-bit integers. A formula that returns an array gives an array.
@@ -46,6 +49,8 @@ export const map: {
     return { result: isList ? outputs : outputs[0], formula, outputs, operands };
   },
   plan: (planner, { formula, outputs, operands }) => planMap(planner, formula, outputs, operands),
-  // The command line has no word for a formula.
-  examples: [],
+  examples: [
+    `["@37x200","@200"] ${asWord("formula x0 x1 binary:mul(0,1) unary:exp(2) -> 3")}`,
+    `["@9x7:transposed",2] ${asWord("formula x0 x1 binary:add(0,1) activation:silu(0) -> [2,3]")}`,
+  ],
 });

@@ -56,5 +56,6 @@ export const gemv: (a: Tensor, x: Tensor, options?: GemvOptions) => Tensor = def
     },
     { call: "4096x14336 14336", on: "gpu", suite: "products" },
     { call: "4096x14336 4096 transpose=true", on: "gpu", suite: "products" },
+    { call: "2048x2048 2048", demo: { small: "128x128 128" } },
   ],
 });

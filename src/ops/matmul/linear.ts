@@ -88,6 +88,16 @@ export const linear: (x: Tensor, weight: Tensor | Quantized, options?: LinearOpt
     },
     { call: "1x4096 14336x4096:q4_k", code: { title: "q4_k `linear`", rules: ["wide-accesses", "fewest-bytes"] } },
     { call: "128x768 3072x768", on: "cpu", suite: "products" },
+    {
+      call: "128x768 3072x768 bias=@3072 activation=silu",
+      demo: {
+        title: "linear + SiLU",
+        small: "16x64 128x64 bias=@128 activation=silu",
+        flops: ([m, k], [n]) => 2 * m * k * n,
+      },
+    },
+    // Against quantized weights, the CPU keeps only 15 bits of each block of activations.
+    { call: "1x2048 2048x2048:q4_k", demo: { title: "linear, q4_k", small: "1x256 32x256:q4_k", tolerance: 2 ** -13 } },
   ],
 });
 

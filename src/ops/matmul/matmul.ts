@@ -84,5 +84,6 @@ export const matmul: (a: Tensor, b: Tensor, options?: MatmulOptions) => Tensor =
     ...[256, 1024].map((side) => square(side, "cpu")),
     { call: "16x4096 4096x4096", on: "gpu", suite: "products" },
     { call: "128x3072 3072x768", on: "cpu", suite: "products" },
+    { call: "1024x1024 1024x1024", demo: { small: "96x96 96x96", flops: ([m, k], [, n]) => 2 * m * k * n } },
   ],
 });

@@ -93,5 +93,15 @@ export const moe: (x: Tensor, logits: Tensor, options: MoeOptions) => Tensor = d
     "20x32 20x4:f32 gate=@4x64x32 up=@4x64x32 down=@4x32x64 topK=2",
     "2x3x21 2x3x5:f32 gate=@5x19x21 up=@5x19x21 down=@5x21x19 topK=2 capacity=2",
   ],
-  workloads: [{ call: "4096x4096 4096x8 gate=@8x14336x4096 up=@8x14336x4096 down=@8x4096x14336 topK=2" }],
+  workloads: [
+    { call: "4096x4096 4096x8 gate=@8x14336x4096 up=@8x14336x4096 down=@8x4096x14336 topK=2" },
+    {
+      call: "256x128 256x8:f32 gate=@8x256x128 up=@8x256x128 down=@8x128x256 topK=2",
+      demo: {
+        title: "moe, top 2 of 8",
+        small: "16x32 16x8:f32 gate=@8x32x32 up=@8x32x32 down=@8x32x32 topK=2",
+        flops: ([tokens], _, [, inner, hidden]) => 2 * tokens * 2 * 3 * hidden * inner,
+      },
+    },
+  ],
 });

@@ -70,7 +70,10 @@ export const addRmsNorm: (x: Tensor, residual: Tensor, options?: AddRmsNormOptio
   defineOperator({
     ...afterAdd("addRmsNorm", "rms"),
     examples: [`${X} ${X}`, `${X} ${X} ${GAIN}`],
-    workloads: [{ call: `${ROWS} ${ROWS} weight=@4096`, code: { title: "Add + RMSNorm", rules: STREAMING } }],
+    workloads: [
+      { call: `${ROWS} ${ROWS} weight=@4096`, code: { title: "Add + RMSNorm", rules: STREAMING } },
+      { call: "512x4096 512x4096 weight=@4096", demo: { small: "8x512 8x512 weight=@512" } },
+    ],
   });
 
 /**

@@ -135,7 +135,10 @@ export const maxPool: {
     "2x3x7x9 size=4,3 stride=2 padding=1 ceilMode=true returnIndices=true",
     "2x3x601 size=300",
   ],
-  workloads: [{ call: "32x64x112x112:channels-last size=3 stride=2 padding=1" }],
+  workloads: [
+    { call: "32x64x112x112:channels-last size=3 stride=2 padding=1" },
+    { call: "1x64x112x112:channels-last size=2", demo: { small: "1x64x8x8:channels-last size=2" } },
+  ],
 });
 
 /**

@@ -93,5 +93,8 @@ export const reduce: (x: Tensor, reduction: Reduction, options?: ReduceOptions) 
     "37x9:i32:-999..999 sum axes=0",
     "37x3:bool any axes=1",
   ],
-  workloads: [{ call: "16384x4096 sum axes=0" }],
+  workloads: [
+    { call: "16384x4096 sum axes=0" },
+    { call: "512x4096 sum axes=0", demo: { title: "reduce, column sums", small: "16x64 sum axes=0" } },
+  ],
 });

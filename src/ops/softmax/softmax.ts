@@ -43,5 +43,8 @@ export const softmax: (x: Tensor, options?: SoftmaxOptions) => Tensor = defineOp
     else planRows(planner, SOFTMAX, along, { outputs: [x.rank === 0 ? to : result], inputs: [x] });
   },
   examples: ["37x200", "5x9x7 axis=1", "1x70000"],
-  workloads: [{ call: "16384x4096", code: { title: "Softmax", rules: ["wide-accesses", "fewest-bytes"] } }],
+  workloads: [
+    { call: "16384x4096", code: { title: "Softmax", rules: ["wide-accesses", "fewest-bytes"] } },
+    { call: "512x4096", demo: { small: "8x512" } },
+  ],
 });

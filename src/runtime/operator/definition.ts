@@ -1,4 +1,5 @@
 // An operator as data. The command line, the graph and the tests know operators only by their definitions.
+import type { Shape } from "../../core/shapes.js";
 import type { DeviceBuffer } from "../memory/buffer.js";
 import type { Planner } from "../plan/planner.js";
 import type { BufferArgument, View } from "../plan/view.js";
@@ -31,6 +32,18 @@ export interface Problem {
 /** A property of GPU code that can be judged without a GPU. `docs/inspecting.md` defines each. */
 export type CodeRule = "tensor-cores" | "async-copies" | "dense-main-loop" | "wide-accesses" | "fewest-bytes";
 
+/** A row of `warpsmith demo`. Its workload should take some milliseconds on a CPU. */
+export interface Demo {
+  /** Default: the operator's name. */
+  readonly title?: string;
+  /** The call for `--small` and for the emulator. */
+  readonly small: string;
+  /** The error to allow, where the call is by design less exact than its dtype. */
+  readonly tolerance?: number;
+  /** The work of a call that arithmetic limits, from the shapes of its tensors and then of its results. */
+  flops?(...shapes: Shape[]): number;
+}
+
 /** A call at the size of a real model. */
 export interface Workload {
   /** The arguments, in the words of the command line. */
@@ -39,6 +52,7 @@ export interface Workload {
   readonly on?: "gpu" | "cpu";
   /** The suite of `warpsmith tune` that it belongs to. */
   readonly suite?: string;
+  readonly demo?: Demo;
   /** The rules that its GPU code keeps, and its name in their table. `sampling` says how many blocks to count. */
   readonly code?: { readonly title: string; readonly rules: readonly CodeRule[]; readonly sampling?: number | "all" };
 }

@@ -65,5 +65,8 @@ export const overflowMask: (assignments: Tensor, options: OverflowMaskOptions) =
       "300x2:i32:0..7 experts=8 capacity=70",
       "1500x3:i32:transposed:-1..5 experts=5 capacity=@5:i32:500..700",
     ],
-    workloads: [{ call: "16384x2:i32:0..7 experts=8 capacity=5120" }],
+    workloads: [
+      { call: "16384x2:i32:0..7 experts=8 capacity=5120" },
+      { call: "16384x2:i32:0..7 experts=8 capacity=4096", demo: { small: "512x2:i32:0..7 experts=8 capacity=128" } },
+    ],
   });

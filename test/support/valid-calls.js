@@ -1,0 +1,45 @@
+// A valid call of every exported function. An operator's comes from its examples.
+import * as warpsmith from "warpsmith";
+import { DEFINITIONS, parseProblem } from "#internal/cli";
+
+export const FUNCTIONS = new Map(Object.entries(warpsmith).filter(([, value]) => value !== warpsmith.WarpsmithError));
+
+const zeros = (device, shape, dtype) => device.zeros({ shape, dtype });
+const parameters = (device) => [[zeros(device, [3, 5])], { learningRate: 0.1 }];
+const convolution = (device) => [zeros(device, [2, 3, 7, 5]), zeros(device, [4, 3, 3, 3]), { padding: 1 }];
+
+/** The arguments of the exports that are not operators. */
+const OTHERS = {
+  adam: parameters,
+  adamW: parameters,
+  convAlgorithms: convolution,
+  expertCapacity: () => [{ tokens: 400, experts: 8 }],
+  formula: () => [(x) => x.exp()],
+  importWeight: (device) => [
+    {
+      format: "gptq",
+      qweight: zeros(device, [4, 8], "i32"),
+      qzeros: zeros(device, [1, 1], "i32"),
+      scales: zeros(device, [1, 8], "f16"),
+    },
+  ],
+  kvCache: (device) => [device, { layers: 1, heads: 2, dim: 6, capacity: 9 }],
+  openDevice: () => ["emulator", {}],
+  planConv: convolution,
+  ropeFrequencies: () => [{ rotaryDim: 6 }],
+  sgd: parameters,
+  trace: (device) => [(x) => warpsmith.add(x, 1), zeros(device, [3, 5])],
+};
+
+export const argumentsOf = (call, device, dtype) => parseProblem(call.split(" "), dtype).prepare(device).args;
+
+/** The arguments of a valid call of an export. For an operator, `call` gives them in words. */
+export function validCall(name, device, dice, dtype = "f32") {
+  const definition = DEFINITIONS.find((it) => it.name === name);
+  if (!definition) {
+    if (!OTHERS[name]) throw new Error(`${name} is not an operator, so it needs a call in ${import.meta.url}`);
+    return { args: OTHERS[name](device) };
+  }
+  const call = `${name} ${dice.pick(definition.examples)}`;
+  return { call, args: argumentsOf(call, device, dtype) };
+}
