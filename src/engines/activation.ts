@@ -23,10 +23,10 @@ export function checkActivation(name: string, value: unknown, available = 1): Ac
   );
 }
 
-/** These take a few instructions. The other functions take dozens, and registers to match. */
+/** These steps take a few instructions. The other functions take dozens, and many registers. */
 const PLAIN_STEPS = ["neg", "abs", "square", "add", "sub", "mul", "maximum", "minimum", "relu", "relu6"];
 
-/** Whether it is longer than any named activation, and so better kept in a loop than unrolled over a tile. */
+/** Whether a formula is longer than any named activation, and so better kept in a loop than unrolled over a tile. */
 export function isLong(activation: Activation | undefined): boolean {
   if (!isFormula(activation)) return false;
   const weights = programOf(activation).steps.map((step): number => {
@@ -36,7 +36,7 @@ export function isLong(activation: Activation | undefined): boolean {
   return weights.reduce((a, b) => a + b) > 32;
 }
 
-/** A name that PTX takes. */
+/** The activation's name as a valid PTX identifier. */
 export function kernelNameOf(activation: Activation): string {
   return isFormula(activation) ? "formula" : activation.replace("-", "_");
 }
@@ -46,7 +46,7 @@ export function applyActivation<V extends Real<V>>(activation: Activation | unde
   return isFormula(activation) ? evaluate(activation, [x])[0] : ACTIVATIONS[activation].apply(x);
 }
 
-/** The gradient of an activation's input `x`, from that of its output. */
+/** The gradient of an activation's input `x`, given the gradient of its output. */
 export function activationGradient<V extends Real<V>>(activation: Activation, gradient: V, x: V): V {
   if (isFormula(activation)) return differentiate(activation, gradient, x);
   const { apply, chain } = ACTIVATIONS[activation];

@@ -98,7 +98,7 @@ export function checkStage(
   };
 }
 
-/** sum × scale + shift. What is absent costs nothing. */
+/** accumulator × scale + shift. A part that is absent costs nothing. */
 export interface Affine<V> {
   readonly scale?: V;
   readonly shift?: V;

@@ -4,14 +4,14 @@ import type { Planner } from "../runtime/plan/planner.js";
 import type { View } from "../runtime/plan/view.js";
 import { COPY, planMap } from "./map/index.js";
 
-/** A contiguous copy in the workspace, in another shape. */
+/** Copies a view into the workspace, contiguously, and gives the copy another shape. */
 export function packed(planner: Planner, view: View, shape: Shape): View {
   const dense = planner.scratch({ shape: view.shape, dtype: view.dtype });
   planMap(planner, COPY, dense, [view]);
   return dense.restride(shape, denseStrides(shape));
 }
 
-/** As `[rows, columns]`, by way of a copy if no view can show it so. */
+/** Flattens all axes but the last into rows. It copies the tensor if no view has that shape. */
 export function asMatrix(planner: Planner, view: View): View {
   const shape = [product(view.shape.slice(0, -1)), view.shape[view.rank - 1]];
   const strides = reshapeStrides(view, shape);

@@ -13,7 +13,7 @@ export const RANGES = {
   f64: { huge: 2 ** 960, tiny: 2 ** -900, coarse: 2 ** -400, step: 2 ** 300 },
 } as const;
 
-/** Holds for a NaN too, which is what two overflows of opposite sign leave. */
+/** A NaN counts as huge too, because two overflows of opposite sign add up to one. */
 export function isHuge<V extends Real<V>>(size: V): Choice<V> {
   return size.lt(RANGES[size.precision].huge).select(size.constant(1), size.constant(0)).eq(0);
 }
@@ -24,7 +24,7 @@ export function isOutOfRange<V extends Real<V>>(size: V): Choice<V> {
   return size.lt(huge).select(size, size.constant(0)).lt(tiny);
 }
 
-/** One if `size` is in range, and else the step that leads towards it. `centre` is what deviations are measured from. */
+/** One if `size` is in range, else the step that leads towards the range. Deviations are measured from `centre`. */
 export function stepFor<V extends Real<V>>(size: V, centre?: V): V {
   const { huge, tiny, coarse, step } = RANGES[size.precision];
   const one = size.constant(1);
@@ -53,7 +53,7 @@ export function meanTimes<V extends Real<V>>(mean: V, unit: V | number): V {
   return fits.select(product.atLeast(lowest).atMost(-lowest), product);
 }
 
-/** Of a power of two. A division would be a subroutine on a GPU, which takes registers from the usual path. */
+/** The reciprocal of a power of two. On a GPU a division is a subroutine, which costs the usual path registers. */
 export const reciprocalOf = <V extends Real<V>>(power: V): V => power.exponent().neg().powerOfTwo();
 
 export const scaled = <V extends Real<V>>(value: V, factor?: V): V => (factor ? value.mul(factor) : value);

@@ -3,21 +3,21 @@ import type { Choice, Real } from "../../core/arithmetic.js";
 import { range } from "../../core/integers.js";
 import { isHuge, RANGES } from "../rescaling.js";
 
-/** A value for each place in the row. What a place is, only the back end knows. */
+/** A value for each place in the row. Each back end has its own type of place. */
 export type Term<V, Place> = (at: Place) => V;
 
-/** Host kernels make a float of an index by putting it in the low bits of this. */
+/** Host kernels convert a column's index to a float by putting it in the low bits of this power of two. */
 export const MAX_NUMBERED_COLUMNS = 2 ** 23;
 
 export type Reduction = "sum" | "max";
 export const IDENTITIES: Readonly<Record<Reduction, number>> = { sum: 0, max: -Infinity };
 
-export interface PowerSums<V> {
-  /** Close enough to the row's peak that no power overflows, and finite for a row of nothing but −∞. */
+export interface ExponentialSums<V> {
+  /** Close enough to the row's maximum that no power overflows, and finite for a row of nothing but −∞. */
   readonly shift: V;
-  /** Σ e^(x − shift). It is at least one, or zero for such a row. */
-  readonly total: V;
-  /** Of the terms `beside`. */
+  /** Σ e^(x − shift). It is at least one, or zero for a row of nothing but −∞. */
+  readonly rowSum: V;
+  /** The sums of the terms in `beside`. */
   readonly sums: readonly V[];
 }
 
@@ -34,13 +34,13 @@ export interface Row<V, Place> {
   /** Several sums, in one pass over the row. */
   sums(terms: readonly Term<V, Place>[]): V[];
   /**
-   * `sums` of the terms for a `factor`, which is left out at first. If one is huge they are all found again with a small
-   * power of two. `unit` is its reciprocal, and both are one if it was not needed.
+   * Like `sums`, but safe from overflow. `terms` is first called without a factor. If any sum is huge, it is called
+   * again with a small power of two, `factor`, whose reciprocal is `unit`. Otherwise both are one.
    */
   sumsInRange(terms: (factor?: V) => readonly Term<V, Place>[]): { sums: V[]; factor: V; unit: V };
   /**
-   * `usual`, or what `slow` gives for a row that `isRare`. It may reduce terms that have been reduced before, but must
-   * not store or keep any. It may also run for other rows, whose results it then does not change.
+   * Gives `usual`, or the results of `slow` for a row that `isRare`. `slow` may reduce terms again, but must not store
+   * or keep any. It may also run for other rows, whose results stay unchanged.
    */
   slowPath(isRare: Choice<V>, usual: readonly V[], slow: () => readonly V[]): V[];
   /**
@@ -50,7 +50,7 @@ export interface Row<V, Place> {
   exponentials(
     x: Term<V, Place>,
     options?: { readonly beside?: readonly Term<V, Place>[]; readonly isReused?: boolean },
-  ): PowerSums<V> & { readonly power: Term<V, Place> };
+  ): ExponentialSums<V> & { readonly power: Term<V, Place> };
   /** The same values, worked out only once where there is room to keep them. */
   keep(term: Term<V, Place>): Term<V, Place>;
   /**
@@ -86,8 +86,8 @@ export interface Walker<V, Place> {
   save(save: Save<V, Place>): void;
   /** In the same pass, `save` is done at each place before the terms are worked out there. */
   reduce(reduction: Reduction, terms: readonly Term<V, Place>[], save?: Save<V, Place>): V[];
-  /** Offered where a second pass costs more than rescaling a running total. */
-  sumPowers?(x: Term<V, Place>, beside: readonly Term<V, Place>[]): PowerSums<V>;
+  /** A walker offers this where a second pass costs more than rescaling a running sum. */
+  onlineSoftmax?(x: Term<V, Place>, beside: readonly Term<V, Place>[]): ExponentialSums<V>;
   slowPath: Row<V, Place>["slowPath"];
   report(slot: number, value: V): void;
 }
@@ -118,16 +118,16 @@ export function walkRow<V extends Real<V>, Place>(
   const keep = (term: Term<V, Place>): Term<V, Place> => (walker.canKeep ? save(slots++, term) : term);
   const exponentials: Row<V, Place>["exponentials"] = (x, { beside = [], isReused = false } = {}) => {
     const powerFor = (shift: V) => (at: Place) => x(at).sub(shift).exp();
-    if (walker.sumPowers) {
+    if (walker.onlineSoftmax) {
       flush();
-      const found = walker.sumPowers(x, beside);
+      const found = walker.onlineSoftmax(x, beside);
       return { ...found, power: powerFor(found.shift) };
     }
-    const [peak] = reduce("max", [x]);
-    const shift = peak.eq(-Infinity).select(peak.constant(0), peak);
+    const [rowMax] = reduce("max", [x]);
+    const shift = rowMax.eq(-Infinity).select(rowMax.constant(0), rowMax);
     const power = isReused ? keep(powerFor(shift)) : powerFor(shift);
-    const [total, ...sums] = reduce("sum", [power, ...beside]);
-    return { shift, total, sums, power };
+    const [rowSum, ...sums] = reduce("sum", [power, ...beside]);
+    return { shift, rowSum, sums, power };
   };
   const sumsInRange: Row<V, Place>["sumsInRange"] = (terms) => {
     const usual = reduce("sum", terms());

@@ -28,14 +28,14 @@ import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js
 import { MAX_ALIGNMENT } from "../../runtime/plan/view.js";
 import { commonWidth, offsetOf, streamingCost } from "../gpu.js";
 import { bytesOf } from "../views.js";
-import { IDENTITIES, type PowerSums, type Reduction, type Save, type Term, walkRow } from "./formula.js";
+import { type ExponentialSums, IDENTITIES, type Reduction, type Save, type Term, walkRow } from "./formula.js";
+import { mergeSoftmaxStates, OnlineSoftmax } from "./online-softmax.js";
 import { type RowProblem, type RowSpec, rowArguments, rowParams, rowsAreAdjacent, specOf, viewsOf } from "./problem.js";
-import { joinPowers, RunningPowers } from "./running-powers.js";
 
 const MAX_THREADS = 512;
 /** Where few threads serve a row, a block takes several rows. */
 const MIN_THREADS = 128;
-/** So many neighbouring threads, at least, share a row, so that a warp's accesses fill their sectors. */
+/** At least this many neighbouring threads share a row, so that a warp's accesses fill their sectors. */
 const MIN_NEIGHBOURS = 8;
 /** How many accesses to each tensor a thread should have in flight, to hide the memory's latency. */
 const IN_FLIGHT = 4;
@@ -54,7 +54,7 @@ interface Mapping {
 
 /** The elements that one thread moves in one access. */
 interface Piece {
-  /** Its column is `start` + `ahead`. The pieces of a round share their `start`. */
+  /** The piece's column is `start` + `ahead`. The pieces of one iteration share their `start`. */
   readonly start: U32;
   readonly ahead: number;
   readonly mask: Pred;
@@ -146,7 +146,7 @@ const rowKernel = memoize((spec: RowSpec, mapping: Mapping) => {
     };
 
     const acrossRow = (value: Float, combine: Combine<Float>): Float => combineThreads(mapping, value, combine, real);
-    /** The same pass first does `alongside` with each round of pieces. */
+    /** In the same pass, each iteration first calls `alongside` with its pieces. */
     const reduce = (
       reduction: Reduction,
       terms: readonly Term<Float, Place>[],
@@ -164,12 +164,12 @@ const rowKernel = memoize((spec: RowSpec, mapping: Mapping) => {
       });
       return totals.map((total) => acrossRow(total.get(), combine));
     };
-    const sumPowers = (x: Term<Float, Place>, beside: readonly Term<Float, Place>[]): PowerSums<Float> => {
-      const powers = new RunningPowers(spec.precision);
+    const onlineSoftmax = (x: Term<Float, Place>, beside: readonly Term<Float, Place>[]): ExponentialSums<Float> => {
+      const state = new OnlineSoftmax(spec.precision);
       const valuesOf = (piece: Piece) => evaluate(x, piece).map((value) => piece.mask.select(value, -Infinity));
-      const sums = reduce("sum", beside, (pieces) => powers.add(pieces.flatMap(valuesOf)));
-      const [shift, total] = joinPowers(powers.get(), acrossRow);
-      return { shift, total, sums };
+      const sums = reduce("sum", beside, (pieces) => state.add(pieces.flatMap(valuesOf)));
+      const [shift, rowSum] = mergeSoftmaxStates(state.get(), acrossRow);
+      return { shift, rowSum, sums };
     };
 
     const tensors = [...p.outputs, ...p.inputs];
@@ -185,7 +185,7 @@ const rowKernel = memoize((spec: RowSpec, mapping: Mapping) => {
       firstPlace: () => ({ piece: piecesFrom(u32.of(0), 1)[0], lane: 0 }),
       save: (save) => pass((pieces) => saveAll(save, pieces)),
       reduce: (reduction, terms, save) => reduce(reduction, terms, (pieces) => save && saveAll(save, pieces)),
-      sumPowers: wholeRow ? undefined : sumPowers,
+      onlineSoftmax: wholeRow ? undefined : onlineSoftmax,
       slowPath: (isRare, usual, slow) =>
         usual[0].slowPath(anyOfTeam(mapping, isRare as Pred, inside), usual, () => {
           isSlow = true;
@@ -199,7 +199,7 @@ const rowKernel = memoize((spec: RowSpec, mapping: Mapping) => {
   });
 });
 
-/** A tensor that differs from row to row comes from memory, where a load that is split would use half of each sector. */
+/** A tensor that differs between rows streams from memory, where a split load would use only half of each sector. */
 function accessWidth(problem: RowProblem): number {
   const { rows, along } = problem;
   const tensors = viewsOf(problem).map((view, i) => ({

@@ -45,13 +45,13 @@ export interface Track {
   store(at: HostPointer, value: HostVector): void;
 }
 
-/** The way through one row, or through a vector's worth of rows at once. */
-export interface Course {
-  /** Of the outputs, then the inputs. */
+/** How to traverse one row, or a vector's worth of rows at once. */
+export interface Traversal {
+  /** The outputs come first, then the inputs. */
   readonly tracks: readonly Track[];
   readonly lanes: number;
   readonly canKeep: boolean;
-  /** Where each lane takes a row and some have none: how many do. */
+  /** The number of lanes that have a row, if each lane takes its own row and some have none. */
   readonly rows?: HostInt;
   /** The loop covers the columns below this. */
   readonly end: HostInt;
@@ -80,11 +80,11 @@ export class HostWalker implements Walker<HostVector, Place> {
 
   constructor(
     private readonly spec: RowSpec,
-    private readonly course: Course,
+    private readonly traversal: Traversal,
   ) {
-    this.canKeep = course.canKeep;
-    this.tracks = [...course.tracks];
-    this.columns = course.tail ? course.lanes : 1;
+    this.canKeep = traversal.canKeep;
+    this.tracks = [...traversal.tracks];
+    this.columns = traversal.tail ? traversal.lanes : 1;
   }
 
   read(slot: number, at: Place): HostVector {
@@ -100,7 +100,7 @@ export class HostWalker implements Walker<HostVector, Place> {
   }
 
   save(save: Save<HostVector, Place>): void {
-    this.pass(save, (visit) => this.sweep(0, this.course.end, visit));
+    this.pass(save, (visit) => this.sweep(0, this.traversal.end, visit));
   }
 
   reduce(
@@ -110,7 +110,7 @@ export class HostWalker implements Walker<HostVector, Place> {
   ): HostVector[] {
     const combine = COMBINE[reduction];
     const identity = IDENTITIES[reduction];
-    const { end, tail } = this.course;
+    const { end, tail } = this.traversal;
     const totals = terms.map(() => new VectorVariable(identity));
     const last = this.pass(save, (visit) =>
       loop({ to: end, step: BLOCK * this.columns }, (start) => {
@@ -128,7 +128,7 @@ export class HostWalker implements Walker<HostVector, Place> {
   }
 
   slowPath(isRare: Choice<HostVector>, usual: readonly HostVector[], slow: () => readonly HostVector[]): HostVector[] {
-    const { rows, tail } = this.course;
+    const { rows, tail } = this.traversal;
     const passes = this.saved.length;
     const cells = usual.map((value) => new VectorVariable(value));
     const mask = rows ? firstLanes(rows).bitwise("and", isRare as HostVector) : (isRare as HostVector);
@@ -143,7 +143,7 @@ export class HostWalker implements Walker<HostVector, Place> {
 
   report(slot: number, value: HostVector): void {
     const { start, store } = this.tracks[slot];
-    if (this.course.tail) start.store(value, { count: 1 });
+    if (this.traversal.tail) start.store(value, { count: 1 });
     else store(start, value);
   }
 
@@ -154,7 +154,7 @@ export class HostWalker implements Walker<HostVector, Place> {
   ): Place | undefined {
     this.saved.push(save !== undefined);
     if (save) this.tracks[save.slot] ??= this.keptTrack();
-    const last = this.course.tail && this.placesFrom(this.course.tail.column, 1)[0];
+    const last = this.traversal.tail && this.placesFrom(this.traversal.tail.column, 1)[0];
     // The tail is worked out first and stored last, since in place the loop overwrites some of its inputs.
     const lastValue = last && save?.term(last);
     cover((at) => save && this.put(save.slot, at, save.term(at)));
@@ -209,7 +209,7 @@ export class HostWalker implements Walker<HostVector, Place> {
   private keptTrack(): Track {
     return {
       start: scratch(this.spec.precision, KEPT_ELEMENTS),
-      step: this.course.lanes / this.columns,
+      step: this.traversal.lanes / this.columns,
       load: (at) => at.load(),
       store: (at, value) => at.store(value),
     };

@@ -39,7 +39,7 @@ interface Mapping {
   readonly canKeep: boolean;
 }
 
-/** The tracks from the row at `coordinates`. `count` is given where only so many lanes have a row. */
+/** The tracks from the row at `coordinates`. `count` is given if only the first lanes have a row. */
 function tracksOf(spec: RowSpec, across: boolean, p: Params, coordinates: HostInt[], count?: HostInt): Track[] {
   return [...p.outputs, ...p.inputs].map((pointer, i) => {
     const { spacing } = spec.tensors[i];

@@ -12,7 +12,7 @@ export interface RowProblem {
   readonly outputs: readonly View[];
   readonly inputs: readonly View[];
   readonly scalars: readonly number[];
-  /** Strides are those of the outputs, then the inputs. */
+  /** Each axis lists the outputs' strides, then the inputs'. */
   readonly rows: readonly JointAxis[];
   readonly along: JointAxis;
 }

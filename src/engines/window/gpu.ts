@@ -28,9 +28,9 @@ import { dot, sizeParams } from "../axes.js";
 import { offsetOf, streamingCost } from "../gpu.js";
 import { isHuge } from "../rescaling.js";
 import { bytesOf } from "../views.js";
-import { type Conversions, mendMeans, type Pixel } from "./formula.js";
+import { type Conversions, type Pixel, rescaleHugeMeans } from "./formula.js";
 import {
-  coverOf,
+  footprintOf,
   keepsBits,
   specOf,
   viewsOf,
@@ -39,10 +39,10 @@ import {
   windowArguments,
   windowParams,
 } from "./problem.js";
-import { type LiveRule, type Rule, reachOf } from "./rule.js";
+import { type KernelRule, maxCellsOf, type Rule } from "./rule.js";
 
 const THREADS = 128;
-/** A window of up to so many cells is unrolled, so that all its loads are in flight at once. */
+/** A window of up to this many cells is unrolled, so that all its loads are in flight at once. */
 const MAX_UNROLLED = 9;
 /** Where channels lie apart, a thread still takes a few, which share the arithmetic on positions. */
 const PLANES = [4, 3, 2, 1];
@@ -55,10 +55,10 @@ interface Mapping {
   /** Channels in each access to the inputs, then the outputs. */
   readonly widths: readonly number[];
   /** Cells along each axis, if the windows are unrolled. */
-  readonly reaches?: readonly number[];
+  readonly unrolled?: readonly number[];
 }
 
-function liveRule(rule: Omit<Rule<I32>, "divisor"> & { divisor: Divisor }, known?: number): LiveRule<I32> {
+function kernelRule(rule: Omit<Rule<I32>, "divisor"> & { divisor: Divisor }, known?: number): KernelRule<I32> {
   return {
     ...rule,
     divisor: rule.divisor.value.to(i32),
@@ -71,13 +71,13 @@ function liveRule(rule: Omit<Rule<I32>, "divisor"> & { divisor: Divisor }, known
 }
 
 function walker(
-  pixel: Pick<Pixel<I32, Float>, "axes" | "covers">,
-  reaches?: readonly number[],
+  pixel: Pick<Pixel<I32, Float>, "axes" | "footprints">,
+  unrolled?: readonly number[],
 ): Pixel<I32, Float>["over"] {
   return (axis, initial, next) => {
-    const { from, to } = pixel.covers[axis];
-    if (reaches) {
-      return range(reaches[axis]).reduce((state, i) => {
+    const { from, to } = pixel.footprints[axis];
+    if (unrolled) {
+      return range(unrolled[axis]).reduce((state, i) => {
         const cell = from.add(i);
         const last = pixel.axes[axis].window.size.sub(1);
         return next(cell.min(last), state).map((lanes, k) =>
@@ -95,7 +95,7 @@ function walker(
   };
 }
 
-const windowKernel = memoize((spec: WindowSpec, { layout, lanes, widths, reaches }: Mapping) => {
+const windowKernel = memoize((spec: WindowSpec, { layout, lanes, widths, unrolled }: Mapping) => {
   const { formula, rank } = spec;
   const real = elementType(spec.precision);
   const widen = (value: Value): Float => (keepsBits(spec, value.type.name) ? value.bitcast(real) : value.to(real));
@@ -103,7 +103,7 @@ const windowKernel = memoize((spec: WindowSpec, { layout, lanes, widths, reaches
     real: (value) => value.to(real),
     floor: (value) => value.to(i32),
     single: (value) => value.to(f32).to(real),
-    tag: widen,
+    asIndex: widen,
   };
   const params = { ...windowParams(spec), sizes: sizeParams(rank) };
   return kernel({ name: formula.name, threads: THREADS, params }, (p) => {
@@ -116,8 +116,8 @@ const windowKernel = memoize((spec: WindowSpec, { layout, lanes, widths, reaches
     };
     const axes = p.axes.map((axis, i) => ({
       ...axis,
-      window: liveRule(axis.window, spec.divisors[i]),
-      forward: liveRule(axis.forward),
+      window: kernelRule(axis.window, spec.divisors[i]),
+      forward: kernelRule(axis.forward),
     }));
     const piecesOf = (tensor: number) => {
       const { strides } = [...p.inputs, ...p.outputs][tensor];
@@ -128,12 +128,14 @@ const windowKernel = memoize((spec: WindowSpec, { layout, lanes, widths, reaches
     };
 
     const pixelAt = (coordinates: readonly U32[]): Pixel<I32, Float> => {
-      const covers = axes.map((axis, i) => coverOf<I32, Float>(formula, axis, coordinates[i + 2].to(i32), convert));
+      const footprints = axes.map((axis, i) =>
+        footprintOf<I32, Float>(formula, axis, coordinates[i + 2].to(i32), convert),
+      );
       return {
         ...convert,
         axes,
-        covers,
-        over: walker({ axes, covers }, reaches),
+        footprints,
+        over: walker({ axes, footprints }, unrolled),
         splat: (value) => range(lanes).map(() => (typeof value === "number" ? real.of(value) : value)),
         read(tensor, cells) {
           const { data, strides } = p.inputs[tensor];
@@ -156,7 +158,7 @@ const windowKernel = memoize((spec: WindowSpec, { layout, lanes, widths, reaches
       const isRare = isHuge(total.abs()) as Pred;
       // Through the `select` the slow path finds its own addresses, which need not be kept in registers for it.
       return total.slowPath(isRare, values, () =>
-        mendMeans(formula, pixelAt(coordinatesOf(isRare.select(item, 0))), values),
+        rescaleHugeMeans(formula, pixelAt(coordinatesOf(isRare.select(item, 0))), values),
       );
     });
     for (const [i, { data, strides }] of p.outputs.entries()) {
@@ -174,12 +176,12 @@ function mappingFor(problem: WindowProblem): Mapping {
   const widest = viewsOf(problem).map((view) => view.widthAlong(1));
   const lanes =
     layout === "contiguous" ? (PLANES.find((count) => source.shape[1] % count === 0) ?? 1) : Math.max(...widest);
-  const reaches = problem.axes.map(({ window }) => reachOf(window));
+  const cells = problem.axes.map(({ window }) => maxCellsOf(window));
   return {
     layout,
     lanes,
     widths: widest.map((most) => Math.min(most, lanes & -lanes)),
-    reaches: product(reaches) <= MAX_UNROLLED ? reaches : undefined,
+    unrolled: product(cells) <= MAX_UNROLLED ? cells : undefined,
   };
 }
 

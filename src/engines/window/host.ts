@@ -25,9 +25,9 @@ import { dot, sizeParams } from "../axes.js";
 import { forEachItem, hostOf, hostStreamingCost, share, withSuitedVectors } from "../host.js";
 import { isHuge } from "../rescaling.js";
 import { bytesOf, precisionOfAll } from "../views.js";
-import { type Conversions, type Cover, mendMeans, type Pixel } from "./formula.js";
+import { type Conversions, type Footprint, type Pixel, rescaleHugeMeans } from "./formula.js";
 import {
-  coverOf,
+  footprintOf,
   keepsBits,
   specOf,
   viewsOf,
@@ -36,10 +36,10 @@ import {
   windowArguments,
   windowParams,
 } from "./problem.js";
-import { type LiveRule, type Rule, reachOf } from "./rule.js";
+import { type KernelRule, maxCellsOf, type Rule } from "./rule.js";
 import { withStaging } from "./staging.js";
 
-/** So many vectors of channels share one walk over a window. */
+/** This many vectors of channels share one walk over a window. */
 const VECTORS = 4;
 /** The longest span whose weights are kept in a table. */
 const MAX_TABULATED = 64;
@@ -54,7 +54,7 @@ function conversionsFor(precision: Precision, lanes: number): Conversions<HostIn
       narrow.store(value);
       return narrow.load();
     },
-    tag(index) {
+    asIndex(index) {
       if (precision === "f64") return HostVector.fromInt(index);
       const bits = scratch("f32", 1);
       bits.storeInt(index);
@@ -63,14 +63,14 @@ function conversionsFor(precision: Precision, lanes: number): Conversions<HostIn
   };
 }
 
-function liveRule(rule: Rule<HostInt>, known?: number): LiveRule<HostInt> {
+function kernelRule(rule: Rule<HostInt>, known?: number): KernelRule<HostInt> {
   return { ...rule, divide: (value) => value.div(known ?? rule.divisor) };
 }
 
-function walker(covers: readonly Cover<HostInt, HostVector>[]): Pixel<HostInt, HostVector>["over"] {
+function walker(footprints: readonly Footprint<HostInt, HostVector>[]): Pixel<HostInt, HostVector>["over"] {
   return (axis, initial, next) => {
     const state = initial.map((lanes) => lanes.map((value) => new VectorVariable(value)));
-    loop(covers[axis], (cell) => {
+    loop(footprints[axis], (cell) => {
       for (const [k, lanes] of next(cell, state).entries())
         for (const [lane, value] of lanes.entries()) state[k][lane].set(value);
     });
@@ -78,14 +78,18 @@ function walker(covers: readonly Cover<HostInt, HostVector>[]): Pixel<HostInt, H
   };
 }
 
-/** Works out the weights of a span once. Its cells come round again for every other axis's cell and group of channels. */
-function tabulate(cover: Cover<HostInt, HostVector>, precision: Precision, lanes: number): Cover<HostInt, HostVector> {
-  const { from, weigh } = cover;
-  if (!weigh) return cover;
+/** Works out a span's weights once. They are reused for each cell of the other axes and each vector of channels. */
+function tabulate(
+  footprint: Footprint<HostInt, HostVector>,
+  precision: Precision,
+  lanes: number,
+): Footprint<HostInt, HostVector> {
+  const { from, weightOf } = footprint;
+  if (!weightOf) return footprint;
   const table = scratch(precision, MAX_TABULATED * lanes);
   const placeOf = (cell: HostInt): HostPointer => table.at(cell.sub(from).mul(lanes));
-  loop(cover, (cell) => placeOf(cell).store(weigh(cell)));
-  return { ...cover, weigh: (cell) => placeOf(cell).load() };
+  loop(footprint, (cell) => placeOf(cell).store(weightOf(cell)));
+  return { ...footprint, weightOf: (cell) => placeOf(cell).load() };
 }
 
 /** An item is a line of pixels along the last axis, and vectors run along their channels. */
@@ -97,12 +101,12 @@ const windowKernel = memoize((spec: WindowSpec, hasShortSpans: boolean, target: 
   return hostKernel({ name: formula.name, target, precision, params }, (p, chunk) => {
     const axes = p.axes.map((axis, i) => ({
       ...axis,
-      window: liveRule(axis.window, spec.divisors[i]),
-      forward: liveRule(axis.forward),
+      window: kernelRule(axis.window, spec.divisors[i]),
+      forward: kernelRule(axis.forward),
     }));
-    const coverAt = (position: HostInt, axis: number): Cover<HostInt, HostVector> => {
-      const cover = coverOf(formula, axes[axis], position, convert);
-      return hasShortSpans ? tabulate(cover, precision, lanes) : cover;
+    const footprintAt = (position: HostInt, axis: number): Footprint<HostInt, HostVector> => {
+      const footprint = footprintOf(formula, axes[axis], position, convert);
+      return hasShortSpans ? tabulate(footprint, precision, lanes) : footprint;
     };
     const tensors = [...p.inputs, ...p.outputs];
     const strideOf = (tensor: number): HostInt | undefined =>
@@ -110,10 +114,10 @@ const windowKernel = memoize((spec: WindowSpec, hasShortSpans: boolean, target: 
 
     const gather = (
       starts: HostPointer[],
-      covers: Cover<HostInt, HostVector>[],
+      footprints: Footprint<HostInt, HostVector>[],
       channel: HostInt,
       vectors: number,
-      review: (pixel: Pixel<HostInt, HostVector>, values: readonly HostVector[]) => readonly HostVector[],
+      adjust: (pixel: Pixel<HostInt, HostVector>, values: readonly HostVector[]) => readonly HostVector[],
       count?: HostInt,
     ): void => {
       const firsts = starts.map((start, tensor) => start.at(channel.mul(strideOf(tensor) ?? 1)));
@@ -124,19 +128,19 @@ const windowKernel = memoize((spec: WindowSpec, hasShortSpans: boolean, target: 
       const pixel: Pixel<HostInt, HostVector> = {
         ...convert,
         axes,
-        covers,
-        over: walker(covers),
+        footprints,
+        over: walker(footprints),
         splat: (value) => range(vectors).map(() => (typeof value === "number" ? HostVector.of(value) : value)),
         read: (tensor, cells) => placesOf(tensor, cells).map((at) => at.load({ count, stride: strideOf(tensor) })),
       };
       for (const [i, values] of formula
         .gather(pixel)
-        .map((found) => review(pixel, found))
+        .map((found) => adjust(pixel, found))
         .entries()) {
         const tensor = p.inputs.length + i;
         for (const [k, at] of placesOf(
           tensor,
-          covers.map(({ position }) => position),
+          footprints.map(({ position }) => position),
         ).entries())
           at.store(values[k], { count, stride: strideOf(tensor) });
       }
@@ -148,7 +152,7 @@ const windowKernel = memoize((spec: WindowSpec, hasShortSpans: boolean, target: 
       const starts = tensors.map(({ data, strides }) =>
         (keepsBits(spec, data.dtype) ? data.as("f32") : data).at(image.mul(strides[0])),
       );
-      const outer = line.map(coverAt);
+      const outer = line.map(footprintAt);
       // An overflow anywhere in the line shows in the sum of its means, which spares each pixel a test.
       const total = new VectorVariable(0);
       const tally = (mask?: HostVector) => (_: unknown, values: readonly HostVector[]) => {
@@ -157,21 +161,21 @@ const windowKernel = memoize((spec: WindowSpec, hasShortSpans: boolean, target: 
         return values;
       };
       loop(p.width, (position) => {
-        const covers = [...outer, coverAt(position, rank - 3)];
+        const footprints = [...outer, footprintAt(position, rank - 3)];
         const next = new IntVariable(0);
         for (const vectors of [VECTORS, 1]) {
           const bounds = { from: next, to: p.channels.sub(vectors * lanes - 1), step: vectors * lanes };
-          next.set(loop(bounds, (channel) => gather(starts, covers, channel, vectors, tally())));
+          next.set(loop(bounds, (channel) => gather(starts, footprints, channel, vectors, tally())));
         }
-        when(next.lt(p.channels), () => gather(starts, covers, next, 1, tally(lastLanes), p.channels.sub(next)));
+        when(next.lt(p.channels), () => gather(starts, footprints, next, 1, tally(lastLanes), p.channels.sub(next)));
       });
       if (!formula.isMean) return;
-      const mend = (pixel: Pixel<HostInt, HostVector>, means: readonly HostVector[]) =>
-        mendMeans(formula, pixel, means);
+      const rescale = (pixel: Pixel<HostInt, HostVector>, means: readonly HostVector[]) =>
+        rescaleHugeMeans(formula, pixel, means);
       rarely((isHuge(total.abs()) as HostVector).any(), () =>
         loop(p.width, (position) => {
-          const covers = [...outer, coverAt(position, rank - 3)];
-          sweep(p.channels, (channel, count) => gather(starts, covers, channel, 1, mend, count));
+          const footprints = [...outer, footprintAt(position, rank - 3)];
+          sweep(p.channels, (channel, count) => gather(starts, footprints, channel, 1, rescale, count));
         }),
       );
     });
@@ -187,7 +191,7 @@ function launch(planner: Planner, problem: WindowProblem): void {
   const items = images * product(sizes);
   const { chunks, perChunk } = share(planner.hardware, items, (source.count + result.count) / items);
   const args = { ...windowArguments(problem), sizes, channels, width, items, perChunk };
-  const hasShortSpans = problem.axes.every(({ window }) => reachOf(window) <= MAX_TABULATED);
+  const hasShortSpans = problem.axes.every(({ window }) => maxCellsOf(window) <= MAX_TABULATED);
   planner.launchHost(windowKernel(specOf(problem), hasShortSpans, hostOf(planner.hardware).target), chunks, args);
 }
 

@@ -17,9 +17,9 @@ export { spanOf } from "./rule.js";
 
 /** The windows of a forward operator along one spatial axis. */
 export interface Windows extends Rule {
-  /** How many there are. */
+  /** The number of windows. */
   readonly positions: number;
-  /** For the formula. Default 0. */
+  /** Passed on to the formula. Default 0. */
   readonly margin?: number;
   readonly ratio?: number;
 }

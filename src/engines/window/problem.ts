@@ -4,7 +4,7 @@ import { divisor, elementType, i32, input, output, range, u32 } from "../../kern
 import type { View } from "../../runtime/plan/view.js";
 import { type Spacing, spacingOf, strideParams } from "../axes.js";
 import { precisionOfAll, withStrides } from "../views.js";
-import type { Axis, Conversions, Cover, WindowFormula } from "./formula.js";
+import type { Axis, Conversions, Footprint, WindowFormula } from "./formula.js";
 import { type Rule, spanOf } from "./rule.js";
 
 export interface WindowAxis {
@@ -14,7 +14,7 @@ export interface WindowAxis {
   readonly ratio: number;
 }
 
-/** The tensors are `[N, C, ...spatial]`. Those in i32 hold indices. */
+/** The tensors are `[N, C, ...spatial]`. An i32 tensor holds indices. */
 export interface WindowProblem {
   readonly formula: WindowFormula;
   readonly inputs: readonly View[];
@@ -24,7 +24,7 @@ export interface WindowProblem {
 
 export interface TensorSpec {
   readonly dtype: DType;
-  /** Of the channels. */
+  /** The spacing of the channels. */
   readonly spacing: Spacing;
 }
 
@@ -35,7 +35,7 @@ export interface WindowSpec {
   readonly rank: number;
   readonly inputs: readonly TensorSpec[];
   readonly outputs: readonly TensorSpec[];
-  /** Of the windows of each axis, where it is one of the common ones that need no division. */
+  /** The divisor of each axis's windows if it is 1 or 2, which need no division. */
   readonly divisors: readonly (number | undefined)[];
 }
 
@@ -72,11 +72,11 @@ export function windowArguments({ inputs, outputs, axes }: WindowProblem) {
   return { inputs: inputs.map(withStrides), outputs: outputs.map(withStrides), axes };
 }
 
-export function coverOf<I extends Integer<I>, V extends Real<V>>(
+export function footprintOf<I extends Integer<I>, V extends Real<V>>(
   formula: WindowFormula,
   axis: Axis<I, V>,
   position: I,
   convert: Conversions<I, V>,
-): Cover<I, V> {
-  return { position, ...spanOf(axis.window, position), ...formula.cover?.(axis, position, convert) };
+): Footprint<I, V> {
+  return { position, ...spanOf(axis.window, position), ...formula.footprint?.(axis, position, convert) };
 }

@@ -34,7 +34,7 @@ export function forwardResult(
   return results.add(spec, checkOptionalReal(name, out), { name });
 }
 
-/** Checks `gradOutput`, and gives the tensor for the gradient of an input of `shape`. It takes after `like`. */
+/** Checks `gradOutput`, and declares the gradient of an input of `shape`, with the dtype and layout of `like`. */
 export function backwardResult(
   results: Results,
   shape: Shape,

@@ -12,8 +12,8 @@ export interface Rule<T = number> {
 }
 
 /** A rule in a kernel. */
-export interface LiveRule<I> extends Rule<I> {
-  /** By the divisor. The value is not negative. */
+export interface KernelRule<I> extends Rule<I> {
+  /** Divides a value that is not negative by the divisor. */
   divide(value: I): I;
 }
 
@@ -22,17 +22,17 @@ export interface Span<I> {
   readonly to: I;
 }
 
-export function spanOf<I extends Integer<I>>({ step, begin, end, size, divide }: LiveRule<I>, position: I): Span<I> {
+export function spanOf<I extends Integer<I>>({ step, begin, end, size, divide }: KernelRule<I>, position: I): Span<I> {
   const origin = position.mul(step);
   return { from: divide(origin.add(begin).max(0)), to: divide(origin.add(end)).min(size) };
 }
 
-/** The rule that gives, for each cell, those of `positions` that cover it. It lets a gradient gather, and not scatter. */
+/** The rule that gives the positions that cover each cell. With it a gradient can gather instead of scattering. */
 export function invert({ step, begin, end, divisor }: Rule, positions: number): Rule {
   const roundedUp = divisor + step - 1;
   return { step: divisor, begin: roundedUp - end, end: roundedUp - begin, divisor: step, size: positions };
 }
 
 /** The most cells in a window. */
-export const reachOf = ({ begin, end, divisor, size }: Rule): number =>
+export const maxCellsOf = ({ begin, end, divisor, size }: Rule): number =>
   Math.min(Math.ceil((end - begin) / divisor), size);

@@ -7,10 +7,10 @@ import type { View } from "../../runtime/plan/view.js";
 import { COPY, planMap } from "../map/index.js";
 import { viewsOf, type WindowProblem } from "./problem.js";
 
-/** The copies of so many bytes of images stay in the cache from one launch to the next. */
+/** Images are staged this many bytes at a time, so that the copies stay in the cache from one launch to the next. */
 const PART_BYTES = 2 ** 20;
 const MAX_PARTS = 64;
-/** A problem whose copies would be larger gathers its channels after all. */
+/** If the copies would be larger than this, the kernel gathers the channels without staging. */
 const MAX_BYTES = 2 ** 28;
 
 export function withStaging(

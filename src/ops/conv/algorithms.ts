@@ -11,7 +11,7 @@ export type ConvAlgorithm = (typeof ALGORITHM_NAMES)[number];
 
 const PLAIN_SUMS = [...DIRECT, implicitGemm, splitImplicitGemm, im2col];
 
-/** In these an output depends on its own window alone, and is NaN or infinite just where the plain sum is. */
+/** With these algorithms an output depends only on its window, and is NaN or infinite just where the plain sum is. */
 export const AUTOMATIC_ALGORITHMS: readonly Algorithm<ConvProblem>[] = [...PLAIN_SUMS, winogradF2];
 export const NAMED_ALGORITHMS: readonly Algorithm<ConvProblem>[] = [...PLAIN_SUMS, winogradAnyTile, fft];
 

@@ -10,12 +10,12 @@ import { checkOperands, inferShared, SHARED_OPTIONS, type SharedOptions } from "
 import { DATA_GRADIENT_WORKLOADS, FILTER_GRADIENT_WORKLOADS } from "./workloads.js";
 
 export interface ConvBackwardDataOptions extends SharedOptions {
-  /** Of the forward convolution's input, and so of the result. */
+  /** The shape of the forward convolution's input, which is also the shape of the result. */
   readonly inputShape: Shape;
 }
 
 export interface ConvBackwardFilterOptions extends SharedOptions {
-  /** Of the forward convolution's weight, and so of the result. */
+  /** The shape of the forward convolution's weight, which is also the shape of the result. */
   readonly filterShape: Shape;
 }
 

@@ -3,7 +3,7 @@ import { ceilDiv, clamp, range } from "../../core/integers.js";
 import type { View } from "../../runtime/plan/view.js";
 import type { ConvProblem } from "./problem.js";
 
-/** Enough to fill any GPU. One image may need more. */
+/** The workspace of one part, which is enough work to fill any GPU. A single image may need more. */
 const PART_BYTES = 2 ** 28;
 
 /** How many images go in each part but the last. */
@@ -26,6 +26,6 @@ export function someImages(problem: ConvProblem, first: number, count: number): 
   };
 }
 
-export function inParts(problem: ConvProblem, count: number): ConvProblem[] {
+export function splitBatch(problem: ConvProblem, count: number): ConvProblem[] {
   return range(ceilDiv(problem.geometry.images, count)).map((part) => someImages(problem, part * count, count));
 }

@@ -117,7 +117,8 @@ function listAlgorithms(planner: Planner, problem: Problem): ConvCandidate[] {
  * is compiled, allocated or launched.
  *
  * @example
- * for (const { algorithm, workspaceBytes } of convAlgorithms(x, weight, { padding: 1 })) console.log(algorithm, workspaceBytes);
+ * for (const { algorithm, workspaceBytes } of convAlgorithms(x, weight, { padding: 1 })) console.log(algorithm,
+ * workspaceBytes);
  */
 export const convAlgorithms = publicFunction(
   "convAlgorithms",

@@ -27,14 +27,14 @@ export interface SpatialAxis {
   readonly output: number;
   readonly stride: number;
   readonly dilation: number;
-  /** Padding in front. That behind only sets `output`. */
+  /** The padding before the input. The padding after it only affects `output`. */
   readonly before: number;
 }
 
 export interface Geometry {
   readonly images: number;
   readonly groups: number;
-  /** Per group. */
+  /** Both counts of channels are per group. */
   readonly inputChannels: number;
   readonly outputChannels: number;
   readonly axes: readonly SpatialAxis[];
@@ -101,7 +101,7 @@ export function checkGeometry(input: Shape, filter: Shape, options: GeometryOpti
     if (padded > MAX_PADDED)
       fail("UNSUPPORTED", `spatial axis ${axis} has ${padded} cells with its padding; the limit is 2^31 − 1`);
     const output = Math.floor((padded - reach) / stride) + 1;
-    // A step that is never taken must not keep an algorithm from fitting, nor overflow.
+    // A stride or dilation that is never applied becomes one, so that it cannot rule an algorithm out or overflow.
     return { input: size, taps, output, stride: output > 1 ? stride : 1, dilation: taps > 1 ? dilation : 1, before };
   });
   return { images: input[0], groups, inputChannels: filter[1], outputChannels: filter[0] / groups, axes };

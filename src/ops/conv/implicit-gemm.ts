@@ -26,7 +26,7 @@ import type { Geometry } from "./geometry.js";
 import { pixelCount } from "./geometry.js";
 import type { ConvProblem } from "./problem.js";
 
-/** The depth runs through taps and channels in the order that they have in the input's memory. */
+/** The product's K axis (its depth) runs through taps and channels in the order of the input's memory. */
 function inDepthOrder(x: View, channels: Axis, taps: readonly Axis[]): Axis[] {
   return x.strides[1] < x.strides[x.rank - 1] || x.strides[1] === 1 ? [...taps, channels] : [channels, ...taps];
 }
@@ -112,7 +112,7 @@ export function productOn(hardware: Hardware, problem: ConvProblem): Product {
   return { ...product, a: channelsLast(a), b: channelsLast(b) };
 }
 
-/** What it takes to find a run, and to clip it to the windows. */
+/** The cycles needed to locate a contiguous run of a patch, and to clip it to the input. */
 const CYCLES_PER_RUN = 60;
 
 /** What gathering patches costs a host kernel, beyond copying them. It is most of the time where runs are short. */
@@ -161,7 +161,7 @@ export const implicitGemm: Algorithm<ConvProblem> = defineAlgorithm("conv/implic
   plan: (problem, planner) => planGemm(planner, toPlan(problem, planner)),
 });
 
-/** A network's last layers, on one image, have a handful of tiles and a depth of thousands. */
+/** Split-K. On one image, a network's last layers have only a handful of tiles but a depth of thousands. */
 export const splitImplicitGemm: Algorithm<ConvProblem> = defineAlgorithm<ConvProblem>(
   "conv/implicit-gemm-split",
   "gpu",

@@ -12,7 +12,7 @@ export interface ConvProblem {
   readonly x: View;
   readonly weight: View;
   readonly output: View;
-  /** Its channels are `[K]`, and its addend is shaped like the output. */
+  /** The epilogue's per-channel tensors are `[K]`, and its addend is shaped like the output. */
   readonly epilogue: Epilogue;
   readonly allowTf32: boolean;
 }

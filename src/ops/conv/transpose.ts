@@ -15,7 +15,7 @@ export interface ConvTransposeOptions extends SharedOptions {
   readonly outputPadding?: PerAxis;
 }
 
-/** How much an explicit `padding` adds to each axis: all that it adds to a single cell. */
+/** The total explicit padding of each axis, found by padding a single cell. */
 function totalPadding(rank: number, { padding }: GeometryOptions): number[] {
   const cell = new Array<number>(rank + 2).fill(1);
   return checkGeometry(cell, cell, { padding }).axes.map(({ output }) => output - 1);

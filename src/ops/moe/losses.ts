@@ -16,17 +16,17 @@ const EXPECTED_COUNT: RowFormula = {
   name: "expectedLoad",
   apply(row) {
     const [logit, count] = row.inputs;
-    const { power, total } = row.exponentials(logit, { isReused: true });
+    const { power, rowSum } = row.exponentials(logit, { isReused: true });
     const weighted = row.reduce("sum", (at) => power(at).mul(count(at)));
-    row.report(0, weighted.div(total.atLeast(1)));
+    row.report(0, weighted.div(rowSum.atLeast(1)));
   },
 };
 
 const LOG_SUM: RowFormula = {
   name: "logSumExp",
   apply(row) {
-    const { shift, total } = row.exponentials(row.inputs[0]);
-    row.report(0, log(total).add(shift));
+    const { shift, rowSum } = row.exponentials(row.inputs[0]);
+    row.report(0, log(rowSum).add(shift));
   },
 };
 

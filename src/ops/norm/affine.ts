@@ -21,7 +21,7 @@ export interface NormOptions {
   readonly activation?: Activation;
 }
 
-/** Each has the dtype and shape of what it is the gradient of, and is there even if that was left out. */
+/** Each gradient has the dtype and shape of its tensor. It is returned even if that tensor was left out. */
 export interface NormGradients {
   gradInput: Tensor;
   gradWeight: Tensor;
@@ -44,7 +44,7 @@ export interface AffineSpec {
 
 export interface Affine {
   readonly spec: AffineSpec;
-  /** The weight and the bias, or those of them that there are. A formula takes their values in this order. */
+  /** The weight and then the bias, each only if given. A formula takes their values in this order. */
   readonly views: readonly View[];
   readonly eps: number;
 }
@@ -66,30 +66,30 @@ export function checkAffine(options: Planned<NormOptions>, channels: number, { d
 
 export const gainOf = <V>({ hasWeight }: AffineSpec, values: readonly V[]): V | number => (hasWeight ? values[0] : 1);
 
-function beforeActivation<V extends Real<V>>(spec: AffineSpec, unit: V, values: readonly V[]): V {
+function beforeActivation<V extends Real<V>>(spec: AffineSpec, xHat: V, values: readonly V[]): V {
   const gain = gainOf(spec, values);
-  return spec.hasBias ? unit.fma(gain, lastOf(values)) : unit.mul(gain);
+  return spec.hasBias ? xHat.fma(gain, lastOf(values)) : xHat.mul(gain);
 }
 
-export function applyAffine<V extends Real<V>>(spec: AffineSpec, unit: V, values: readonly V[]): V {
-  return applyActivation(spec.activation, beforeActivation(spec, unit, values));
+export function applyAffine<V extends Real<V>>(spec: AffineSpec, xHat: V, values: readonly V[]): V {
+  return applyActivation(spec.activation, beforeActivation(spec, xHat, values));
 }
 
-/** The gradient of x̂ × weight + bias, from that of the output. */
-export function throughActivation<V extends Real<V>>(spec: AffineSpec, gradient: V, unit: V, values: readonly V[]): V {
+/** The gradient of x̂ × weight + bias, given the gradient of the activation's output. */
+export function throughActivation<V extends Real<V>>(spec: AffineSpec, gradient: V, xHat: V, values: readonly V[]): V {
   return spec.activation
-    ? activationGradient(spec.activation, gradient, beforeActivation(spec, unit, values))
+    ? activationGradient(spec.activation, gradient, beforeActivation(spec, xHat, values))
     : gradient;
 }
 
-/** Sums to the gradients of the weight and the bias. The inputs are gradOutput, x, the statistics and the affine's. */
+/** Sums the gradients of the weight and the bias. The inputs are gradOutput, x, the statistics and `Affine.views`. */
 export const affineGradients = memoize(
   (spec: AffineSpec): ReduceFormula => ({
     variant: spec,
     ...sumsInRange("affineGradients", 2, ([gradOutput, x, prescale, shift, scale, ...values]) => {
-      const unit = standardise(x, [prescale, shift, scale]);
-      const gradient = throughActivation(spec, gradOutput, unit, values);
-      return [gradient.mul(unit), gradient];
+      const xHat = standardise(x, [prescale, shift, scale]);
+      const gradient = throughActivation(spec, gradOutput, xHat, values);
+      return [gradient.mul(xHat), gradient];
     }),
   }),
 );

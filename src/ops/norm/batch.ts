@@ -58,8 +58,8 @@ function planGivenStatistics(planner: Planner, { x, affine, given }: ReturnType<
   return { grouping, statistics };
 }
 
-/** A variance that did not fit a float says nothing. If there is one, the statistics are found again in x. */
-function recover(planner: Planner, grouping: Grouping, statistics: readonly View[], eps: number): void {
+/** A variance that overflowed or underflowed is useless. If any did, the statistics are computed again from x. */
+function recomputeLostStatistics(planner: Planner, grouping: Grouping, statistics: readonly View[], eps: number): void {
   const [prescale, , scale] = statistics;
   const gate = planner.scratch({ shape: scale.shape.map(() => 1), dtype: scale.dtype });
   planReduce(planner, COUNT_LOST, { inputs: [prescale, scale], outputs: [gate] });
@@ -163,7 +163,7 @@ export const batchNormBackward: (x: Tensor, gradOutput: Tensor, options: BatchNo
     plan(planner, problem) {
       const { result, gradOutput, affine, training } = problem;
       const { grouping, statistics } = planGivenStatistics(planner, problem);
-      if (training) recover(planner, grouping, statistics, affine.eps);
+      if (training) recomputeLostStatistics(planner, grouping, statistics, affine.eps);
       grouping.differentiate(result, gradOutput, statistics, affine, !training);
     },
     examples: [`3x6x5x7 3x6x5x7 ${GIVEN}`, `3x6x5x7:channels-last 3x6x5x7 ${GIVEN} ${AFFINE} training=false`],

@@ -1,4 +1,4 @@
-// The formulas of the norms over `[N, C, ...spatial]`. Folds find statistics, and maps apply them.
+// The formulas of the norms over `[N, C, ...spatial]`. Reductions find the statistics, and maps apply them.
 import type { Real } from "../../core/arithmetic.js";
 import { memoize } from "../../core/collections.js";
 import { type DType, precisionOf } from "../../core/dtypes.js";
@@ -8,7 +8,7 @@ import { isOutOfRange, RANGES, reciprocalOf, stepDownFor } from "../../engines/r
 import { type AffineSpec, affineGradients, applyAffine, gainOf, throughActivation } from "./affine.js";
 import { fromScaled, type Statistics, standardise, statisticsOf } from "./statistics.js";
 
-/** Beside any larger eps, a variance that underflows counts for nothing. */
+/** Welford's state. A variance that underflows needs care only if eps is tiny too. */
 const momentsBeside = (eps: number, dtype: DType) => moments(eps < RANGES[precisionOf(dtype)].tiny);
 
 function fromMoments<V extends Real<V>>(
@@ -26,8 +26,8 @@ export const groupStatistics = (eps: number, dtype: DType): ReduceFormula => ({
 });
 
 /**
- * Gives those, then the mean and the variance, then the running ones if they are the extras. More scalars follow:
- * the momentum, and 1 / (count − 1).
+ * Gives the statistics, then the mean and the variance, then the new running statistics if the old ones are passed as
+ * extras. The scalars are 1 / count, √eps, the momentum and 1 / (count − 1).
  */
 export const batchStatistics = (eps: number, dtype: DType): ReduceFormula => ({
   ...momentsBeside(eps, dtype),
@@ -35,7 +35,8 @@ export const batchStatistics = (eps: number, dtype: DType): ReduceFormula => ({
   finish(state, running, scalars) {
     const [, mean, squares, unit] = state;
     const [share, , momentum, unbiasedShare] = scalars;
-    // The last unit comes after the momentum, since a running variance may fit where the batch's does not.
+    // The momentum is applied before the last factor of `unit`, since a running variance may fit where the batch's does
+    // not.
     const observed = [mean, squares.mul(unbiasedShare).mul(unit)];
     const updated = running.map((before, i) => observed[i].fma(momentum.mul(unit), before.mul(momentum.neg().add(1))));
     return [...fromMoments(state, scalars), mean.mul(unit), squares.mul(share).mul(unit).mul(unit), ...updated];
@@ -51,13 +52,13 @@ export const GIVEN_STATISTICS: MapFormula = {
   },
 };
 
-/** How many scales are lost, since a variance overflowed or underflowed. The inputs are the prescales and the scales. */
+/** Counts the scales that an overflow or underflow of the variance lost. The inputs are the prescales and scales. */
 export const COUNT_LOST: ReduceFormula = sumsFormula("countLostScales", 1, ([prescale, scale]) => {
   const inverse = scale.mul(prescale);
   return [isOutOfRange(inverse.mul(inverse)).select(scale.constant(1), scale.constant(0))];
 });
 
-/** The inputs are x, the statistics and the affine's. */
+/** The inputs are x, the statistics and `Affine.views`. */
 export const normalise = memoize(
   (spec: AffineSpec): MapFormula => ({
     name: "normalise",
@@ -68,8 +69,8 @@ export const normalise = memoize(
 );
 
 /**
- * The two sums of `affineGradients` and their unit, then the sums times the scalar. Those may fit a float even if the
- * sums do not.
+ * Gives the two sums of `affineGradients`, the power of two that they are scaled by, and both sums times the scalar.
+ * These products may fit a float even if the sums do not.
  */
 export const partialGradients = (spec: AffineSpec): ReduceFormula => ({
   ...affineGradients(spec),
@@ -77,7 +78,7 @@ export const partialGradients = (spec: AffineSpec): ReduceFormula => ({
   finish: ([a, b, unit], _, [share]) => [a, b, unit, a.mul(share).mul(unit), b.mul(share).mul(unit)],
 });
 
-/** Adds up such sums, given with their unit. */
+/** Adds up the first three results of `partialGradients` over the images. */
 export const SUM_PAIRS: ReduceFormula = sumsInRange("sumPairs", 2, (pair) => pair);
 
 /**
@@ -89,7 +90,8 @@ export const CORRECTIONS: ReduceFormula = sumsFormula("corrections", 2, (inputs)
 );
 
 /**
- * The inputs are gradOutput, x, the statistics, the two corrections unless the statistics are fixed, and the affine's.
+ * The inputs are gradOutput, x, the statistics, the two corrections unless the statistics are fixed, and
+ * `Affine.views`.
  * The corrections are negated and halved, so that taking them off cannot overflow.
  */
 export const inputGradient = memoize(
@@ -97,11 +99,11 @@ export const inputGradient = memoize(
     name: "normaliseBackward",
     variant: spec,
     apply([gradOutput, x, prescale, shift, scale, ...rest]) {
-      const unit = standardise(x, [prescale, shift, scale]);
+      const xHat = standardise(x, [prescale, shift, scale]);
       const values = rest.slice(spec.isFixed ? 0 : 2);
-      const gradient = throughActivation(spec, gradOutput, unit, values).mul(gainOf(spec, values));
+      const gradient = throughActivation(spec, gradOutput, xHat, values).mul(gainOf(spec, values));
       if (spec.isFixed) return gradient.mul(scale).mul(prescale);
-      return gradient.fma(0.5, unit.fma(rest[0], rest[1])).mul(scale).mul(prescale.add(prescale));
+      return gradient.fma(0.5, xHat.fma(rest[0], rest[1])).mul(scale).mul(prescale.add(prescale));
     },
   }),
 );

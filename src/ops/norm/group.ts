@@ -22,7 +22,7 @@ import { STATISTICS } from "./statistics.js";
 export interface InstanceNormOptions extends NormOptions, OutOption {}
 
 export interface GroupNormOptions extends InstanceNormOptions {
-  /** It must divide the number of channels. */
+  /** The number of groups, which must divide the number of channels. */
   readonly groups: number;
 }
 

@@ -13,7 +13,7 @@ import type { View } from "../../runtime/plan/view.js";
 import type { Affine, GradientViews } from "./affine.js";
 import { CORRECTIONS, inputGradient, normalise, partialGradients, SUM_PAIRS } from "./channel-formulas.js";
 
-/** Gives the number of channels. */
+/** Checks that x is `[N, C, ...spatial]`, and returns C. */
 export function checkChannels(x: View): number {
   if (checkReal("x", x).rank >= 2) return x.shape[1];
   return fail("INVALID_SHAPE", `x must be [N, C, ...spatial], got ${showShape(x.shape)}`);
@@ -39,12 +39,12 @@ export class Grouping {
     this.images = scope === "batch" ? 1 : x.shape[0];
   }
 
-  /** A tensor shaped like x. */
+  /** Splits the channels of a tensor that is shaped like x into groups. */
   split(view: View): View {
     return splitAxis(view, 1, this.groups);
   }
 
-  /** A tensor `[C]`. */
+  /** Reshapes a tensor `[C]` so that it broadcasts against x. */
   perChannel(view: View): View {
     const ones = this.x.shape.slice(3).map(() => 1);
     return this.split(view.restride([1, view.shape[0], ...ones], [0, view.strides[0], ...ones]));
@@ -88,7 +88,7 @@ export class Grouping {
     planMap(planner, inputGradient({ ...spec, isFixed }), this.split(gradInput), all);
   }
 
-  /** Unstacks statistics. Where channels are innermost each gets a copy, so that vectors run on from group to group. */
+  /** Unstacks statistics. With channels last each channel gets a copy, so that a vector can span groups. */
   spread(statistics: View): View[] {
     if (this.x.shape[2] === 1 || this.x.strides[2] !== 1) return unstack(statistics);
     const copies = this.scratch(statistics.shape[0], this.x.shape[2]);

@@ -12,31 +12,31 @@ import { fromScaled, type Statistics, statisticsOf } from "./statistics.js";
 interface Measure<V, Place> {
   readonly statistics: Statistics<V>;
   /** x̂ */
-  readonly unit: Term<V, Place>;
-  /** The derivative of 1 / scale, over `share`. Default: x̂. */
+  readonly xHat: Term<V, Place>;
+  /** The derivative of 1 / scale with respect to x, divided by `share`. Default: x̂. */
   readonly direction?: Term<V, Place>;
 }
 
 /** The scalars are `share`, which is what each element counts for in a mean, then eps, √eps and the power. */
 type Measurer = <V extends Real<V>, Place>(row: Row<V, Place>, x: Term<V, Place>) => Measure<V, Place>;
-/** Of a base that is not negative. */
+/** Raises a base that is not negative to a power. */
 type Raise = <V extends Real<V>>(base: V, exponent: V) => V;
 
 const square = <V extends Real<V>>(x: V): V => x.mul(x);
 const raise: Raise = (base, exponent) => log(base).mul(exponent).exp();
 const SMALLEST_NORMAL = { f32: 2 ** -126, f64: 2 ** -1022 } as const;
 
-/** The three give xᵖ, the pth root, and xᵖ⁻¹. */
+/** `power` gives xᵖ, `root` the pth root, and `slope` xᵖ⁻¹. */
 function powerMeasurer(power: Raise, root: Raise, slope: Raise): Measurer {
   return <V extends Real<V>, Place>(row: Row<V, Place>, x: Term<V, Place>): Measure<V, Place> => {
     const [share, eps, , p] = row.scalars;
     const zero = p.constant(0);
     const one = p.constant(1);
     const smallest = SMALLEST_NORMAL[p.precision];
-    const peak = row.reduce("max", (at) => x(at).abs());
-    const prescale = stepFor(square(peak.add(eps)));
+    const absMax = row.reduce("max", (at) => x(at).abs());
+    const prescale = stepFor(square(absMax.add(eps)));
     // Relative to the largest element, no power overflows.
-    const reference = peak.atMost(-LOWEST[p.precision]).mul(prescale).atLeast(smallest);
+    const reference = absMax.atMost(-LOWEST[p.precision]).mul(prescale).atLeast(smallest);
     const shrink = one.quickDiv(reference);
     const mean = row.reduce("sum", (at) => power(x(at).abs().mul(shrink).mul(prescale), p)).mul(share);
     const size = root(mean, one.div(p)).mul(reference);
@@ -44,7 +44,7 @@ function powerMeasurer(power: Raise, root: Raise, slope: Raise): Measurer {
     const perSize = one.quickDiv(size.atLeast(smallest));
     return {
       statistics: [prescale, zero, scale],
-      unit: (at) => x(at).mul(prescale).mul(scale),
+      xHat: (at) => x(at).mul(prescale).mul(scale),
       direction: (at) =>
         x(at)
           .eq(0)
@@ -58,7 +58,7 @@ const same: Raise = (base) => base;
 function measureLayer<V extends Real<V>, Place>(row: Row<V, Place>, x: Term<V, Place>): Measure<V, Place> {
   const [share, eps, rootEps] = row.scalars;
   const meanOf = (term: Term<V, Place>): V => row.reduce("sum", term).mul(share);
-  // What a guess at the mean lost to rounding shows in the deviations, and would swamp a row that is nearly constant.
+  // The mean's rounding error would swamp a nearly constant row, so it is measured as the mean deviation: the drift.
   const around = (deviation: Term<V, Place>): { drift: V; variance: V } => {
     const [drift, squares] = row.sums([deviation, (at) => square(deviation(at))]).map((sum) => sum.mul(share));
     return { drift, variance: squares.sub(square(drift)).atLeast(0) };
@@ -85,7 +85,7 @@ function measureLayer<V extends Real<V>, Place>(row: Row<V, Place>, x: Term<V, P
   const offset = rest.mul(scale).neg();
   return {
     statistics: [prescale, shift.sub(rest), scale],
-    unit: (at) => x(at).fma(prescale, shift).fma(scale, offset),
+    xHat: (at) => x(at).fma(prescale, shift).fma(scale, offset),
   };
 }
 
@@ -99,7 +99,7 @@ function measureRms<V extends Real<V>, Place>(row: Row<V, Place>, x: Term<V, Pla
     return fromScaled(zero, meanSquare(square(step)), step, rootEps);
   });
   const [prescale, , scale] = statisticsOf(found);
-  return { statistics: [prescale, zero, scale], unit: (at) => x(at).mul(prescale).mul(scale) };
+  return { statistics: [prescale, zero, scale], xHat: (at) => x(at).mul(prescale).mul(scale) };
 }
 
 const MEASURERS = {
@@ -115,7 +115,7 @@ export interface RowNormSpec extends AffineSpec {
   readonly measurer: keyof typeof MEASURERS;
 }
 
-/** The outputs are the norm, then the sum. The inputs are x, the residual if there is one, and the affine's. */
+/** The outputs are the norm, then the sum. The inputs are x, the residual if there is one, and `Affine.views`. */
 export const rowNormFormula = memoize(
   (spec: RowNormSpec, hasResidual: boolean): RowFormula => ({
     name: spec.name,
@@ -126,11 +126,11 @@ export const rowNormFormula = memoize(
       const parameters = row.inputs.slice(hasResidual ? 2 : 1);
       // The norm sees the sum as stored, just as it would after a separate `add`.
       const x = hasResidual ? row.store(1, (at) => given(at).add(residual(at))) : given;
-      const { unit } = (MEASURERS[spec.measurer] as Measurer)(row, x);
+      const { xHat } = (MEASURERS[spec.measurer] as Measurer)(row, x);
       row.store(0, (at) =>
         applyAffine(
           spec,
-          unit(at),
+          xHat(at),
           parameters.map((term) => term(at)),
         ),
       );
@@ -138,7 +138,7 @@ export const rowNormFormula = memoize(
   }),
 );
 
-/** The outputs are the gradient of x, then each row's statistics. The inputs are x, gradOutput and the affine's. */
+/** The outputs are the gradient of x, then each row's statistics. The inputs are x, gradOutput and `Affine.views`. */
 export const rowNormBackwardFormula = memoize(
   (spec: RowNormSpec): RowFormula => ({
     name: spec.name,
@@ -147,20 +147,22 @@ export const rowNormBackwardFormula = memoize(
     apply(row) {
       const [x, gradOutput, ...parameters] = row.inputs;
       const [share] = row.scalars;
-      const { statistics, unit, direction = unit } = (MEASURERS[spec.measurer] as Measurer)(row, x);
+      const { statistics, xHat, direction = xHat } = (MEASURERS[spec.measurer] as Measurer)(row, x);
       const [prescale, , scale] = statistics;
       for (const [i, value] of statistics.entries()) row.report(1 + i, value);
       const gradient = row.keep((at) => {
         const values = parameters.map((term) => term(at));
-        return throughActivation(spec, gradOutput(at), unit(at), values).mul(gainOf(spec, values));
+        return throughActivation(spec, gradOutput(at), xHat(at), values).mul(gainOf(spec, values));
       });
-      const pulls = row.sumsInRange((factor) => {
+      const projections = row.sumsInRange((factor) => {
         const term: typeof x = (at) => scaled(gradient(at), factor);
-        return [(at) => term(at).mul(unit(at)), ...(spec.measurer === "layer" ? [term] : [])];
+        return [(at) => term(at).mul(xHat(at)), ...(spec.measurer === "layer" ? [term] : [])];
       });
-      const [stretch, shift = share.constant(0)] = pulls.sums.map((sum) => sum.mul(share).neg());
-      const last = prescale.mul(pulls.unit);
-      row.store(0, (at) => gradient(at).fma(pulls.factor, direction(at).fma(stretch, shift)).mul(scale).mul(last));
+      const [alongDirection, shift = share.constant(0)] = projections.sums.map((sum) => sum.mul(share).neg());
+      const last = prescale.mul(projections.unit);
+      row.store(0, (at) =>
+        gradient(at).fma(projections.factor, direction(at).fma(alongDirection, shift)).mul(scale).mul(last),
+      );
     },
   }),
 );

@@ -22,7 +22,7 @@ export function statisticsOf<V extends Real<V>>([prescale, shift, gain, size]: r
 /** What `statisticsOf` takes, from the mean and the variance of x × step², where `step` is a power of two. */
 export function fromScaled<V extends Real<V>>(mean: V, variance: V, step: V, rootEps: V): V[] {
   const back = reciprocalOf(step);
-  // Where eps is all that there is, the step for x could lose it, so it takes one of its own.
+  // With a variance of zero only eps is left. The step for x could make it underflow, so eps gets its own step.
   const isFlat = variance.eq(0);
   const epsStep = stepFor(rootEps.mul(rootEps));
   const floor = rootEps.mul(isFlat.select(epsStep, step.mul(step)));

@@ -17,13 +17,13 @@ function scan<I, V>(
   next: (cells: readonly I[], state: readonly Lanes<V>[]) => readonly Lanes<V>[],
   cells: readonly I[] = [],
 ): readonly Lanes<V>[] {
-  if (cells.length === pixel.covers.length) return next(cells, initial);
+  if (cells.length === pixel.footprints.length) return next(cells, initial);
   return pixel.over(cells.length, initial, (cell, state) => scan(pixel, state, next, [...cells, cell]));
 }
 
 /** The place of a cell of the forward operator's input within its channel. */
 function indexOf<I extends Integer<I>, V>(pixel: Pixel<I, V>, cells: readonly I[]): V {
-  return pixel.tag(cells.reduce((index, cell, axis) => index.mul(pixel.axes[axis].forward.size).add(cell)));
+  return pixel.asIndex(cells.reduce((index, cell, axis) => index.mul(pixel.axes[axis].forward.size).add(cell)));
 }
 
 export const MAX_POOL: WindowFormula = {
@@ -34,13 +34,13 @@ export const MAX_POOL: WindowFormula = {
     ]),
 };
 
-/** Gives the maximum and its index: that of the first of equals, or of the last NaN. */
+/** Gives the maximum and its index. The first of equal maxima wins, and so does the last NaN. */
 export const MAX_POOL_WITH_INDICES: WindowFormula = {
   name: "maxPoolWithIndices",
   gather(pixel) {
     const first = indexOf(
       pixel,
-      pixel.covers.map(({ from }) => from),
+      pixel.footprints.map(({ from }) => from),
     );
     return scan(pixel, [pixel.splat(-Infinity), pixel.splat(first)], (cells, [best, places]) => {
       const values = pixel.read(0, cells);
@@ -64,7 +64,7 @@ export const MAX_POOL_BACKWARD: WindowFormula = {
   gather(pixel) {
     const own = indexOf(
       pixel,
-      pixel.covers.map(({ position }) => position),
+      pixel.footprints.map(({ position }) => position),
     );
     const zeros = pixel.splat(0);
     return [
@@ -100,16 +100,18 @@ function countOf<I extends Integer<I>, V>(
 export const AVG_POOL: WindowFormula = {
   name: "avgPool",
   isMean: true,
-  cover: (axis, position, convert) => ({ count: countOf(axis, position, convert) }),
+  footprint: (axis, position, convert) => ({ count: countOf(axis, position, convert) }),
   gather(pixel) {
-    const cells = pixel.covers.flatMap(({ count }) => count ?? []).reduce((a, b) => a.mul(b));
+    const cells = pixel.footprints.flatMap(({ count }) => count ?? []).reduce((a, b) => a.mul(b));
     return [weightedSum(pixel).map((total) => total.div(cells))];
   },
 };
 
 export const AVG_POOL_BACKWARD: WindowFormula = {
   name: "avgPoolBackward",
-  cover: (axis, _, convert) => ({ weigh: (cell) => axis.ratio.constant(1).quickDiv(countOf(axis, cell, convert)) }),
+  footprint: (axis, _, convert) => ({
+    weightOf: (cell) => axis.ratio.constant(1).quickDiv(countOf(axis, cell, convert)),
+  }),
   gather: (pixel) => [weightedSum(pixel)],
 };
 

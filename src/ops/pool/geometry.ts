@@ -75,9 +75,9 @@ export const ADAPTIVE: Geometry<AdaptiveOptions> = {
   },
 };
 
-/** The window engine gives a whole window to one thread, which is too long a walk from this many cells on. */
+/** The window engine gives a whole window to one thread, which is too slow from this many cells on. */
 const LARGE_WINDOW = 256;
-/** A fold keeps partial results for every window, so it takes only those that read a cell this often on average. */
+/** A reduction keeps partial results for every window, so it takes only windows that overlap at most this much. */
 const MAX_OVERLAP = 4;
 
 /**

@@ -55,7 +55,7 @@ export interface AdaptiveMaxPoolOptions extends AdaptiveOptions, WithoutIndices 
 export interface AdaptiveMaxPoolIndicesOptions extends AdaptiveOptions, WithIndices {}
 export interface AdaptiveMaxPoolBackwardOptions extends AdaptiveOptions, IndicesOption {}
 
-/** Kernels hold an index as the bits of a float, and larger ones would include NaN's. */
+/** Kernels hold an index as the bits of a float, and larger indices would include the bit patterns of NaN. */
 const MAX_INDEXED = 2 ** 30;
 
 function checkIndexable({ shape }: View): void {

@@ -50,7 +50,7 @@ export const resizeFormula = memoize(
   (mode: ResizeMode): WindowFormula => ({
     name: `resize_${mode}`,
     isMean: mode !== "nearest",
-    cover: (axis, position, convert) => ({ taps: tapsOf(mode, axis, position, convert) }),
+    footprint: (axis, position, convert) => ({ taps: tapsOf(mode, axis, position, convert) }),
     gather: (pixel) => [weightedSum(pixel)],
   }),
 );
@@ -58,9 +58,9 @@ export const resizeFormula = memoize(
 export const resizeBackwardFormula = memoize(
   (mode: ResizeMode): WindowFormula => ({
     name: `resizeBackward_${mode}`,
-    cover: (axis, own, convert) => ({
+    footprint: (axis, own, convert) => ({
       // At an edge, several taps of one position fall on the same cell.
-      weigh(position) {
+      weightOf(position) {
         const zero = axis.ratio.constant(0);
         const one = axis.ratio.constant(1);
         return tapsOf(mode, axis, position, convert)

@@ -9,7 +9,7 @@ import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
 import { RADII, type ResizeMode, resizeBackwardFormula, resizeFormula } from "./formulas.js";
 
 export interface ResizeOptions extends OutOption {
-  /** Of the result's spatial axes. */
+  /** The sizes of the result's spatial axes. */
   readonly size: PerAxis;
   /** Default `"nearest"`. `"bilinear"` is linear along each of one to three axes, and `"bicubic"` takes one or two. */
   readonly mode?: ResizeMode;
@@ -18,7 +18,7 @@ export interface ResizeOptions extends OutOption {
 }
 
 export interface ResizeBackwardOptions extends Omit<ResizeOptions, "size">, InputShapeOption {
-  /** Default: that of `gradOutput`, which it must be. */
+  /** If given, it must equal the spatial sizes of `gradOutput`. */
   readonly size?: PerAxis;
 }
 

@@ -6,7 +6,7 @@ import { memoize } from "../../core/collections.js";
 import type { DType, Precision } from "../../core/dtypes.js";
 import { ceilDiv, clamp } from "../../core/integers.js";
 import { offsetOf } from "../../engines/gpu.js";
-import { joinPowers, type Powers, RunningPowers } from "../../engines/row/running-powers.js";
+import { mergeSoftmaxStates, OnlineSoftmax, type SoftmaxState } from "../../engines/row/online-softmax.js";
 import { describeRows, type RowsSpec, rowsParams } from "../../engines/row-reader.js";
 import { precisionOfAll } from "../../engines/views.js";
 import {
@@ -82,8 +82,8 @@ const longKernel = memoize((spec: LongSpec, stage: Stage) => {
     };
     const load = ({ column, ...options }: Access): readonly Float[] => x.load(column.to(i64), options).to(real).lanes;
 
-    const reducePart = (): Powers => {
-      const powers = new RunningPowers(spec.precision);
+    const reducePart = (): SoftmaxState => {
+      const powers = new OnlineSoftmax(spec.precision);
       pass((accesses) =>
         powers.add(accesses.flatMap((it) => load(it).map((value) => it.mask.select(value, -Infinity)))),
       );
@@ -91,13 +91,13 @@ const longKernel = memoize((spec: LongSpec, stage: Stage) => {
     };
     const partAt = (index: U32, which: number) => row.mul(p.splits.value).add(index).mul(2).add(which);
     // A thread past the last part repeats that part's maximum, with a sum of zero.
-    const loadParts = (parts: NonNullable<typeof p.parts>): Powers => [
+    const loadParts = (parts: NonNullable<typeof p.parts>): SoftmaxState => [
       parts.load(partAt(thread.x.min(p.splits.value.sub(1)), 0)),
       parts.load(partAt(thread.x, 1), { mask: thread.x.lt(p.splits.value) }),
     ];
 
     const own = p.parts && stage === "write" ? loadParts(p.parts) : reducePart();
-    const [rowMax, rowSum] = joinPowers(own, (value, combine) => block.reduce(value, combine));
+    const [rowMax, rowSum] = mergeSoftmaxStates(own, (value, combine) => block.reduce(value, combine));
     if (stage === "reduce") {
       for (const [i, value] of [rowMax, rowSum].entries())
         p.parts?.store(partAt(split, i), value, { mask: thread.x.eq(0) });

@@ -9,7 +9,7 @@ import { areLong, planLongRows } from "./long-rows.js";
 const SOFTMAX: RowFormula = {
   name: "softmax",
   apply(row) {
-    const { power, total: rowSum } = row.exponentials(row.inputs[0], { isReused: true });
+    const { power, rowSum } = row.exponentials(row.inputs[0], { isReused: true });
     // A row of nothing but −∞ would give 0 / 0.
     const scale = rowSum.eq(0).select(rowSum, rowSum.constant(1).div(rowSum));
     row.store(0, (at) => power(at).mul(scale));

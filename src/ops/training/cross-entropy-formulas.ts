@@ -53,20 +53,20 @@ export function rowFormula(variant: Variant): RowFormula {
     const [code, ...factors] = perRow.map((term) => row.uniform(term));
     const zero = code.constant(0);
     const ofTarget = (at: Place): V => row.column(at).eq(code).select(x(at), zero);
-    const { shift, power, total, sums } = row.exponentials(x, { beside: [ofTarget], isReused: hasGradient });
+    const { shift, power, rowSum, sums } = row.exponentials(x, { beside: [ofTarget], isReused: hasGradient });
     const offset = shift.mul(-1 / LOSS_UNIT);
     const shifted = (logit: V): V => logit.fma(1 / LOSS_UNIT, offset);
     const picked = shifted(sums[0]);
     // This takes a pass of its own: summed beside the powers, before the shift is known, large logits would cancel.
     const spreadPart = isSmoothed ? row.reduce("sum", (at) => shifted(x(at)).mul(spread)) : undefined;
     const expected = spreadPart ? picked.fma(kept, spreadPart) : picked;
-    const loss = meanTimes(log(total).fma(1 / LOSS_UNIT, expected.neg()), unit);
+    const loss = meanTimes(log(rowSum).fma(1 / LOSS_UNIT, expected.neg()), unit);
     row.report(Number(hasGradient), code.lt(0).select(code.eq(IGNORED).select(zero, zero.constant(Number.NaN)), loss));
     if (!hasGradient) return;
 
     const scaled = isScaled ? factors[0].mul(gain) : gain;
     const scale = isMean ? scaled.div(factors[Number(isScaled)]) : scaled;
-    const perPower = scale.div(total);
+    const perPower = scale.div(rowSum);
     const others = spread.mul(scale).neg();
     const own = spread.add(kept).mul(scale).neg();
     const isLeftOut = code.lt(0);

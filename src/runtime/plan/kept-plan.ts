@@ -32,7 +32,8 @@ export class KeptPlan<Name extends string> implements Disposable {
   readonly #call: PlannedCall;
   readonly #workspace: DeviceBuffer;
   /**
-   * By slot: the call's tensors, the workspace, and a gap for the result if the call had no `out`. A scope can see it.
+   * By slot: the call's tensors, the workspace, and a gap for the result if the call had no `out`. This field is not
+   * `#private`, so that a scope which returns the plan finds these resources and keeps them.
    */
   private readonly resources: readonly (Resource | undefined)[];
   readonly #names: readonly string[];

@@ -20,7 +20,7 @@ export function tilesInput({ axes }: Geometry): boolean {
 export function blockProduct({ geometry, gradOutput, weight, output, bias, allowTf32 }: DataGradientProblem): Product {
   const { groups, axes } = geometry;
   const pixelAxes = axes.length + 2;
-  // Of [C, ...taps], in the order that they have in the output's memory.
+  // The axes of [C, ...taps], in the order of the output's memory.
   const columns = layoutOf(output) === "channels-last" ? [...axes.map((_, i) => i + 1), 0] : range(axes.length + 1);
   const inOrder = (view: View): View => view.permute([...range(pixelAxes), ...columns.map((i) => pixelAxes + i)]);
   const asBlocks = (view: View): View => {

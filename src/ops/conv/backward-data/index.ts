@@ -35,7 +35,7 @@ function asForward(problem: DataGradientProblem, swapped: View, phase: readonly 
   };
 }
 
-/** The obstacle that `solve` would report is about a convolution that the caller never wrote, so say which. */
+/** `solve` would complain about a phase's convolution, which the caller never wrote. This error describes it. */
 function checkForced(forced: ConvAlgorithm, phase: ConvProblem, { hardware }: Planner): void {
   const obstacles = NAMED_ALGORITHMS.filter(({ name }) => name === forced).map((it) => obstacleOf(it, phase, hardware));
   if (obstacles.length === 0 || obstacles.includes(undefined)) return;
@@ -46,7 +46,7 @@ function checkForced(forced: ConvAlgorithm, phase: ConvProblem, { hardware }: Pl
   );
 }
 
-/** It is recorded as a launch of `algorithm`, whose work it finishes. */
+/** The launch is recorded under `algorithm`, because it finishes that algorithm's work. */
 function planRedo(problem: DataGradientProblem, planner: Planner, algorithm: string): void {
   const { hardware } = planner;
   const spec = redoSpec(problem);

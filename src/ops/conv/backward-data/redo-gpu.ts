@@ -28,7 +28,7 @@ const WARPS = 4;
 const forEach = (bounds: readonly (U32 | LoopBounds<U32>)[], body: (indices: U32[]) => void): void =>
   nested(loop, bounds, body);
 
-/** It stops at the first NaN, which no later term would change. */
+/** Sums one cell's true terms. The sum stops at the first NaN, which no later term could change. */
 function plainSum(p: ParamsOf<ReturnType<typeof redoParams>>, real: Type<Float>, place: readonly U32[]): Float {
   const [image, channel, ...cell] = place;
   const [group, inGroup] = unravel(channel, [p.inputChannels]);
@@ -72,7 +72,7 @@ export const gpuRedoKernel = memoize((spec: RedoSpec) =>
       ),
     );
     when(probe.get().eq(0).not(), () => {
-      // All must have read those cells before any is written.
+      // Every thread must have read the probed cells before any thread overwrites one.
       block.sync();
       const bounds = [
         { from: thread.warp, to: p.images, step: WARPS },

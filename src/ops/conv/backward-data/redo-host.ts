@@ -22,7 +22,7 @@ import { type RedoSpec, redoParams } from "./redo.js";
 /** One if it is not NaN, else zero. */
 const isNumber = (value: HostVector): HostInt => someLane(value.eq(value));
 
-/** It stops at the first NaN, which no later term would change. */
+/** Sums one cell's true terms. The sum stops at the first NaN, which no later term could change. */
 function plainSum(p: HostParamsOf<ReturnType<typeof redoParams>>, [image, channel, ...cell]: HostInt[]): HostVector {
   const [group, inGroup] = unravel(channel, [p.inputChannels]);
   const sum = new VectorVariable(0);

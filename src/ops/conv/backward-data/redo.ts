@@ -1,6 +1,6 @@
-// A phase is a padded convolution, so it multiplies weights by zeros that are no terms of the gradient. A weight that
-// is NaN or infinite makes NaNs of those. It also leaves no cell of its phase and channel finite, so one cell of each
-// tells whether the channel's NaNs must be summed again, with the true terms alone.
+// A phase is a padded convolution, so it multiplies weights by zeros that are not terms of the gradient. A weight that
+// is NaN or infinite turns those products into NaNs. Such a weight leaves no cell of its phase and channel finite, so
+// the redo kernel probes one cell of each, and only then sums the channel's NaNs again from the true terms.
 import { type DType, type Precision, precisionOf } from "../../../core/dtypes.js";
 import { strideParams } from "../../../engines/axes.js";
 import { withStrides } from "../../../engines/views.js";

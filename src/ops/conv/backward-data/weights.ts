@@ -17,7 +17,7 @@ function readsSlowly({ geometry, gradOutput }: DataGradientProblem, taps: View, 
   return !hasAdjacentChannels || taps.shape.slice(2).some((size) => size > 1);
 }
 
-/** The taps swapped: a view if one will do, else a copy that lasts until the weight is written. */
+/** The taps with their channel axes swapped: a view if possible, else a copy that lasts until the weight is written. */
 export function swappedTaps(taps: View, problem: DataGradientProblem, planner: Planner): View {
   const { groups, inputChannels, outputChannels } = problem.geometry;
   const grouped = splitAxis(taps, 0, groups).permute([0, 2, 1, ...range(taps.rank + 1).slice(3)]);

@@ -75,10 +75,10 @@ const depthwiseKernel = memoize((spec: DepthwiseSpec, { width, across, taps }: M
     loop({ from: start.add(thread.x.div(across)), to: end, step: THREADS / across }, (pixel) => {
       const [image, ...place] = unravel(pixel, p.pixelSizes);
       const gradient = gradients.load(offsetOf([image, ...place], gradientStrides), { width }).to(real);
-      const corner = p.axes.map(({ stride }, i) => place[i].mul(stride.to(u32)));
-      const window = x.at(offsetOf([image, ...corner], xStrides));
+      const origin = p.axes.map(({ stride }, i) => place[i].mul(stride.to(u32)));
+      const window = x.at(offsetOf([image, ...origin], xStrides));
       for (const { shifts, offset, sums } of held) {
-        const mask = allOf(p.axes.map(({ input }, i) => corner[i].add(shifts[i].to(u32)).lt(input)));
+        const mask = allOf(p.axes.map(({ input }, i) => origin[i].add(shifts[i].to(u32)).lt(input)));
         const { lanes } = window.load(offset, { width, mask }).to(real);
         for (const [lane, sum] of sums.entries()) sum.update((it) => lanes[lane].fma(gradient.lanes[lane], it));
       }

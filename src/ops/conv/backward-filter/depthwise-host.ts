@@ -41,48 +41,51 @@ import type { PartialSums } from "./partials.js";
 
 /** With three taps, the sums of this many vectors of filters fill AVX2's registers. */
 const MAX_VECTORS = 4;
-const MAX_TEAM = 3;
+const MAX_GROUP_TAPS = 3;
 /** A larger filter takes several chunks. */
-const MAX_TEAMS = 32;
+const MAX_TAP_GROUPS = 32;
 /** Every tap passes over a band of this many elements while it is in the cache. */
 const BAND_ELEMENTS = 4096;
 
 interface Mapping {
-  /** What vectors run along. If it is the pixels, a chunk has one filter. */
+  /** The axis that vectors run along. Along the pixels, a chunk takes only one filter. */
   readonly along: "filters" | "adjacent pixels" | "spaced pixels";
   readonly filters: number;
-  /** Neighbouring taps of the last axis that are summed in one pass. */
-  readonly team: number;
+  /** The size of a tap group: neighbouring taps of the last axis that are summed in one pass. */
+  readonly tapGroup: number;
 }
 
 /** A chunk sums one part of the pixels, for a few filters and taps. */
-const depthwiseKernel = memoize((spec: DepthwiseSpec, { along, filters, team }: Mapping, target: HostTarget) => {
+const depthwiseKernel = memoize((spec: DepthwiseSpec, { along, filters, tapGroup }: Mapping, target: HostTarget) => {
   const { precision, rank } = spec;
   const lanes = lanesOf(target, precision);
   const vectors = along === "filters" ? filters / lanes : 2;
-  const params = { ...depthwiseParams(spec), teams: u32, rowTaps: u32, hidesPixels: u32 };
+  const params = { ...depthwiseParams(spec), tapGroups: u32, rowTaps: u32, hidesPixels: u32 };
   return hostKernel({ name: "depthwise_filter_gradient", target, precision, params }, (p, chunk) => {
-    const [part, filterBlock, teamBlock] = unravel(chunk, [p.filters.ceilDiv(filters), p.teams.ceilDiv(MAX_TEAMS)]);
+    const [part, filterBlock, groupBlock] = unravel(chunk, [
+      p.filters.ceilDiv(filters),
+      p.tapGroups.ceilDiv(MAX_TAP_GROUPS),
+    ]);
     // The last block overlaps the one before, so that its vectors are whole.
     const filter = filterBlock.mul(filters).min(p.filters.sub(filters));
-    const firstTeam = teamBlock.mul(MAX_TEAMS);
-    const teams = p.teams.sub(firstTeam).min(MAX_TEAMS);
+    const firstGroup = groupBlock.mul(MAX_TAP_GROUPS);
+    const tapGroups = p.tapGroups.sub(firstGroup).min(MAX_TAP_GROUPS);
     const [xStrides, gradientStrides] = [p.x, p.gradOutput].map(({ strides }) => strides.toSpliced(1, 1));
     const x = p.x.data.at(filter.div(p.multiplier).mul(p.x.strides[1]));
     const gradients = p.gradOutput.data.at(filter.mul(p.gradOutput.strides[1]));
     const last = p.axes[rank - 1];
     const xStep = xStrides[rank].mul(last.stride);
 
-    const teamElements = team * vectors * lanes;
-    const totals = scratch(precision, MAX_TEAMS * teamElements);
-    loop({ to: teams.mul(teamElements), step: lanes }, (index) => totals.at(index).store(HostVector.of(0)));
-    /** A team's taps. Those of a row's last team may lie past its end: their sums are never stored. */
+    const groupElements = tapGroup * vectors * lanes;
+    const totals = scratch(precision, MAX_TAP_GROUPS * groupElements);
+    loop({ to: tapGroups.mul(groupElements), step: lanes }, (index) => totals.at(index).store(HostVector.of(0)));
+    /** The taps of one group. The last group of a row may reach past its end, and those sums are never stored. */
     const membersOf = (index: HostInt): { coordinates: HostInt[]; totals: HostPointer[] }[] => {
-      const [row, inRow] = unravel(firstTeam.add(index), [p.rowTaps.ceilDiv(team)]);
+      const [row, inRow] = unravel(firstGroup.add(index), [p.rowTaps.ceilDiv(tapGroup)]);
       const outer = rank > 1 ? unravel(row, p.tapSizes.slice(0, -1)) : [];
-      const first = totals.at(index.mul(teamElements));
-      return range(team).map((member) => ({
-        coordinates: [...outer, inRow.mul(team).add(member)],
+      const first = totals.at(index.mul(groupElements));
+      return range(tapGroup).map((member) => ({
+        coordinates: [...outer, inRow.mul(tapGroup).add(member)],
         totals: range(vectors).map((i) => first.at((member * vectors + i) * lanes)),
       }));
     };
@@ -117,16 +120,16 @@ const depthwiseKernel = memoize((spec: DepthwiseSpec, { along, filters, team }: 
     const band = BAND_ELEMENTS / filters;
     const pixels = p.pixels.sub(start).min(p.partPixels);
     loop({ to: pixels, step: band }, (done) =>
-      loop(teams, (index) => addBand(index, start.add(done), pixels.sub(done).min(band))),
+      loop(tapGroups, (index) => addBand(index, start.add(done), pixels.sub(done).min(band))),
     );
 
-    // The padding was skipped, but a gradient that is NaN or infinite makes NaNs of it.
+    // The loops above skip the padding, but its zeros times a NaN or an infinite gradient must give NaN.
     const addPadding = (pixel: HostInt): void => {
       const [image, ...place] = unravel(pixel, p.pixelSizes);
       const own = gradients.at(dot([image, ...place], gradientStrides));
       const zeros = range(vectors).map((i) => (along === "filters" ? own.at(i * lanes).load() : own.splat()).mul(0));
       rarely(hasNonFinite(zeros.reduce((a, b) => a.add(b))).ne(0), () =>
-        loop(teams, (index) => {
+        loop(tapGroups, (index) => {
           for (const { coordinates, totals: ofTap } of membersOf(index)) {
             const margin = p.axes.reduce((least, { input, stride, dilation, before }, i) => {
               const cell = place[i].mul(stride).add(coordinates[i].mul(dilation)).sub(before);
@@ -140,7 +143,9 @@ const depthwiseKernel = memoize((spec: DepthwiseSpec, { along, filters, team }: 
       );
     };
     const probe = new VectorVariable(0);
-    loop({ to: teams.mul(teamElements), step: lanes }, (index) => probe.set(totals.at(index).load().fma(0, probe)));
+    loop({ to: tapGroups.mul(groupElements), step: lanes }, (index) =>
+      probe.set(totals.at(index).load().fma(0, probe)),
+    );
     // Such a gradient shows in the totals, unless its pixel meets only padding at all of the chunk's taps.
     when(p.hidesPixels.ne(0), () =>
       forEachRun({ sizes: p.pixelSizes, run: p.pixelSizes[rank - 1] }, start, pixels, ({ coordinates, length }) => {
@@ -169,7 +174,7 @@ const depthwiseKernel = memoize((spec: DepthwiseSpec, { along, filters, team }: 
           { count: 1 },
         );
     };
-    loop(teams, (index) => {
+    loop(tapGroups, (index) => {
       for (const { coordinates, totals: own } of membersOf(index)) {
         when(coordinates[rank - 1].lt(p.rowTaps), () =>
           store(
@@ -187,9 +192,9 @@ function mappingFor(problem: FilterGradientProblem, lanes: number): Mapping {
   const { taps, stride } = geometry.axes[x.rank - 3];
   const vectors = [MAX_VECTORS, 2, 1].find((count) => count * lanes <= gradOutput.shape[1]);
   if (vectors && hasAdjacentChannels(problem))
-    return { along: "filters", filters: vectors * lanes, team: ceilDiv(taps, ceilDiv(taps, MAX_TEAM)) };
+    return { along: "filters", filters: vectors * lanes, tapGroup: ceilDiv(taps, ceilDiv(taps, MAX_GROUP_TAPS)) };
   const isAdjacent = x.strides[x.rank - 1] * stride === 1 && gradOutput.strides[x.rank - 1] === 1;
-  return { along: isAdjacent ? "adjacent pixels" : "spaced pixels", filters: 1, team: 1 };
+  return { along: isAdjacent ? "adjacent pixels" : "spaced pixels", filters: 1, tapGroup: 1 };
 }
 
 function workOf(problem: FilterGradientProblem, hardware: Hardware, parts: number) {
@@ -197,13 +202,13 @@ function workOf(problem: FilterGradientProblem, hardware: Hardware, parts: numbe
   const mapping = mappingFor(problem, lanesOf(target, precisionOf(problem.x.dtype)));
   const [filters, , ...taps] = problem.output.shape;
   const rowTaps = lastOf(taps);
-  const teams = product(taps.with(-1, ceilDiv(rowTaps, mapping.team)));
+  const tapGroups = product(taps.with(-1, ceilDiv(rowTaps, mapping.tapGroup)));
   return {
     target,
     mapping,
     rowTaps,
-    teams,
-    chunks: parts * ceilDiv(filters, mapping.filters) * ceilDiv(teams, MAX_TEAMS),
+    tapGroups,
+    chunks: parts * ceilDiv(filters, mapping.filters) * ceilDiv(tapGroups, MAX_TAP_GROUPS),
   };
 }
 
@@ -220,18 +225,18 @@ export const hostDepthwise: PartialSums = {
   obstacle: depthwiseObstacle,
   target: depthwiseTarget,
   cost(problem, hardware, into, partPixels) {
-    const { mapping, teams, chunks } = workOf(problem, hardware, into.shape[0]);
+    const { mapping, tapGroups, chunks } = workOf(problem, hardware, into.shape[0]);
     const perPixel = CYCLES[mapping.along] + CYCLES.row / problem.gradOutput.shape[problem.gradOutput.rank - 1];
-    const cycles = partPixels * perPixel * mapping.team * Math.min(teams, MAX_TEAMS);
+    const cycles = partPixels * perPixel * mapping.tapGroup * Math.min(tapGroups, MAX_TAP_GROUPS);
     return (ceilDiv(chunks, hostOf(hardware).threads) * cycles) / CPU.cyclesPerSecond;
   },
   plan(problem, planner, into, partPixels) {
-    const { target, mapping, rowTaps, teams, chunks } = workOf(problem, planner.hardware, into.shape[0]);
+    const { target, mapping, rowTaps, tapGroups, chunks } = workOf(problem, planner.hardware, into.shape[0]);
     const chosen = depthwiseKernel(depthwiseSpec(problem, into), mapping, target);
-    const hidesPixels = Number(teams > MAX_TEAMS || problem.geometry.axes.some(mayMissInput));
+    const hidesPixels = Number(tapGroups > MAX_TAP_GROUPS || problem.geometry.axes.some(mayMissInput));
     planner.launchHost(chosen, chunks, {
       ...depthwiseArguments(problem, into, partPixels),
-      teams,
+      tapGroups,
       rowTaps,
       hidesPixels,
     });

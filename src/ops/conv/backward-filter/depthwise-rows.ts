@@ -20,7 +20,7 @@ export interface Walk {
 
 /** One tap's view of a row. */
 export interface Tap {
-  /** The cell that it would read for the row's first pixel. */
+  /** The cell that the tap would read for the row's first pixel. */
   readonly x: HostPointer;
   /** The pixels for which its cell is inside the input. */
   readonly from: HostInt;
@@ -58,7 +58,7 @@ export function addAlongFilters(taps: readonly Tap[], xStep: HostInt, gradient: 
   }
 }
 
-/** A tap's sums are two vectors of pixels: of the whole vectors, and of the rows' ends. */
+/** A tap has two accumulators: one for whole vectors of pixels, and one for the ragged ends of rows. */
 export function addAlongPixels(tap: Tap, xStep: HostInt, gradient: Walk, lanes: number, isContiguous: boolean): void {
   const [sum, tail] = tap.sums;
   const load = (index: HostInt, count?: HostInt): HostVector[] =>

@@ -40,7 +40,7 @@ export function depthwiseParams({ dtype, into, rank }: DepthwiseSpec) {
   return {
     x: source(),
     gradOutput: source(),
-    /** Along the parts, the taps and the filters. */
+    /** `[parts, ...taps, filters]`. */
     into: { data: output(elementType(into)), strides: strideParams(rank + 2) },
     axes: range(rank).map(() => ({ input: u32, stride: i32, dilation: i32, before: i32 })),
     pixelSizes: sizeParams(rank + 1),

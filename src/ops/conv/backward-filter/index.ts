@@ -5,13 +5,13 @@ import { winogradFilterGradient } from "../winograd/filter-gradient.js";
 import { gpuDepthwise } from "./depthwise-gpu.js";
 import { hostDepthwise } from "./depthwise-host.js";
 import { implicitGemm, pointwise } from "./implicit-gemm.js";
-import { inParts } from "./partials.js";
+import { withPartialSums } from "./partials.js";
 
 const AUTOMATIC: readonly Algorithm<FilterGradientProblem>[] = [
-  defineAlgorithm("conv-filter/pointwise", "any", inParts(pointwise)),
-  defineAlgorithm("conv-filter/depthwise", "gpu", inParts(gpuDepthwise)),
-  defineAlgorithm("conv-filter/host-depthwise", "cpu", inParts(hostDepthwise)),
-  defineAlgorithm("conv-filter/implicit-gemm", "any", inParts(implicitGemm)),
+  defineAlgorithm("conv-filter/pointwise", "any", withPartialSums(pointwise)),
+  defineAlgorithm("conv-filter/depthwise", "gpu", withPartialSums(gpuDepthwise)),
+  defineAlgorithm("conv-filter/host-depthwise", "cpu", withPartialSums(hostDepthwise)),
+  defineAlgorithm("conv-filter/implicit-gemm", "any", withPartialSums(implicitGemm)),
 ];
 const NAMED = [...AUTOMATIC, winogradFilterGradient];
 

@@ -30,13 +30,13 @@ interface Cut {
 
 /** Rounding errors grow with the length of a running sum, so a longer one is cut even where that gains no speed. */
 const MAX_RUNNING_PIXELS = 2 ** 15;
-/** Unless the partial sums would take more memory than this. */
+/** The partial sums never take more memory than this, even if the running sums then grow longer. */
 const MAX_PARTIAL_BYTES = 2 ** 27;
 /** Each number of parts that is tried is about this much larger than the last. */
 const GROWTH = 1.1;
 
-function cutsOf(way: PartialSums, problem: FilterGradientProblem, hardware: Hardware, room: number): Cut[] {
-  const target = way.target(problem);
+function cutsOf(method: PartialSums, problem: FilterGradientProblem, hardware: Hardware, room: number): Cut[] {
+  const target = method.target(problem);
   const pixels = pixelCount(problem.geometry);
   const precision = precisionOf(problem.x.dtype);
   const fitting = Math.floor(Math.min(room, MAX_PARTIAL_BYTES) / Math.max(target.count * sizeOf(precision), 1));
@@ -49,22 +49,23 @@ function cutsOf(way: PartialSums, problem: FilterGradientProblem, hardware: Hard
     const partPixels = roundUp(ceilDiv(Math.max(pixels, 1), wanted), PART_MULTIPLE);
     const parts = Math.max(ceilDiv(pixels, partPixels), 1);
     const into = parts > 1 ? unallocated({ shape: [parts, ...target.shape], dtype: precision }) : target.unsqueeze(0);
-    const seconds = way.cost(problem, hardware, into, partPixels) + (parts > 1 ? sumCost(hardware, into, target) : 0);
+    const seconds =
+      method.cost(problem, hardware, into, partPixels) + (parts > 1 ? sumCost(hardware, into, target) : 0);
     cuts.push({ parts, partPixels, seconds });
   }
   return cuts;
 }
 
-/** Under a limit on its workspace it makes fewer parts, down to one, which needs none. */
-export function inParts(way: PartialSums): Method<FilterGradientProblem> {
+/** Splits the pixels into parts (split-K). A workspace limit gives fewer parts, down to one, which needs none. */
+export function withPartialSums(method: PartialSums): Method<FilterGradientProblem> {
   return {
-    name: way.name,
-    obstacle: way.obstacle,
-    cost: (problem, hardware) => Math.min(...cutsOf(way, problem, hardware, Infinity).map(({ seconds }) => seconds)),
+    name: method.name,
+    obstacle: method.obstacle,
+    cost: (problem, hardware) => Math.min(...cutsOf(method, problem, hardware, Infinity).map(({ seconds }) => seconds)),
     plan(problem, planner) {
       const { hardware, workspaceLimit } = planner;
-      const target = way.target(problem);
-      const cuts = cutsOf(way, problem, hardware, workspaceLimit);
+      const target = method.target(problem);
+      const cuts = cutsOf(method, problem, hardware, workspaceLimit);
       const { parts, partPixels } = planner.pick(
         "pixels per part",
         cuts,
@@ -72,11 +73,11 @@ export function inParts(way: PartialSums): Method<FilterGradientProblem> {
         (cut) => cut.partPixels,
       );
       if (parts === 1) {
-        way.plan(problem, planner, target.unsqueeze(0), partPixels);
+        method.plan(problem, planner, target.unsqueeze(0), partPixels);
         return;
       }
       const partials = planner.scratch({ shape: [parts, ...target.shape], dtype: precisionOf(problem.x.dtype) });
-      way.plan(problem, planner, partials, partPixels);
+      method.plan(problem, planner, partials, partPixels);
       planSum(planner, partials, target);
     },
   };

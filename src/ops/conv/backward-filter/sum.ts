@@ -57,7 +57,7 @@ interface SumSpec {
 const THREADS = 128;
 /** Threads that one multiprocessor should have, to hide the latency of memory. */
 const RESIDENT_THREADS = 1024;
-/** What a host thread takes at a time. */
+/** The number of elements in one item of the host kernel. */
 const SEGMENT = 1024;
 
 const sumParams = ({ precision, dtype, axes }: SumSpec) => ({

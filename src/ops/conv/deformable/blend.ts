@@ -20,7 +20,7 @@ export interface Sampling {
 
 /** The tensors are dense. */
 export interface Blend {
-  /** `pixels` rows, then one of zeros, which stands for everything outside the image. */
+  /** `pixels` rows, then a row of zeros that stands for everything outside the image. */
   readonly source: View;
   /** `[samples, 4]`: rows of the source, and their weights. */
   readonly corners: View;
@@ -33,7 +33,7 @@ export interface Blend {
 
 /** The table, the product and its two gradients, on one kind of back end. The gradients are in the weights' dtype. */
 export interface Blender {
-  /** Fills the corners and the weights of `blend`. `neighbours` also gets the corners that have no share in a sample. */
+  /** Fills `blend`'s corners and weights. `neighbours` also gets the corners that have no share in a sample. */
   table(planner: Planner, sampling: Sampling, blend: Blend, neighbours?: View): void;
   sample(planner: Planner, blend: Blend, columns: View): void;
   weightGradients(planner: Planner, blend: Blend, gradColumns: View, gradWeights: View): void;

@@ -56,7 +56,7 @@ const tableKernel = memoize((spec: TableSpec) =>
   }),
 );
 
-/** Neighbouring threads share a row. */
+/** A team of neighbouring threads shares one row. */
 interface Team {
   readonly size: number;
   /** Channels in one access. */
@@ -70,7 +70,7 @@ function teamFor({ channels }: Blend, { dtype }: View): Team {
 
 const blocksFor = (items: number, { size }: Team): number => ceilDiv(items, THREADS / size);
 
-/** This thread's row, the channels that it takes there, and where in a dense tensor a row starts. */
+/** This thread's row, the bounds of its loop over the channels, and a function that finds a row in a dense tensor. */
 function shareOf({ size, width }: Team, channels: U32) {
   return {
     item: block.x.mul(THREADS / size).add(thread.x.div(size)),

@@ -56,7 +56,7 @@ const sortKernel = lazy(() =>
     };
     const cell = (): Variable<U32> => variable(u32.of(END));
 
-    // Only the bits that differ matter, and each of those leaves an entry on both sides.
+    // Only bits in which the entries differ need a pass. Such a bit leaves neither side of the partition empty.
     const bits = variable(u32.of(0));
     walk((entry) => bits.update((seen) => seen.or(entry.xor(head.get()))));
     loopWhile(

@@ -36,7 +36,7 @@ const asImages = (rows: View, { shape }: View): View => rows.restride(shape, den
 /** `[K, C / groups, R, S]` as `[groups, K / groups, R, S, C / groups]`. */
 const asFilters = (weight: View, { groups }: Geometry): View => splitAxis(weight.permute([0, 2, 3, 1]), 0, groups);
 
-/** The filters as an operand whose depth runs as that of the columns does. On a GPU a copy in that order is kept. */
+/** The filters as an operand whose depth has the same order as the columns'. A GPU keeps a copy in that order. */
 function filtersOf(planner: Planner, problem: DeformProblem): Operand {
   const { weight } = problem;
   const spec = { shape: weight.shape, dtype: weight.dtype, layout: "channels-last" } as const;
@@ -76,7 +76,7 @@ function planColumns(planner: Planner, problem: DeformProblem, neighbours?: View
   return { blend, columns };
 }
 
-/** A large batch goes in parts, which use the same workspace. Each comes with the way to cut a tensor down to it. */
+/** Splits a large batch into parts that reuse one workspace. `cut` slices a tensor down to a part's images. */
 function partsOf(problem: DeformProblem): { part: DeformProblem; cut: (view: View) => View }[] {
   const { x, images, offsets, mask, offsetGroups, precision } = problem;
   const rows = samplesPerImage(problem) + x.shape[2] * x.shape[3] * offsetGroups;

@@ -8,7 +8,7 @@ import { gpuDirect } from "./gpu/algorithm.js";
 import { hostDirect } from "./host/algorithm.js";
 import { depthwiseStrips } from "./strips/algorithm.js";
 
-/** With one tap and no padding the input is its own matrix of patches, which the GEMM engine reads as it lies. */
+/** The GEMM engine reads the input of a pointwise convolution in place. */
 export const pointwise: Algorithm<ConvProblem> = defineAlgorithm("conv/pointwise", "any", {
   ...implicitGemm,
   name: "direct",

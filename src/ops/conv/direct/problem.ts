@@ -10,7 +10,7 @@ import type { Geometry } from "../geometry.js";
 import { filterCount, lastAxisOf, pixelCount } from "../geometry.js";
 import type { ConvProblem } from "../problem.js";
 
-/** A convolution, wherever its results go. */
+/** A convolution without its output, which a fused separable kernel never stores. */
 export type Filtering = Pick<ConvProblem, "geometry" | "x" | "weight" | "epilogue">;
 
 export function sizeObstacle(geometry: Geometry): string | undefined {

@@ -26,11 +26,11 @@ function halves<From, To>(transform: Transform<From, To>, points: number, read: 
   });
 }
 
-/** z × e^(2πi × turns). */
-function rotate<V extends Real<V>>({ re, im }: Complex<V>, turns: number): Complex<V> {
-  if (turns === 0) return { re, im };
-  const cos = Math.cos(2 * Math.PI * turns);
-  const sin = Math.sin(2 * Math.PI * turns);
+/** z × e^(2πi × revolutions). */
+function rotate<V extends Real<V>>({ re, im }: Complex<V>, revolutions: number): Complex<V> {
+  if (revolutions === 0) return { re, im };
+  const cos = Math.cos(2 * Math.PI * revolutions);
+  const sin = Math.sin(2 * Math.PI * revolutions);
   return { re: re.fma(cos, im.mul(-sin)), im: im.fma(cos, re.mul(sin)) };
 }
 
@@ -43,7 +43,7 @@ export function complexFft<V extends Real<V>>(points: number, read: Read<Complex
   const [even, odd] = halves(complexFft<V>, points, read);
   for (const [k, a] of even.entries()) {
     if (4 * k === points) {
-      // A quarter turn only trades the parts.
+      // A rotation by 90° only swaps the real and imaginary parts.
       write(k, { re: a.re.add(odd[k].im), im: a.im.sub(odd[k].re) });
       write(k + points / 2, { re: a.re.sub(odd[k].im), im: a.im.add(odd[k].re) });
     } else {
@@ -73,7 +73,7 @@ export function realFft<V extends Real<V>>(points: number, read: Read<V>, write:
   if (points >= 4) write(points / 4, { re: even[points / 4].re, im: odd[points / 4].re.neg() });
 }
 
-/** Undoes `realFft`, but for a factor of `points`. */
+/** The inverse of `realFft`, except that the results are `points` times too large. */
 export function inverseRealFft<V extends Real<V>>(points: number, read: Read<Complex<V>>, write: Write<V>): void {
   if (points === 1) {
     write(0, read(0).re);

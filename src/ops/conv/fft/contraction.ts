@@ -15,7 +15,7 @@ import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm
 import type { View } from "../../../runtime/plan/view.js";
 import type { Geometry } from "../geometry.js";
 
-/** Of three spectra. */
+/** `input`, `filters` and `output` are spectra. */
 export interface Contraction {
   readonly geometry: Geometry;
   readonly tapPhases: number;
@@ -43,7 +43,7 @@ function asProduct({ geometry, tapPhases, input, filters, output, allowTf32 }: C
   };
 }
 
-/** Nothing is used more often than a side of one small matrix, so the spectra's trip through memory counts. */
+/** The matrices are small, so each value is reused only a few times and the spectra's memory traffic matters. */
 function movingCost({ input, filters, output }: Contraction, hardware: Hardware): number {
   return (hardware.host ? hostStreamingCost : streamingCost)(hardware, bytesOf([input, filters, output]));
 }

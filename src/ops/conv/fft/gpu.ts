@@ -23,7 +23,7 @@ import { type Complex, complexFft, inverseRealFft, realFft } from "./butterflies
 import { LineExchange, THREADS } from "./line-exchange.js";
 import { marginsOf, type Pass, type PassSpec, passArguments, passParams, passSpec, spectrumCells } from "./pass.js";
 
-/** Neighbouring threads take neighbouring channels. Where those are far apart, and a line's cells too, every access is alone in its sector. */
+/** If neither the channels nor a line's cells are contiguous, each access has a memory sector to itself. */
 const STRIDED_PENALTY = 4;
 /** The share of the bandwidth to expect, with one element an access and registers for only a few warps. */
 const EFFICIENCY = 0.7;
@@ -32,12 +32,12 @@ const EFFICIENCY = 0.7;
 const passKernel = memoize((spec: PassSpec, exchanges: boolean) => {
   const { kind, points } = spec;
   const real = elementType(spec.precision);
-  // The stores get the line's stride a second time. Told that it is the same, the compiler keeps the address of every
-  // load for its store, in more registers than there are.
+  // The stores get the line's stride as a separate parameter. If ptxas knew that it equals the loads' stride, it would
+  // keep every load's address for the store, and spill.
   const params = { ...passParams(spec), storeStride: i64 };
   return kernel({ name: `fft_${kind}_${points}`, threads: THREADS, params }, (p) => {
     const item = block.x.mul(THREADS).add(thread.x);
-    // A warp that exchanges lines needs all its lanes. Those past the last line repeat it, and store the same values.
+    // A warp that exchanges lines needs all its lanes. Lanes past the last line repeat it, and store the same values.
     exit((exchanges ? item.sub(thread.lane) : item).ge(p.items));
     const coordinates = unravel(exchanges ? item.min(p.items.sub(1)) : item, p.sizes);
     const re = p.spectrum.data.at(offsetOf(coordinates, p.spectrum.loops));

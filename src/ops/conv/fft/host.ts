@@ -39,7 +39,7 @@ type Params = HostParamsOf<ReturnType<typeof passParams>>;
 interface Item {
   readonly spec: PassSpec;
   readonly p: Params;
-  /** Of its first line. */
+  /** The coordinates of the item's first line. */
   readonly coordinates: readonly HostInt[];
   readonly width: HostInt;
   readonly block: HostPointer;
@@ -86,7 +86,7 @@ function moveSpectrum(
   );
 }
 
-/** Gives, for each cell of the lines, that cell of each. */
+/** Returns a function that gives the nth cell of all the item's lines. */
 function cellsOf(
   tensor: NonNullable<Params["signal"]>,
   { spacing }: { spacing: Spacing },

@@ -1,4 +1,5 @@
-// Convolution by the fast Fourier transform: tiles and filters go to their spectra, are multiplied there, and come back.
+// Convolution by the fast Fourier transform: tiles and filters go to their spectra, are multiplied there, and come
+// back.
 import { precisionOf, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, formatBytes, product, roundUp } from "../../../core/integers.js";
 import { sizeOfAxes } from "../../../engines/gemm/operand.js";
@@ -7,7 +8,7 @@ import { type MapFormula, planMap } from "../../../engines/map/index.js";
 import { type Algorithm, defineAlgorithm, leastCost, solve } from "../../../runtime/plan/algorithm.js";
 import { type Allocate, type Planner, unallocated } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
-import { imagesPerPart, inParts, someImages } from "../batches.js";
+import { imagesPerPart, someImages, splitBatch } from "../batches.js";
 import type { ConvProblem } from "../problem.js";
 import { CONTRACTIONS, type Contraction } from "./contraction.js";
 import { gpuPass } from "./gpu.js";
@@ -38,7 +39,7 @@ function newFilters(problem: ConvProblem, tiling: Tiling, allocate: Allocate): V
   return newSpectrum(problem, tiling, [FILTER_PLANES, tiling.tapPhases * channels, filters], allocate);
 }
 
-/** Of the two spectra of one image. */
+/** The size of one image's input and output spectra together. */
 function elementsPerImage({ x, output }: ConvProblem, { frequencies, tiles, tapPhases }: Tiling): number {
   return 2 * product(frequencies) * tiles * (tapPhases * x.shape[1] + output.shape[1]);
 }
@@ -115,7 +116,7 @@ export const fft: Algorithm<ConvProblem> = defineAlgorithm("conv/fft", "any", {
     if (problem.output.count === 0) return;
     const tiling = tilingFor(problem);
     const filters = transformedFilters(problem, tiling, planner);
-    for (const part of inParts(problem, partSize(problem, tiling))) {
+    for (const part of splitBatch(problem, partSize(problem, tiling))) {
       planner.reusingScratch(() => {
         const { forward, contraction, inverse } = stepsOf(part, tiling, filters, (spec) => planner.scratch(spec));
         planPasses(planner, forward);

@@ -49,9 +49,9 @@ export class LineExchange {
 
   /** Fills the warp's lines, with zeros where a cell does not exist. */
   gather(signal: Pointer<Value>): void {
-    for (const turns of chunked(range(this.points), BATCH)) {
-      const loaded = turns.map((turn) => {
-        const { held, offset, mask } = this.cellAt(turn);
+    for (const iterations of chunked(range(this.points), BATCH)) {
+      const loaded = iterations.map((iteration) => {
+        const { held, offset, mask } = this.cellAt(iteration);
         return { held, value: signal.load(offset, { mask }) };
       });
       for (const { held, value } of loaded) held.store(0, value.to(held.type));
@@ -61,18 +61,18 @@ export class LineExchange {
 
   scatter(signal: Pointer<Value>): void {
     warp.sync();
-    for (const turn of range(this.points)) {
-      const { held, offset, mask } = this.cellAt(turn);
+    for (const iteration of range(this.points)) {
+      const { held, offset, mask } = this.cellAt(iteration);
       signal.store(offset, held.load().to(signal.type), { mask });
     }
   }
 
-  /** In a turn the warp moves 32 cells: part of one line, or several whole ones, spaced so that their banks differ. */
-  private cellAt(turn: number): { held: Pointer<Float, "shared">; offset: I64; mask: Pred } {
+  /** Each iteration moves 32 cells: part of one line, or several whole lines, spaced so that their banks differ. */
+  private cellAt(iteration: number): { held: Pointer<Float, "shared">; offset: I64; mask: Pred } {
     const { points, words } = this;
-    const part = turn % words.length;
+    const part = iteration % words.length;
     const inPart = thread.lane.rem(points);
-    const owner = thread.lane.sub(inPart).add(Math.floor(turn / words.length));
+    const owner = thread.lane.sub(inPart).add(Math.floor(iteration / words.length));
     const cell = inPart.add(part * WARP_SIZE);
     return {
       held: this.ofWarp.at(owner.mul(points + 1).add(cell)),

@@ -19,13 +19,13 @@ import { marginOf } from "../loops.js";
 
 export interface Loop {
   readonly size: number;
-  /** Its strides in the spectrum, the signal and the epilogue's addend. */
+  /** The loop's strides in the spectrum, the signal and the epilogue's addend. */
   readonly spectrum: number;
   readonly signal?: number;
   readonly addend?: number;
   /** From this coordinate on, the signal has no cells. Default: `size`. */
   readonly limit?: number;
-  /** The window that it moves, and by how much. */
+  /** The window that the loop moves, and by how much per iteration. */
   readonly window?: number;
   readonly step?: number;
 }
@@ -33,7 +33,7 @@ export interface Loop {
 export interface Pass {
   /** From the signal to the spectrum, from the spectrum to itself, or from the spectrum to the signal. */
   readonly kind: "real" | "complex" | "inverse";
-  /** It starts at the real parts. */
+  /** This view starts at the real parts. */
   readonly spectrum: View;
   /** How far on the imaginary parts lie. */
   readonly imaginary: number;
@@ -46,13 +46,13 @@ export interface Pass {
   readonly windows?: readonly Window[];
   /** What a real pass multiplies the signal by. */
   readonly gain?: number;
-  /** Of an inverse pass. Its channels run along the last loop. */
+  /** Only an inverse pass has an epilogue. Its channels run along the last loop. */
   readonly epilogue?: Epilogue;
 }
 
 interface TensorSpec {
   readonly dtype: DType;
-  /** Along the last loop. */
+  /** The spacing along the last loop. */
   readonly spacing: Spacing;
 }
 

@@ -3,7 +3,8 @@
 // Overlap-save: a tile of `points` input cells gives points − taps + 1 outputs that the wrap-around leaves intact.
 // A filter too long for one transform is cut into rows, which makes its axis two: the cells of a row, and the rows.
 // Stride and dilation fall away once taps and outputs are sorted by phase. With tap = tapStep × j + ψ and output =
-// outputStep × i + φ, the input cell depends on i + j alone for each φ and ψ: the φ are more tiles, the ψ more channels.
+// outputStep × i + φ, the input cell depends on i + j alone for each φ and ψ: the φ are more tiles, the ψ more
+// channels.
 import { minBy } from "../../../core/collections.js";
 import { type Precision, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, gcd, product } from "../../../core/integers.js";
@@ -14,7 +15,7 @@ export interface Level {
   readonly points: number;
   readonly taps: number;
   readonly outputs: number;
-  /** How far one step along it moves i or j. */
+  /** How far one step along this level moves i or j. */
   readonly unit: number;
 }
 
@@ -37,7 +38,7 @@ export interface Tiling {
   /** Tiles of one image, counting each phase of the outputs. */
   readonly tiles: number;
   readonly tapPhases: number;
-  /** Of the transformed weights. */
+  /** The size of the transformed weights. */
   readonly filterBytes: number;
 }
 
@@ -45,7 +46,7 @@ export interface Tiling {
 const MAX_POINTS: Readonly<Record<Precision, number>> = { f32: 64, f64: 32 };
 /** The transformed weights are kept as −im, re and im. */
 export const FILTER_PLANES = 3;
-/** They stay in memory beside the weights, so larger tiles must not make them larger than this. */
+/** The limit on the transformed weights, which stay in memory beside the weights and grow with the tile. */
 export const MAX_FILTER_BYTES = 2 ** 28;
 
 function levelChoices(taps: number, outputs: number, unit: number, fewest: number, most: number): Level[][] {
@@ -101,7 +102,7 @@ function workOf({ frequencies, tiles, tapPhases }: Tiling, geometry: Geometry): 
   );
 }
 
-/** The tiling with the least work, of those whose filters fit. If none do, that with the smallest. */
+/** The tiling with the least work among those whose filters fit. If none fits, the one with the smallest filters. */
 export function tilingOf(geometry: Geometry, precision: Precision): Tiling {
   const tilings = geometry.axes
     .map((axis, i) => axisChoices(axis, i === geometry.axes.length - 1 ? 2 : 1, MAX_POINTS[precision]))

@@ -33,7 +33,8 @@ function walker(signal: View, addend?: View) {
 
 /**
  * The line and the loops of a pass between signal and spectrum. `inPlane` are the walks that lie within one plane of
- * the spectrum, outermost first. Both its ends stay even with a size of one, so that the batch needs no kernel of its own.
+ * the spectrum, outermost first. The image and channel loops stay even if their size is one, so that a batch of one
+ * needs no kernel of its own.
  */
 function arrange(
   { axes, frequencies }: Tiling,
@@ -73,7 +74,7 @@ function complexPasses({ frequencies }: Tiling, spectrum: View, direction: "forw
   });
 }
 
-/** Its rows are the images' tiles, and its channels are the input's, once for each phase of the taps. */
+/** The spectrum's rows are the images' tiles. Its channels are the input's, once for each phase of the taps. */
 export function inputPasses({ x, geometry: { axes } }: ConvProblem, tiling: Tiling, spectrum: View): Pass[] {
   const { whole, spatial } = walker(x);
   const cell = (i: number): number => axes[i].stride * tiling.axes[i].outputStep;
@@ -94,7 +95,7 @@ export function inputPasses({ x, geometry: { axes } }: ConvProblem, tiling: Tili
   return [first, ...complexPasses(tiling, spectrum, "forward")];
 }
 
-/** Its rows are a group's channels, once for each phase of the taps. It carries the inverse transform's divisor. */
+/** The spectrum's rows are a group's channels, once per phase of the taps. It carries the inverse FFT's divisor. */
 export function filterPasses({ weight, geometry: { axes } }: ConvProblem, tiling: Tiling, spectrum: View): Pass[] {
   const { whole, spatial } = walker(weight);
   const first: Pass = {

@@ -9,7 +9,7 @@ import { MAX_EXTENT } from "../../../engines/gemm/problem.js";
 import { type Algorithm, defineAlgorithm, leastCost, solve } from "../../../runtime/plan/algorithm.js";
 import { type Allocate, unallocated } from "../../../runtime/plan/planner.js";
 import { MAX_ALIGNMENT } from "../../../runtime/plan/view.js";
-import { imagesPerPart, inParts, someImages } from "../batches.js";
+import { imagesPerPart, someImages, splitBatch } from "../batches.js";
 import { productOn } from "../implicit-gemm.js";
 import type { ConvProblem } from "../problem.js";
 import { gpuUnfold } from "./gpu.js";
@@ -69,7 +69,7 @@ export const im2col: Algorithm<ConvProblem> = defineAlgorithm("conv/im2col", "an
   },
   plan(problem, planner) {
     if (problem.output.count === 0) return;
-    for (const part of inParts(problem, partSize(problem))) {
+    for (const part of splitBatch(problem, partSize(problem))) {
       planner.reusingScratch(() => {
         const { unfold, multiply } = stepsOf(part, planner.hardware, (spec) => planner.scratch(spec));
         if (unfold.matrix.count > 0) solve(UNFOLDS, unfold, planner);

@@ -8,7 +8,7 @@ import {
 import { elementType, i64, output, u32 } from "../../../kernel.js";
 import type { View } from "../../../runtime/plan/view.js";
 
-/** Writes out a matrix that so far was only a rule for finding its elements. */
+/** Materialises an implicit operand as a dense matrix. */
 export interface UnfoldProblem {
   readonly operand: Required<Operand>;
   /** `[batch, lines, length]`. Lines run along the operand's major side, and each starts on a 16-byte boundary. */

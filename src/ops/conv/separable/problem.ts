@@ -14,7 +14,7 @@ import type { ConvProblem } from "../problem.js";
 
 export interface SeparableProblem {
   readonly depthwise: Filtering;
-  /** Its input is the intermediate: the depthwise stage's result. */
+  /** This stage's input is the intermediate, which is the result of the depthwise stage. */
   readonly pointwise: Omit<ConvProblem, "x">;
 }
 

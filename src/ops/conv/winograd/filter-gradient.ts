@@ -75,7 +75,7 @@ export function filterGradient(
     for (const gather of gathers) pipeline.gather({ ...gather, firstTile });
     pipeline.multiply({ a, b, output: sums, epilogue: firstTile > 0 ? { ...NO_EPILOGUE, addend: sums } : NO_EPILOGUE });
   });
-  // Folding the runs in pairs adds them in a fixed order.
+  // A pairwise reduction adds the runs in a fixed order.
   for (let left = runs; left > 1; left = ceilDiv(left, 2))
     pipeline.accumulate(sums.slice(0, 0, left >> 1), sums.slice(0, ceilDiv(left, 2), left));
   pipeline.scatter({

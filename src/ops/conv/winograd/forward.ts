@@ -1,4 +1,5 @@
-// Forward: for each point and group, the tiles × inputs matrix of the input times the inputs × outputs one of the filters.
+// Forward: for each point and group, the tiles × inputs matrix of the input times the inputs × outputs one of the
+// filters.
 
 import type { Hardware } from "../../../backends/backend.js";
 import { type Precision, precisionOf } from "../../../core/dtypes.js";
@@ -84,7 +85,8 @@ export function forward(
     image: imageOf(output, groups),
     epilogue: { ...epilogue, addend: epilogue.addend && imageOf(epilogue.addend, groups) },
     tiling,
-    // The transforms subtract, which turns an infinity into NaN, and they can overflow. F(4×4) mixes its windows anyway.
+    // The transforms subtract, which turns an infinity into NaN, and they can overflow. F(4×4) mixes its windows
+    // anyway.
     operands: scheme === F2 ? { input: gather, filters } : undefined,
   };
   const multiply = prepareFilters(pipeline, filters, scheme, precision);

@@ -7,6 +7,7 @@ import { ceilDiv, commonAlignment, roundUp } from "../../../core/integers.js";
 import { finish } from "../../../engines/epilogue.js";
 import { offsetOf, streamingCost } from "../../../engines/gpu.js";
 import {
+  allOf,
   block,
   elementType,
   exit,
@@ -16,6 +17,7 @@ import {
   i32,
   i64,
   kernel,
+  loop,
   type ParamsOf,
   type Pred,
   range,
@@ -24,12 +26,13 @@ import {
   u32,
   unravel,
   Vec,
+  variable,
+  when,
 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { foldOnGpu } from "../epilogue.js";
-import { redoSums } from "./gpu-redo.js";
-import { type Matrix, transform } from "./matrices.js";
+import { type Matrix, TAPS, transform } from "./matrices.js";
 import {
   CHANNEL,
   COLUMN,
@@ -38,6 +41,7 @@ import {
   gatherArguments,
   gatherParams,
   imagesOf,
+  type OperandParams,
   POINT,
   ROW,
   type Scatter,
@@ -57,7 +61,7 @@ interface Mapping {
   readonly along: "channels" | "tiles";
   /** Channels per thread. */
   readonly width: number;
-  /** Where rows are contiguous instead: the pixels in one access, and how many of a tile's come before the first such. */
+  /** For contiguous rows: the pixels in one access, and the pixels of a tile before the first aligned access. */
   readonly run: number;
   readonly lead: number;
 }
@@ -80,10 +84,10 @@ function locate(p: ParamsOf<typeof EXTENT_PARAMS>, { along, width }: Mapping, si
   exit(item.ge(p.items));
   const [group, middle, last] = unravel(item, p.sizes);
   const [tile, channel] = along === "channels" ? [middle, last.mul(width)] : [last, middle.mul(width)];
-  const [image, ...corner] = unravel(tile.add(p.firstTile), [p.down, p.across]);
+  const [image, ...place] = unravel(tile.add(p.firstTile), [p.down, p.across]);
   const [rows, columns] = [image.lt(p.images).select(p.rows, 0), p.columns].map((size, axis) =>
     range(side).map((i): Position => {
-      const index = corner[axis]
+      const index = place[axis]
         .mul(p.step)
         .to(i32)
         .add(starts ? starts[axis].add(i) : i);
@@ -96,7 +100,7 @@ function locate(p: ParamsOf<typeof EXTENT_PARAMS>, { along, width }: Mapping, si
     rows,
     columns,
     /** Where one of the tile's rows starts. */
-    placeOf: (row: number): U32[] => [image, group, channel, corner[0].mul(p.step).add(row), corner[1].mul(p.step)],
+    placeOf: (row: number): U32[] => [image, group, channel, place[0].mul(p.step).add(row), place[1].mul(p.step)],
     pixelOffset: (strides: readonly I64[]): ((row: Position, column: Position) => I64) => {
       const plane = offsetOf([image, group, channel], strides);
       return (row, column) => plane.add(row.index.mul(strides[ROW])).add(column.index.mul(strides[COLUMN]));
@@ -149,6 +153,42 @@ const gatherKernel = memoize((spec: StageSpec, mapping: Mapping) => {
     );
   });
 });
+
+/**
+ * The slow path, which replaces each NaN or infinite output by its plain sum. `line` holds a few channels of
+ * neighbouring pixels, and the coordinates are those of the first pixel.
+ */
+function redoSums(
+  { x, filters, starts, rows, columns, channels }: ParamsOf<OperandParams>,
+  [image, group, filter, top, left]: readonly U32[],
+  line: readonly Vec<Float>[],
+): Vec<Float>[] {
+  const real = line[0].type;
+  const isKept = (value: Float) => value.abs().lt(Infinity);
+  const results = line.map(({ lanes }) => lanes.map(variable));
+  when(allOf(line.flatMap(({ lanes }) => lanes.map(isKept))).not(), () => {
+    const sums = line.map(({ lanes }) => lanes.map(() => variable(real.of(0))));
+    loop(channels.mul(TAPS * TAPS), (term) => {
+      const [channel, i, j] = unravel(term, [TAPS, TAPS]);
+      const weights = line[0].lanes.map((_, lane) =>
+        filters.data.load(offsetOf([filter.add(lane), group, channel, i, j], filters.strides)).to(real),
+      );
+      // As a u32 a negative position is huge, so one comparison covers both edges.
+      const row = top.add(i).add(starts[0].to(u32));
+      const cells = x.data.at(offsetOf([image, group, channel, row], x.strides));
+      for (const [pixel, ofPixel] of sums.entries()) {
+        const column = left.add(j).to(i32).add(starts[1]).add(pixel).to(u32);
+        const mask = row.lt(rows).and(column.lt(columns));
+        const value = cells.load(column.to(i64).mul(x.strides[COLUMN]), { mask }).to(real);
+        for (const [lane, sum] of ofPixel.entries()) sum.update((it) => value.fma(weights[lane], it));
+      }
+    });
+    for (const [pixel, ofPixel] of results.entries())
+      for (const [lane, result] of ofPixel.entries())
+        result.update((it) => isKept(it).select(it, sums[pixel][lane].get()));
+  });
+  return results.map((ofPixel) => Vec.of(ofPixel.map((result) => result.get())));
+}
 
 const scatterKernel = memoize((spec: ScatterSpec, mapping: Mapping) => {
   const { name, matrix } = spec;

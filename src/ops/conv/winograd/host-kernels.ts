@@ -12,6 +12,7 @@ import {
   IntVariable,
   lanesOf,
   loop,
+  loopWhile,
   rarely,
   scratch,
   sweep,
@@ -24,13 +25,13 @@ import { range } from "../../../core/integers.js";
 import { dot, type Spacing } from "../../../engines/axes.js";
 import { finish } from "../../../engines/epilogue.js";
 import { forEachItem, lineAt } from "../../../engines/host.js";
-import { hasNonFinite } from "../../../engines/host-finite.js";
+import { finiteLanes, hasNonFinite, someLane } from "../../../engines/host-finite.js";
 import { KeptAffine } from "../../../engines/kept-affine.js";
 import { i64, u32 } from "../../../kernel.js";
 import { foldOnHost } from "../epilogue.js";
 import { marginOf } from "../loops.js";
-import { redoSums } from "./host-redo.js";
-import { transform } from "./matrices.js";
+import { TAPS, transform } from "./matrices.js";
+import type { OperandParams } from "./stages.js";
 import {
   CHANNEL,
   type EXTENT_PARAMS,
@@ -95,7 +96,8 @@ export const gatherKernel = memoize((spec: StageSpec, spacing: Spacing, target: 
           return lineAt(HostPointer.from(dtype, address), spacing, step);
         });
         const to = halfway.at(j.mul(PITCH));
-        // Lanes past the last channel are cleared: stale bits might be subnormal, which some processors multiply slowly.
+        // Lanes past the last channel are cleared: stale bits might be subnormal, which some processors multiply
+        // slowly.
         loop({ from: count.div(lanes).mul(lanes), to: filled, step: lanes }, (index) =>
           storeLines(
             to.at(index),
@@ -125,6 +127,41 @@ export const gatherKernel = memoize((spec: StageSpec, spacing: Spacing, target: 
     });
   });
 });
+
+/** The slow path, which replaces each NaN or infinity among `count` neighbouring channels by its plain sum. */
+function redoSums(
+  { x, filters, starts, rows, columns, channels }: HostParamsOf<OperandParams>,
+  [image, group, filter, top, left]: readonly HostInt[],
+  sums: HostPointer,
+  count: HostInt,
+): void {
+  const isKept = finiteLanes(sums.load());
+  // The loop ends once every lane is NaN, so the lanes that need no new sum start as NaN.
+  const sum = new VectorVariable(firstLanes(count).select(isKept.select(Number.NaN, 0), Number.NaN));
+  const channel = new IntVariable(0);
+  loopWhile(
+    () => channel.lt(someLane(sum.eq(sum)).mul(channels)),
+    () => {
+      loop(TAPS, (i) =>
+        loop(TAPS, (j) => {
+          const row = top.add(starts[0]).add(i);
+          const column = left.add(starts[1]).add(j);
+          const margin = marginOf(row, rows).min(marginOf(column, columns));
+          const weights = filters.data
+            .at(dot([filter, group, channel, i, j], filters.strides))
+            .load({ count, stride: filters.strides[0] });
+          when(
+            margin.lt(0),
+            () => sum.set(weights.fma(0, sum)),
+            () => sum.set(weights.fma(x.data.at(dot([image, group, channel, row, column], x.strides)).splat(), sum)),
+          );
+        }),
+      );
+      channel.set(channel.add(1));
+    },
+  );
+  sums.store(isKept.select(sums.load(), sum));
+}
 
 /** `spacings` are those of the channels of the image and of the addend. */
 export const scatterKernel = memoize((spec: ScatterSpec, spacings: readonly Spacing[], target: HostTarget) => {
@@ -161,7 +198,7 @@ export const scatterKernel = memoize((spec: ScatterSpec, spacings: readonly Spac
       });
       loop(p.rows.sub(top).min(height), (i) => {
         const from = halfway.at(i.mul(side * PITCH));
-        // It is finite only if all of the row's sums are.
+        // This total is finite only if all of the row's sums are.
         const total = new VectorVariable(0);
         loop({ to: count, step: lanes }, (index) => {
           const values = transform(matrix, loadLines(from.at(index), side));

@@ -169,7 +169,7 @@ const gemmKernel = memoize((target: HostTarget, precision: Precision) => {
   });
 });
 
-/** Of the transformed filters: `[points, groups, panels, depth, width]`, padded with zeros. */
+/** The shape of the transformed filters: `[points, groups, panels, depth, width]`, padded with zeros. */
 export function panelShape(hardware: Hardware, inputs: View, sums: View): number[] {
   const { target } = hostOf(hardware);
   const precision = inputs.dtype as Precision;
@@ -178,7 +178,7 @@ export function panelShape(hardware: Hardware, inputs: View, sums: View): number
   return [points, groups, ceilDiv(sums.shape[2], width), roundUp(channels, lanesOf(target, precision)), width];
 }
 
-/** Where a gather is to put filters, whose outputs it takes as channels and whose inputs as tiles. */
+/** The panels as the destination of a gather, which sees output channels as channels and input channels as tiles. */
 export function asPoints(filters: View, outputs: number): Pick<Gather, "points" | "panels"> {
   const [points, groups, , depth, width] = filters.shape;
   const [pointStride, groupStride, stride] = filters.strides;

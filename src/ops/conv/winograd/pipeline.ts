@@ -166,7 +166,7 @@ export function inputStage(
   };
 }
 
-/** The workspace that the points of one batch of tiles should fit in. On the CPU it is to stay in the last cache. */
+/** The workspace for the points of one batch of tiles. On the CPU it should stay in the last-level cache. */
 const BATCH_BYTES = { host: 4 * 2 ** 20, gpu: 256 * 2 ** 20 } as const;
 
 /** How many tiles fit in that workspace. */

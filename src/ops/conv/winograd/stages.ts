@@ -27,7 +27,7 @@ export interface Tiling {
 }
 
 export interface Stage {
-  /** The kernel's. */
+  /** The name of the kernel. */
   readonly name: string;
   readonly matrix: Matrix;
   /** `[images, groups, channels, rows, columns]`. */
@@ -48,7 +48,7 @@ export interface Gather extends Stage {
 }
 
 export interface Scatter extends Stage {
-  /** Its channels are `[groups × channels]`, and its addend is shaped like the image. */
+  /** The epilogue's per-channel tensors are `[groups × channels]`, and its addend is shaped like the image. */
   readonly epilogue: Epilogue;
   /** If given, outputs that come out NaN or infinite are summed again from these, ahead of the epilogue. */
   readonly operands?: Operands;

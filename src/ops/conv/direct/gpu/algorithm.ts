@@ -79,7 +79,7 @@ const directKernel = memoize((spec: WindowSpec, stores: Stores) => {
   });
 });
 
-/** Neighbouring threads follow the input's memory, so that their loads coalesce. The others trade reuse for more threads. */
+/** Neighbouring threads follow the input's memory, so that loads coalesce. Later choices trade reuse for threads. */
 function assignments({ geometry, x }: ConvProblem): Assignment[] {
   const filters = filterCount(geometry);
   const size = sizeOf(x.dtype);
@@ -114,7 +114,7 @@ export const EFFICIENCY = { depthwise: 0.4, dense: 0.1 } as const;
 const WEIGHT_SECONDS = 1e-7;
 /** The side of the square of pixels that a depthwise block takes. Its neighbours bring its border to the L2 cache. */
 const BLOCK_SIDE = 8;
-/** As many as a multiprocessor has registers for. They load at the same time, and then compute at the same time. */
+/** The blocks that a multiprocessor has registers for. They all load at the same time, and then all compute. */
 const RESIDENT_BLOCKS = 4;
 
 function depthwiseSeconds(problem: ConvProblem, { multiprocessors, rates }: Target): number {

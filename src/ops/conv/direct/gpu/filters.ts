@@ -22,11 +22,11 @@ import { foldOnGpu } from "../../epilogue.js";
 import type { filteringParams } from "../problem.js";
 import type { WindowSpec } from "./spec.js";
 
-/** A thread's filters. Those past the last repeat it. */
+/** A thread's filters. Indices past the last filter repeat the last one. */
 export interface Filters {
-  /** The index of the first. */
+  /** The index of the first filter. */
   readonly first: U32;
-  /** Each one's weight, at an input channel and a tap. */
+  /** Each filter's weight at an input channel and a tap. */
   weights(place: readonly U32[]): readonly Float[];
   affines(): readonly Affine<Float>[];
 }

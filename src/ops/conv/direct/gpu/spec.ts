@@ -35,7 +35,7 @@ export interface WindowSpec extends FilteringSpec, Assignment {
   readonly repeat: number;
   /** Input channels in one access. */
   readonly access: number;
-  /** The same where one filter sums over them. At most one of the two is over 1. */
+  /** Input channels in one access that a single filter sums over. At most one of `access` and `depth` is over 1. */
   readonly depth: number;
   readonly slide?: RowSlide;
   /** The taps of each axis, where the block keeps its filters in shared memory. */
@@ -45,7 +45,7 @@ export interface WindowSpec extends FilteringSpec, Assignment {
 const MAX_STAGED_BYTES = 16384;
 /** A whole row of the window is held at this depth, so more would not fit in the registers. */
 const MAX_DEPTH = 4;
-/** Best first. */
+/** Heights for a band of rows, best first. */
 const BAND_ROWS = [8, 7, 6, 5, 4, 3, 2];
 
 function rowSlideOf({ geometry, x }: Filtering, run: number): RowSlide | undefined {

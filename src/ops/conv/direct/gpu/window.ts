@@ -21,7 +21,7 @@ import {
 import type { Filters } from "./filters.js";
 import type { WindowParams, WindowSpec } from "./spec.js";
 
-type Sums = readonly Float[];
+type Accumulators = readonly Float[];
 type Params = ParamsOf<WindowParams>;
 
 /** The row of the output, counted through all images, that a run lies in; and the run's place in that row. */
@@ -36,11 +36,15 @@ export function startOfRun(spec: WindowSpec, p: Params, index: U32): U32[] {
   return [...unravel(row, p.runSizes.slice(0, -1)), inRow.mul(spec.run)];
 }
 
-/** Unrolled where the count is known while tracing. */
-function accumulate(count: U32 | number, initial: Sums, add: (index: U32, sums: Sums) => Sums): Sums {
+/** Carries accumulators through a loop, which is unrolled if the count is known while tracing. */
+function accumulate(
+  count: U32 | number,
+  initial: Accumulators,
+  add: (index: U32, sums: Accumulators) => Accumulators,
+): Accumulators {
   if (typeof count === "number") return range(count).reduce((sums, index) => add(u32.of(index), sums), initial);
   const cells = initial.map(variable);
-  const current = (): Sums => cells.map((cell) => cell.get());
+  const current = (): Accumulators => cells.map((cell) => cell.get());
   loop(count, (index) => {
     for (const [i, sum] of add(index, current()).entries()) cells[i].set(sum);
   });
@@ -58,8 +62,8 @@ function addRow(
   { width, run, repeat, access, depth, slide, precision, spatialRank }: WindowSpec,
   p: Params,
   { row, x, filters, place }: { row: Row; x: I32; filters: Filters; place: readonly U32[] },
-  initial: Sums,
-): Sums {
+  initial: Accumulators,
+): Accumulators {
   const axis = p.axes[spatialRank - 1];
   const step = slide?.aligned ? 1 : p.x.strides[spatialRank + 1];
   const load = (position: I32, count: number): (readonly Float[])[] => {
@@ -68,7 +72,7 @@ function addRow(
     const offset = position.to(i64).mul(step);
     return row.pointers.map((at) => at.load(offset, { width: count, mask }).to(elementType(precision)).lanes);
   };
-  const addTap = (tap: U32, sums: Sums, column: (pixel: number) => readonly Float[]): Sums => {
+  const addTap = (tap: U32, sums: Accumulators, column: (pixel: number) => readonly Float[]): Accumulators => {
     const weights = range(depth).map((channel) => filters.weights([...place.with(0, place[0].add(channel)), tap]));
     return chunked(sums, width).flatMap((ofPixel, pixel) => {
       const values = column(pixel);
@@ -127,7 +131,7 @@ export function windowSums(
       ? stagedTaps[axis]
       : p.axes[axis].taps;
 
-  const descend = (row: Row, place: readonly U32[], initial: Sums): Sums => {
+  const descend = (row: Row, place: readonly U32[], initial: Accumulators): Accumulators => {
     const axis = place.length - 1;
     const coordinate = start[axis].to(i32);
     if (axis === spatialRank - 1) return addRow(spec, p, { row, x: coordinate, filters, place }, initial);

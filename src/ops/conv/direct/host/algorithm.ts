@@ -45,11 +45,11 @@ const directKernel = memoize((spec: HostSpec, output: GridSpec, addend?: GridSpe
     const firstPixel = stretch.mul(p.blockPixels);
     const firstFilter = block.mul(p.blockFilters);
     const convolve = filterBlock(spec, p, firstFilter, p.filters.sub(firstFilter).min(p.blockFilters));
-    convolve(firstPixel, p.pixels.sub(firstPixel).min(p.blockPixels), ({ image, corner }, { filter }) => {
+    convolve(firstPixel, p.pixels.sub(firstPixel).min(p.blockPixels), ({ image, origin }, { filter }) => {
       const gridOf = (tensor: { data: HostPointer; strides: readonly HostInt[] }, { isContiguous }: GridSpec): Grid => {
         const [row, pixel] = tensor.strides.slice(-2);
         return {
-          start: tensor.data.at(dot([image, filter, ...corner], tensor.strides)),
+          start: tensor.data.at(dot([image, filter, ...origin], tensor.strides)),
           row,
           pixel: isContiguous && along === "pixels" ? 1 : pixel,
           filter: isContiguous && along === "channels" ? 1 : tensor.strides[1].mul(p.outputChannels),

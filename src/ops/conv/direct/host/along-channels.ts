@@ -22,9 +22,9 @@ import {
   type Band,
   type Destination,
   type FilterRun,
+  firstTapAt,
   type Grid,
   inside,
-  originOf,
   type Span,
   strideOf,
   tapPitches,
@@ -32,7 +32,7 @@ import {
 import { paddingSum } from "./padding.js";
 import type { HostParams, HostSpec } from "./spec.js";
 
-/** As many sums as AVX2's registers hold, beside an input and the weights in use: one, or a whole row of taps. */
+/** A register tile. Its accumulators fill AVX2's registers, beside one input and either one weight or a row of taps. */
 interface Tile {
   readonly pixels: number;
   readonly vectors: number;
@@ -64,7 +64,7 @@ function series<T>(first: HostInt, step: HostInt, count: number, visit: (address
 export function filterAlongChannels(
   { target, precision, dtype, activation, spatialRank, slide: rowSlide }: HostSpec,
   p: HostParams,
-  { image, corner, width }: Band,
+  { image, origin, width }: Band,
   run: FilterRun,
   { output, addend }: Destination,
 ): void {
@@ -81,10 +81,10 @@ export function filterAlongChannels(
   const narrow = ({ source, weights, counts }: Taps, coordinate: HostInt, known?: Span): Taps => {
     const axis = counts.length;
     const { dilation, input, taps } = p.axes[axis];
-    const origin = originOf(p.axes[axis], coordinate);
-    const { from, to } = known ?? inside(origin, dilation, input, taps);
+    const tapStart = firstTapAt(p.axes[axis], coordinate);
+    const { from, to } = known ?? inside(tapStart, dilation, input, taps);
     return {
-      source: source.at(origin.add(from.mul(dilation)).mul(strides[axis])),
+      source: source.at(tapStart.add(from.mul(dilation)).mul(strides[axis])),
       weights: weights.at(from.mul(pitches[axis])),
       counts: [...counts, to.sub(from)],
     };
@@ -163,16 +163,16 @@ export function filterAlongChannels(
   };
 
   const all: Taps = { source: p.x.data.at(image.mul(p.x.strides[0]).add(run.group)), weights: run.weights, counts: [] };
-  const row = corner.slice(0, -1).reduce((taps, coordinate) => narrow(taps, coordinate), all);
+  const row = origin.slice(0, -1).reduce((taps, coordinate) => narrow(taps, coordinate), all);
   const { stride, dilation, taps, input } = p.axes[last];
   // The pixels whose windows lie wholly inside the row go several at a time, and share their weights.
   // Where the padding must be multiplied, all count as edge pixels.
   const room = input.sub(taps.sub(1).mul(dilation)).mul(HostInt.of(1).sub(run.nonFinite.min(1)));
-  const interior = inside(originOf(p.axes[last], corner[last]), stride, room, width);
+  const interior = inside(firstTapAt(p.axes[last], origin[last]), stride, room, width);
   const x = new IntVariable(0);
   const inner: Tile = rowSlide ? { ...TILES.sliding, slide: rowSlide } : TILES.interior;
   const advance = (tile: Tile, known?: Span): void => {
-    filterPixels(narrow(row, corner[last].add(x), known), x, tile);
+    filterPixels(narrow(row, origin[last].add(x), known), x, tile);
     x.set(x.add(tile.pixels));
   };
   loopWhile(
@@ -183,7 +183,7 @@ export function filterAlongChannels(
         () => {
           rarely(run.nonFinite.ne(0), () =>
             loop({ to: run.length, step: lanes }, (channel) =>
-              padding.at(channel).store(paddingSum(p, run.weights.at(channel), corner.with(last, corner[last].add(x)))),
+              padding.at(channel).store(paddingSum(p, run.weights.at(channel), origin.with(last, origin[last].add(x)))),
             ),
           );
           advance(TILES.edge);

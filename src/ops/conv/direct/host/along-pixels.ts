@@ -22,9 +22,9 @@ import {
   type Band,
   type Destination,
   type FilterRun,
+  firstTapAt,
   type Grid,
   inside,
-  originOf,
   strideOf,
   tapPitches,
 } from "./band.js";
@@ -82,7 +82,7 @@ function sumBand(
   const strides = p.x.strides.slice(2);
   const [channelPitch, ...pitches] = tapPitches(p);
   const [down, across] = p.axes.slice(-2);
-  const origins = p.axes.map((axis, i) => originOf(axis, band.corner[i]));
+  const tapStarts = p.axes.map((axis, i) => firstTapAt(axis, band.origin[i]));
   const pitch = bandPitch(spec, p, band.width);
   const sums = scratch(precision, BAND.elements);
   const copy = scratch(precision, BAND.elements + BAND.halo + lanes);
@@ -92,14 +92,14 @@ function sumBand(
   const addTaps = (from: HostInt, to: HostInt, first: HostPointer): void => {
     const add = (start: HostInt, vectors: number): HostInt =>
       loop({ from: start, to: to.sub((vectors - 1) * lanes), step: vectors * lanes }, (index) => {
-        const home = sums.at(index);
-        const totals = range(vectors).map((i) => new VectorVariable(home.at(i * lanes).load()));
+        const base = sums.at(index);
+        const totals = range(vectors).map((i) => new VectorVariable(base.at(i * lanes).load()));
         loop(p.passTaps, (tap) => {
           const weight = first.at(tap.mul(p.pitch)).splat();
           const values = copy.at(index.add(tap.mul(across.dilation)));
           for (const [i, total] of totals.entries()) total.set(weight.fma(values.at(i * lanes).load(), total));
         });
-        for (const [i, total] of totals.entries()) home.at(i * lanes).store(total);
+        for (const [i, total] of totals.entries()) base.at(i * lanes).store(total);
       });
     add(add(from, UNROLL), 1);
   };
@@ -109,13 +109,13 @@ function sumBand(
   rarely(nonFinite.ne(0), () =>
     loop(band.rows, (row) => {
       const line = sums.at(row.mul(pitch));
-      line.store(paddingSum(p, weights, band.corner.slice(0, last).with(-1, band.corner[last - 1].add(row))));
+      line.store(paddingSum(p, weights, band.origin.slice(0, last).with(-1, band.origin[last - 1].add(row))));
       const own = line.splat();
       loop({ to: pitch, step: lanes }, (index) => line.at(index).store(own));
     }),
   );
   loop({ to: across.taps, step: p.passTaps }, (firstTap) => {
-    const left = origins[last].add(firstTap.mul(across.dilation));
+    const left = tapStarts[last].add(firstTap.mul(across.dilation));
     const columns = inside(left, p.copyStride, across.input, copyWidth(p, band.width));
     const length = columns.to.sub(columns.from);
     const columnStep = strides[last].mul(p.copyStride);
@@ -126,8 +126,8 @@ function sumBand(
     const walk = (axis: number, from: HostPointer, filter: HostPointer): void => {
       const { dilation, input, taps } = p.axes[axis];
       const isRows = axis === last - 1;
-      loop(isRows ? taps : inside(origins[axis], dilation, input, taps), (tap) => {
-        const position = origins[axis].add(tap.mul(dilation));
+      loop(isRows ? taps : inside(tapStarts[axis], dilation, input, taps), (tap) => {
+        const position = tapStarts[axis].add(tap.mul(dilation));
         const inner = from.at(position.mul(strides[axis]));
         const ofTap = filter.at(tap.mul(pitches[axis]));
         if (!isRows) return walk(axis + 1, inner, ofTap);

@@ -15,10 +15,10 @@ import { BAND, type HostParams } from "./spec.js";
 export interface Band {
   readonly image: HostInt;
   /** The spatial coordinates of its first pixel. */
-  readonly corner: readonly HostInt[];
+  readonly origin: readonly HostInt[];
   readonly rows: IntLike;
   readonly width: HostInt;
-  /** How many pixels came before it. */
+  /** The number of pixels in earlier bands. */
   readonly done: HostInt;
 }
 
@@ -26,14 +26,14 @@ export interface Band {
 export interface FilterRun {
   readonly group: HostInt;
   readonly length: HostInt;
-  /** The first one's weight at the first tap. */
+  /** The first filter's weight at the first tap. */
   readonly weights: HostPointer;
   readonly affine: Affine<HostPointer>;
   /** Not zero if some weight is NaN or infinite, so that the padding must be multiplied. */
   readonly nonFinite: HostInt;
 }
 
-/** Where a run's results for a band lie: the first, and the steps from it. A step that is the number 1 is fastest. */
+/** The address and strides of a run's results for a band. A constant stride of 1 gives the fastest code. */
 export interface Grid {
   readonly start: HostPointer;
   readonly row: IntLike;
@@ -65,11 +65,11 @@ export function inside(start: HostInt, step: HostInt, size: HostInt, count: IntL
 }
 
 /** The input position that the first tap reads, for one output coordinate. */
-export function originOf({ stride, before }: HostParams["axes"][number], coordinate: HostInt): HostInt {
+export function firstTapAt({ stride, before }: HostParams["axes"][number], coordinate: HostInt): HostInt {
   return coordinate.mul(stride).sub(before);
 }
 
-/** For each spatial axis, how far apart its taps lie among the packed filters; before those, the input channels. */
+/** The strides of the packed filters: first along the input channels, then along each spatial axis. */
 export function tapPitches(p: HostParams): HostInt[] {
   const pitches = [p.pitch];
   for (const { taps } of p.axes.toReversed()) pitches.unshift(pitches[0].mul(taps));
@@ -88,13 +88,13 @@ export function forEachBand(
   loopWhile(
     () => done.lt(count),
     () => {
-      const [image, ...corner] = unravel(first.add(done), sizes);
-      const [y, x] = corner.slice(-2);
+      const [image, ...origin] = unravel(first.add(done), sizes);
+      const [y, x] = origin.slice(-2);
       const left = count.sub(done);
       const width = length.sub(x).min(left).min(BAND.width);
       const rows = mostRows && new IntVariable(1);
       if (rows) when(width.eq(length), () => rows.set(left.div(length).min(height.sub(y)).min(mostRows)));
-      body({ image, corner, rows: rows ?? 1, width, done });
+      body({ image, origin, rows: rows ?? 1, width, done });
       done.set(done.add(width.mul(rows ?? 1)));
     },
   );

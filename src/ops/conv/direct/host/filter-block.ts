@@ -9,7 +9,7 @@ import { type Band, type Destination, forEachBand } from "./band.js";
 import { countNonFinite } from "./padding.js";
 import { BAND, type HostParams, type HostSpec } from "./spec.js";
 
-/** A block of filters is as large as a block of a product's depth, which is what a separable convolution makes of it. */
+/** A separable convolution uses a block of filters as one K block of its product, so the two have the same size. */
 export const MAX_FILTERS = MAX_BLOCK.depth;
 
 /** Says where results go. `filter` is the run's first, as the caller counts; `done` is its place in the block. */

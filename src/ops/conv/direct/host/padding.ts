@@ -1,4 +1,4 @@
-// The host's direct kernels skip taps in the padding. Those add zero, unless a weight is NaN or infinite.
+// The host's direct kernels skip taps in the padding. Such taps add zero, unless a weight is NaN or infinite.
 
 import {
   HostInt,
@@ -11,7 +11,7 @@ import {
   when,
 } from "../../../../compiler/host/index.js";
 import { marginOf } from "../../loops.js";
-import { originOf } from "./band.js";
+import { firstTapAt } from "./band.js";
 import type { HostParams } from "./spec.js";
 
 /** Zero if all the weights are finite. */
@@ -30,7 +30,7 @@ export function paddingSum(p: HostParams, weights: HostPointer, coordinates: rea
       p.axes.map(({ taps }) => taps),
     );
     const margin = coordinates.reduce((least, coordinate, i) => {
-      const position = originOf(p.axes[i], coordinate).add(tap[i].mul(p.axes[i].dilation));
+      const position = firstTapAt(p.axes[i], coordinate).add(tap[i].mul(p.axes[i].dilation));
       return least.min(marginOf(position, p.axes[i].input));
     }, HostInt.of(0));
     when(margin.lt(0), () => sum.set(weights.at(row.mul(p.pitch)).load().fma(0, sum)));

@@ -96,7 +96,7 @@ function passOf({ geometry }: Filtering): Record<"passTaps" | "halo" | "copyStri
 /** Rough costs in cycles: per vector multiplied or finished, per row copied, and per element moved alone. */
 const CYCLES = { multiply: 1, finish: 4, row: 20, element: 1.5 } as const;
 
-/** Of one core, apart from storing the results. */
+/** The cycles that one core needs, apart from storing the results. */
 export function filteringCycles(problem: Filtering, { along, hasDenseRows, target, precision }: HostSpec): number {
   const { geometry } = problem;
   const results = pixelCount(geometry) * filterCount(geometry);
@@ -118,7 +118,7 @@ export function hostParams(spec: HostSpec) {
     packed: input(elementType(spec.precision)),
     pitch: u32,
     packedRows: u32,
-    /** For each of those rows, one if it holds a NaN or an infinity. */
+    /** For each packed row, one if it holds a NaN or an infinity. */
     nonFinite: input(u32),
     passTaps: u32,
     halo: u32,

@@ -28,7 +28,7 @@ interface Schedule {
   readonly seconds: number;
 }
 
-/** A thread needs 168 registers at most with up to this many sums to a row, so that a third block fits. */
+/** With up to this many accumulators per row, a thread needs at most 168 registers, so a third block fits. */
 const FEW_SUMS = 8;
 /** A block waits this long for its first rows and its filters. The first wave's wait is part of any launch. */
 const START_SECONDS = 1e-6;
@@ -48,7 +48,7 @@ function startsWithin({ steps, stripSteps }: Cut, stretches: number): number {
 
 type Sharing = Omit<Schedule, "seconds">;
 
-/** Memory is shared by all multiprocessors, and is as busy as the copies on their way keep it. */
+/** All multiprocessors share the memory, whose throughput depends on the bytes in flight. */
 function streamingSeconds({ geometry, x, output }: ConvProblem, sharing: Sharing, target: Target): number {
   const { multiprocessors } = target;
   const { spec, cut, resident, slabs, stretches } = sharing;
@@ -108,7 +108,7 @@ export const depthwiseStrips: Algorithm<ConvProblem> = defineAlgorithm("conv/str
   obstacle(problem, hardware) {
     const { x, output, epilogue } = problem;
     if (x.dtype === "f64" || output.dtype !== x.dtype) return "strips take and give one of f32, f16 and bf16";
-    // Nothing would hide the wait for it.
+    // Nothing would hide the latency of loading the residual.
     if (epilogue.addend) return "strips add no residual";
     if (output.count === 0 || output.widthAlong(1) * sizeOf(x.dtype) < CHUNK_BYTES)
       return "strips need a result whose channels are contiguous and aligned";

@@ -1,4 +1,4 @@
-// The host's side of the walk: how an image falls into strips and steps, and what those cost.
+// Planning the walk: how an image is cut into strips and steps, and what a step costs.
 import type { Target } from "../../../../compiler/ptx/targets.js";
 import { ceilDiv } from "../../../../core/integers.js";
 import type { View } from "../../../../runtime/plan/view.js";
@@ -7,11 +7,11 @@ import { type Filtering, filteringArguments } from "../problem.js";
 import { carriedRows, type StripSpec, stripShape } from "./spec.js";
 
 export interface Cut {
-  /** Side by side in one image. */
+  /** The number of strips side by side in one image. */
   readonly strips: number;
   readonly stripColumns: number;
   readonly stripSteps: number;
-  /** Of all the strips of all the images. */
+  /** The steps of all strips of all images together. */
   readonly steps: number;
 }
 
@@ -29,27 +29,27 @@ function alignedInPadding(x: View): View {
   );
 }
 
-/** The steps are shared out in `stretches` parts, which must be no more than they are. */
+/** The steps are divided into `stretches`, which must not outnumber them. */
 export function stripArguments(problem: Filtering, { steps, ...cut }: Cut, stretches: number) {
   return {
     depthwise: filteringArguments({ ...problem, x: alignedInPadding(problem.x) }),
     ...cut,
-    stripTurns: cut.stripSteps + 1,
+    stripIterations: cut.stripSteps + 1,
     stretchSteps: Math.floor(steps / stretches),
     longStretches: steps % stretches,
   };
 }
 
-/** What a thread issues beside its multiply-adds, by the machine code: for each value, and for a whole row or turn. */
-const INSTRUCTIONS = { read: 1.25, finished: 2.75, row: 15, turn: 200 } as const;
+/** Instructions that a thread issues beside multiply-adds, counted in machine code: per value, row and iteration. */
+const INSTRUCTIONS = { read: 1.25, finished: 2.75, row: 15, iteration: 200 } as const;
 
-/** How long a multiprocessor takes to issue the depthwise work of so many steps and lead-ins. */
+/** How long a multiprocessor takes to issue the depthwise work of these steps and lead-ins. */
 export function issuingSeconds(spec: StripSpec, steps: number, leadIns: number, { rates }: Target): number {
   const { window, down, across, threads, rows } = spec;
   const read = down.stride * (stripShape(spec).span + across.taps - across.stride) * INSTRUCTIONS.read;
   const row = INSTRUCTIONS.row + window.width * (read + window.run * (down.taps * across.taps + INSTRUCTIONS.finished));
-  const step = INSTRUCTIONS.turn + rows * row;
-  const leadIn = INSTRUCTIONS.turn + carriedRows(down) * row;
+  const step = INSTRUCTIONS.iteration + rows * row;
+  const leadIn = INSTRUCTIONS.iteration + carriedRows(down) * row;
   // Eight warps fill some three quarters of the issue slots.
   return (threads * (steps * step + leadIns * leadIn)) / (0.75 * rates.instructions);
 }

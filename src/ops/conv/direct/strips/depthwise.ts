@@ -15,12 +15,12 @@ import {
   variable,
 } from "../../../../kernel.js";
 import { stageFilters } from "../gpu/filters.js";
-import { pixelIn, type Stage } from "./input-rows.js";
+import { pixelIn, type Stage } from "./ring.js";
 import { carriedRows, type StripParams, type StripSpec, stripShape } from "./spec.js";
-import type { Share, Turn } from "./walk.js";
+import type { BlockWork, Iteration } from "./walk.js";
 
 /** A thread's sums for one row of the output: each channel of its first pixel, then of its second. */
-type Sums = readonly Float[];
+type Accumulators = readonly Float[];
 
 /** Where a thread's values lie in a step's results. `channel` is the first of them. */
 export interface Place {
@@ -30,16 +30,16 @@ export interface Place {
   readonly channel: U32;
 }
 
-/** It is also given what lies outside the output, and a lead-in's unfinished rows. */
+/** Receives results. It must ignore places outside the output, and the unfinished rows of a lead-in. */
 type Take = (place: Place, values: readonly Float[]) => void;
 
-/** Loads the thread's filters through `staging`, and gives the function that does a turn. */
+/** Loads the thread's filters through `staging`, and returns the function that does one iteration. */
 export function depthwiseStage(
   spec: StripSpec,
   { depthwise: p }: StripParams,
-  { firstChannel }: Share,
+  { firstChannel }: BlockWork,
   staging: Pointer<Float, "shared">,
-): (turn: Turn, stage: Stage, take: Take) => void {
+): (iteration: Iteration, stage: Stage, take: Take) => void {
   const { window, down, across, threads, rows } = spec;
   const { channels, span, slots } = stripShape(spec);
   const { width } = window;
@@ -59,7 +59,7 @@ export function depthwiseStage(
       const pixel = pixelIn(row, spec, run, u32.of(column % span)).at(Math.floor(column / span) * channels);
       return pixel.load(lane.mul(width), { width }).to(real).lanes;
     });
-  const addRow = (sums: Sums, pixels: readonly (readonly Float[])[], tap: number): Sums =>
+  const addRow = (sums: Accumulators, pixels: readonly (readonly Float[])[], tap: number): Accumulators =>
     chunked(sums, width).flatMap((ofPixel, pixel) =>
       ofPixel.map((first, i) =>
         weights[tap].reduce(
@@ -69,9 +69,9 @@ export function depthwiseStage(
       ),
     );
 
-  return (turn, stage, take) =>
-    loop({ from: turn.isLeadIn.select(u32.of(rows - carried.length), 0), to: rows }, (row) => {
-      let open: Sums[] = [...carried.map((cells) => cells.map((cell) => cell.get())), fresh];
+  return (iteration, stage, take) =>
+    loop({ from: iteration.isLeadIn.select(u32.of(rows - carried.length), 0), to: rows }, (row) => {
+      let open: Accumulators[] = [...carried.map((cells) => cells.map((cell) => cell.get())), fresh];
       for (const inner of range(down.stride)) {
         const pixels = readRow(stage.at(row.mul(down.stride * slots * channels)).at(inner * slots * channels));
         open = open.map((sums, below) => {

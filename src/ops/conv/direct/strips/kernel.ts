@@ -18,18 +18,18 @@ export const depthwiseStripKernel = memoize((spec: StripSpec, resident: number) 
   return kernel({ name, threads, params, minBlocks: resident }, (p) => {
     // Blocks that share pixels are neighbours, so that they want the parts of a line at about the same time.
     const [stretch, slab] = unravel(block.x, [p.slabs]);
-    const share = { stretch, firstChannel: slab.mul(channels) };
+    const work = { stretch, firstChannel: slab.mul(channels) };
 
     comment("Fill all stages but one, and load the filters through that.");
-    const ring = startRing(spec, p, share, shared(u8, stages * stageBytes, { align: 128 }), stageBytes);
-    const depthwise = depthwiseStage(spec, p, share, ring.spare);
+    const ring = startRing(spec, p, work, shared(u8, stages * stageBytes, { align: 128 }), stageBytes);
+    const depthwise = depthwiseStage(spec, p, work, ring.spare);
 
-    ring.forEachTurn((turn, stage) =>
-      depthwise(turn, stage, ({ row, run, inRun, channel }, values) => {
-        const { y, x, exists } = pixelOf(p, turn, row, run.mul(window.run).add(inRun));
-        const mask = exists.and(channel.lt(p.depthwise.filters)).and(turn.isLeadIn.not());
+    ring.forEachIteration((iteration, stage) =>
+      depthwise(iteration, stage, ({ row, run, inRun, channel }, values) => {
+        const { y, x, exists } = pixelOf(p, iteration, row, run.mul(window.run).add(inRun));
+        const mask = exists.and(channel.lt(p.depthwise.filters)).and(iteration.isLeadIn.not());
         const { data, strides } = p.output;
-        const offset = offsetOf([turn.image, channel, y, x], [strides[0], 1, strides[2], strides[3]]);
+        const offset = offsetOf([iteration.image, channel, y, x], [strides[0], 1, strides[2], strides[3]]);
         data.store(offset, Vec.of(values).to(data.type), { mask });
       }),
     );

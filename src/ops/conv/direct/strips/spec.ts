@@ -9,21 +9,21 @@ import { type Filtering, filteringParams, type Slide, sizeObstacle } from "../pr
 
 /** The bytes of one copy. */
 export const CHUNK_BYTES = 16;
-/** The rings whose depth is worth trying. */
+/** The ring depths that are worth trying. */
 const STAGE_COUNTS = [2, 3, 4] as const;
 /** More taps would not fit in the registers. */
 const LIMITS = { taps: 3, stride: 2 } as const;
 
 export interface StripSpec {
   readonly element: RealDType;
-  /** Its `run` is a thread's pixels in each row, and its `lanes` cover the block's channels. */
+  /** Here `run` is a thread's pixels in each row, and the `lanes` cover the block's channels. */
   readonly window: WindowSpec;
   readonly down: Slide;
   readonly across: Slide;
   readonly threads: number;
-  /** Of the output, in one step. */
+  /** Output rows in one step. */
   readonly rows: number;
-  /** Of the input's ring. */
+  /** Stages in the input's ring. */
   readonly stages: number;
 }
 
@@ -41,7 +41,7 @@ export function stripObstacle({ geometry, x }: Filtering, { target }: Hardware):
 /** How many later rows of the output a row of the input adds to. */
 export const carriedRows = ({ taps, stride }: Slide): number => Math.floor((taps - 1) / stride);
 
-/** None if a step is too short for a lead-in to fit in its place. */
+/** Gives no specs if a step has too few rows to hold a lead-in. */
 export function stripSpecs(problem: Filtering, assignment: Assignment, threads: number, rows: number): StripSpec[] {
   const [down, across] = problem.geometry.axes.map(({ taps, stride }) => ({ taps, stride }));
   if (carriedRows(down) > rows) return [];
@@ -51,7 +51,7 @@ export function stripSpecs(problem: Filtering, assignment: Assignment, threads: 
 }
 
 export interface StripShape {
-  /** A block's, rounded up. */
+  /** A block's channels, rounded up. */
   readonly channels: number;
   /** The runs of pixels that lie side by side in a strip, and the most columns that it can have. */
   readonly runs: number;
@@ -60,7 +60,7 @@ export interface StripShape {
   readonly span: number;
   /** The places for pixels in one row of a stage. The last run's windows reach into runs beyond the strip. */
   readonly slots: number;
-  /** Of one step's rows. */
+  /** The size of one step's input rows. */
   readonly inputBytes: number;
 }
 
@@ -73,7 +73,7 @@ export function stripShape({ element, window, down, across, threads, rows }: Str
   return { channels, runs, columns: runs * window.run, span, slots, inputBytes };
 }
 
-/** Before its first rows one stage passes the filters on. A kernel may borrow a used one for `sums` sums. */
+/** A stage must also hold the filters at start-up, and `sums` accumulators if the kernel reuses it in its epilogue. */
 export function stageBytesOf(spec: StripSpec, sums = 0): number {
   const borrowedBytes = Math.max(sums, stagingElements(spec.window)) * sizeOf(spec.window.precision);
   return roundUp(Math.max(stripShape(spec).inputBytes, borrowedBytes), 128);
@@ -85,9 +85,9 @@ export function stripParams({ window }: StripSpec) {
     /** How many lie side by side in an image, and how wide each is. */
     strips: divisor,
     stripColumns: u32,
-    /** A strip's steps, and its turns, which are one more. */
+    /** A strip has one more iteration than steps, because it starts with a lead-in. */
     stripSteps: divisor,
-    stripTurns: divisor,
+    stripIterations: divisor,
     /** Every stretch has this many steps, and the first `longStretches` one more. */
     stretchSteps: u32,
     longStretches: u32,

@@ -48,7 +48,9 @@ const CYCLES = { fetch: 0.25, chunk: 2000 } as const;
 /** The share of the first-level cache that a batch of the intermediate may take. */
 const BATCH_BYTES = 12288;
 
-/** Threads get different pixels. Where those are few they get different filters, and each repeats the depthwise stage. */
+/**
+ * Threads get different pixels. Where those are few they get different filters, and each repeats the depthwise stage.
+ */
 function schedulesFor(problem: SeparableProblem, hardware: Hardware) {
   const { target, threads } = hostOf(hardware);
   const product = productOf(problem);

@@ -25,7 +25,7 @@ const THREAD_CHANNELS = 4;
 const MOST_CHANNELS = 256;
 /** Fewer channels or filters are rounded up to these, so that all threads have a share of each stage. */
 const LEAST = { channels: 32, filters: 32, sums: 16 * THREADS } as const;
-/** What the registers hold beside the depthwise stage's weights and sums. */
+/** The most pointwise accumulators that fit in registers beside the depthwise stage's weights and accumulators. */
 const MOST_SUMS = 64 * THREADS;
 const CHOICES = { runs: [4, 2], rows: [4, 2, 1] } as const;
 
@@ -91,7 +91,7 @@ function schedule(geometry: Geometry, filters: number, spec: FusedSpec, target: 
   const firstBytes = (read / stepsEach) * sizeOf(spec.element);
   const products = (2 * stepsEach * pixels * channels * spec.filters) / (target.rates.mma[2] * TENSOR_EFFICIENCY);
   const arithmetic = issuingSeconds(spec, stepsEach, leadIns, target) + products;
-  // Copies and arithmetic run side by side, but for the first rows' copy and the last rows' arithmetic.
+  // Copies overlap arithmetic, except for the first rows' copy and the last rows' arithmetic.
   const walking = Math.max(firstBytes / target.rates.bytes + arithmetic, streaming + arithmetic / stepsEach);
   const seconds = weightBytes / target.rates.cachedBytes + walking;
   return { spec, cut, blocks, seconds };

@@ -30,7 +30,7 @@ export interface FusedSpec extends StripSpec {
 }
 
 export interface FusedLayout extends StripShape {
-  /** In one step. */
+  /** Pixels in one step. */
   readonly pixels: number;
   /** Each warp's part of a step's result. */
   readonly warp: { readonly pixels: number; readonly filters: number };
@@ -52,7 +52,7 @@ export function fusedLayout(spec: FusedSpec): FusedLayout {
   const warpPixels = Math.min(pixels, area / Math.min(filters, ceilPowerOfTwo(Math.sqrt(area))));
   const warp = { pixels: warpPixels, filters: area / warpPixels };
 
-  // A stage whose rows have been used passes the sums on.
+  // The epilogue moves the accumulators through a stage whose rows have been used.
   const patch = patchFor(warp.pixels, warp.filters, shape.inputBytes / warps / sizeOf(window.precision));
   const stageBytes = stageBytesOf(spec, warps * patch.elements);
   const weightBytes = filters * shape.channels * size;

@@ -21,7 +21,7 @@ import { type FusedSpec, SMALL_TILING, sharedLayout, TILINGS, type Tiling, threa
 
 /** Where the intermediate does not fit in shared memory, this many steps of it are held at a time. */
 const SLAB_STEPS = 2;
-/** As many threads as a multiprocessor has registers for. With fewer, it idles while they wait for memory. */
+/** The threads that a multiprocessor has registers for. With fewer, it idles while they wait for memory. */
 const RESIDENT_THREADS = 384;
 const MAX_SPANS = 16;
 

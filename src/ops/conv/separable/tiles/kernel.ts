@@ -34,7 +34,7 @@ import { pointwiseParams } from "../problem.js";
 import { type FusedSpec, orient, STAGES, sharedLayout, threadsOf } from "./tilings.js";
 
 /** A block's share of the intermediate, and the memory that it works in. */
-interface Workbench {
+interface BlockState {
   readonly spec: FusedSpec;
   /** The block's first run of pixels. */
   readonly firstRun: U32;
@@ -56,21 +56,21 @@ function rowPitches({ result, tiling, window: { run } }: FusedSpec): { ofRuns: n
 }
 
 /** Computes `steps` steps of the intermediate. The common area is free again afterwards. */
-function computeIntermediate(bench: Workbench, p: ParamsOf<WindowParams>, firstStep: U32, steps: U32): void {
-  const { window, tiling, isChannelsLast } = bench.spec;
+function computeIntermediate(state: BlockState, p: ParamsOf<WindowParams>, firstStep: U32, steps: U32): void {
+  const { window, tiling, isChannelsLast } = state.spec;
   const { lanes, width } = window;
-  const { ofRuns, ofPixels } = rowPitches(bench.spec);
+  const { ofRuns, ofPixels } = rowPitches(state.spec);
   const threads = threadsOf(tiling);
   const [inBlock, lane] = isChannelsLast ? unravel(thread.x, [lanes]) : unravel(thread.x, [threads / lanes]).reverse();
-  const index = bench.firstRun.add(inBlock);
+  const index = state.firstRun.add(inBlock);
   const start = startOfRun(window, p, index);
-  const memory = bench.common.as(elementType(window.precision));
+  const memory = state.common.as(elementType(window.precision));
   comment("Depthwise stage.");
   loop(steps, (step) => {
-    const filters = stageFilters(window, p, { memory, threads, first: firstStep.add(step).mul(bench.depth), lane });
+    const filters = stageFilters(window, p, { memory, threads, first: firstStep.add(step).mul(state.depth), lane });
     const sums = windowSums(window, p, filters, start, index.lt(p.runs));
     const affines = filters.affines();
-    const tile = bench.held(step);
+    const tile = state.held(step);
     for (const [pixel, ofPixel] of sums.entries()) {
       // Channels past the last meet weights of zero, which would not cancel an infinity.
       const values = ofPixel.map((sum, i) =>
@@ -87,7 +87,7 @@ function computeIntermediate(bench: Workbench, p: ParamsOf<WindowParams>, firstS
 
 /** Adds the product of the steps that are held with the pointwise weights, which stream through the common area. */
 function multiplyHeld(
-  { spec, depth, common, held }: Workbench,
+  { spec, depth, common, held }: BlockState,
   { core, weights, firstStep, steps }: { core: Core; weights: Loader; firstStep: U32; steps: U32 },
   initial: readonly Float[],
 ): Float[] {
@@ -134,7 +134,7 @@ export const fusedKernel = memoize((spec: FusedSpec) => {
     const { intermediateBytes, bytes, patch } = sharedLayout(spec);
     const memory = shared(u8, bytes, { align: 128 });
     const [pixelTile, span] = unravel(block.x, [p.spans]);
-    const bench: Workbench = {
+    const state: BlockState = {
       spec,
       depth,
       firstRun: pixelTile.mul(tiling.pixels / window.run),
@@ -143,7 +143,7 @@ export const fusedKernel = memoize((spec: FusedSpec) => {
     };
     const zero = u32.of(0);
     const allSteps = p.depthwise.filters.add(depth - 1).div(depth);
-    if (holdsAll) computeIntermediate(bench, p.depthwise, zero, allSteps);
+    if (holdsAll) computeIntermediate(state, p.depthwise, zero, allSteps);
 
     const [warpDown, warpAcross] = unravel(thread.warp, [tiling.filters / tiling.warp.filters]);
     const warpPixel = warpDown.mul(tiling.warp.pixels);
@@ -161,7 +161,7 @@ export const fusedKernel = memoize((spec: FusedSpec) => {
       const { axes } = p.depthwise;
       const last = window.spatialRank - 1;
       const { ofRuns, ofPixels } = rowPitches(spec);
-      const run = bench.firstRun.add(place.div(ofRuns).rem(tiling.pixels / window.run));
+      const run = state.firstRun.add(place.div(ofRuns).rem(tiling.pixels / window.run));
       const [line, inLine] = placeOfRun(window, p.depthwise, run);
       const x = inLine.mul(window.run).add(place.div(ofPixels).rem(window.run));
       const exists = x.lt(axes[last].output).and(run.lt(p.depthwise.runs));
@@ -174,12 +174,12 @@ export const fusedKernel = memoize((spec: FusedSpec) => {
     loop({ from, to: from.add(p.spanFilters).min(p.filters), step: tiling.filters }, (first) => {
       const strip = { batch: zero, first, extent: tiling.filters, outerSize: p.filters, stageDepth: depth };
       const weights = gatherLoader(spec.weights, p.weights, { ...strip, depthSize: p.depthwise.filters }, window.width);
-      const totals = core.places.map(() => variable(real.of(0)));
-      const current = (): Float[] => totals.map((total) => total.get());
+      const accumulators = core.places.map(() => variable(real.of(0)));
+      const current = (): Float[] => accumulators.map((total) => total.get());
       const addSteps = (firstStep: U32, steps: U32): void => {
-        if (!holdsAll) computeIntermediate(bench, p.depthwise, firstStep, steps);
-        for (const [i, sum] of multiplyHeld(bench, { core, weights, firstStep, steps }, current()).entries())
-          totals[i].set(sum);
+        if (!holdsAll) computeIntermediate(state, p.depthwise, firstStep, steps);
+        for (const [i, sum] of multiplyHeld(state, { core, weights, firstStep, steps }, current()).entries())
+          accumulators[i].set(sum);
       };
       if (holdsAll) addSteps(zero, allSteps);
       else loop({ to: allSteps, step: heldSteps }, (step) => addSteps(step, allSteps.sub(step).min(heldSteps)));
@@ -194,7 +194,7 @@ export const fusedKernel = memoize((spec: FusedSpec) => {
         width: spec.width,
         writerFor: (column) => columnWriter(p.result, writing, columnAt(column)),
       });
-      store(current(), bench.common.as(real).at(thread.warp.mul(patch.elements)), (row) => rowAt(firstRow.add(row)));
+      store(current(), state.common.as(real).at(thread.warp.mul(patch.elements)), (row) => rowAt(firstRow.add(row)));
       block.sync();
     });
   });

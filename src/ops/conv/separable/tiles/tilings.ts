@@ -24,7 +24,7 @@ export interface Tiling extends Extents {
   readonly efficiency: number;
 }
 
-/** Its sums are so few that they fit beside the depthwise stage's, in any dtype. */
+/** This tiling has so few accumulators that they fit beside the depthwise stage's in any dtype. */
 export const SMALL_TILING: Tiling = {
   pixels: 64,
   filters: 64,
@@ -41,7 +41,7 @@ export const TILINGS: readonly Tiling[] = [
   { pixels: 32, filters: 128, depthBytes: 128, warp: { pixels: 32, filters: 32 }, efficiency: 0.4 },
 ];
 
-/** Of the pointwise weights' ring. */
+/** Stages in the ring of pointwise weights. */
 export const STAGES = 2;
 
 export function threadsOf({ pixels, filters, warp }: Tiling): number {
