@@ -224,6 +224,8 @@ describe("convolutions", () => {
   ]) {
     test(`few tiles split a depth of 9 × ${channels}, unless there is no workspace`, async () => {
       const device = hopper(16);
+      // With stages of only 32 bytes, the cost model ranks mma.sync first.
+      if (channels === 144) prefer(device, { "algorithm within implicit-gemm": "gemm/wgmma-split" });
       const sample = sampler(device, channels);
       const x = sample([1, groups * channels, 5, 5], "f16", "channels-last");
       const weight = sample([groups * 24, channels, 3, 3], "f16", "channels-last");

@@ -70,7 +70,7 @@ export interface Rates {
 }
 
 /** The share of the published bandwidth that the cost models count on. */
-const BANDWIDTH_SHARE = 0.75;
+const BANDWIDTH_SHARE = 0.74;
 /** In each cycle a multiprocessor takes one sector from L2, and each of its four schedulers issues for one warp. */
 const PER_CYCLE = { cachedBytes: 32, instructions: 128 } as const;
 

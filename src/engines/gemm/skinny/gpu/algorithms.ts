@@ -28,6 +28,9 @@ const MOST_VECTOR_BYTES = 512;
 const VECTOR_CACHE_BYTES = 16 * 1024;
 /** The share of the FMA peak that is left beside loads and addresses. */
 const FMA_EFFICIENCY = 0.7;
+/** With more vectors than this, a share of the arithmetic does not hide behind the loads. */
+const FEW_VECTORS = 4;
+const EXPOSED_SHARE = 0.02;
 
 /** One kernel, shaped for one problem. */
 interface Design {
@@ -45,7 +48,9 @@ const majorOf = (operand: Required<Operand>) => operandSpec(operand).major;
 
 function fmaSeconds({ b, precision }: GemmProblem, vectors: number, { rates }: Target): number {
   const conversions = b.view.dtype === precision ? 0 : 1;
-  return (2 * (vectors + conversions)) / (rates.fma[sizeOf(precision)] * FMA_EFFICIENCY);
+  // Loads and conversions take issue slots too, so a GPU that could issue an FMA in every slot gains nothing by that.
+  const rate = Math.min(rates.fma[sizeOf(precision)], rates.instructions);
+  return (2 * (vectors + conversions)) / (rate * FMA_EFFICIENCY);
 }
 
 function rowDesign(problem: GemmProblem, target: Target): Design {
@@ -126,7 +131,9 @@ function schedule(problem: GemmProblem, design: Design, target: Target): { slice
     const rounds = Math.max(cut.parts / target.multiprocessors, 1);
     const arithmetic = rounds * design.lines * cut.sliceDepth * design.elementSeconds;
     const memory = memorySeconds(matrixBytes(problem) + partialBytes(problem, cut), cut.parts, bytesInFlight, target);
-    return { slices, seconds: Math.max(arithmetic, memory) + (cut.slices > 1 ? LAUNCH_SECONDS : 0) };
+    // Where kernels all wait for memory, this makes the one with less arithmetic win, once there is much of it.
+    const exposed = problem.m > FEW_VECTORS ? EXPOSED_SHARE * Math.min(arithmetic, memory) : 0;
+    return { slices, seconds: Math.max(arithmetic, memory) + exposed + (cut.slices > 1 ? LAUNCH_SECONDS : 0) };
   });
   return minBy(candidates, ({ seconds }) => seconds);
 }
