@@ -105,10 +105,11 @@ onEachDevice("capacity", (device) => {
     const launches = await device.record(() => {
       got = overflowMask(tensor, { experts: 3, capacity: 6000, workspace });
     });
-    assert.ok(launches[0].grid[0] > 1);
+    assert.ok(device.kind === "cpu" || launches[0].grid[0] > 1);
     assert.deepEqual(listOf(got.dropped), overflowReference(ids, 3, () => 6000).dropped);
     const small = { experts: 3, capacity: 1, workspace: device.alloc(16) };
-    assertThrows(() => overflowMask(tensor, small), "WORKSPACE_REQUIRED", /needs \d+/);
+    if (device.kind === "cpu") assert.deepEqual(listOf(overflowMask(tensor, small).counts), listOf(got.counts));
+    else assertThrows(() => overflowMask(tensor, small), "WORKSPACE_REQUIRED", /needs \d+/);
   });
 
   const count = fc.oneof(fc.constantFrom(0, 0, 1, 6, MAX, MAX - 1, -3), fc.nat(50), fc.nat(MAX));

@@ -1,6 +1,7 @@
 // Each token gathers its own rows and sums them in order, so there are no atomics and the bits never change.
 
 import {
+  HostInt,
   type HostTarget,
   HostVector,
   hostKernel,
@@ -15,7 +16,7 @@ import type { DType, Precision } from "../../core/dtypes.js";
 import { ceilDiv } from "../../core/integers.js";
 import { dot, type Spacing, spacingOf, strideParams } from "../../engines/axes.js";
 import { offsetOf, streamingCost } from "../../engines/gpu.js";
-import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, lineAt, share } from "../../engines/host.js";
+import { forEachItem, hostOf, hostStreamingCost, lineAt, share } from "../../engines/host.js";
 import { FLAG_PARAMS, type FlagArguments, refuse } from "../../engines/range-check.js";
 import { bytesOf, precisionOfAll, withStrides } from "../../engines/views.js";
 import {
@@ -156,7 +157,8 @@ const hostCombineKernel = memoize((spec: CombineSpec, target: HostTarget) => {
       loopOnHost(p.topK, (choice) => {
         const inOrder = token.mul(p.topK).add(choice);
         const slot = p.slots?.data.at(dot([token, choice], p.slots.strides)).loadInt() ?? inOrder;
-        whenOnHost(slot.min(p.rowCount.sub(1)).max(0).eq(slot), () => {
+        // 0 ≤ slot < rowCount
+        whenOnHost(HostInt.of(-1).lt(slot.min(p.rowCount.sub(1).sub(slot))), () => {
           const weight = p.weights?.data.at(dot([token, choice], p.weights.strides)).splat() ?? 1;
           const row = lineOf(p.rows, spec.isUnsorted ? inOrder : slot, 0);
           sweep(columns, (index, count) =>
@@ -172,9 +174,7 @@ const hostCombineKernel = memoize((spec: CombineSpec, target: HostTarget) => {
 
 const hostCombine: Algorithm<Combination> = defineAlgorithm("moe/host-combine", "cpu", {
   name: "host-combine",
-  obstacle: (problem, hardware) =>
-    hostObstacleFor(hardware, floatsOf(problem)) ??
-    (problem.rows.shape[0] === 0 ? "there is no row to clamp a slot to" : undefined),
+  obstacle: () => undefined,
   cost: (problem, hardware) => hostStreamingCost(hardware, bytesOf(floatsOf(problem))),
   plan(problem, planner) {
     const { spec, args } = describe(problem, SEGMENT);

@@ -5,7 +5,7 @@ import { precisionOf } from "../../core/dtypes.js";
 import { log } from "../../core/logarithms.js";
 import { checkOptionalReal, checkSizes, type OutOption } from "../../engines/checks.js";
 import { asFloats, COPY, planMap } from "../../engines/map/index.js";
-import { planRanks } from "../../engines/rank/index.js";
+import { planCounts } from "../../engines/rank/index.js";
 import { scaled } from "../../engines/rescaling.js";
 import { planRows, type RowFormula } from "../../engines/row/index.js";
 import { defineOperator, type Planner, type Results, type Tensor, type View } from "../../runtime/operator/index.js";
@@ -98,7 +98,7 @@ export const loadBalanceLoss: (logits: Tensor, assignments: Tensor, options?: Lo
     plan(planner, { result, logits, assignments, experts, scale }) {
       const counts = planner.scratch({ shape: [experts], dtype: "i32" });
       planner.algorithm = "prefix-sum";
-      planRanks(planner, assignments, counts);
+      planCounts(planner, assignments, counts);
       const inputs = [logits, asFloats(planner, counts, precisionOf(logits.dtype))];
       planMeanLoss(planner, [EXPECTED_COUNT, SCALED_SUM], inputs, scale, result);
     },

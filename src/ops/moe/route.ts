@@ -1,5 +1,7 @@
+// Top-k routing: the k experts with the largest logits for each token, and the softmax of those logits.
+
 import { WARP_SIZE } from "../../compiler/ptx/targets.js";
-import { memoize } from "../../core/collections.js";
+import { lastOf, memoize } from "../../core/collections.js";
 import { type DType, precisionOf } from "../../core/dtypes.js";
 import { ceilDiv } from "../../core/integers.js";
 import { itemAndRank, offsetOf } from "../../engines/gpu.js";
@@ -20,10 +22,11 @@ import {
   when,
 } from "../../kernel.js";
 import type { Planner, View } from "../../runtime/operator/index.js";
+import { planHostRoutes } from "./route-host.js";
 
 const THREADS = 128;
 
-/** Part of a warp takes one token. Each round finds the best expert that ranks behind the last round's. */
+/** Part of a warp takes one token. Each round finds the best expert among those that rank behind the last round's. */
 const routeKernel = memoize((spec: RowsSpec, weightDType: DType, team: number) => {
   const params = {
     ...rowsParams(spec),
@@ -34,12 +37,12 @@ const routeKernel = memoize((spec: RowsSpec, weightDType: DType, team: number) =
   };
   const real = elementType([spec.dtype, weightDType].includes("f64") ? "f64" : "f32");
   return kernel({ name: "routeTopK", threads: THREADS, params }, (p) => {
-    const [token, seat] = itemAndRank(team, THREADS);
+    const [token, lane] = itemAndRank(team, THREADS);
     // Threads past the last token stay, with nothing to read, since the reductions need whole warps.
     const inside = token.lt(p.items);
     const coordinates = unravel(token, p.sizes);
     const logits = p.x.at(offsetOf(coordinates, p.strides));
-    const writes = inside.and(seat.eq(0));
+    const writes = inside.and(lane.eq(0));
     const reader = new RowReader(logits, spec.isContiguous ? 1 : p.step, elementType(precisionOf(spec.dtype)), 1);
     const placeOf = (result: number, rank: U32) =>
       offsetOf([...coordinates, rank], [...p.otherStrides[result], p.steps[result]]);
@@ -51,7 +54,7 @@ const routeKernel = memoize((spec: RowsSpec, weightDType: DType, team: number) =
       const from = firstTie.get();
       const { key, index } = firstOfBest(
         reader,
-        { lane: seat, team, length: inside.select(p.length, 0) },
+        { lane, team, length: inside.select(p.length, 0) },
         (value, combine) => warp.reduce(value, combine, team),
         (own, at) => own.lt(below).or(own.eq(below).and(at.ge(from))),
       );
@@ -63,30 +66,33 @@ const routeKernel = memoize((spec: RowsSpec, weightDType: DType, team: number) =
     when(writes, () => {
       const logitAt = (rank: U32): Float =>
         logits.load(offsetOf([p.experts.load(placeOf(0, rank))], [p.step])).to(real);
-      // As in softmax, nothing but −∞ gives zeros.
-      const peak = logitAt(u32.of(0));
-      const shift = peak.eq(-Infinity).select(real.of(0), peak);
-      const total = variable(real.of(0));
-      loop(p.k, (rank) => total.update((sum) => sum.add(logitAt(rank).sub(shift).exp())));
+      // As in softmax, a row of nothing but −∞ gives zeros.
+      const rowMax = logitAt(u32.of(0));
+      const shift = rowMax.eq(-Infinity).select(real.of(0), rowMax);
+      const rowSum = variable(real.of(0));
+      loop(p.k, (rank) => rowSum.update((sum) => sum.add(logitAt(rank).sub(shift).exp())));
       loop(p.k, (rank) => {
-        const share = logitAt(rank).sub(shift).exp().quickDiv(total.get().atLeast(1));
-        p.weights.store(placeOf(1, rank), share.to(p.weights.type));
+        const weight = logitAt(rank).sub(shift).exp().quickDiv(rowSum.get().atLeast(1));
+        p.weights.store(placeOf(1, rank), weight.to(p.weights.type));
       });
     });
   });
 });
 
-export function planRoutes(planner: Planner, logits: View, experts: View, weights: View): void {
+function planGpuRoutes(planner: Planner, logits: View, experts: View, weights: View): void {
   const { spec, args } = describeRows({ x: logits, others: [experts, weights] });
-  // The CPU runs threads one after another, so there they should not wait for each other.
-  const team = planner.hardware.host ? 1 : threadsFor(args.length, 1, WARP_SIZE);
-  planner.algorithm = "selection";
+  const team = threadsFor(args.length, 1, WARP_SIZE);
   planner.launch(routeKernel(spec, weights.dtype, team), ceilDiv(args.items * team, THREADS), {
     ...args,
     experts,
     weights,
-    steps: [experts, weights].map(({ strides, rank }) => strides[rank - 1]),
-    k: experts.shape[experts.rank - 1],
+    steps: [experts, weights].map(({ strides }) => lastOf(strides)),
+    k: lastOf(experts.shape),
   });
+}
+
+export function planRoutes(planner: Planner, logits: View, experts: View, weights: View): void {
+  planner.algorithm = "selection";
+  (planner.hardware.host ? planHostRoutes : planGpuRoutes)(planner, logits, experts, weights);
   planner.algorithm = "";
 }

@@ -2,7 +2,7 @@
 
 import { checkInteger, checkOptions } from "../../core/check.js";
 import { asFloats, COPY, planMap } from "../../engines/map/index.js";
-import { planRanks } from "../../engines/rank/index.js";
+import { planCounts } from "../../engines/rank/index.js";
 import { planRows, type RowFormula } from "../../engines/row/index.js";
 import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
 import { checkIds, checkOptionalCapacity, namedResult } from "./checks.js";
@@ -58,7 +58,7 @@ export const loadStatistics: (
   plan(planner, { result: { counts, dropRate, variation }, assignments, capacity }) {
     const experts = counts.count;
     planner.algorithm = "prefix-sum";
-    planRanks(planner, assignments, counts);
+    planCounts(planner, assignments, counts);
     const capacities = planner.scratch({ shape: [experts], dtype: "f64" });
     planMap(planner, COPY, capacities, [capacity]);
     planRows(planner, STATISTICS, 0, {

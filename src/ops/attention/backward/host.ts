@@ -19,7 +19,7 @@ import { forEachItem, hostOf, share } from "../../../engines/host.js";
 import { withStrides } from "../../../engines/views.js";
 import { elementType, u32 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
-import { hostAttentionCost, hostAttentionObstacle } from "../host/algorithms.js";
+import { hostAttentionCost } from "../host/algorithms.js";
 import { BLOCK_KEYS, KeyBlock } from "../host/key-block.js";
 import { Panels, SHORT_TILE } from "../host/panels.js";
 import { elementAt, piecesOf, rowOf, type ScratchMatrix } from "../host/rows.js";
@@ -42,7 +42,6 @@ import { nanUnlessFinite } from "../slow-path.js";
 import { chooseStatistics, redoGradients } from "./host-slow-path.js";
 import {
   type BackwardProblem,
-  GRADIENTS,
   type GradientSpec,
   gradientArguments,
   gradientParams,
@@ -231,12 +230,7 @@ const backwardKernel = memoize((spec: AttentionSpec & GradientSpec, target: Host
 
 export const hostBackward: Algorithm<BackwardProblem> = defineAlgorithm("attention-backward/host-flash", "cpu", {
   name: "host-flash",
-  obstacle: (problem, hardware) =>
-    hostAttentionObstacle(
-      problem,
-      [problem.output, problem.logSumExp, ...GRADIENTS.map((of) => problem[of])],
-      hardware,
-    ),
+  obstacle: () => undefined,
   cost: (problem, hardware) => PRODUCTS * hostAttentionCost(problem, hardware),
   plan(problem, planner) {
     const { target } = hostOf(planner.hardware);

@@ -2,7 +2,7 @@ import type { Hardware } from "../../../backends/backend.js";
 import { lanesOf } from "../../../compiler/host/index.js";
 import { precisionOf } from "../../../core/dtypes.js";
 import { ceilDiv, clamp, range, roundUp } from "../../../core/integers.js";
-import { CPU, hostObstacle, hostOf, narrowTarget, share } from "../../../engines/host.js";
+import { CPU, hostOf, narrowTarget, share } from "../../../engines/host.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { planInSplits } from "../merge/plan.js";
@@ -30,19 +30,6 @@ const MIN_SPLIT_KEYS = 512;
 /** With more rows than this, transposing them into panels for the prefill kernel pays. */
 const MAX_DECODE_ROWS = 8;
 
-export function hostAttentionObstacle(
-  { q, k, v, mask }: Attention,
-  others: readonly (View | undefined)[],
-  hardware: Hardware,
-): string | undefined {
-  const dtypes = [q, k, v, mask, ...others].flatMap((view) => (view && view.dtype !== "bool" ? [view.dtype] : []));
-  // Keys and values may be fp8, which widens as it loads.
-  return hostObstacle(hardware, precisionOf(q.dtype), dtypes, true);
-}
-
-const obstacle = (problem: ForwardProblem, hardware: Hardware): string | undefined =>
-  hostAttentionObstacle(problem, [problem.output, problem.logSumExp], hardware);
-
 export function hostAttentionCost(problem: Attention, hardware: Hardware): number {
   const { target, threads } = hostOf(hardware);
   return flopsOf(problem) / (4 * lanesOf(target, precisionOf(problem.q.dtype)) * CPU.cyclesPerSecond * threads);
@@ -50,7 +37,7 @@ export function hostAttentionCost(problem: Attention, hardware: Hardware): numbe
 
 export const hostPrefill: Algorithm<ForwardProblem> = defineAlgorithm("attention/host-flash", "cpu", {
   name: "host-flash",
-  obstacle,
+  obstacle: () => undefined,
   cost: hostAttentionCost,
   plan(problem, planner) {
     const { q, k } = problem;
@@ -83,8 +70,6 @@ export const hostPrefill: Algorithm<ForwardProblem> = defineAlgorithm("attention
 export const hostDecode: Algorithm<ForwardProblem> = defineAlgorithm("attention/host-decode", "cpu", {
   name: "host-decode",
   obstacle(problem, hardware) {
-    const general = obstacle(problem, hardware);
-    if (general) return general;
     const lanes = lanesOf(narrowTarget(hardware), precisionOf(problem.q.dtype));
     const fits = ({ shape, strides }: View): boolean =>
       strides[3] === 1 && shape[3] % lanes === 0 && shape[3] <= MAX_DECODE_DIM;

@@ -1,5 +1,4 @@
 import {
-  canAccess,
   HostInt,
   type HostParamsOf,
   type HostPointer,
@@ -106,7 +105,7 @@ export class Sequence {
     choices.store(HostVector.of((lane) => (lane === 0 ? -Infinity : 0)));
     const start = mask && elementAt(mask, [...row, keys.from]);
     if (!mask || !start) loop({ to: count, step: lanes }, (i) => into.at(i).store(HostVector.of(0)));
-    else if (this.spec.mask?.dtype === "bool" && this.spec.mask.isContiguous && canAccess(precision, "bool"))
+    else if (this.spec.mask?.dtype === "bool" && this.spec.mask.isContiguous)
       sweep(count, (i, partial) => into.at(i).store(start.at(i).load({ count: partial }).eq(0).select(-Infinity, 0)));
     else if (this.spec.mask?.dtype === "bool")
       loop(count, (i) => into.at(i).copyFrom(choices.at(start.at(i.mul(mask.strides[3])).loadByte().min(1))));

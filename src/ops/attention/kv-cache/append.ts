@@ -18,7 +18,7 @@ import { ceilDiv, range } from "../../../core/integers.js";
 import { dot, type Spacing, spacingOf, strideParams } from "../../../engines/axes.js";
 import { checkShaped } from "../../../engines/checks.js";
 import { offsetOf, streamingCost } from "../../../engines/gpu.js";
-import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, lineAt, share } from "../../../engines/host.js";
+import { forEachItem, hostOf, hostStreamingCost, lineAt, share } from "../../../engines/host.js";
 import { bytesOf, precisionOfAll, withStrides } from "../../../engines/views.js";
 import {
   block,
@@ -185,7 +185,7 @@ const hostAppendKernel = memoize((spec: AppendSpec, target: HostTarget) => {
 
 const hostAppend: Algorithm<AppendProblem> = defineAlgorithm("kv-cache/host-append", "cpu", {
   name: "host-kv-cache",
-  obstacle: ({ sources, keys }, hardware) => hostObstacleFor(hardware, [...sources, keys]),
+  obstacle: () => undefined,
   cost: ({ sources }, hardware) => hostStreamingCost(hardware, 2 * bytesOf(sources)),
   plan(problem, planner) {
     const { spec, args, rows, dim } = describe(problem);

@@ -11,7 +11,7 @@ import {
 import { memoize } from "../../../core/collections.js";
 import { LOWEST } from "../../../core/floats.js";
 import { product } from "../../../core/integers.js";
-import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, share } from "../../../engines/host.js";
+import { forEachItem, hostOf, hostStreamingCost, share } from "../../../engines/host.js";
 import { bytesOf } from "../../../engines/views.js";
 import { u32 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
@@ -73,7 +73,7 @@ const mergeKernel = memoize((spec: MergeSpec, target: HostTarget) => {
 
 export const hostMerge: Algorithm<MergeProblem> = defineAlgorithm("attention/host-merge", "cpu", {
   name: "host-merge",
-  obstacle: (problem, hardware) => hostObstacleFor(hardware, viewsOf(problem)),
+  obstacle: () => undefined,
   cost: (problem, hardware) => hostStreamingCost(hardware, problem.splits * bytesOf(viewsOf(problem))),
   plan(problem, planner) {
     const { output, parts, splits } = problem;

@@ -5,16 +5,16 @@ import {
   type HostPointer,
   type HostTarget,
   HostVector,
+  HostWords,
   hostKernel,
-  lanesOf,
-  scratch,
   sweep,
   unravel,
 } from "../../../compiler/host/index.js";
 import { memoize } from "../../../core/collections.js";
 import type { DType, Precision } from "../../../core/dtypes.js";
+import { roundUp } from "../../../core/integers.js";
 import { dot, type Spacing, spacingOf, strideParams } from "../../../engines/axes.js";
-import { forEachItem, hostObstacleFor, hostOf, hostStreamingCost, lineAt, share } from "../../../engines/host.js";
+import { forEachItem, hostOf, hostStreamingCost, lineAt, share } from "../../../engines/host.js";
 import { bytesOf, precisionOfAll } from "../../../engines/views.js";
 import { elementType, input, output, u32 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
@@ -28,32 +28,16 @@ import {
   type RopeStyle,
 } from "./problem.js";
 
-/** Sizes the scratch memory. */
-const MAX_DIM = 2 ** 12;
 /** Elements around a staged row, which the vectors at its ends may touch. */
 const MARGIN = 16;
 /** A cosine and a sine cost about as much as streaming this many elements. */
 const ANGLE_WEIGHT = 16;
 
-/** An i32 in every lane of an f64 vector. Its bits become the fraction of 2⁵², whose step is one. */
-function splatInteger(source: HostPointer, lanes: number): HostVector {
-  const staging = scratch("f64", lanes);
-  staging.store(HostVector.of(2 ** 52));
-  staging.storeInt(source.loadInt());
-  const unsigned = staging.splat().sub(2 ** 52);
-  return unsigned.lt(2 ** 31).select(unsigned, unsigned.sub(2 ** 32));
-}
-
-/** The frequencies of the pairs from `first` on. Each bit of their indices is taken off from the top. */
-function powersFrom(first: HostInt, factors: readonly HostVector[], lanes: number): HostVector {
-  const staging = scratch("i32", 1);
-  staging.storeInt(first);
-  let rest = splatInteger(staging, lanes).add(HostVector.of((lane) => lane));
-  return factors.reduceRight((product, factor, bit) => {
-    const isClear = rest.lt(2 ** bit);
-    rest = isClear.select(rest, rest.sub(2 ** bit));
-    return product.mul(isClear.select(1, factor));
-  }, HostVector.of(1));
+/** The frequencies of the pairs from `first` on: the product of `factors` over the bits of each pair's index. */
+function powersFrom(first: HostInt, factors: readonly HostVector[]): HostVector {
+  const pair = HostWords.fromInt(first).add(HostWords.of((lane) => lane));
+  const isClear = (bit: number): HostVector => pair.and(2 ** bit).eq(0).vector;
+  return factors.reduceRight((product, factor, bit) => product.mul(isClear(bit).select(1, factor)), HostVector.of(1));
 }
 
 /**
@@ -63,15 +47,14 @@ function powersFrom(first: HostInt, factors: readonly HostVector[], lanes: numbe
 const tableKernel = memoize((target: HostTarget, source: FrequencySource, style: RopeStyle, dtype: Precision) => {
   const params = { ...angleParams(source), table: output(elementType(dtype)), length: u32, items: u32, perChunk: u32 };
   return hostKernel({ name: "ropeAngles", target, precision: "f64", params }, (p, chunk) => {
-    const lanes = lanesOf(target, "f64");
     const dim = p.pairs.mul(2);
     forEachItem(chunk, p, (item) => {
-      const position = splatInteger(p.positions.at(dot(unravel(item, [p.length]), p.positionStrides)), lanes);
+      const position = p.positions.at(dot(unravel(item, [p.length]), p.positionStrides)).splat();
       const scale = position.mul(p.revolutionsPerRadian);
       const cosines = p.table.at(item.mul(dim).mul(2));
       sweep(p.pairs, (pair, count) => {
         const given = p.frequencies?.at(pair.mul(p.frequencyStride)).load({ count, stride: p.frequencyStride });
-        const revolutions = (given ?? powersFrom(pair, p.factors, lanes)).mul(scale);
+        const revolutions = (given ?? powersFrom(pair, p.factors)).mul(scale);
         const [cosine, sine] = cosineAndSine(revolutions.sub(revolutions.round()));
         const [first, partner, stride] = style === "half" ? [pair, p.pairs, undefined] : [pair.mul(2), 1, 2];
         const store = (start: HostPointer, ofFirst: HostVector, ofPartner: HostVector): void => {
@@ -96,6 +79,9 @@ const rotateKernel = memoize((target: HostTarget, { precision, style, tensors: [
     x: input(elementType(from.dtype)),
     y: output(elementType(to.dtype)),
     table: input(elementType(precision)),
+    /** Each chunk copies a head here before it rotates it, since `y` may be `x`. */
+    staging: output(elementType(precision)),
+    stagingStride: u32,
     xStrides: strideParams(4),
     yStrides: strideParams(4),
     length: u32,
@@ -105,7 +91,7 @@ const rotateKernel = memoize((target: HostTarget, { precision, style, tensors: [
     perChunk: u32,
   };
   return hostKernel({ name: "rope", target, precision, params }, (p, chunk) => {
-    const staged = scratch(precision, 2 * (MAX_DIM + MARGIN)).at(MARGIN);
+    const staged = p.staging.at(chunk.mul(p.stagingStride)).at(MARGIN);
     forEachItem(chunk, p, (item) => {
       const [batch, token, head] = unravel(item, [p.length, p.heads]);
       const x = lineAt(p.x.at(dot([batch, head, token], p.xStrides)), from.spacing, p.xStrides[3]);
@@ -131,9 +117,7 @@ const rotateKernel = memoize((target: HostTarget, { precision, style, tensors: [
 
 export const hostRope: Algorithm<RopeProblem> = defineAlgorithm("rope/host-rope", "cpu", {
   name: "host-rope",
-  obstacle: ({ x, output: y }, hardware) =>
-    hostObstacleFor(hardware, [x, y]) ??
-    (x.shape[3] > MAX_DIM ? `host kernels turn up to ${MAX_DIM} elements of a head` : undefined),
+  obstacle: () => undefined,
   cost: ({ x, output: y }, hardware) => hostStreamingCost(hardware, bytesOf([x, y])),
   plan(problem, planner) {
     const { x, output: y, style } = problem;
@@ -152,10 +136,13 @@ export const hostRope: Algorithm<RopeProblem> = defineAlgorithm("rope/host-rope"
     });
     const { chunks, perChunk } = share(planner.hardware, tokens * heads, dim);
     const tensors = [x, y].map(({ dtype, strides }) => ({ dtype, spacing: spacingOf(strides[3]) }));
+    const staging = planner.scratch({ shape: [chunks, roundUp(2 * (dim + MARGIN), MARGIN)], dtype: precision });
     planner.launchHost(rotateKernel(target, { precision, style, tensors }), chunks, {
       x,
       y,
       table,
+      staging,
+      stagingStride: staging.strides[0],
       xStrides: x.strides,
       yStrides: y.strides,
       length,

@@ -62,17 +62,9 @@ function inferRope(results: Results, input: string, x: View, positions: View, op
   };
 }
 
-function widened(planner: Planner, frequencies: number | View): number | View {
-  if (typeof frequencies === "number" || frequencies.dtype === "f32" || frequencies.dtype === "f64") return frequencies;
-  const copy = planner.scratch({ shape: frequencies.shape });
-  planMap(planner, COPY, copy, [frequencies]);
-  return copy;
-}
-
 function planRope(planner: Planner, call: ReturnType<typeof inferRope>, direction: RopeProblem["direction"]): void {
-  const { result, x, rotaryDim, style } = call;
+  const { result, x, rotaryDim, style, frequencies } = call;
   const positions = checkedAsI32(planner, "positions", call.positions);
-  const frequencies = widened(planner, call.frequencies);
   const rotated = [result, x].map((view) => view.slice(3, 0, rotaryDim));
   const spread = positions.unsqueeze(1).unsqueeze(3).broadcast("positions", rotated[0].shape);
   for (const [output, part, where] of splitLarge([...rotated, spread], [0, 1, 2])) {

@@ -4,10 +4,13 @@ import { fail } from "../../../core/errors.js";
 import { ceilDiv, ceilPowerOfTwo, clamp } from "../../../core/integers.js";
 import { showShape } from "../../../core/shapes.js";
 import { checkTyped } from "../../../engines/checks.js";
+import { hostOf } from "../../../engines/host.js";
 import { checkedAsI32, checkIndices } from "../../../engines/indices.js";
 import { defineOperator, type Tensor } from "../../../runtime/operator/index.js";
-import { conserveKernel, SCALE_THREADS, scaleKernel } from "./adjust-kernels.js";
+import { conserveKernel, SCALE_THREADS, scaleKernel } from "./adjust-gpu.js";
+import { hostConserveKernel, hostScaleKernel } from "./adjust-host.js";
 import { type BoundsOptions, checkBounds } from "./bounds.js";
+import { rateOf } from "./rate.js";
 
 export interface AdjustCapacitiesOptions extends BoundsOptions {
   /** The capacity of an expert that gets an even share of the tokens. */
@@ -60,19 +63,18 @@ export const adjustCapacities: (counts: Tensor, options: AdjustCapacitiesOptions
     const experts = counts.count;
     const strides = { countStride: counts.strides[0], capacityStride: capacities.strides[0] };
     const args = { counts, capacities, ...strides, experts, min, max };
+    const isDense = strides.countStride === 1 && strides.capacityStride === 1;
+    const target = planner.hardware.host && hostOf(planner.hardware).target;
     if (tokens === undefined) {
       planner.algorithm = "apportion";
-      // The CPU runs threads one after another, and would spend its time switching between them.
-      const threads = planner.hardware.host
-        ? 1
-        : clamp(ceilPowerOfTwo(experts / EXPERTS_PER_THREAD), WARP_SIZE, MAX_THREADS);
-      planner.launch(conserveKernel(threads), Math.min(experts, 1), { ...args, total });
+      const threads = clamp(ceilPowerOfTwo(experts / EXPERTS_PER_THREAD), WARP_SIZE, MAX_THREADS);
+      if (target) planner.launchHost(hostConserveKernel(isDense, target), Math.min(experts, 1), { ...args, total });
+      else planner.launch(conserveKernel(threads), Math.min(experts, 1), { ...args, total });
     } else {
-      const denominator = BigInt(tokens);
-      // At a rate of `max`, one token already fills an expert. Stopping there keeps products within 64 bits.
-      const rate = { whole: Math.min(Number(total / denominator), max), numerator: total % denominator, denominator };
       planner.algorithm = "scale";
-      planner.launch(scaleKernel(), ceilDiv(experts, SCALE_THREADS), { ...args, ...rate });
+      const rate = rateOf(total, BigInt(tokens), max);
+      if (target) planner.launchHost(hostScaleKernel(isDense, target), Math.min(experts, 1), { ...args, rate });
+      else planner.launch(scaleKernel(), ceilDiv(experts, SCALE_THREADS), { ...args, rate });
     }
   },
   examples: ["8:i32:0..99 base=50 tokens=400", "37:i32:-5..99 base=50 min=10 max=80 conserve=true"],

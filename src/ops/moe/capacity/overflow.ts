@@ -1,12 +1,16 @@
+import { type HostTarget, hostKernel, scratch } from "../../../compiler/host/index.js";
 import { checkInteger, checkOptions } from "../../../core/check.js";
 import { memoize } from "../../../core/collections.js";
 import { layoutOf } from "../../../core/shapes.js";
 import { checkTyped } from "../../../engines/checks.js";
-import { capacityArguments, checkCapacity, planRanks } from "../../../engines/rank/index.js";
-import { forEachRanked, rankedParams, THREADS } from "../../../engines/rank/kernels.js";
+import { narrowTarget } from "../../../engines/host.js";
+import { planGpuRanks, rankedParams, rankOfThread, THREADS } from "../../../engines/rank/gpu.js";
+import { hostRankParams, rankInOrder } from "../../../engines/rank/host.js";
+import { checkCapacity } from "../../../engines/rank/index.js";
+import { describeRanking, type RankSpec } from "../../../engines/rank/problem.js";
 import { kernel, output, u8 } from "../../../kernel.js";
 import type { DeviceBuffer } from "../../../runtime/memory/buffer.js";
-import { defineOperator, type Tensor, View } from "../../../runtime/operator/index.js";
+import { defineOperator, type Tensor } from "../../../runtime/operator/index.js";
 import { checkIds, namedResult } from "../checks.js";
 
 export interface OverflowMaskOptions {
@@ -19,12 +23,25 @@ export interface OverflowMaskOptions {
   readonly workspace?: DeviceBuffer;
 }
 
-const dropKernel = memoize((axes: number, perExpert: boolean) =>
-  kernel(
-    { name: "dropOverflow", threads: THREADS, params: { ...rankedParams(axes, perExpert), dropped: output(u8) } },
-    (p) => forEachRanked(p, ({ markOffset, isKept }) => p.dropped.store(markOffset, isKept.not().to(u8))),
-  ),
+const dropKernel = memoize((spec: RankSpec) =>
+  kernel({ name: "dropOverflow", threads: THREADS, params: { ...rankedParams(spec), dropped: output(u8) } }, (p) => {
+    const { markOffset, isKept } = rankOfThread(p);
+    p.dropped.store(markOffset, isKept.not().to(u8));
+  }),
 );
+
+const hostDropKernel = memoize((spec: RankSpec, target: HostTarget) => {
+  const params = { ...hostRankParams(spec), dropped: output(u8) };
+  return hostKernel({ name: "dropOverflow", target, precision: "f32", params }, (p) => {
+    // A host kernel stores a single byte by copying it. The bytes of this word are 1, 0, 0, 0.
+    const bytes = scratch("u8", 4);
+    bytes.storeInt(1);
+    rankInOrder(p, spec, {
+      keep: (offset) => p.dropped.at(offset).copyFrom(bytes.at(1)),
+      drop: (offset) => p.dropped.at(offset).copyFrom(bytes),
+    });
+  });
+});
 
 /**
  * Marks the assignments that do not fit: each expert keeps its first `capacity`, in row-major order. `counts`
@@ -54,12 +71,14 @@ export const overflowMask: (assignments: Tensor, options: OverflowMaskOptions) =
     },
     plan(planner, { result: { dropped, counts }, assignments, capacity }) {
       planner.algorithm = "prefix-sum";
-      const { axes, blocks, args } = planRanks(planner, assignments, counts, dropped);
-      planner.launch(dropKernel(axes, capacity instanceof View), blocks, {
-        ...args,
-        ...capacityArguments(planner, capacity),
-        dropped,
-      });
+      const ranking = { assignments, counts, capacity, marks: dropped };
+      if (planner.hardware.host) {
+        const { spec, args } = describeRanking(planner, ranking);
+        planner.launchHost(hostDropKernel(spec, narrowTarget(planner.hardware)), 1, { ...args, dropped });
+      } else {
+        const { spec, args, blocks } = planGpuRanks(planner, ranking);
+        planner.launch(dropKernel(spec), blocks, { ...args, dropped });
+      }
     },
     examples: [
       "300x2:i32:0..7 experts=8 capacity=70",
