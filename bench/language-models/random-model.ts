@@ -81,7 +81,8 @@ export function writeRandomModel(path: string, model: ModelShape, dtype: ModelDT
   const ones = new Uint8Array(Float32Array.of(1).buffer);
   let offset = 0;
   const tensors = shapesOf(model).map(([name, shape], i) => {
-    const [type, start] = [shape.length > 1 ? dtype : "f32", offset] as const;
+    const type = shape.length > 1 ? dtype : "f32";
+    const start = offset;
     const bytes = roundUp(product(shape) * sizeOf(type), ALIGNMENT);
     offset += bytes;
     const dimensions = shape.toReversed().map(u64);

@@ -44,7 +44,8 @@ export function resnet50(size: Size): { stem: ConvLayer; blocks: Bottleneck[] } 
       ];
       const shortcut =
         index === 0 ? { name: `${prefix}.shortcut`, inputs, outputs: 4 * narrow, taps: 1, stride, side } : undefined;
-      [inputs, side] = [4 * narrow, side / stride];
+      inputs = 4 * narrow;
+      side /= stride;
       return { layers, shortcut };
     }),
   );

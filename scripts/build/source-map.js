@@ -1,7 +1,9 @@
 // Shrinks a source map to what the kernel language reads from it: the file and the line of each position.
 const DIGITS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
-/** A segment is a list of signed numbers in base-64 VLQ: five bits to a digit, the lowest first, and the sign in bit 0. */
+/**
+ * A segment is a list of signed numbers in base-64 VLQ: five bits to a digit, the lowest first, and the sign in bit 0.
+ */
 function decode(segment) {
   const numbers = [];
   let value = 0;

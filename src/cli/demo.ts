@@ -24,7 +24,9 @@ async function medianMilliseconds(device: Device, run: () => unknown): Promise<n
   return times.sort((a, b) => a - b)[times.length >> 1];
 }
 
-/** The cells for a call's algorithm, time and speed. Without a count of FLOP, the speed counts each tensor's bytes once. */
+/**
+ * The cells for a call's algorithm, time and speed. Without a count of FLOP, the speed counts each tensor's bytes once.
+ */
 async function measure(device: Device, call: string, dtype: DType, { flops }: Demo): Promise<string[]> {
   const { tensors, run } = parseProblem(call.split(" "), dtype).prepare(device);
   const inputs = [...tensors.values()];

@@ -1,4 +1,4 @@
-// An entry's basic blocks, with their loops and the places where divergent threads meet again.
+// An entry's basic blocks, with their loops and the points where divergent threads reconverge.
 
 import type { Entry, Instruction } from "../compiler/ptx/model.js";
 import { lastOf } from "../core/collections.js";
@@ -10,7 +10,7 @@ export interface Block {
   readonly predecessors: Block[];
   /** The loops around it. */
   readonly loops: Loop[];
-  /** A block comes after all that lead to it, back edges apart, and a loop's blocks before what follows the loop. */
+  /** Its rank in a reverse post-order in which a loop's blocks come before those that follow the loop. */
   order: number;
 }
 
@@ -99,8 +99,8 @@ export class Flow {
     for (const [i, block] of (first ? postOrder(first, exitsFirst) : []).reverse().entries()) block.order = i;
   }
 
-  /** For each block, the first that every way from it to the end passes; undefined where that is the end itself. */
-  joins(): (Block | undefined)[] {
+  /** The immediate post-dominator of each block, or undefined where that is the kernel's exit. */
+  postDominators(): (Block | undefined)[] {
     const { blocks } = this;
     const end = blocks.length;
     const leaves = ({ successors, instructions }: Block): boolean =>

@@ -28,7 +28,7 @@ const MAX_REGISTERS = 255;
 /** Whatever launches kernels: an operator's call, a user's kernel, a PTX file. */
 export interface Subject {
   readonly title: string;
-  /** Makes the launches, and names their operands. Memory that it does not name counts as scratch, if it names any. */
+  /** Makes the launches, and names their operands. If it names any, all other memory counts as scratch. */
   run(device: Device, note: (guess: string) => void): Operands | Promise<Operands>;
 }
 
@@ -36,7 +36,7 @@ export type Operands = ReadonlyMap<string, Resource>;
 
 export interface InspectOptions {
   readonly target: Target;
-  /** With 0, nothing is run. */
+  /** How many blocks of each launch to run. With 0, none are. */
   readonly sampling?: Sampling;
 }
 
@@ -131,7 +131,7 @@ function notesOn(kernels: readonly KernelReport[]): string[] {
     findTool("ptxas") && !findTool("nvdisasm") && "nvdisasm was not found, so the machine code is not shown.",
     sampled >= 0 && "Only a sample of the blocks was run, and their counts are scaled to the grid; see --blocks.",
     sampled >= 0 && sampled < kernels.length - 1 && "Later kernels read zeros where a block was not run.",
-  ].filter((note) => typeof note === "string" && note !== "") as string[];
+  ].filter((note): note is string => Boolean(note));
 }
 
 export async function inspect(subject: Subject, { target, sampling = "auto" }: InspectOptions): Promise<Report> {

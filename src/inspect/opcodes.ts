@@ -4,7 +4,7 @@ import type { Pipe } from "../compiler/ptx/gpus.js";
 import { bitsOf, type Instruction } from "../compiler/ptx/model.js";
 import type { Listing } from "./report.js";
 
-/** The first that matches counts. */
+/** An opcode has the kind of the first pattern that it matches. */
 const KINDS: readonly (readonly [string, RegExp])[] = [
   ["tensor core", /^(mma|wmma\.mma|wgmma\.mma_async|tcgen05\.mma)\b/],
   [

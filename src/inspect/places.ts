@@ -18,7 +18,7 @@ function linesOf(file: string): string[] {
   }
 }
 
-/** From the working directory or the package, if it lies in either. */
+/** A path relative to the working directory or to the package, if the file lies in either. */
 function shorten(file: string): string {
   const paths = [process.cwd(), PACKAGE_ROOT].map((folder) => relative(folder, file));
   return paths.find((path) => !path.startsWith("..") && !isAbsolute(path)) ?? file;

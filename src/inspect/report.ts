@@ -20,7 +20,7 @@ export interface Resources {
   readonly registers: number;
   readonly spillBytes?: number;
   readonly stackBytes: number;
-  /** Static and dynamic. */
+  /** Static and dynamic shared memory together. */
   readonly sharedBytes: number;
   readonly occupancy: Occupancy;
 }
@@ -83,13 +83,13 @@ export interface LineCounters extends Place {
   readonly divergent?: number;
 }
 
-/** Totals for the whole launch. Where only some blocks ran, theirs are scaled up. */
+/** Totals for the whole launch. Where only some blocks ran, their counts are scaled up. */
 export interface Counters {
   readonly blocks: number;
   readonly blocksRun: number;
   /** PTX instructions, by warp. */
   readonly executed: Listing;
-  /** The mean share of a warp's 32 lanes that an instruction has. */
+  /** The mean share of a warp's 32 lanes that are active in an instruction. */
   readonly activeLanes: number;
   readonly flops: Readonly<Partial<Record<Pipe, number>>>;
   readonly operands: readonly OperandTraffic[];

@@ -23,7 +23,7 @@ function charged({ bytes }: OperandTraffic, traffic: Traffic, field: keyof Traff
   return bytes < CACHED_BYTES ? Math.min(traffic[field], Math.max(bytes, traffic.distinctBytes)) : traffic[field];
 }
 
-/** Of one launch. With several, a call's: its scratch memory is then no part of the fewest bytes. */
+/** The totals of one launch, or of a call's several. A call's scratch memory does not count toward the fewest bytes. */
 export function totalsOf(...launches: readonly Counters[]): Totals {
   const uses = launches.flatMap(({ operands }) =>
     operands.flatMap((operand) => (["read", "written"] as const).map((way) => ({ operand, way, ...operand[way] }))),
@@ -50,7 +50,7 @@ export interface Roofline {
   readonly flops: number;
   /** FLOP per byte, if the caches catch every reuse. */
   readonly intensity: number;
-  /** The same, if they catch none between blocks. */
+  /** FLOP per byte, if the caches catch no reuse between blocks. */
   readonly uncachedIntensity: number;
   readonly bound: "memory" | "arithmetic";
 }

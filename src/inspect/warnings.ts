@@ -1,4 +1,4 @@
-// What is worth a kernel's author's attention.
+// Warnings for a kernel's author, from the PTX, from the assembler's figures and from the counters.
 
 import type { Instruction } from "../compiler/ptx/model.js";
 import type { Target } from "../compiler/ptx/targets.js";
@@ -15,7 +15,7 @@ const WIDEST = 16;
 /** A line that has less than this share of a kernel's bytes, passes or instructions is not worth a warning. */
 const NOTABLE = 0.05;
 
-/** From the text alone. Where there are counters, they judge the widths, since they know which accesses matter. */
+/** Warnings from the PTX alone. Access widths are left to the counters, if any, which know the accesses that matter. */
 export function staticWarnings(flow: Flow, locate: Locate, isCounted: boolean): Warning[] {
   const instructions = flow.blocks.flatMap((block) => block.instructions);
   const accesses = instructions.flatMap(accessesOf);
@@ -55,7 +55,7 @@ export function staticWarnings(flow: Flow, locate: Locate, isCounted: boolean): 
 export function resourceWarnings({ resources, grid }: Omit<KernelReport, "warnings">, target: Target): Warning[] {
   const { spillBytes, stackBytes, occupancy, source } = resources;
   const blocks = product(grid);
-  const warnings = [] as Warning[];
+  const warnings: Warning[] = [];
   if (spillBytes)
     warnings.push({ rule: "spills", message: `ptxas spills ${spillBytes} bytes of registers per thread.` });
   else if (stackBytes > 0)
@@ -76,7 +76,9 @@ const placeOf = ({ ptxLine, source, code }: Place): Place => ({ ptxLine, source,
 
 export function counterWarnings({ lines, executed, activeLanes }: Counters): Warning[] {
   const warnings: Warning[] = [];
-  /** One warning for the lines that share a fault, placed at the worst. Foreign PTX has a line for each unrolled copy. */
+  /**
+   * One warning for the lines that share a fault, placed at the worst. Foreign PTX has a line for each unrolled copy.
+   */
   const warn = (
     rule: Rule,
     harm: (line: LineCounters) => number | undefined,

@@ -1,4 +1,5 @@
-// A small call never picks the algorithms that are meant for large ones, so they are asked for as a tuning record would.
+// A small call never picks the algorithms that are meant for large ones, so they are asked for as a tuning record
+// would.
 import type { Device } from "../../runtime/device.js";
 import { planCall } from "../../runtime/operator/call.js";
 import { LOADED_ALGORITHMS } from "../../runtime/plan/algorithm.js";

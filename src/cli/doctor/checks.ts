@@ -7,7 +7,9 @@ import type { Tensor } from "../../runtime/tensor.js";
 import { parseProblem } from "../problems/index.js";
 import { outputsByEachAlgorithm, outputsOf } from "./alternatives.js";
 
-/** The error allowed in a float, by the coarsest dtype or `precision` of its call. Winograd's transforms lose the most. */
+/**
+ * The error allowed in a float, by the coarsest dtype or `precision` of its call. Winograd's transforms lose the most.
+ */
 const TOLERANCES: Readonly<Record<string, number>> = {
   f64: 1e-10,
   f32: 1e-4,
@@ -45,7 +47,9 @@ export function worstError(got: Values, wanted: Values): number {
   return values.reduce((worst, value, i) => Math.max(worst, errorAt(value, i)), 0);
 }
 
-/** What a call writes on `reference` in f64, by the usual algorithm, from the values that its inputs have in `dtype`. */
+/**
+ * What a call writes on `reference` in f64, by the usual algorithm, from the values that its inputs have in `dtype`.
+ */
 export function expectedOf(reference: Device, call: string, dtype: DType): Values[] {
   const unforced = call.split(" ").filter((word) => !/^(algorithm|fused|precision)=/.test(word));
   const outputs = (): Tensor[] => outputsOf(reference, parseProblem(unforced, "f64"), { roundTo: dtype });

@@ -91,7 +91,7 @@ export function parseNamed(words: readonly string[]): NamedArguments {
   return named;
 }
 
-/** The other words. Here a shape needs no `@`, so a number is written with a decimal point. */
+/** The words that are not `name=value`. Here a shape needs no `@`, so a number is written with a decimal point. */
 export function parsePositional(words: readonly string[]): Argument[] {
   return words
     .filter((word) => !isNamed(word))

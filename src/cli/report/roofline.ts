@@ -65,7 +65,7 @@ export function rooflinePlot(kernels: readonly KernelReport[], gpu: Gpu): Markup
     const place = (it: number): [number, number] => [x.at(it), y.at(Math.min(it * slope, peakOf(pipe)))];
     const [markX, markY] = place(intensity);
     const [uncachedX, uncachedY] = place(uncachedIntensity);
-    // Kernels of like intensity hang one under another.
+    // The badges of kernels with similar intensity are stacked, so that they do not overlap.
     const badgeY = markY + 26 * (1 + taken.filter((other) => Math.abs(other - markX) < 22).length);
     taken.push(markX);
     return html`<a href="#kernel-${number}"><title>${name}: ${count(intensity)} FLOP/B in ${pipe}</title>

@@ -16,7 +16,7 @@ export interface Fact {
 
 export interface Table {
   readonly title: string;
-  /** One that starts with ">" heads a column of numbers. */
+  /** A heading that starts with ">" heads a column of numbers. */
   readonly headings: readonly string[];
   readonly rows: readonly { readonly cells: readonly string[]; readonly flagged: boolean }[];
 }
@@ -37,7 +37,7 @@ function describeTraffic({ movedBytes, fewestBytes, pastL1Bytes }: Totals): stri
   return `${ratio(movedBytes, fewestBytes)} the fewest possible${cached}`;
 }
 
-/** For a call of several kernels. */
+/** The combined traffic of a call that launches several kernels. */
 export function describeCall({ kernels }: Report): string | undefined {
   const counted = kernels.flatMap(({ counters }) => counters ?? []);
   const totals = totalsOf(...counted);

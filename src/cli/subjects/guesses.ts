@@ -8,7 +8,7 @@ import { realize } from "../problems/tensors.js";
 import { type Argument, TensorWord } from "../problems/words.js";
 import { FILL_UP_TO } from "./call.js";
 
-/** Pages that are never touched cost nothing. */
+/** The size of a guessed buffer. It can be large, since pages that are never touched cost nothing. */
 const BUFFER_BYTES = 2 ** 28;
 
 export interface LaunchFlags {
@@ -41,7 +41,7 @@ export class Guesses {
     return value;
   }
 
-  /** A tensor where one is named, and else a buffer of zeros. */
+  /** The tensor that the command line names for a pointer, or else a buffer of zeros. */
   memory(name: string, given: Argument | undefined, dtype: DType): Resource {
     if (given !== undefined && !(given instanceof TensorWord))
       fail("INVALID_ARGUMENT", `${name} is a pointer, so it takes a tensor such as @4096x4096, got ${show(given)}`);

@@ -87,7 +87,7 @@ export async function moduleSubject(file: string, words: readonly string[], flag
   };
 }
 
-/** What a default function returns names its operands. */
+/** The tensors and buffers that a default function returned, by the keys that name them in the report. */
 function namedResources(returned: unknown): Map<string, Resource> {
   const entries = isPlainObject(returned) ? Object.entries(returned) : [];
   return new Map(entries.filter((it): it is [string, Resource] => it[1] instanceof Resource && !it[1].isDisposed));

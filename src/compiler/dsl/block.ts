@@ -22,7 +22,7 @@ function gatherFromWarps<V extends Value>(value: V): V[] {
   return values;
 }
 
-/** Where this block stands in the grid, and what its threads do together. All must reach each such call. */
+/** This block's index in the grid, and its collective operations, which all its threads must reach. */
 export const block = {
   get x(): U32 {
     return special("%ctaid.x");
@@ -37,14 +37,16 @@ export const block = {
   /** Waits for the block, and makes each thread's earlier stores visible to the others. */
   sync: (): void => trace().emit("bar.sync", [integer(0)]),
 
-  /** Every thread gets the combination of all. `combine` must be associative and commutative. */
+  /**
+   * An all-reduce: every thread gets the combination of all the values. `combine` must be associative and commutative.
+   */
   reduce: <V extends Value>(value: V, combine: Combine<V>): V =>
     gatherFromWarps(warp.reduce(value, combine)).reduce((a, b) => combined(combine, a, b)),
   sum: <V extends Value & Summable<V>>(value: V): V => block.reduce(value, (a, b) => a.add(b)),
   min: <V extends Value & Summable<V>>(value: V): V => block.reduce(value, (a, b) => a.min(b)),
   max: <V extends Value & Summable<V>>(value: V): V => block.reduce(value, (a, b) => a.max(b)),
 
-  /** Each thread gets the combination of the threads up to and including itself. */
+  /** An inclusive scan: each thread gets the combination of the threads up to and including itself. */
   scan<V extends Value>(value: V, combine: Combine<V>): V {
     const withinWarp = warp.scan(value, combine);
     const earlier = gatherFromWarps(withinWarp).slice(0, -1);

@@ -11,7 +11,7 @@ export const cluster = {
     return trace().clusterSize;
   },
 
-  /** This block's place in it. */
+  /** This block's rank in the cluster. */
   get rank(): U32 {
     return cluster.size === 1 ? u32.of(0) : special("%cluster_ctarank");
   },

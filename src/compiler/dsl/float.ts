@@ -65,12 +65,12 @@ export class Float<T extends FloatName = FloatName> extends Value implements Rea
     return this.apply("abs");
   }
 
-  /** Passes over a NaN, as the hardware does. See `atMost`. */
+  /** Ignores a NaN operand, as the hardware does. See `atMost`. */
   min(other: FloatOperand<T>): Float<T> {
     return this.apply("min", other);
   }
 
-  /** Passes over a NaN, as the hardware does. See `atLeast`. */
+  /** Ignores a NaN operand, as the hardware does. See `atLeast`. */
   max(other: FloatOperand<T>): Float<T> {
     return this.apply("max", other);
   }

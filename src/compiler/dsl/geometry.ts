@@ -12,7 +12,7 @@ function threadCoordinate(axis: number): U32 {
   return trace().threads[axis] === 1 ? u32.of(0) : special(`%tid.${"xyz"[axis]}`);
 }
 
-/** Where this thread stands in its block. */
+/** This thread's index in its block (`threadIdx`). */
 export const thread = {
   get x(): U32 {
     return threadCoordinate(0);
@@ -23,7 +23,7 @@ export const thread = {
   get z(): U32 {
     return threadCoordinate(2);
   },
-  /** Its place in the block, with x counting fastest. */
+  /** The thread's flat index in the block, with x counting fastest. */
   get index(): U32 {
     const [width, height] = trace().threads;
     return thread.z.mul(height).add(thread.y).mul(width).add(thread.x);

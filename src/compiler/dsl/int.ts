@@ -149,7 +149,7 @@ export class Int<T extends IntName = IntName> extends Value implements Integer<I
     return Math.max(this.type.bits, 32);
   }
 
-  /** Without the copies of its sign that fill a narrow integer's register. */
+  /** The value without the sign extension that fills a narrow integer's register. */
   private get ownBits(): Int {
     return this.type.bits < 32 ? this.to(u32).and(2 ** this.type.bits - 1) : this;
   }

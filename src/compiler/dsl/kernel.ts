@@ -136,7 +136,7 @@ export class Kernel<S extends Schema = Schema> {
   }
 }
 
-/** A closure made in `print` would keep every instruction of the kernel alive. */
+/** This is apart from `print`, since a closure made there would keep every instruction of the kernel alive. */
 function lookUpIn(sites: readonly (CallSite | undefined)[], firstLine: number): TracedKernel["sourceOf"] {
   return (line) => describeCallSite(sites[line - firstLine] ?? {});
 }

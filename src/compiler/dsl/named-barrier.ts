@@ -10,14 +10,17 @@ import { ANY, checkCall, checkMethods, optional } from "./signature.js";
 import { trace } from "./trace.js";
 import { coerce, INTEGER } from "./value.js";
 
-/** Number 0 is `block.sync`'s. */
+/** `block.sync` uses barrier 0. */
 const HARDWARE_BARRIERS = 16;
 
-/** A meeting of some of a block's warps. It opens when `threads` threads have called `sync` or `arrive`. */
+/**
+ * A named barrier (`bar.sync` with a thread count) for some of a block's warps. It opens when `threads` threads have
+ * called `sync` or `arrive`.
+ */
 export class NamedBarrier {
   private readonly first: number;
 
-  /** With `count`, it is that many barriers, and each call names one. */
+  /** With `count`, the object stands for that many barriers, and each call names one by its index. */
   constructor(
     private readonly threads: number,
     private readonly count = 1,
@@ -31,12 +34,12 @@ export class NamedBarrier {
       fail("UNSUPPORTED", `a block has only ${HARDWARE_BARRIERS - 1} named barriers`);
   }
 
-  /** Waits until it opens. */
+  /** Arrives, and waits until the barrier opens. */
   sync(index: U32 | number = 0): void {
     this.emit("bar.sync", index);
   }
 
-  /** Counts this warp in, and goes on. */
+  /** Arrives without waiting. */
   arrive(index: U32 | number = 0): void {
     this.emit("bar.arrive", index);
   }

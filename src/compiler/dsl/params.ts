@@ -1,5 +1,6 @@
 // biome-ignore-all lint/complexity/noArguments: only `arguments` shows a call with too many.
-// A kernel's parameter schema gives the types inside the kernel, the types of a launch, and the bytes between.
+// A kernel's parameter schema gives the types inside the kernel, the types of a launch's arguments, and their layout in
+// bytes.
 
 import { mapValues } from "../../core/collections.js";
 import type { DType } from "../../core/dtypes.js";
@@ -26,7 +27,7 @@ export type MappedTensor = Strided & { readonly dtype: DType };
 /** A tensor that is passed as a tensor map. The kernel receives `Loaded`; a launch passes `Extra` beside the tensor. */
 export abstract class MapParam<Loaded = unknown, Extra = unknown> {
   abstract readonly pointer: PointerParam;
-  /** Only carries the two types. */
+  /** Never set. It only carries the two type parameters. */
   declare readonly types?: { readonly loaded: Loaded; readonly extra: Extra };
   /** @internal */
   abstract at(descriptor: U64): Loaded;

@@ -16,14 +16,14 @@ export function kind(description: string, fits: (value: unknown) => boolean): Ki
       : ` must be ${description}, got ${value instanceof UntypedSelect ? UntypedSelect.ADVICE : show(value)}`;
 }
 
-/** For what the call checks itself. */
+/** Accepts anything, for an argument that the call checks itself. */
 export const ANY: Kind = () => undefined;
 export const BOOLEAN: Kind = kind("true or false", (value) => typeof value === "boolean");
 export const STRING: Kind = kind("a string", (value) => typeof value === "string");
 export const NUMBER: Kind = kind("a number", (value) => typeof value === "number" || typeof value === "bigint");
 export const FUNCTION: Kind = kind("a function such as () => …", (value) => typeof value === "function");
 
-/** Tracing unrolls over such counts, so none may be endless. */
+/** A count that tracing unrolls a loop over, so it needs an upper limit. */
 const MAX_COUNT = 2 ** 16;
 
 export function multipleOf(step: number, least: number = step): Kind {
@@ -66,7 +66,7 @@ export function record(fields: Signature): Kind {
   };
 }
 
-/** Also for what a callback returns. */
+/** Checks one value, such as an argument or what a callback returns. */
 export function checkKind<T>(name: string, value: T, own: Kind): T {
   const problem = own(value);
   return problem ? fail("INVALID_ARGUMENT", name + problem) : value;
@@ -90,7 +90,7 @@ function detached(call: string): never {
 
 const TAKE_NOTHING = new WeakSet<object>();
 
-/** Runs a user's body. In `loop(n, consumer.release)` the index is ours, and so no mistake of theirs. */
+/** Runs a user's body. A method without parameters gets no arguments, so that `loop(n, consumer.release)` works. */
 export function callBack<A extends unknown[]>(body: (...args: A) => unknown, ...args: A): unknown {
   return TAKE_NOTHING.has(body) ? (body as () => unknown)() : body(...args);
 }

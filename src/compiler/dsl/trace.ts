@@ -19,7 +19,7 @@ const REGISTER_PREFIXES: Readonly<Record<string, string>> = {
 /** The body of a kernel, loop or branch. A value is usable while the block that made it is open. */
 export class Block {
   open = true;
-  /** What was first computed in it, and is forgotten at its end. */
+  /** The common subexpressions that were first computed in this block. They are forgotten at its end. */
   readonly expressions: string[] = [];
 
   constructor(readonly inLoop: boolean) {}
@@ -69,7 +69,8 @@ export class Trace {
     const instruction: Instruction = { kind: "instruction", opcode, operands, guard, pragma };
     this.body.push(instruction);
     if (removable) this.removable.add(instruction);
-    // Only these can fault or earn a warning, and taking a stack trace costs far more than emitting an instruction.
+    // Only these instructions can fault or earn a warning, and a stack trace costs far more than emitting an
+    // instruction.
     if (this.keepsCallSites && (!removable || /^(ld|div|rem)/.test(opcode)))
       this.callSites.set(instruction, captureCallSite());
   }

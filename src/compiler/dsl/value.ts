@@ -90,7 +90,7 @@ checkArities(Value.prototype, ["same", "resized"]);
 const isValue = (value: unknown, fits: (type: Type) => boolean): boolean => value instanceof Value && fits(value.type);
 const isIntegral = ({ kind }: Type): boolean => kind === "signed" || kind === "unsigned";
 
-/** A GPU value of a type that `fits`, or what takes the type that is asked of it. */
+/** Accepts a GPU value whose type `fits`, or an untyped one, such as a number, which takes the type it needs. */
 function operandKind(description: string, fits: (type: Type) => boolean): Kind {
   return kind(
     description,
@@ -112,7 +112,7 @@ export function checkType<T extends Type>(type: T): T {
     : fail("INVALID_ARGUMENT", `expected a type such as f32, got ${show(type)}`);
 }
 
-/** The `of` of a type. */
+/** Builds a type's `of` method, which makes constants. */
 export function constantsOf<V>(name: string, make: (value: number | bigint) => V): (value: number | bigint) => V {
   return (...args) => {
     const value = args[0];

@@ -21,7 +21,7 @@ export interface Summable<V> {
   max(other: V): V;
 }
 
-/** The mask of all lanes. A block that ends in a partial warp has no such thing. */
+/** The mask of all lanes. It would be wrong for a block that ends in a partial warp. */
 function everyLane(): Operand {
   const threads = product(trace().threads);
   if (threads % WARP_SIZE !== 0) {
@@ -85,7 +85,9 @@ export const warp = {
   /** Waits for the warp, and makes each lane's earlier stores visible to the others. */
   sync: (): void => trace().emit("bar.warp.sync", [everyLane()]),
 
-  /** Every lane gets the combination of all. `combine` must be associative and commutative. */
+  /**
+   * An all-reduce: every lane gets the combination of all lanes' values. `combine` must be associative and commutative.
+   */
   reduce<V extends Value>(value: V, combine: Combine<V>, width: number = WARP_SIZE): V {
     let total = value;
     for (let distance = checkWidth(width) / 2; distance >= 1; distance /= 2)
@@ -96,7 +98,7 @@ export const warp = {
   min: <V extends Value & Summable<V>>(value: V, width?: number): V => warp.reduce(value, (a, b) => a.min(b), width),
   max: <V extends Value & Summable<V>>(value: V, width?: number): V => warp.reduce(value, (a, b) => a.max(b), width),
 
-  /** Each lane gets the combination of the lanes up to and including itself. */
+  /** An inclusive scan: each lane gets the combination of the lanes up to and including itself. */
   scan<V extends Value>(value: V, combine: Combine<V>): V {
     let prefix = value;
     for (let distance = 1; distance < WARP_SIZE; distance *= 2) {

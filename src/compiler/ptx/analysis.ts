@@ -1,4 +1,4 @@
-// What instructions read and write, and what follows from that.
+// The registers that instructions read and write, dead-code elimination, and the variables that an entry uses.
 import { remember } from "../../core/collections.js";
 import {
   type Entry,
@@ -13,10 +13,10 @@ import {
   type Variable,
 } from "./model.js";
 
-/** Instructions whose first operand is a register, yet not a destination. */
+/** Instructions whose first operand is a source register, not a destination. */
 const WITHOUT_RESULT = /^(?:(?:bar|barrier)(?!.*\.red\.)|brx|nanosleep|call)\b/;
 
-export function hasResult({ opcode, operands }: Instruction): boolean {
+function hasResult({ opcode, operands }: Instruction): boolean {
   return operands.length > 0 && operands[0].kind !== "address" && !WITHOUT_RESULT.test(opcode);
 }
 
@@ -37,7 +37,7 @@ export function instructionsOf(body: readonly Statement[]): Instruction[] {
 export function removeDeadCode(body: readonly Statement[], pure: ReadonlySet<Statement>): Statement[] {
   const needed = new Set<Register>();
   const dead = new Set<Statement>();
-  /** The dead writers of each register. Going backwards, only a loop can bring them back. */
+  /** The writers of each register that seem dead so far. The pass runs backwards, so only a loop can revive one. */
   const writers = new Map<Register, Instruction[]>();
   const revived: Instruction[] = [];
   const need = (register: Register): void => {
@@ -63,7 +63,7 @@ export function removeDeadCode(body: readonly Statement[], pure: ReadonlySet<Sta
   return body.filter((statement) => !dead.has(statement));
 }
 
-/** The variables that an entry can see and names: its own, and the module's. */
+/** The variables that an entry refers to, among its own and the module's. */
 export function variablesOf(module: Module, entry: Entry): Variable[] {
   const names = new Set<string>();
   for (const { operands } of instructionsOf(entry.body))

@@ -37,7 +37,7 @@ function skipLocation(tokens: Tokens): void {
   } while (tokens.accept(","));
 }
 
-/** A label may hide a register of its name, and be defined only later. */
+/** A label may hide a register of its name, even where the label is defined further down. */
 const parseLabel = (tokens: Tokens): Operand => named(tokens.match(IDENTIFIER, "a label"));
 
 function parseTarget(tokens: Tokens): string {
@@ -101,7 +101,7 @@ export function parseBody(tokens: Tokens, outermost: Scope): Body {
       } else statements.push({ kind: "label", name });
       return;
     }
-    // Modifiers may stand apart from their opcode.
+    // Spaces may separate modifiers from their opcode.
     while (/^(\.[A-Za-z]|\.\dd|:$)/.test(tokens.next) && word.length < MAX_OPCODE_LENGTH)
       word += tokens.take() + (word.endsWith(":") ? tokens.take() : "");
     const parse = /^call\b/.test(word) ? parseCallOperand : /^bra\b/.test(word) ? parseLabel : parseOperand;

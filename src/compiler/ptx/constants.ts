@@ -7,7 +7,7 @@ import { type FloatLiteral, type IntegerLiteral, integer } from "./model.js";
 type Constant = FloatLiteral | (IntegerLiteral & { readonly unsigned: boolean });
 
 const MAX_NESTING = 64;
-/** From the loosest binding to the tightest. */
+/** The binary operators, from the lowest precedence to the highest. */
 const LEVELS = ["||", "&&", "|", "^", "&", "== !=", "< > <= >=", "<< >>", "+ -", "* / %"];
 const PRECEDENCE = new Map(LEVELS.flatMap((signs, level) => signs.split(" ").map((sign) => [sign, level] as const)));
 
@@ -98,7 +98,7 @@ function combine(tokens: Tokens, sign: string, left: Constant, right: Constant):
   return test ? truth(test(a, b)) : double(ON_DOUBLES[sign](a, b));
 }
 
-/** Takes operators for as long as they bind at `level` or tighter. */
+/** Precedence climbing: takes operators for as long as their precedence is `level` or higher. */
 function parseBinary(tokens: Tokens, depth: number, level: number): Constant {
   let left = parseFactor(tokens, depth);
   for (let own = PRECEDENCE.get(tokens.next) ?? -1; own >= level; own = PRECEDENCE.get(tokens.next) ?? -1)

@@ -1,7 +1,8 @@
 import { fail, show } from "../../core/errors.js";
 
 // Space, comments, line markers, then the tokens: a string, a number, a word with its dotted modifiers, one mark.
-// No branch may scan text that the next token scans again, as an unclosed comment would if its "/" counted as a mark.
+// To stay linear, no alternative may scan text that is then scanned again, so the "/" of an unclosed comment is no
+// mark.
 const TOKEN =
   /\s+|\/\/[^\n]*|\/\*[\s\S]*?\*\/|#[ \t]*(?:line|\d)[^\n]*|("[^"\n]*"|(?:\d+(?:\.\d*)?|\.\d+)[eE][+-]\d+|\d[\w.]*|\.\w+|[A-Za-z_$%][\w$]*(?:(?:\.|::)\w+){0,64}|<<|>>|[<>=!]=|&&|\|\||\/(?!\*)|[-+*&^~!@|,;:=<>(){}[\]?])/y;
 
@@ -103,7 +104,7 @@ export class Tokens {
     return this.lenient ? [character] : this.reject(`unexpected character ${show(character)}`);
   }
 
-  /** For what is valid PTX all the same. */
+  /** Refuses PTX that is valid, but that this parser does not support. */
   unsupported(what: string): never {
     return fail("UNSUPPORTED", `line ${this.line}: the parser does not implement ${what}`);
   }

@@ -170,7 +170,7 @@ export function forEachLeaf<Leaf extends Register | Name>(
   } else if (own === "vector" || own === "pair" || own === "list") forEachLeafOf(kind, operand.items, visit);
 }
 
-/** The same for the operands of a list, from `first` on. */
+/** Calls `visit` on every operand of one kind inside a list of operands, from index `first` on. */
 export function forEachLeafOf<Leaf extends Register | Name>(
   kind: Leaf["kind"],
   operands: readonly Operand[],

@@ -8,7 +8,7 @@ export const IDENTIFIER = /^[A-Za-z_$%]/;
 export interface OperandContext {
   /** What a declared name stands for. A vector register is the vector of its elements. */
   lookUp(name: string): Register | Name | Group | undefined;
-  /** Puts an instruction before this one, and gives the new register that it writes. */
+  /** Inserts an instruction before the one being parsed, and gives the new register that it writes. */
   precompute(operation: "add" | "mov", type: string, sources: readonly Operand[]): Register;
 }
 

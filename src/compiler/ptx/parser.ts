@@ -46,10 +46,10 @@ function parseHeader(tokens: Tokens): Pick<Module, "isa" | "target"> {
   return { isa, target };
 }
 
-/** A large kernel has about one megabyte. */
+/** A limit on the text. For scale, a large kernel has about one megabyte. */
 const MAX_CHARACTERS = 64 * 2 ** 20;
 
-/** Takes out what editors add, and a driver's compiler would refuse. */
+/** Removes the characters that editors add but a driver's compiler would refuse. */
 export function normalizePtx(text: string): string {
   if (text.length > MAX_CHARACTERS)
     fail("INVALID_PTX", `the PTX has ${text.length} characters, and the limit is ${MAX_CHARACTERS}`);
@@ -64,7 +64,7 @@ function skipFile(tokens: Tokens): void {
 
 /**
  * Reads PTX text, and passes over its debug sections. With `bodies: false` it passes over all but the signatures of the
- * entries, so that it stands in the way of nothing that a driver accepts.
+ * entries, so that it never refuses a body that a driver would accept.
  */
 export function parsePtx(text: string, { bodies = true } = {}): Module {
   const tokens = new Tokens(text.replace(/(?<!\0)\0+$/, ""), !bodies);

@@ -85,7 +85,7 @@ function numberStart(name: string): number {
 interface Family {
   readonly members: Register[];
   highest: number;
-  /** Whether all have a number, and the same type. */
+  /** Whether all the registers with this prefix have a number, and the same type. */
   isRange: boolean;
 }
 

@@ -6,7 +6,7 @@ export interface Requirement {
   readonly arch: number;
   /** The oldest ISA version that has it, times ten. */
   readonly isa: number;
-  /** The one target that has it, if later ones have dropped it. */
+  /** The only target that has the instruction, if later targets have dropped it. */
   readonly onlyOn?: string;
 }
 

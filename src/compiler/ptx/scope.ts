@@ -1,4 +1,4 @@
-// The names that a pair of braces declares. Scopes are flattened, so each adds a suffix of its own to them.
+// The names that a pair of braces declares. Scopes are flattened, so each scope gives its names a unique suffix.
 import { remember } from "../../core/collections.js";
 import { type Group, type Name, named, type Register, type Variable, vector } from "./model.js";
 import type { Head } from "./variable-parser.js";
@@ -25,7 +25,7 @@ export class Scope {
     this.declared.set(count === undefined ? name : `${name}<>`, { type, lanes, count });
   }
 
-  /** Compilers declare `param0` anew for each call. Those keep their name, and so share their memory. */
+  /** Compilers declare `param0` anew for each call. Such parameters keep their name, and so share their memory. */
   declareVariable(variable: Variable): Variable {
     const name = variable.space === "param" || !this.parent ? variable.name : variable.name + this.suffix;
     this.bindings.set(variable.name, named(name));

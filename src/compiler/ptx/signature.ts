@@ -1,4 +1,4 @@
-// A function's parameters and results. One in a register becomes a `.param` that the body loads first or stores last.
+// A function's parameters and results. A `.reg` parameter becomes a `.param` that the body loads first or stores last.
 import type { Tokens } from "./lexer.js";
 import { type Instruction, moveOpcode, named, type Operand, type Statement, type Variable } from "./model.js";
 import { Scope } from "./scope.js";
@@ -11,7 +11,7 @@ export class Signature {
 
   constructor(private readonly tokens: Tokens) {}
 
-  /** `access` is what the body does with them: it loads parameters, and stores results. */
+  /** `access` is what the body does with the list: it loads parameters, and stores results. */
   parseList(access: "ld" | "st"): Variable[] {
     return this.tokens.accept("(") ? this.tokens.list(")", () => this.parseParam(access)) : [];
   }

@@ -6,7 +6,7 @@ import { bitsOf, named, type Operand, type Variable } from "./model.js";
 import { IDENTIFIER } from "./operand-parser.js";
 
 const MAX_DIMENSIONS = 32;
-/** Handles of textures and surfaces. Only instructions that the emulator lacks can look into one. */
+/** Handles of textures and surfaces. They can be opaque, since the emulator has no instruction that reads one. */
 const OPAQUE = /^(tex|sampler|surf)ref$/;
 
 /** What comes before a name: `.shared .align 4 .v2 .b8`. */
@@ -42,7 +42,7 @@ export function parseHead(tokens: Tokens, early = 0): Head {
   const bits = OPAQUE.test(type) ? 64 : (bitsOf(type) ?? 0);
   if (bits < (space === "reg" ? 1 : 8))
     tokens.reject(`.${type} is not a type for a ${space === "reg" ? "register" : "variable"}`);
-  // These describe what a pointer points at, not the parameter itself.
+  // These attributes describe what a pointer points at, not the parameter itself.
   if (tokens.accept(".ptr") && /^\.(global|shared|const|local)$/.test(tokens.next)) tokens.take();
   parseQualifiers(tokens);
   return { space, type, lanes, align: align || (lanes * bits) / 8 };

@@ -19,7 +19,7 @@ export const asyncCopy = {
     const bytes = checkChoice("the bytes of an asynchronous copy", (width * to.type.bits) / 8, [4, 8, 16]);
     const reads = coerce(pred, mask);
     const bytesRead = reads.known ? [] : [reads.select(u32.of(bytes), 0).operand];
-    // Only the 16-byte form can pass L1 by, which is what data that is read once should do.
+    // Only the 16-byte form can bypass L1, which suits data that is read once.
     trace().emit(`cp.async.${bytes === 16 ? "cg" : "ca"}.shared.global`, [
       to.address,
       from.address,

@@ -25,7 +25,7 @@ import { coerce, compute, INTEGER, OPERAND, TYPE, type Type, typeOf, type Value,
 import { type Operand, vector } from "../ptx/model.js";
 import { type Coordinates, type SharedTile, TILE } from "./shared-tile.js";
 
-/** Which axis of an operand is contiguous in its tile: the summed one, or the rows of A or columns of B. */
+/** Which axis of an operand is contiguous in its tile: k, or else m for A and n for B. */
 export type Major = "k" | "mn";
 
 /** One lane's share of an operand: opaque registers in the layout that the hardware expects. */
@@ -84,7 +84,7 @@ export function tensorCoreName({ name }: Type): string {
   );
 }
 
-/** Two kinds of fp8 may meet. Otherwise both operands have one type. */
+/** The two fp8 types may be mixed. Otherwise both operands have one type. */
 export function checkOperandTypes(a: Type, b: Type): void {
   if (a !== b && (a.bits !== 8 || b.bits !== 8 || a.kind !== b.kind))
     fail("INVALID_ARGUMENT", `tensor cores cannot multiply ${a.name} by ${b.name}`);
@@ -121,19 +121,24 @@ export class Mma {
     return range(columns / 16).flatMap((i) => chunked(this.loadQuadrants(slice, 16 * i, "k"), 2));
   }
 
-  /** a·b + initial, which is the four sums that a lane holds of a 16×8 result. */
+  /** a·b + initial, where `initial` and the result are this lane's four accumulators of a 16×8 tile. */
   multiply<S extends Value>(a: Fragment, b: Fragment, initial: readonly (S | number)[]): S[] {
-    const sums = initial.map((sum) => coerce(this.sumType, sum) as S);
+    const accumulators = initial.map((sum) => coerce(this.sumType, sum) as S);
     const isTuring = !trace().target.hasDeepMma;
     // Turing's instructions are half as deep, and for integers half as high too.
     if (isTuring && this.name === "f16")
-      return this.issue("m16n8k8", a.slice(2), b.slice(1), this.issue("m16n8k8", a.slice(0, 2), b.slice(0, 1), sums));
+      return this.issue(
+        "m16n8k8",
+        a.slice(2),
+        b.slice(1),
+        this.issue("m16n8k8", a.slice(0, 2), b.slice(0, 1), accumulators),
+      );
     if (isTuring && this.name === "s8")
-      return chunked(sums, 2).flatMap((pair, half) =>
+      return chunked(accumulators, 2).flatMap((pair, half) =>
         b.reduce((sum, word, k) => this.issue("m8n8k16", [a[2 * k + half]], [word], sum), pair),
       );
     const shape = `m16n8k${this.depth}`;
-    if (this.depth < 32 || this.sumType !== f32) return this.issue(shape, a, b, sums);
+    if (this.depth < 32 || this.sumType !== f32) return this.issue(shape, a, b, accumulators);
     // The tensor cores keep only about 14 bits of an fp8 sum, so the running total stays outside them.
     const products = this.issue(
       shape,
@@ -141,7 +146,7 @@ export class Mma {
       b,
       range(4).map(() => f32.of(0)),
     );
-    return sums.map((sum, i) => coerce(typeOf(sum), products[i].add(coerce(f32, sum))));
+    return accumulators.map((sum, i) => coerce(typeOf(sum), products[i].add(coerce(f32, sum))));
   }
 
   /** Where this lane's accumulator 0 lies in the 16×8 result. 1 is beside it; 2 and 3 are eight rows down. */
@@ -154,17 +159,18 @@ export class Mma {
     return Mma.position;
   }
 
-  private issue<S extends Value>(shape: string, a: Fragment, b: Fragment, sums: readonly S[]): S[] {
-    const type = typeOf(sums[0]);
-    const results = sums.map(() => trace().register(type.register));
-    const sources = [wordsOf(a), wordsOf(b), vector(sums.map((sum) => sum.register))];
+  private issue<S extends Value>(shape: string, a: Fragment, b: Fragment, accumulators: readonly S[]): S[] {
+    const type = typeOf(accumulators[0]);
+    const results = accumulators.map(() => trace().register(type.register));
+    const sources = [wordsOf(a), wordsOf(b), vector(accumulators.map((sum) => sum.register))];
     trace().emit(`mma.sync.aligned.${shape}.row.col.${this.types}`, [vector(results), ...sources]);
     return results.map((register) => type.wrap(register));
   }
 
   /**
-   * 16 rows by one depth, as four registers that each hold eight rows by half the depth. `first` is the axis along
-   * which the second differs from the first: a fragment must arrive in neighbouring registers, or be moved there.
+   * Loads 16 rows by `depth` as four registers, each with eight rows by half the depth. `first` is the axis along which
+   * the second register follows the first. The order matters, since a fragment outside neighbouring registers costs
+   * moves.
    */
   private loadQuadrants({ tile, major, start, k }: TileSlice, offset: number, first: Major): U32[] {
     const { lane } = thread;
@@ -204,5 +210,5 @@ const SLICE = record({ tile: TILE, major: MAJOR, start: INTEGER, k: multipleOf(1
 checkMethods("", Mma.prototype, {
   loadA: { slice: SLICE, rows: multipleOf(16) },
   loadB: { slice: SLICE, columns: multipleOf(16) },
-  multiply: { a: listOf(WORD, 4), b: listOf(WORD, 2), sums: listOf(OPERAND, 4) },
+  multiply: { a: listOf(WORD, 4), b: listOf(WORD, 2), accumulators: listOf(OPERAND, 4) },
 });

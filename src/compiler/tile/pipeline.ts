@@ -24,7 +24,7 @@ export interface PipelineOptions<R extends Value, S extends Value> {
   fill(stage: U32, step: U32): Deposit | readonly Deposit[];
   /** Moves one slice of a stage into registers. */
   read(stage: U32, slice: number): readonly R[];
-  /** Folds one slice into the state. */
+  /** Accumulates one slice into the state. */
   use(registers: readonly R[], state: readonly S[]): readonly S[];
 }
 
@@ -74,24 +74,24 @@ export function pipeline<R extends Value, S extends Value>(options: PipelineOpti
   loop(coerce(u32, options.steps), (step) => {
     const stage = reading.get();
     const next = stage.eq(stages - 1).select(u32.of(0), stage.add(1));
-    // Everyone read the last of this stage before the barrier that ended the previous step.
+    // Every thread finished reading this stage before the barrier that ended the previous step.
     const deposits = fill(filling.get(), step.add(stages - 1));
     const finishStep = (): void => {
       commit(deposits);
       awaitStages(stages - 2);
     };
 
-    let sums: readonly S[] = state.map((cell) => cell.get());
+    let accumulators: readonly S[] = state.map((cell) => cell.get());
     let held: readonly R[] = ahead.map((cell) => cell.get());
     for (const slice of range(slices)) {
       const current = readAhead ? held : read(stage, slice);
       if (readAhead && slice === slices - 1) finishStep();
       if (readAhead) held = slice === slices - 1 ? read(next, 0) : read(stage, slice + 1);
-      sums = checkKind("pipeline: what use returns", use(current, sums), listOf(OPERAND, state.length));
+      accumulators = checkKind("pipeline: what use returns", use(current, accumulators), listOf(OPERAND, state.length));
     }
     if (!readAhead) finishStep();
 
-    for (const [i, cell] of state.entries()) cell.set(sums[i]);
+    for (const [i, cell] of state.entries()) cell.set(accumulators[i]);
     for (const [i, cell] of ahead.entries()) cell.set(held[i]);
     filling.set(stage);
     reading.set(next);

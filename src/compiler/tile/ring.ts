@@ -66,7 +66,7 @@ export class Ring {
   }
 
   producer(): Producer {
-    // On the first lap it waits for the phase before the first, which counts as over.
+    // On the first lap the producer waits for the phase before the first, which counts as complete.
     const next = cursor(this.stages, 1);
     const claim = (): U32 => {
       const { stage, parity } = next();
@@ -93,7 +93,7 @@ export class Ring {
         this.full.at(stage).wait(parity);
         return stage;
       },
-      // One lane speaks for the warp to each block.
+      // For each block of the cluster, one lane arrives on behalf of the warp.
       release: () =>
         this.free.at(oldest().stage).arrive({
           mask: thread.lane.lt(this.blocks),

@@ -9,8 +9,8 @@ import { ANY, COUNT, checkCall, checkMethods, type Kind, kind, listOf, OFFSET, o
 import { coerce, INTEGER, type Type, type Value } from "../dsl/value.js";
 
 /** The widest access, and the unit that the swizzle moves. */
-export const CHUNK_BYTES = 16;
-/** What shared memory's 32 banks of 4 bytes hold. */
+const CHUNK_BYTES = 16;
+/** The bytes in one row of shared memory's 32 banks. */
 export const LINE_BYTES = 128;
 /** The swizzle's pattern repeats after this many rows. */
 export const SWIZZLE_ROWS = LINE_BYTES / CHUNK_BYTES;
@@ -23,7 +23,7 @@ export type Coordinates<T> = readonly [row: T, column: T];
  * of longer rows than 128 bytes lies as panels of that width, one after another. TMA and `wgmma` use the same layout.
  */
 export class SharedTile<V extends Value> {
-  /** What shared memory's banks hold, and so the width of a full panel: 128. */
+  /** The bytes in one row of shared memory's banks, which is the width of a full panel: 128. */
   static readonly LINE_BYTES: number = LINE_BYTES;
   /** Elements in a chunk. They stay together and in order. */
   readonly chunk: number;
@@ -68,16 +68,21 @@ export class SharedTile<V extends Value> {
   /** One panel, as a tile of its own. */
   panel(index: number): SharedTile<V> {
     checkInteger("the index of a panel", index, 0, this.columns / this.panelColumns - 1);
-    return new SharedTile(this.corner(0, index * this.panelColumns), this.rows, this.panelColumns);
+    return new SharedTile(this.unswizzled(0, index * this.panelColumns), this.rows, this.panelColumns);
   }
 
-  /** @internal Where an element would be without the swizzle. TMA and `wgmma` start from there, and apply it themselves. */
-  corner(row: U32 | number, column: U32 | number): Pointer<V, "shared"> {
+  /**
+   * @internal Where an element would be without the swizzle. TMA and `wgmma` start from there, and apply it themselves.
+   */
+  unswizzled(row: U32 | number, column: U32 | number): Pointer<V, "shared"> {
     const zero = u32.of(0);
     return this.memory.at(this.indexOf(coerce(u32, row), zero)).at(this.indexOf(zero, coerce(u32, column)));
   }
 
-  /** @internal TMA and `wgmma` swizzle by the address, so they agree with `at` only where the pattern starts with the tile. */
+  /**
+   * @internal TMA and `wgmma` swizzle by the address, so they agree with `at` only if the tile is aligned to the
+   * pattern.
+   */
   checkAligned(): void {
     const period = (SWIZZLE_ROWS * this.panelColumns * this.type.bits) / 8;
     const { arrayAlign } = this.memory;

@@ -27,7 +27,9 @@ export interface TileMapOptions {
   readonly multicast?: number;
 }
 
-/** Where a tile's first element lies, outermost axis first. What is outside the tensor is read as zero, and not written. */
+/**
+ * Where a tile's first element lies, outermost axis first. What is outside the tensor is read as zero, and not written.
+ */
 export type Position = readonly (I32 | U32 | number)[];
 
 /** For each spatial axis, outermost first: where a convolution's filter starts and stops, and how it moves. */
@@ -39,7 +41,7 @@ const halfRegister = (value: U32 | number): Register =>
 
 /** A tensor that TMA copies tiles of. One thread makes each call. */
 export class TileMap<V extends Value> {
-  /** What one `load` brings to a barrier. */
+  /** The bytes that one `load` delivers, which its barrier must expect. */
   readonly bytes: number;
 
   /** @internal */
@@ -78,7 +80,7 @@ export class TileMap<V extends Value> {
       ]);
   }
 
-  /** Starts to write `tile` out. Those who filled it need `tma.fence()` and a barrier first. */
+  /** Starts to write `tile` out. The threads that filled it need `tma.fence()` and a barrier first. */
   store(tile: SharedTile<V>, position: Position): void {
     const { pointer, options, isIm2col } = this.param;
     if (!pointer.writable || isIm2col || options.multicast > 1)
@@ -101,7 +103,7 @@ export class TileMap<V extends Value> {
       const across = panel * tile.panelColumns;
       const coordinates = [column.add(across), row.add(share?.to(i32) ?? 0), ...outer].map((it) => it.register);
       return [
-        tile.corner(share ?? 0, across).address,
+        tile.unswizzled(share ?? 0, across).address,
         { kind: "address", base: this.descriptor.register, offset: 0, rest: [vector(coordinates)] },
       ];
     });
@@ -193,9 +195,9 @@ export function tensorMap<V extends Value>(
 }
 
 /**
- * The same for `[images, ...spatial, channels]`, where a tile's rows are the pixels that one tap of a filter visits,
- * across rows and images. A launch passes `{ tensor, lower, upper, strides }`: for each spatial axis the first position
- * of the filter's first tap, its last position counted from the last cell, and its step.
+ * An im2col `tensorMap` for `[images, ...spatial, channels]`, where a tile's rows are the pixels that one tap of a
+ * filter visits, across rows and images. A launch passes `{ tensor, lower, upper, strides }`: for each spatial axis the
+ * first position of the filter's first tap, its last position counted from the last cell, and its step.
  */
 export function im2colMap<V extends Value>(
   pointer: PointerParam<V, false>,

@@ -34,7 +34,9 @@ import { type Coordinates, type SharedTile, SWIZZLE_ROWS, TILE } from "./shared-
 /** How far one instruction reaches along k. */
 const DEPTH_BYTES = 32;
 
-/** An operand in shared memory: a tile's whole depth, from `start` along m or n. The tile must be aligned to 1024 bytes. */
+/**
+ * An operand in shared memory: a tile's whole depth, from `start` along m or n. The tile must be aligned to 1024 bytes.
+ */
 export interface TileOperand {
   readonly tile: SharedTile<Value>;
   /** `"mn"` only for 16-bit types. */
@@ -43,7 +45,7 @@ export interface TileOperand {
   readonly start?: U32 | number;
 }
 
-/** The sums of a warpgroup's 64 rows, in registers that the tensor cores update in place. They start at zero. */
+/** The accumulator for a warpgroup's 64 rows, in registers that the tensor cores update in place. It starts at zero. */
 export class Accumulator<V extends Float | I32> {
   /** @internal */
   readonly registers: readonly Register[];
@@ -58,11 +60,14 @@ export class Accumulator<V extends Float | I32> {
     if (checkInteger("columns", columns, 8, 256) % 8 !== 0)
       fail("INVALID_ARGUMENT", `an accumulator has a multiple of 8 columns, got ${columns}`);
     this.registers = range(columns / 2).map(() => trace().register(type.register));
-    // Before CUDA 13, ptxas serialises the wgmmas of sums that may be unwritten, even if the first replaces them.
+    // Before CUDA 13, ptxas serialises wgmmas whose accumulator may be unwritten, even if the first one overwrites it.
     this.set(0);
   }
 
-  /** Where this thread's value 0 lies. 1 is beside it, 2 and 3 are eight rows down, and each next four 8 columns on. */
+  /**
+   * Where this thread's value 0 lies. Value 1 is beside it, 2 and 3 are 8 rows down, and each next four are 8 columns
+   * on.
+   */
   get position(): Coordinates<U32> {
     const [row, column] = Mma.position;
     return [thread.warp.rem(4).mul(Mma.ROWS).add(row), column];
@@ -87,7 +92,7 @@ export class Accumulator<V extends Float | I32> {
 
 checkMethods("", Accumulator.prototype, { get: {}, set: { values: ANY } });
 
-/** The 64 bits that tell the tensor cores where an operand is, for each 32 bytes of its depth. */
+/** The 64-bit matrix descriptors that tell the tensor cores where an operand is, one for each 32 bytes along k. */
 function descriptors({ tile, major, start = 0 }: TileOperand): Operand[] {
   const size = tile.type.bits / 8;
   const rowBytes = tile.panelColumns * size;
@@ -108,7 +113,8 @@ function descriptors({ tile, major, start = 0 }: TileOperand): Operand[] {
   const swizzleCode = 8 - Math.log2(rowBytes);
   const high = u32.of((SWIZZLE_ROWS * rowBytes) / 16 + swizzleCode * 2 ** 30);
   return range(depth / step).map((slice) => {
-    const { base, displacement } = major === "k" ? tile.corner(start, slice * step) : tile.corner(slice * step, start);
+    const { base, displacement } =
+      major === "k" ? tile.unswizzled(start, slice * step) : tile.unswizzled(slice * step, start);
     // In a cluster the upper bits of a shared address name the block.
     const low = base
       .to(u32)
@@ -120,7 +126,7 @@ function descriptors({ tile, major, start = 0 }: TileOperand): Operand[] {
 }
 
 export interface WgmmaOptions {
-  /** Where this is false the product replaces the sums. The same in all 128 threads. */
+  /** Where this is false the product overwrites the accumulator. It must be the same in all 128 threads. */
   readonly accumulate?: Pred | boolean;
 }
 
@@ -129,7 +135,10 @@ export const warpgroup = {
   THREADS: 128,
   ROWS: 64,
 
-  /** Its place in the block. The shuffle shows the compiler that a warp agrees, so descriptors stay in uniform registers. */
+  /**
+   * Its index in the block. The shuffle shows the compiler that this is warp-uniform, so descriptors stay in uniform
+   * registers.
+   */
   get index(): U32 {
     return warp.shuffle(thread.index.div(warpgroup.THREADS), 0);
   },
@@ -146,16 +155,16 @@ export const warpgroup = {
     trace().emit("wgmma.commit_group.sync.aligned", []);
   },
 
-  /** Waits until at most `pending` batches are running. The sums and operands of the others are then free. */
+  /** Waits until at most `pending` batches are running. The accumulators and operands of the others are then free. */
   wait: (pending = 0): void =>
     trace().emit("wgmma.wait_group.sync.aligned", [integer(checkInteger("pending", pending, 0, 7))]),
 
   /**
-   * Inside a batch: sums += a × b, over the whole depth of b's tile. `a` may be in registers, as one fragment for each
-   * 32 bytes of depth, made before the batch. f32 operands are cut to tf32.
+   * Inside a batch: accumulator += a × b, over the whole depth of b's tile. `a` may be in registers, as one fragment
+   * for each 32 bytes of depth, made before the batch. f32 operands are cut to tf32.
    */
   multiply<V extends Float | I32>(
-    sums: Accumulator<V>,
+    accumulator: Accumulator<V>,
     a: TileOperand | readonly Fragment[],
     b: TileOperand,
     { accumulate = true }: WgmmaOptions = {},
@@ -166,18 +175,21 @@ export const warpgroup = {
     const leftType = "tile" in a ? a.tile.type : type;
     if (left.length !== right.length) fail("INVALID_ARGUMENT", "the operands of a product differ in depth");
     checkOperandTypes(leftType, type);
-    if (type.kind !== "float" && sums.columns > 32 && sums.columns % 16 !== 0)
-      fail("INVALID_ARGUMENT", `past 32 columns a product of integers needs a multiple of 16, got ${sums.columns}`);
+    if (type.kind !== "float" && accumulator.columns > 32 && accumulator.columns % 16 !== 0)
+      fail(
+        "INVALID_ARGUMENT",
+        `past 32 columns a product of integers needs a multiple of 16, got ${accumulator.columns}`,
+      );
     const isFloat = type.kind === "float";
-    coerce<Value>(isFloat ? f32 : i32, sums.type.of(0));
+    coerce<Value>(isFloat ? f32 : i32, accumulator.type.of(0));
     const types = `${isFloat ? "f32" : "s32"}.${tensorCoreName(leftType)}.${tensorCoreName(type)}`;
-    const opcode = `wgmma.mma_async.sync.aligned.m64n${sums.columns}k${(8 * DEPTH_BYTES) / type.bits}.${types}`;
+    const opcode = `wgmma.mma_async.sync.aligned.m64n${accumulator.columns}k${(8 * DEPTH_BYTES) / type.bits}.${types}`;
     const transposed = type.bits === 16 ? ("tile" in a ? [a, b] : [b]).map(({ major }) => Number(major === "mn")) : [];
     const modifiers = [...(isFloat ? [1, 1] : []), ...transposed].map((value) => integer(value));
     const first = typeof accumulate === "boolean" ? pred.of(Number(accumulate)) : coerce(pred, accumulate);
     for (const [i, descriptor] of right.entries())
       trace().emit(opcode, [
-        vector(sums.registers),
+        vector(accumulator.registers),
         left[i],
         descriptor,
         (i === 0 ? first : ALWAYS).operand,
@@ -203,7 +215,7 @@ checkMethods("warpgroup", warpgroup, {
   batch: { issue: FUNCTION },
   wait: { pending: ANY },
   multiply: {
-    sums: kind("an Accumulator", (it) => it instanceof Accumulator),
+    accumulator: kind("an Accumulator", (it) => it instanceof Accumulator),
     a: (it) => (Array.isArray(it) ? IN_REGISTERS : IN_SHARED)(it),
     b: IN_SHARED,
     options: optional(record({ accumulate: (it) => (typeof it === "boolean" ? undefined : MASK(it)) })),

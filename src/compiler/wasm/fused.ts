@@ -9,7 +9,7 @@ function probe(): boolean {
   main.op("f32x4.relaxed_madd").op("f32x4.extract_lane", 0);
   try {
     const madd = new WebAssembly.Instance(compileModule({ main })).exports.main as (...values: number[]) => number;
-    // A separate multiplication would round the 2⁻²⁴ away.
+    // Only a fused multiply-add keeps the 2⁻²⁴; a separate multiplication would round it away.
     return madd(1 + 2 ** -12, 1 + 2 ** -12, -(1 + 2 ** -11)) === 2 ** -24;
   } catch {
     return false;

@@ -10,7 +10,7 @@ import { Instrumented } from "./probes.js";
 import { type Sampling, sample } from "./sampling.js";
 import { Tally } from "./tally.js";
 
-/** Enough to go round any ring of stages many times, with every check on. */
+/** How often a block really runs each `wgmma` or TMA load. It is enough for many laps of any pipeline's stages. */
 const FULL_RUNS = 128;
 
 export interface CountedLaunch {
@@ -18,16 +18,16 @@ export interface CountedLaunch {
   readonly ptx: string;
   readonly shape: LaunchShape;
   readonly sourceOf?: SourceLookup;
-  /** Of the blocks that ran to their end. */
+  /** The counts of the blocks that ran to their end. */
   readonly tally?: Tally;
-  /** A fault, or what the emulator lacks. */
+  /** A fault, or a feature that the emulator lacks. */
   readonly error?: WarpsmithError;
 }
 
 class Counter implements Observer {
   /** The entries of the module that is being loaded. */
   programs = new Map<string, Instrumented>();
-  /** Of the launch that is running. */
+  /** The counts of the launch that is running. */
   tally!: Tally;
   /** How often the block that is running has come to each `wgmma` and TMA load. */
   private readonly runs = new Map<Instruction, number>();
@@ -60,7 +60,7 @@ class Counter implements Observer {
   }
 }
 
-/** What `action` gives, or its error if that says only that the kernel cannot be run to its end. */
+/** Runs `action`. A kernel's fault or an unsupported instruction is returned, not thrown. */
 function attempt<T>(action: () => T): T | WarpsmithError {
   try {
     return action();
@@ -73,7 +73,7 @@ function attempt<T>(action: () => T): T | WarpsmithError {
 
 export class CountingBackend extends EmulatorBackend {
   readonly launches: CountedLaunch[] = [];
-  /** All that there have been. */
+  /** Every allocation so far, including those that were freed. */
   readonly allocations: Allocation[] = [];
   private readonly counter: Counter;
 

@@ -18,7 +18,7 @@ export function bankConflicts(addresses: Int32Array, lanes: number, bytes: numbe
     depths.fill(0);
     for (let lane = first; lane < first + together; lane++) {
       if (((lanes >>> lane) & 1) === 0) continue;
-      // Accesses are aligned, so two that meet in any bank meet in their first.
+      // Accesses are aligned, so two that conflict in any bank conflict in their first.
       const word = addresses[lane] >>> 2;
       const bank = word % BANKS;
       let slot = 0;

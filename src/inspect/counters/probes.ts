@@ -8,12 +8,14 @@ import { type Block, Flow, type Loop } from "../flow.js";
 import { type Access, accessesOf } from "../opcodes.js";
 import { ACCESS_WORDS, type Traces } from "./traces.js";
 
-/** Where probes report. It changes with each launch. */
+/** Receives what the probes report. Each launch has its own. */
 export interface Listener {
   readonly traces: Traces;
 }
 
-/** A loop that does nothing but wait on an mbarrier. How often it turns is an accident of the emulator's schedule. */
+/**
+ * A loop that does nothing but wait on an mbarrier. Its count of iterations is an accident of the emulator's schedule.
+ */
 function isPolling({ blocks }: Loop): boolean {
   const opcodes = [...blocks].flatMap(({ instructions }) => instructions.map(({ opcode }) => opcode));
   const waits = (opcode: string): boolean => /^mbarrier\.(try|test)_wait/.test(opcode);

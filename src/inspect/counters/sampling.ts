@@ -3,7 +3,7 @@ import { gcd } from "../../core/integers.js";
 /** How much of each launch to run: every block, at least this many, or as many as take about half a second. */
 export type Sampling = "all" | number | "auto";
 
-/** In thread-instructions. */
+/** The work that automatic sampling aims for, in thread-instructions. */
 const BUDGET = 4e6;
 const GOLDEN = 0.618034;
 

@@ -17,7 +17,7 @@ const FLOPS_PER_STEP = 32;
 const STEPS_PER_CHUNK = 4;
 
 export class AccessTally {
-  /** By where the addresses led, which for a generic one is known only now. */
+  /** Requests by address space, which for a generic address is known only at run time. */
   readonly requests = { global: 0, shared: 0, local: 0 };
   usedBytes = 0;
   movedBytes = 0;
@@ -30,7 +30,7 @@ export class Tally implements Listener {
   readonly accesses: AccessTally[];
   /** For each basic block: runs by a warp, runs by a thread, and runs after which the warp went two ways. */
   readonly blocks: { warps: number; threads: number; divergent: number }[];
-  /** By the upper word of the address. */
+  /** The traffic of each 4 GiB window, by the upper word of its addresses. */
   readonly footprints = new Map<number, { readonly read: Footprint; readonly written: Footprint }>();
   /** TMA copies, by the line of their instruction. */
   readonly copies = new Map<number | undefined, AccessTally>();
@@ -61,7 +61,10 @@ export class Tally implements Listener {
     this.traces.clear();
   }
 
-  /** One request, which passes the L1 cache by. A multicast reads its bytes once, however many blocks get them. */
+  /**
+   * A TMA copy is one request, and bypasses the L1 cache. A multicast reads its bytes once, however many blocks get
+   * them.
+   */
   bulkCopy({ line }: Instruction, { addresses, inside }: Box, stores: boolean): void {
     const tally = remember(this.copies, line, () => new AccessTally());
     tally.requests.global++;
@@ -78,7 +81,7 @@ export class Tally implements Listener {
     }
   }
 
-  /** Of the blocks that lanes stand at, the earliest runs. So those that went ahead wait where the ways join. */
+  /** Runs the earliest basic block that any lane is at, so lanes that went ahead wait where the paths reconverge. */
   private replay(traces: readonly Trace[]): void {
     const { cursors, program } = this;
     const { blocks } = program.flow;
@@ -92,7 +95,10 @@ export class Tally implements Listener {
         const next = nextOf(lane);
         if (next < 0) continue;
         if (next === earliest) lanes |= 1 << lane;
-        else if (earliest < 0 || blocks[next].order < blocks[earliest].order) [earliest, lanes] = [next, 1 << lane];
+        else if (earliest < 0 || blocks[next].order < blocks[earliest].order) {
+          earliest = next;
+          lanes = 1 << lane;
+        }
       }
       if (earliest < 0) return;
       for (let lane = 0; lane < traces.length; lane++) cursors[lane] += (lanes >>> lane) & 1;

@@ -7,13 +7,16 @@ import { fail } from "../../core/errors.js";
 /** A quarter of a gibibyte, for all the threads of a block. */
 const MAX_WORDS = 2 ** 26;
 
-/** An access takes four words: its number, the halves of its address, its bytes. A block is its index, inverted. */
+/**
+ * An access takes four words: its number, the halves of its address, its bytes. A basic block takes one: its index,
+ * inverted.
+ */
 export const ACCESS_WORDS = 4;
 
 export class Trace {
   words = new Int32Array(256);
   length = 0;
-  /** The polling loop that the thread is in, and where its first turn began. */
+  /** The polling loop that the thread is in, and where its first iteration began. */
   polling = -1;
   pollStart = 0;
 
@@ -63,6 +66,10 @@ export class Traces {
   }
 
   clear(): void {
-    for (const trace of this.byThread) if (trace) [trace.length, trace.polling] = [0, -1];
+    for (const trace of this.byThread) {
+      if (!trace) continue;
+      trace.length = 0;
+      trace.polling = -1;
+    }
   }
 }

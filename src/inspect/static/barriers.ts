@@ -38,8 +38,11 @@ function varies(instruction: Instruction, varying: ReadonlySet<Register>): boole
 export function skippedBarriers(flow: Flow): SkippedBarrier[] {
   const barriers = flow.blocks.flatMap(({ instructions }) => instructions.filter(isBlockWide));
   if (barriers.length === 0) return [];
-  const joins = flow.joins();
-  /** For each block, the registers that may differ among threads as it starts. Compilers reuse a register's name. */
+  const joins = flow.postDominators();
+  /**
+   * For each block, the registers that may differ among threads as it starts. It is per block, since compilers reuse
+   * names.
+   */
   const varyingAt = flow.blocks.map(() => new Set<Register>());
   /** The blocks that only some threads may run, each with a branch that makes it so. */
   const partial = new Map<Block, Instruction>();

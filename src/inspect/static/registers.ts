@@ -8,7 +8,7 @@ const OVERHEAD = 4;
 /** Predicates have registers of their own. */
 const sizeOf = ({ type }: Register): number => (type === "pred" ? 0 : Math.ceil((bitsOf(type) ?? 32) / 32));
 
-/** The most 32-bit values that are live at once, in the order of the text. ptxas reorders, so it needs more or fewer. */
+/** The peak register pressure, in 32-bit values. ptxas reorders instructions, so it may need more or fewer. */
 export function estimateRegisters({ blocks }: Flow): number {
   const liveIn = blocks.map(() => new Set<Register>());
   // Parameters stay in constant memory, from where instructions read them.

@@ -8,8 +8,8 @@ import { PACKAGE_ROOT } from "../../core/package.js";
 /** `WARPSMITH_CUDA_TOOLS` names the one folder to look in. */
 export function findTool(name: "ptxas" | "nvdisasm"): string | undefined {
   const { WARPSMITH_CUDA_TOOLS: only, PATH = "", CUDA_HOME, CUDA_PATH } = process.env;
-  const homes = [CUDA_HOME, CUDA_PATH, "/usr/local/cuda", join(PACKAGE_ROOT, ".tools/nvidia/cu13")];
-  const folders = only ? [only] : [...PATH.split(delimiter), ...homes.map((home) => home && join(home, "bin"))];
+  const roots = [CUDA_HOME, CUDA_PATH, "/usr/local/cuda", join(PACKAGE_ROOT, ".tools/nvidia/cu13")];
+  const folders = only ? [only] : [...PATH.split(delimiter), ...roots.map((root) => root && join(root, "bin"))];
   const file = process.platform === "win32" ? `${name}.exe` : name;
   return folders.flatMap((folder) => (folder ? [join(folder, file)] : [])).find((path) => existsSync(path));
 }
