@@ -1,6 +1,7 @@
 // In a grouped product only the device knows where each group's rows end. So a first launch lists the tiles' rows, and
 // the product is launched for the most tiles that there could be.
-import { lazy } from "../../core/collections.js";
+import * as host from "../../compiler/host/index.js";
+import { lazy, memoize } from "../../core/collections.js";
 import { ceilDiv } from "../../core/integers.js";
 import {
   block,
@@ -23,6 +24,7 @@ import {
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
 import { offsetOf } from "../gpu.js";
+import { narrowTarget } from "../host.js";
 import type { GemmProblem } from "./problem.js";
 
 const THREADS = 128;
@@ -37,17 +39,10 @@ export function rowTileCount({ m, groups }: GemmProblem, rows: number): number {
   return busy + Math.floor((m - busy) / rows);
 }
 
-const listKernel = lazy(() => {
-  const params = {
-    ends: input(i32),
-    endStride: i64,
-    groups: u32,
-    m: i32,
-    rows: divisor,
-    tiles: u32,
-    list: output(u32),
-  };
-  return kernel({ name: "listRowTiles", threads: THREADS, params }, (p) => {
+const PARAMS = { ends: input(i32), endStride: i64, groups: u32, m: i32, rows: divisor, tiles: u32, list: output(u32) };
+
+const listKernel = lazy(() =>
+  kernel({ name: "listRowTiles", threads: THREADS, params: PARAMS }, (p) => {
     const tile = block.x.mul(THREADS).add(thread.x);
     exit(tile.ge(p.tiles));
     const start = variable(u32.of(0));
@@ -69,8 +64,24 @@ const listKernel = lazy(() => {
       before.update((count) => count.add(tiles));
     });
     p.list.store(offsetOf([tile], [ROW_TILE_WORDS]), Vec.of(entry.map((word) => word.get())));
-  });
-});
+  }),
+);
+
+const hostListKernel = memoize((target: host.HostTarget) =>
+  host.hostKernel({ name: "listRowTiles", target, precision: "f32", params: PARAMS }, (p) => {
+    const next = new host.IntVariable(0);
+    const start = new host.IntVariable(0);
+    host.loop(p.groups, (group) => {
+      const end = p.ends.at(group.mul(p.endStride)).loadInt().min(p.m).max(start);
+      host.loop({ from: start, to: end, step: p.rows }, (first) => {
+        for (const [i, word] of [group, first, end].entries()) p.list.at(next.add(i)).storeInt(word);
+        next.set(next.add(ROW_TILE_WORDS));
+      });
+      start.set(end);
+    });
+    host.loop({ from: next, to: p.tiles.mul(ROW_TILE_WORDS) }, (word) => p.list.at(word).storeInt(0));
+  }),
+);
 
 /** Plans the list of row tiles, if the product is grouped. Spare entries have no rows. */
 export function planRowTiles(problem: GemmProblem, rows: number, planner: Planner): View | undefined {
@@ -79,7 +90,9 @@ export function planRowTiles(problem: GemmProblem, rows: number, planner: Planne
   if (!ends) return undefined;
   const list = planner.scratch({ shape: [tiles, ROW_TILE_WORDS], dtype: "u32" });
   const args = { ends, endStride: ends.strides[0], groups: ends.count, m, rows, tiles, list };
-  planner.launch(listKernel(), ceilDiv(tiles, THREADS), args);
+  if (planner.hardware.host)
+    planner.launchHost(hostListKernel(narrowTarget(planner.hardware)), Math.min(tiles, 1), args);
+  else planner.launch(listKernel(), ceilDiv(tiles, THREADS), args);
   return list;
 }
 

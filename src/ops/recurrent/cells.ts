@@ -12,7 +12,7 @@ import { type CellKind, GATES, type Layer } from "./weights.js";
 /** The hidden state, then an LSTM's cell: `[batch, size]` each. */
 type State = readonly View[];
 
-export interface Step {
+interface Step {
   /** x Wᵢₕᵀ + bᵢₕ, the input's part of the gates: `[batch, gates × size]`. */
   readonly gates: View;
   readonly before: State;
