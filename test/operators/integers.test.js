@@ -217,7 +217,7 @@ onEachDevice("integers", (device) => {
     natively(`reductions and running sums of ${dtype} are exact`, () => {
       for (const [shape, axis] of [
         [[11, 67], 1],
-        [[67, 11], 0],
+        [[11, 107], 0],
         [[1, 9001], 1],
       ]) {
         const values = mixed(shape[0] * shape[1], dtype).map((it, i) => (dtype === "bool" ? BigInt(i % 3 === 0) : it));
@@ -244,7 +244,7 @@ onEachDevice("integers", (device) => {
   test("a running sum is refused if it leaves the range anywhere, and the CPU then writes nothing", async () => {
     for (const [shape, axis] of [
       [[5, 70], 1],
-      [[70, 5], 0],
+      [[70, 101], 0],
       [[1, 5000], 1],
     ]) {
       for (const [dtype, limit, step] of [

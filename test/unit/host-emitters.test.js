@@ -22,7 +22,7 @@ import {
   when,
   withWindowsEntry,
 } from "#internal/compiler";
-import { hostOf } from "#internal/engines";
+import { hostNoise, hostOf } from "#internal/engines";
 import { defineOperator } from "#internal/runtime";
 import { EMITTERS, whyNotEmitter } from "../support/emitters.js";
 import { addRedZones } from "../support/red-zones.js";
@@ -280,6 +280,46 @@ for (const emitter of EMITTERS) {
       assert.deepEqual(got.slice(0, LIVE), want);
     });
     fc.assert(property, { seed: 1, numRuns: 30 });
+  });
+}
+
+/** Philox4x32-10, with the key (1, 2), the counter 3 and the stream 1. */
+function uniformAt(index) {
+  let words = [(index >> 2n) % 2n ** 32n, index >> 34n, 3n, 1n];
+  for (let round = 0n; round < 10n; round++) {
+    const [first, second] = [words[0] * 0xd2511f53n, words[2] * 0xcd9e8d57n];
+    words = [
+      (second >> 32n) ^ words[1] ^ (1n + round * 0x9e3779b9n),
+      second,
+      (first >> 32n) ^ words[3] ^ (2n + round * 0xbb67ae85n),
+      first,
+    ].map((word) => BigInt.asUintN(32, word));
+  }
+  return Number(words[index % 4n] >> 8n) / 2 ** 24;
+}
+
+// No tensor in Wasm is that long.
+for (const emitter of ["avx512", "avx2"]) {
+  test(`${emitter}: random numbers for indices past 32 bits`, { skip: whyNotEmitter(emitter) }, () => {
+    const device = openDevice("cpu", { emitter });
+    const { target } = hostOf(device.backend.hardware);
+    for (const first of [2n ** 32n - 21n, 2n ** 34n - 21n]) {
+      for (const [step, spacing, dtype] of [
+        [1, "contiguous", "f32"],
+        [3, "strided", "f64"],
+      ]) {
+        const got = launch(tensorOf(device, "i64", [first]), { shape: [50], dtype }, dtype, (p) => {
+          const [start, count, length, ...key] = [0, 3, 50, 1, 2].map(HostInt.of);
+          const draw = hostNoise({ key, count, first: p.x.loadInt() }, target, dtype, true);
+          const load = draw({ start, step: HostInt.of(step), spacing, length, maxLength: 50 });
+          sweep(50, (at, partial) => p.y.at(at).store(load(at), { count: partial }));
+        });
+        assert.deepEqual(
+          got,
+          range(50).map((i) => uniformAt(first + BigInt(i * step))),
+        );
+      }
+    }
   });
 }
 

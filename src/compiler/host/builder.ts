@@ -11,6 +11,7 @@ export class Builder {
   constructor(
     readonly target: HostTarget,
     public precision: Precision,
+    readonly storesCodes: boolean,
   ) {}
 
   get lanes(): number {

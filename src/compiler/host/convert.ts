@@ -85,6 +85,7 @@ function integerToFloat(dtype: DType, words: HostWords): HostVector {
  * gives zero from f32 lanes, and only the top bit from f64 lanes.
  */
 function floatToInteger(dtype: DType, x: HostVector): HostWords {
+  if (sizeOf(dtype) === 1 && builder().storesCodes) return new HostWords(x.add(ANCHORS[x.precision]));
   const isNumber = x.eq(x);
   if (x.precision === "f64" && dtype !== "i64") {
     const lowest = dtype === "u32" ? 0 : -(2 ** 31);

@@ -26,6 +26,8 @@ export interface HostKernelOptions<S extends Schema> {
   readonly target: HostTarget;
   /** The floats that its vectors hold. Integer lanes have the same width. */
   readonly precision: Precision;
+  /** Promises that each float stored as i8 or u8 is a whole number that fits, which makes the store cheaper. */
+  readonly storesCodes?: boolean;
   readonly params: S;
 }
 
@@ -52,12 +54,12 @@ function loadParam({ leaf, offset }: Field): unknown {
 }
 
 export function hostKernel<const S extends Schema>(
-  { name, target, precision, params }: HostKernelOptions<S>,
+  { name, target, precision, storesCodes = false, params }: HostKernelOptions<S>,
   body: (params: HostParamsOf<S>, chunk: HostInt) => void,
 ): HostKernel<S> {
   const layout = new ParamLayout(params);
   const trace = (): Program => {
-    const current = new Builder(target, precision);
+    const current = new Builder(target, precision, storesCodes);
     build(current, () => {
       const chunk = new HostInt(current.define("int", (to) => ({ op: "chunk", to })));
       body(layout.map(loadParam) as HostParamsOf<S>, chunk);

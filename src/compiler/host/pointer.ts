@@ -210,22 +210,7 @@ export function computeHere(values: readonly HostVector[]): void {
   for (const value of values) scratch(precision, lanes).store(value);
 }
 
-/** An integer from 0 to 2²³ − 1, as a float in every lane. */
-export function splatInt(value: HostInt): HostVector {
-  const { precision, lanes } = builder();
-  // In the float 2^fractionBits, the lowest bit counts one.
-  const [anchor, lowWord] = precision === "f32" ? [2 ** 23, 0x4b000000] : [2 ** 52, 0];
-  const staging = scratch(precision, lanes);
-  if (precision === "f64") staging.store(HostVector.of(anchor));
-  staging.storeInt(value.add(lowWord));
-  return staging.splat().sub(anchor);
-}
-
 /** A mask of the first `count` lanes. */
 export function firstLanes(count: HostInt): HostVector {
-  const { precision, lanes } = builder();
-  const window = scratch(precision, 2 * lanes);
-  window.store(HostVector.bits(0xffffffff));
-  window.at(lanes).store(HostVector.of(0));
-  return window.at(HostInt.of(lanes).sub(count)).load();
+  return HostWords.of((lane) => lane).lt(HostWords.fromInt(count)).vector;
 }

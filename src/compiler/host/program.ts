@@ -88,7 +88,7 @@ type PackedOperation =
   | "mulSecondPair";
 
 /**
- * `toFloat` and `toInteger` convert between i32 and f32. The others convert between a lane and a float in its low half:
+ * `toFloat` and `toInteger` convert between signed integers and floats. The others convert between a lane and a float in its low half:
  * f64 and f32 for `promote` and `demote`, and f32 and f16 for `widenHalf` and `narrowHalf`, which Wasm lacks.
  */
 type Conversion = "toFloat" | "toInteger" | "promote" | "demote" | "widenHalf" | "narrowHalf";

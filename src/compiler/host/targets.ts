@@ -16,9 +16,10 @@ export interface HostTarget {
   readonly hasFma: boolean;
   /** Whether one instruction multiplies bytes and adds the products in pairs. */
   readonly hasByteDot: boolean;
-  /** Whether 64-bit integer lanes have a multiplication, and a minimum and maximum. */
+  /** Whether 64-bit integer lanes have a multiplication. */
   readonly hasMul64: boolean;
-  readonly hasMinMax64: boolean;
+  /** Whether they have a minimum, a maximum, and conversions to and from f64. */
+  readonly hasFullInt64: boolean;
   /** Whether each lane can be shifted by a count of its own. */
   readonly hasShiftsByLane: boolean;
   readonly hasPrefetch: boolean;
@@ -46,7 +47,7 @@ export function avx2Target(cacheBytes: number): HostTarget {
     hasFma: true,
     hasByteDot: true,
     hasMul64: false,
-    hasMinMax64: false,
+    hasFullInt64: false,
     hasShiftsByLane: true,
     hasPrefetch: true,
     tile: { rows: 6, vectors: 2 },
@@ -63,7 +64,7 @@ export function avx512Target(cacheBytes: number): HostTarget {
     vectorRegisters: 32,
     hasMasks: true,
     hasMul64: true,
-    hasMinMax64: true,
+    hasFullInt64: true,
     // Six rows of four vectors are as fast on large products, and waste half their work on 32 columns.
     tile: { rows: 12, vectors: 2 },
     unroll: 2,
@@ -86,7 +87,7 @@ export const WASM_TARGET: HostTarget = {
   hasFma: false,
   hasByteDot: false,
   hasMul64: true,
-  hasMinMax64: false,
+  hasFullInt64: false,
   hasShiftsByLane: false,
   hasPrefetch: false,
   tile: { rows: 4, vectors: 2 },

@@ -12,7 +12,7 @@ type Other = HostWords | number | bigint;
 export const ANCHORS = { f32: 1.5 * 2 ** 23, f64: 1.5 * 2 ** 52 } as const;
 
 const laneBits = (): number => (builder().precision === "f32" ? 32 : 64);
-const hasMinMax = (): boolean => laneBits() === 32 || builder().target.hasMinMax64;
+const hasAllInstructions = (): boolean => laneBits() === 32 || builder().target.hasFullInt64;
 const wordsOf = (value: Other): HostWords => (value instanceof HostWords ? value : HostWords.of(value));
 
 /**
@@ -43,8 +43,8 @@ export class HostWords {
 
   /** Floats, rounded toward zero. A lane that does not fit gives any value. */
   static truncate(x: HostVector): HostWords {
-    if (laneBits() === 32) return new HostWords(x.apply("toInteger"));
-    // Only AVX-512 has the instruction, so the two halves are converted apart, each by adding the anchor.
+    if (hasAllInstructions()) return new HostWords(x.apply("toInteger"));
+    // The two halves are converted apart, each by adding the anchor.
     const whole = x.apply("trunc");
     const high = whole.mul(2 ** -32).add(ANCHORS.f64);
     const low = high.sub(ANCHORS.f64).fma(-(2 ** 32), whole);
@@ -137,11 +137,11 @@ export class HostWords {
   }
 
   min(other: Other): HostWords {
-    return hasMinMax() ? this.apply("minBits", other) : this.lt(other).select(this, other);
+    return hasAllInstructions() ? this.apply("minBits", other) : this.lt(other).select(this, other);
   }
 
   max(other: Other): HostWords {
-    return hasMinMax() ? this.apply("maxBits", other) : this.lt(other).select(other, this);
+    return hasAllInstructions() ? this.apply("maxBits", other) : this.lt(other).select(other, this);
   }
 
   /** A number must be less than the lanes' width. A count for each lane is unsigned, and may shift every bit out. */
@@ -202,7 +202,7 @@ export class HostWords {
 
   /** The nearest floats. */
   toFloat(): HostVector {
-    if (laneBits() === 32) return this.vector.apply("toFloat");
+    if (hasAllInstructions()) return this.vector.apply("toFloat");
     // Each half becomes the low bits of a float's fraction. Only the last addition rounds.
     const highAnchor = 2 ** 84 + 2 ** 63;
     const high = this.shr(32).vector.bitwise("xor", HostVector.of(highAnchor));

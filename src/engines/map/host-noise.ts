@@ -62,19 +62,32 @@ export interface Run {
 }
 
 /** Does the work that a whole launch shares, and gives a function that draws for one run of elements. */
-export function hostNoise(p: Params, target: HostTarget, precision: Precision): (run: Run) => Line["load"] {
+export function hostNoise(
+  p: Params,
+  target: HostTarget,
+  precision: Precision,
+  isLong = false,
+): (run: Run) => Line["load"] {
   const lanes = lanesOf(target, "f32");
   const [count, ...key] = inPrecision("f32", () => [p.counter?.loadInt() ?? p.count, ...p.key].map(HostWords.fromInt));
   const blocksAt = ({ low, high }: Indices): HostWords[] =>
     philoxWith((word, factor) => word.mulWide(factor), [low, high, count, HostWords.of(STREAM)], key);
 
+  // Where the high words are known to be zero, the code that computes them is dropped.
+  const indicesAt = (firsts: Indices, distance: HostInt): Indices => {
+    const { low, high } = advance(firsts, distance);
+    return { low, high: isLong ? high : HostWords.of(0) };
+  };
+
   const drawStrided = (start: HostInt, step: HostInt): Line["load"] => {
     const firsts = inPrecision("f32", () => indicesOf(lanes, (lane) => start.add(step.mul(lane))));
     return (index) => {
       const values = inPrecision("f32", () => {
-        const { low, high } = advance(firsts, index.mul(step));
+        const { low, high } = indicesAt(firsts, index.mul(step));
         const which = low.and(WORDS_PER_BLOCK - 1);
-        const words = blocksAt({ low: low.shr(2).or(high.shl(30)), high: high.shr(2) });
+        const words = blocksAt(
+          isLong ? { low: low.shr(2).or(high.shl(30)), high: high.shr(2) } : { low: low.shr(2), high },
+        );
         return uniformOf(words.reduce((chosen, word, i) => which.eq(i).select(word, chosen)));
       });
       if (precision === "f32") return values;
@@ -93,7 +106,7 @@ export function hostNoise(p: Params, target: HostTarget, precision: Precision): 
     inPrecision("f32", () => {
       const firsts = indicesOf(lanes, (lane) => start.div(WORDS_PER_BLOCK).add(lane * groups));
       loop({ to: length.add(skipped), step: square }, (at) => {
-        const words = range(groups).flatMap((group) => blocksAt(advance(firsts, at.div(WORDS_PER_BLOCK).add(group))));
+        const words = range(groups).flatMap((group) => blocksAt(indicesAt(firsts, at.div(WORDS_PER_BLOCK).add(group))));
         for (const [i, vector] of transpose(words.map(uniformOf)).entries())
           drawn
             .at(at)

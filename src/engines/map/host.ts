@@ -13,6 +13,7 @@ import {
 } from "../../compiler/host/index.js";
 import { lastOf, memoize } from "../../core/collections.js";
 import { ceilDiv, clamp, product } from "../../core/integers.js";
+import { spanOf } from "../../core/shapes.js";
 import { u32 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { dot, sizeArguments, sizeParams } from "../axes.js";
@@ -40,16 +41,22 @@ function extentOf<T>(axis: number, axes: number, rowsPerItem: T): T | number {
   return axis === axes - 1 ? SEGMENT : axis === axes - 2 ? rowsPerItem : 1;
 }
 
+interface NoiseSpec {
+  readonly counterIsTensor: boolean;
+  /** Whether the elements' indices need more than 32 bits. */
+  readonly isLong: boolean;
+}
+
 function evaluate({ formula }: MapSpec, inputs: readonly HostVector[]): readonly HostVector[] {
   if (formula.integers) return asVectors([formula.integers.apply(asWords(inputs), HOST_MATH)].flat());
   return [formula.apply?.(inputs) ?? inputs].flat();
 }
 
 const mapKernel = memoize(
-  (spec: MapSpec, { precision, kind }: LaneType, counterIsTensor: boolean, target: HostTarget) => {
+  (spec: MapSpec, { precision, kind }: LaneType, noiseSpec: NoiseSpec | undefined, target: HostTarget) => {
     const { formula, tensors, outputs, kinds, axes } = spec;
     const lanes = lanesOf(target, precision);
-    const noise = kinds.includes("noise") ? noiseParams(counterIsTensor) : undefined;
+    const noise = noiseSpec && noiseParams(noiseSpec.counterIsTensor);
     const params = {
       ...mapParams(spec),
       noise,
@@ -59,8 +66,9 @@ const mapKernel = memoize(
       items: u32,
       perChunk: u32,
     };
-    return hostKernel({ name: formula.name, target, precision, params }, (p, chunk) => {
-      const draw = p.noise && hostNoise(p.noise, target, precision);
+    const { name, storesCodes } = formula;
+    return hostKernel({ name, target, precision, storesCodes, params }, (p, chunk) => {
+      const draw = p.noise && hostNoise(p.noise, target, precision, noiseSpec?.isLong);
       const scalars = (p.scalars as readonly (HostInt | HostVector)[]).map((scalar) =>
         scalar instanceof HostInt ? HostWords.fromInt(scalar).vector : scalar,
       );
@@ -128,10 +136,15 @@ export const hostMap: Algorithm<MapProblem> = defineAlgorithm("map/host-map", "c
     const items = product(itemAxes.map(({ size }) => size));
     const { chunks, perChunk } = share(planner.hardware, items, rowsPerItem * Math.min(args.length, SEGMENT));
     const { target } = hostOf(suitedTo(args.length, planner.hardware));
-    const chosen = mapKernel(specOf(problem), laneTypeOfMap(problem), typeof noise?.counter === "object", target);
+    const numbering = lastOf(views);
+    const noiseSpec = noise && {
+      counterIsTensor: typeof noise.counter === "object",
+      isLong: numbering.origin.byteOffset / 4 + spanOf(numbering) > 2 ** 31,
+    };
+    const chosen = mapKernel(specOf(problem), laneTypeOfMap(problem), noiseSpec, target);
     planner.launchHost(chosen, chunks, {
       ...args,
-      noise: noise && noiseArguments(noise, lastOf(views)),
+      noise: noise && noiseArguments(noise, numbering),
       sizes: sizeArguments(itemAxes),
       rows,
       rowsPerItem,

@@ -14,6 +14,8 @@ export interface MapFormula {
   /** Names the kernel, and with `variant` identifies the formula in caches. */
   readonly name: string;
   readonly variant?: unknown;
+  /** What it gives an i8 or u8 output is a whole number that fits, which the CPU stores faster. */
+  readonly storesCodes?: boolean;
   /** It computes in f64 whatever its tensors are. */
   readonly needsF64?: boolean;
   /** Gives a value for each output. It computes in f32, or in f64 if any tensor is. */

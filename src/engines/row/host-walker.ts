@@ -12,7 +12,6 @@ import {
   rarely,
   reduceLanes,
   scratch,
-  splatInt,
   VectorVariable,
 } from "../../compiler/host/index.js";
 import type { Choice } from "../../core/arithmetic.js";
@@ -198,7 +197,7 @@ export class HostWalker implements Walker<HostVector, Place> {
   /** Neighbouring vectors share their address arithmetic. */
   private placesFrom(column: HostInt, count: number): Place[] {
     const bases = this.tracks.map(({ start, step }) => start.at(column.mul(step)));
-    const first = lazy(() => splatInt(column));
+    const first = lazy(() => HostVector.fromInt(column));
     return range(count).map((i) => ({
       column: () => first().add(HostVector.of((lane) => i * this.columns + (lane % this.columns))),
       address: (slot) => bases[slot].at(HostInt.of(this.tracks[slot].step).mul(i * this.columns)),

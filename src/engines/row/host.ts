@@ -83,8 +83,9 @@ function walkAcross(spec: RowSpec, canKeep: boolean, lanes: number, p: Params, c
 
 const rowKernel = memoize((spec: RowSpec, { across, canKeep }: Mapping, target: HostTarget) => {
   const { formula, precision } = spec;
-  return hostKernel({ name: formula.name, target, precision, params: hostParams(spec) }, (p, chunk) =>
-    (across ? walkAcross : walkAlong)(spec, canKeep, lanesOf(target, precision), p, chunk),
+  return hostKernel(
+    { name: formula.name, target, precision, storesCodes: true, params: hostParams(spec) },
+    (p, chunk) => (across ? walkAcross : walkAlong)(spec, canKeep, lanesOf(target, precision), p, chunk),
   );
 });
 

@@ -3,74 +3,140 @@
 import {
   firstLanes,
   type HostInt,
+  type HostParamsOf,
   type HostPointer,
   type HostTarget,
-  type HostVector,
+  HostVector,
   HostWords,
   hostKernel,
   type Lanes,
   lanesOf,
   loop,
+  scratch,
+  sweep,
   transpose,
   unravel,
   VectorVariable,
   when,
 } from "../../compiler/host/index.js";
 import { lastOf, memoize } from "../../core/collections.js";
-import { ceilDiv } from "../../core/integers.js";
+import { sizeOf } from "../../core/dtypes.js";
+import { ceilDiv, product, roundUp } from "../../core/integers.js";
 import { dot } from "../../engines/axes.js";
-import { forEachItem, hostStreamingCost, laneTypeOf, narrowTarget, share } from "../../engines/host.js";
+import { forEachItem, hostOf, hostStreamingCost, laneTypeOf, narrowTarget, share } from "../../engines/host.js";
 import { refuseOnHost } from "../../engines/range-check.js";
 import { bytesOf } from "../../engines/views.js";
 import { range, u32 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { argumentsOf, paramsOf, rangeOf, type ScanProblem, type ScanSpec, specOf } from "./problem.js";
 
-/** Each lane takes a row. `contiguous` says, for each tensor, whether neighbouring rows are neighbours in memory. */
-const scanKernel = memoize((spec: ScanSpec, contiguous: readonly boolean[], liesAlong: boolean, target: HostTarget) => {
+/** The most rows in an item that sweeps across them. Their sums stay in L1. */
+const MAX_SPAN = 1024;
+
+interface HostScanSpec extends ScanSpec {
+  /** For each tensor, whether neighbouring rows are neighbours in memory. */
+  readonly contiguous: readonly boolean[];
+  /** Whether the output and the input are contiguous along a row. */
+  readonly liesAlong: boolean;
+  /** Whether an item has many vectors of rows, and not just one. */
+  readonly sweeps: boolean;
+}
+
+/** `width` is the size of the last axis of the rows, and an item has `span` of them. */
+const hostParams = (spec: ScanSpec) => ({ ...paramsOf(spec), width: u32, span: u32, perChunk: u32 });
+type Params = HostParamsOf<ReturnType<typeof hostParams>>;
+
+/** What becomes of the sums: a kernel either stores them, or checks that they fit. */
+interface Sink {
+  add(sum: HostVector, value: HostVector): HostVector;
+  /** `valid` masks the lanes of a partial vector. */
+  check?(sum: HostVector, valid?: HostVector): void;
+}
+
+/** Each lane walks one row, with its sum in a register. `count` marks a partial vector of rows. */
+function walk(spec: HostScanSpec, lanes: number, p: Params, starts: HostPointer[], sink: Sink, count?: HostInt): void {
+  const apart = p.strides.map(lastOf);
+  const access = (i: number): Lanes => ({ count, stride: spec.contiguous[i] ? undefined : apart[i] });
+  const valid = count && firstLanes(count);
+  const sum = new VectorVariable(starts.at(2)?.load(access(2)) ?? 0);
+  const advance = (value: HostVector): HostVector => {
+    const next = sink.add(sum, value);
+    sum.set(next);
+    sink.check?.(next, valid);
+    return next;
+  };
+  // Rows that lie along memory are transposed in registers, a square at a time.
+  const pitches = starts.map(({ dtype }, i) => apart[i].mul(sizeOf(dtype)));
+  const rowsAt = (i: number, column: HostInt): (() => HostPointer) => {
+    const { dtype } = starts[i];
+    let next = starts[i].at(column);
+    return () => {
+      const row = next;
+      next = row.as("u8").at(pitches[i]).as(dtype);
+      return row;
+    };
+  };
+  const square = (column: HostInt): void => {
+    const nextInput = rowsAt(1, column);
+    const sums = transpose(range(lanes).map(() => nextInput().load())).map(advance);
+    if (sink.check) return;
+    const nextOutput = rowsAt(0, column);
+    for (const vector of transpose(sums)) nextOutput().store(vector);
+  };
+  const from = spec.liesAlong && !count ? loop({ to: p.length.sub(lanes - 1), step: lanes }, square) : 0;
+  loop({ from, to: p.length }, (column) => {
+    const next = advance(starts[1].at(column.mul(p.steps[1])).load(access(1)));
+    if (!sink.check) starts[0].at(column.mul(p.steps[0])).store(next, access(0));
+  });
+}
+
+/** Where memory runs across the rows, walking down one vector of them would miss the cache at every step. */
+function sweepAcross(spec: HostScanSpec, p: Params, starts: HostPointer[], sink: Sink, rows: HostInt): void {
+  const sums = scratch(laneTypeOf(spec.accumulator).precision, MAX_SPAN);
+  sweep(rows, (row, count) => sums.at(row).store(starts.at(2)?.at(row).load({ count }) ?? HostVector.of(0)));
+  loop(p.length, (column) => {
+    const [to, from] = p.steps.map((step, i) => starts[i].at(column.mul(step)));
+    sweep(rows, (row, count) => {
+      const sum = sums.at(row);
+      const next = sink.add(sum.load(), from.at(row).load({ count }));
+      sum.store(next);
+      if (sink.check) sink.check(next, count && firstLanes(count));
+      else to.at(row).store(next, { count });
+    });
+  });
+}
+
+const scanKernel = memoize((spec: HostScanSpec, target: HostTarget) => {
   const { precision, kind } = laneTypeOf(spec.accumulator);
-  const { bias, bits } = rangeOf(spec);
   const lanes = lanesOf(target, precision);
-  const params = { ...paramsOf(spec), width: u32, perChunk: u32 };
-  return hostKernel({ name: "cumsum", target, precision, params }, (p, chunk) =>
+  const { bias, bits } = rangeOf(spec);
+  return hostKernel({ name: "cumsum", target, precision, params: hostParams(spec) }, (p, chunk) => {
+    const { flag } = p;
+    const seenBits = new VectorVariable(0);
+    const check: Sink["check"] = (sum, valid) => {
+      const biased = new HostWords(sum).add(bias).vector;
+      seenBits.set(seenBits.bitwise("or", valid?.bitwise("and", biased) ?? biased));
+    };
+    const sink: Sink = {
+      add: (sum, value) => (kind === "floats" ? sum.add(value) : sum.bitwise("addBits", value)),
+      check: flag && check,
+    };
     forEachItem(chunk, p, (item) => {
       const coordinates = unravel(item, p.sizes);
-      const first = coordinates[spec.axes - 1].mul(lanes);
+      const first = lastOf(coordinates).mul(p.span);
       const starts = [p.output, ...p.inputs].map((pointer, i) =>
         pointer.as(spec.dtypes[i], kind).at(dot(coordinates.with(-1, first), p.strides[i])),
       );
-      const apart = p.strides.map((strides) => strides[spec.axes - 1]);
-      const walk = (count?: HostInt): void => {
-        const access = (i: number): Lanes => ({ count, stride: contiguous[i] ? undefined : apart[i] });
-        const sum = new VectorVariable(starts.at(2)?.load(access(2)) ?? 0);
-        const seenBits = p.flag && new VectorVariable(0);
-        const advance = (value: HostVector): HostVector => {
-          const next = kind === "floats" ? sum.add(value) : sum.bitwise("addBits", value);
-          sum.set(next);
-          seenBits?.set(new HostWords(next).add(bias).vector.bitwise("or", seenBits));
-          return next;
-        };
-        // Rows that lie along memory are transposed in registers, a square at a time.
-        const square = (column: HostInt): void => {
-          const at = (i: number, row: number): HostPointer => starts[i].at(column.add(apart[i].mul(row)));
-          const sums = transpose(range(lanes).map((row) => at(1, row).load())).map(advance);
-          if (p.flag) return;
-          for (const [row, vector] of transpose(sums).entries()) at(0, row).store(vector);
-        };
-        const from = liesAlong && !count ? loop({ to: p.length.sub(lanes - 1), step: lanes }, square) : 0;
-        loop({ from, to: p.length }, (column) => {
-          const next = advance(starts[1].at(column.mul(p.steps[1])).load(access(1)));
-          if (!p.flag) starts[0].at(column.mul(p.steps[0])).store(next, access(0));
-        });
-        const { flag } = p;
-        if (!flag || !seenBits) return;
-        const overflows = new HostWords(seenBits).shr(bits).ne(0).vector;
-        when((count ? overflows.bitwise("and", firstLanes(count)) : overflows).any(), () => refuseOnHost(flag, 0));
-      };
-      const left = p.width.sub(first);
-      when(left.lt(lanes), () => walk(left), walk);
-    }),
-  );
+      const rows = p.width.sub(first).min(p.span);
+      if (spec.sweeps) return sweepAcross(spec, p, starts, sink, rows);
+      when(
+        rows.lt(lanes),
+        () => walk(spec, lanes, p, starts, sink, rows),
+        () => walk(spec, lanes, p, starts, sink),
+      );
+    });
+    if (flag) when(new HostWords(seenBits).shr(bits).ne(0).any(), () => refuseOnHost(flag, 0));
+  });
 });
 
 export const hostScan: Algorithm<ScanProblem> = defineAlgorithm("scan/host-scan", "cpu", {
@@ -78,20 +144,19 @@ export const hostScan: Algorithm<ScanProblem> = defineAlgorithm("scan/host-scan"
   obstacle: () => undefined,
   cost: ({ views }, hardware) => hostStreamingCost(hardware, bytesOf(views)),
   plan(problem, planner) {
-    // Each lane walks a row of its own, and sixteen rows that are a power of two apart overflow a set of the cache.
+    // Eight lanes at most: sixteen rows that are a power of two apart would overflow a set of the cache.
     const { rows, along } = problem;
     const target = narrowTarget(planner.hardware);
     const { size: width, strides } = lastOf(rows);
     const lanes = lanesOf(target, laneTypeOf(problem.accumulator).precision);
-    const args = argumentsOf(problem, [...rows.slice(0, -1), { size: ceilDiv(width, lanes) }]);
-    const { chunks, perChunk } = share(planner.hardware, args.items, along.size * lanes);
+    const contiguous = strides.map((stride) => stride === 1);
+    const perThread = ceilDiv(product(rows.map(({ size }) => size)), hostOf(planner.hardware).threads);
+    const sweeps = contiguous.every(Boolean) && Math.min(width, perThread) >= 4 * lanes;
+    const span = sweeps ? Math.min(roundUp(perThread, 4 * lanes), MAX_SPAN) : lanes;
+    const args = argumentsOf(problem, [...rows.slice(0, -1), { size: ceilDiv(width, span) }]);
+    const { chunks, perChunk } = share(planner.hardware, args.items, along.size * Math.min(width, span));
     const liesAlong = args.steps.every((step) => step === 1);
-    const chosen = scanKernel(
-      specOf(problem),
-      strides.map((stride) => stride === 1),
-      liesAlong,
-      target,
-    );
-    planner.launchHost(chosen, chunks, { ...args, width, perChunk });
+    const chosen = scanKernel({ ...specOf(problem), contiguous, liesAlong, sweeps }, target);
+    planner.launchHost(chosen, chunks, { ...args, width, span, perChunk });
   },
 });

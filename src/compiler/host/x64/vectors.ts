@@ -26,8 +26,6 @@ const VCVTPS2PD = plain(0x5a, HALF);
 const VCVTPH2PS = with66(0x38, 0x13, HALF);
 const VCVTPS2PH = with66(0x3a, 0x1d, HALF);
 const VINSERTF128 = with66(0x3a, 0x18, QUARTER);
-const VCVTDQ2PS = plain(0x5b);
-const VCVTTPS2DQ = plain(0x5b, { prefix: 0xf3 });
 const SHIFT_SHORTS = with66(0x0f, 0x71);
 const VSHUF = 0xc6;
 const VPSHUFD = with66(0x0f, 0x70);
@@ -50,6 +48,8 @@ const INTEGERS = {
   maxBits: [with66(0x38, 0x3d), with66(0x38, 0x3d, DOUBLE)],
   ltBits: [with66(0x0f, 0x66), with66(0x38, 0x37, DOUBLE)],
   eqBits: [with66(0x0f, 0x76), with66(0x38, 0x29, DOUBLE)],
+  toFloat: [plain(0x5b), plain(0xe6, { prefix: 0xf3, ...DOUBLE })],
+  toInteger: [plain(0x5b, { prefix: 0xf3 }), with66(0x0f, 0x7a, DOUBLE)],
   shlByLane: [with66(0x38, 0x47), with66(0x38, 0x47, { w: true })],
   shrByLane: [with66(0x38, 0x45), with66(0x38, 0x45, { w: true })],
 };
@@ -170,9 +170,8 @@ export abstract class VectorEmitter {
         case "sarShorts":
           return this.emit(SHIFT_SHORTS, operation === "shlShorts" ? 6 : 4, result, this.inRegister(a), count);
         case "toFloat":
-          return this.emit(VCVTDQ2PS, result, 0, a);
         case "toInteger":
-          return this.emit(VCVTTPS2DQ, result, 0, a);
+          return this.emit(INTEGERS[operation][Number(double)], result, 0, a);
         case "promote":
         case "widenHalf":
           this.packHalves(result, this.inRegister(a));

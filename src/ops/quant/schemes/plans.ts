@@ -95,6 +95,7 @@ export function planEach(
   const formula: MapFormula = {
     name: `${name}_${scheme.format}`,
     variant: scheme,
+    storesCodes: true,
     apply: (values) => convert(new Quantizer(scheme, values.slice(inputs.length)), values),
   };
   for (const { elements, blocks: perBlock } of regionsOf(blocks))
@@ -136,6 +137,7 @@ export function planEncode(planner: Planner, quantization: Quantization, x: View
   const formula: MapFormula = {
     name: `quantize_${scheme.format}`,
     variant: scheme,
+    storesCodes: true,
     apply([low, high, ...parameters]) {
       const [first, second] = pairOf(quantization, parameters);
       return second.encode(high).fma(16, first.encode(low));
