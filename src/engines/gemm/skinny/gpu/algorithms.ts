@@ -28,9 +28,11 @@ const MOST_VECTOR_BYTES = 512;
 const VECTOR_CACHE_BYTES = 16 * 1024;
 /** The share of the FMA peak that is left beside loads and addresses. */
 const FMA_EFFICIENCY = 0.7;
-/** With more vectors than this, a share of the arithmetic does not hide behind the loads. */
-const FEW_VECTORS = 4;
-const EXPOSED_SHARE = 0.02;
+/**
+ * The share of an FMA kernel's arithmetic that does not hide behind its loads, by the number of 16-bit vectors. Many
+ * vectors take so many registers that few warps are resident. These are estimates.
+ */
+const EXPOSED_SHARES: Readonly<Record<number, number>> = { 8: 0.02, 16: 0.5 };
 
 /** One kernel, shaped for one problem. */
 interface Design {
@@ -41,6 +43,7 @@ interface Design {
   readonly inFlight: number;
   /** What a multiprocessor's arithmetic takes for one element of the matrix. */
   readonly elementSeconds: number;
+  readonly exposedShare?: number;
   kernel(spec: SkinnySpec): Kernel<SkinnyParams>;
 }
 
@@ -73,6 +76,7 @@ function rowDesign(problem: GemmProblem, target: Target): Design {
     depth,
     inFlight: Math.min(blockLines, n) * depth,
     elementSeconds: fmaSeconds(problem, vectors, target),
+    exposedShare: sizeOf(problem.dtype) === 2 ? EXPOSED_SHARES[vectors] : 0,
     kernel: (spec) => rowKernel(spec, shape),
   };
 }
@@ -92,6 +96,7 @@ function columnDesign(problem: GemmProblem, target: Target): Design {
     depth,
     inFlight: Math.min(lines, n) * depth,
     elementSeconds: fmaSeconds(problem, vectors, target),
+    exposedShare: sizeOf(problem.dtype) === 2 ? EXPOSED_SHARES[vectors] : 0,
     kernel: (spec) => columnKernel(spec, { vectors, lanes, width, unroll, cachedDepth }),
   };
 }
@@ -131,9 +136,8 @@ function schedule(problem: GemmProblem, design: Design, target: Target): { slice
     const rounds = Math.max(cut.parts / target.multiprocessors, 1);
     const arithmetic = rounds * design.lines * cut.sliceDepth * design.elementSeconds;
     const memory = memorySeconds(matrixBytes(problem) + partialBytes(problem, cut), cut.parts, bytesInFlight, target);
-    // Where kernels all wait for memory, this makes the one with less arithmetic win, once there is much of it.
-    const exposed = problem.m > FEW_VECTORS ? EXPOSED_SHARE * Math.min(arithmetic, memory) : 0;
-    return { slices, seconds: Math.max(arithmetic, memory) + exposed + (cut.slices > 1 ? LAUNCH_SECONDS : 0) };
+    const seconds = Math.max(arithmetic, memory + (design.exposedShare ?? 0) * arithmetic);
+    return { slices, seconds: seconds + (cut.slices > 1 ? LAUNCH_SECONDS : 0) };
   });
   return minBy(candidates, ({ seconds }) => seconds);
 }
