@@ -92,11 +92,6 @@ function roundToOdd(value: bigint): number {
   return Number((kept << dropped === value ? kept : kept | 1n) << dropped);
 }
 
-/** The number that stands for a bigint before it is rounded to `dtype`. */
-export function bigintToNumber(value: bigint, dtype: DType): number {
-  return dtype === "f64" ? Number(value) : roundToOdd(value);
-}
-
 function itemAt(values: Values, i: number): number | bigint {
   const item = values[i];
   if (typeof item === "number" || typeof item === "bigint") return item;
@@ -134,7 +129,7 @@ export function encodeValues(values: Values, dtype: DType): Uint8Array {
   const integer = !isFloat(dtype);
   for (let i = 0; i < values.length; i++) {
     const item = itemAt(values, i);
-    const value = typeof item === "number" ? item : bigintToNumber(item, dtype);
+    const value = typeof item === "bigint" && dtype !== "f64" ? roundToOdd(item) : Number(item);
     if (narrow) stored[i] = encodeFloat(narrow, value);
     else if (dtype === "bool") stored[i] = value === 0 ? 0 : 1;
     else {

@@ -10,7 +10,7 @@ interface Word<W> {
 }
 
 /** Philox4x32-10 (Salmon et al., 2011): four random words from a counter of four and a key of two. */
-export function philoxWith<W extends Word<W>>(
+function philoxWith<W extends Word<W>>(
   multiply: (word: W, factor: number) => { low: W; high: W },
   counter: readonly W[],
   key: readonly W[],

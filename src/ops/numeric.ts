@@ -8,10 +8,11 @@ import type { Accumulator } from "../engines/reduce/index.js";
 import { precisionOfAll } from "../engines/views.js";
 import { checkView, View } from "../runtime/plan/view.js";
 
-export type Operand = View | number;
+export type Scalar = number | bigint;
+export type Operand = View | Scalar;
 
 export const INTEGER_RANGES: Partial<Record<DType, readonly [lowest: number, highest: number]>> = {
-  // The highest is the last f64 below 2⁶³.
+  // This is the highest f64 below 2⁶³. A bigint may be higher.
   i64: [-(2 ** 63), 2 ** 63 - 2 ** 10],
   i32: [-(2 ** 31), 2 ** 31 - 1],
   u32: [0, 2 ** 32 - 1],
@@ -28,31 +29,35 @@ export function checkNumeric(name: string, value: unknown): View {
   return fail("UNSUPPORTED", `${name} is ${view.dtype}, and must be one of ${allowed}; convert it with copy`);
 }
 
+export const isScalar = (value: unknown): value is Scalar => typeof value === "number" || typeof value === "bigint";
+
 export function checkOperand(name: string, value: unknown): Operand {
   if (typeof value === "number") return value;
+  if (typeof value === "bigint") return checkFill(name, value, "i64");
   if (value instanceof View) return checkNumeric(name, value);
   return fail("INVALID_ARGUMENT", `${name} must be a tensor or a number, got ${show(value)}`);
 }
 
-export function holds(dtype: DType, value: number): boolean {
+export function holds(dtype: DType, value: Scalar): boolean {
+  if (dtype === "i64" && typeof value === "bigint") return BigInt.asIntN(64, value) === value;
   const bounds = INTEGER_RANGES[dtype];
-  return !bounds || (Number.isInteger(value) && value >= bounds[0] && value <= bounds[1]);
+  return !bounds || (Number.isInteger(Number(value)) && value >= bounds[0] && value <= bounds[1]);
 }
 
 /** A number that is to be stored as it is. */
-export function checkFill(name: string, value: unknown, dtype: DType): number {
-  if (typeof value === "number" && holds(dtype, value)) return value;
+export function checkFill(name: string, value: unknown, dtype: DType): Scalar {
+  if (isScalar(value) && holds(dtype, value)) return value;
   return fail("INVALID_ARGUMENT", `${name} must be a number that ${dtype} can hold, got ${show(value)}`);
 }
 
-/** A bound beyond the far end of an integer dtype would be every result, and would wrap. */
+/** Refuses a minimum above an integer dtype's range, or a maximum below it. Every result would be that bound, wrapped. */
 export function checkBound(name: string, bound: Operand, side: "min" | "max", dtype: DType): void {
   const [lowest, highest] = INTEGER_RANGES[dtype] ?? [-Infinity, Infinity];
-  if (typeof bound === "number" && (side === "min" ? bound > highest : bound < lowest)) checkFill(name, bound, dtype);
+  if (isScalar(bound) && (side === "min" ? bound > highest : bound < lowest)) checkFill(name, bound, dtype);
 }
 
-/** The nearest number of a float dtype. One beyond its range stays as it is, and so apart from zero and infinity. */
-export function roundedWithin(dtype: DType, value: number): number {
+/** Rounds a value to a float dtype, unless it would become zero or infinite. */
+export function roundedWithin(dtype: DType, value: Scalar): Scalar {
   const rounded = Number(decodeValues(encodeValues([value], dtype), dtype)[0]);
   return rounded === 0 || !Number.isFinite(rounded) ? value : rounded;
 }
@@ -67,14 +72,16 @@ function promote(a: DType, b: DType): DType {
 }
 
 /**
- * The dtype that the float tensors promote to, or f32 beside a fractional number. Undefined where all are integers. As in
- * PyTorch, a float tensor of no axes has no say beside one that has some.
+ * The dtype that the float tensors promote to. Without any it is f32 if a number is not whole, and else undefined. As in
+ * PyTorch, a float tensor with no axes is ignored if another float tensor has some.
  */
 export function floatDTypeOf(operands: readonly Operand[]): DType | undefined {
   const floats = tensorsAmong(operands).filter(({ dtype }) => isFloat(dtype));
   const deciding = floats.some(({ rank }) => rank > 0) ? floats.filter(({ rank }) => rank > 0) : floats;
   if (deciding.length > 0) return deciding.map(({ dtype }) => dtype).reduce(promote);
-  return operands.some((it) => typeof it === "number" && !Number.isSafeInteger(it)) ? "f32" : undefined;
+  const hasI64 = tensorsAmong(operands).some(({ dtype }) => dtype === "i64");
+  const isWhole = (value: number): boolean => (hasI64 ? holds("i64", value) : Number.isSafeInteger(value));
+  return operands.some((it) => typeof it === "number" && !isWhole(it)) ? "f32" : undefined;
 }
 
 /** Whether a number is too large for f32, or too small for it to keep all its bits. */
@@ -83,25 +90,26 @@ export function isBeyondF32(operand: Operand): boolean {
   return Math.abs(operand) < 2 ** FORMATS.f32.minExponent || !Number.isFinite(Math.fround(operand));
 }
 
-/** Whether there are only integer tensors, and f32 cannot hold all that they may. */
+/** Whether all the tensors are integers, and some have values that f32 cannot hold. */
 export function areWideIntegers(operands: readonly Operand[]): boolean {
   const dtypes = tensorsAmong(operands).map(({ dtype }) => dtype);
   return !dtypes.some(isFloat) && dtypes.some((dtype) => sizeOf(dtype) >= 4);
 }
 
-/** The smallest dtype that holds all the integer tensors. As in PyTorch, a number widens nothing but bool. */
+/** The smallest dtype that holds all the integer tensors. As in PyTorch, a scalar widens only bool. */
 export function integerDTypeOf(operands: readonly Operand[]): DType {
   const dtypes = new Set(tensorsAmong(operands).map(({ dtype }) => dtype));
   dtypes.delete("bool");
-  if (dtypes.size === 0) return operands.some((it) => typeof it === "number") ? "i32" : "bool";
+  if (dtypes.size === 0 && operands.some((it) => typeof it === "bigint")) return "i64";
+  if (dtypes.size === 0) return operands.some(isScalar) ? "i32" : "bool";
   if (dtypes.size === 1) return [...dtypes][0];
   if (dtypes.has("i64")) return "i64";
   if (!dtypes.has("u32")) return "i32";
   if (dtypes.size === 2 && dtypes.has("u8")) return "u32";
-  return fail("UNSUPPORTED", `no dtype holds all of ${[...dtypes].join(" and ")}; convert one with copy`);
+  return fail("UNSUPPORTED", `no 32-bit dtype holds all of ${[...dtypes].join(" and ")}; convert one to i64 with copy`);
 }
 
-/** An `out` for a result of `dtype`. It may not be of a lesser kind: a float is no integer, and an integer no bool. */
+/** Checks an `out` for a result of `dtype`. A float result cannot go into integers, nor an integer result into bool. */
 export function checkOut(name: string, out: unknown, dtype: DType): View | undefined {
   if (out === undefined) return undefined;
   if (isReal(dtype)) return checkReal(name, out);

@@ -23,7 +23,6 @@ onEachDevice("i64 indices", (device) => {
   const heads = (batch, length) => floats(batch, 1, length, 4);
   const lengths = ints([1, 4], "i32");
   const saved = W.attention(heads(2, 1), heads(2, 5), heads(2, 5), { kvLengths: lengths, returnLogSumExp: true });
-  const experts = { gate: floats(2, 3, 2), up: floats(2, 3, 2), down: floats(2, 2, 3) };
 
   /** For each call: valid values, and how to make it. A value out of range is an error. */
   const REFUSING = {
@@ -92,7 +91,10 @@ onEachDevice("i64 indices", (device) => {
     "loadStatistics, capacity": [[1, 1], (capacity) => W.loadStatistics(assignments, { experts: 2, capacity })],
     loadBalanceLoss: [[0, 1, 1], (ids) => W.loadBalanceLoss(table, ids.reshape([3, 1]))],
     permuteTokens: [[1, 0, 1], (ids) => W.permuteTokens(table, ids.reshape([3, 1]), routed)],
-    "moe, capacity": [[1, 1], (capacity) => W.moe(table, table, { ...experts, topK: 2, capacity })],
+    "permuteTokens, capacity": [
+      [1, 1],
+      (capacity) => W.permuteTokens(floats(2, 2), assignments.reshape([2, 2]), { experts: 2, capacity }),
+    ],
   };
 
   for (const [name, [values, call]] of Object.entries(TOLERANT))

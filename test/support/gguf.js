@@ -6,6 +6,7 @@ export const [U32, STRING, ARRAY] = [4, 8, 9].map(u32);
 export const F32 = 0;
 export const Q8_0 = 8;
 export const IQ4_NL = 20;
+export const I64 = 27;
 export const tensor = (name, dims, type, offset = 0) => [
   text(name),
   u32(dims.length),

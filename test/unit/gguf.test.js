@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
-import { mkdtempSync, readFileSync, rmSync, truncateSync, writeFileSync } from "node:fs";
+import { appendFileSync, mkdtempSync, readFileSync, rmSync, truncateSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after, mock, test } from "node:test";
 import { openDevice, WarpsmithError } from "warpsmith";
 import { loadGguf, saveSafetensors } from "warpsmith/io";
-import { ARRAY, F32, header, IQ4_NL, Q8_0, STRING, tensor, text, U32, u32, u64 } from "../support/gguf.js";
+import { ARRAY, F32, header, I64, IQ4_NL, Q8_0, STRING, tensor, text, U32, u32, u64 } from "../support/gguf.js";
 import { assertRejects, randomSource } from "../support/tensors.js";
 import { ROOT } from "../support/tools.js";
 
@@ -50,6 +50,13 @@ test("reads what gguf-py wrote", async () => {
         [-3, -2, -1, 0, 1, 2],
       ],
     );
+});
+
+test("an i64 tensor keeps all its bits", async () => {
+  const values = BigInt64Array.of(2n ** 53n + 1n, -5n);
+  const path = write({ tensors: [tensor("ids", [2], I64)], dataBytes: 0 });
+  appendFileSync(path, values);
+  assert.deepEqual(await (await loadGguf(device, path)).tensors.get("ids").read(), values);
 });
 
 test("reads a header longer than its first try, and streams a tensor in small pieces", async () => {

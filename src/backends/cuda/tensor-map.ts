@@ -6,7 +6,7 @@ import { addressOf } from "../ffi.js";
 import type { Context } from "./context.js";
 
 /** `CUtensorMapDataType`. A copy only moves bits, so whatever is one byte wide counts as `UINT8`. */
-const DATA_TYPES: Partial<Record<DType, number>> = { u32: 2, i32: 3, f16: 6, f32: 7, f64: 8, bf16: 9 };
+const DATA_TYPES: Partial<Record<DType, number>> = { u32: 2, i32: 3, i64: 5, f16: 6, f32: 7, f64: 8, bf16: 9 };
 const SWIZZLES = [0, 32, 64, 128];
 const UINT8 = 0;
 const INTERLEAVE_NONE = 0;

@@ -16,7 +16,7 @@ import type { Precision } from "../../core/dtypes.js";
 import { range } from "../../core/integers.js";
 import type { Spacing } from "../axes.js";
 import type { Line } from "../host.js";
-import { philoxWith } from "../random.js";
+import { philoxOnHost } from "../random.js";
 import { type noiseParams, STREAM, WORDS_PER_BLOCK } from "./noise.js";
 
 type Params = HostParamsOf<ReturnType<typeof noiseParams>>;
@@ -70,8 +70,7 @@ export function hostNoise(
 ): (run: Run) => Line["load"] {
   const lanes = lanesOf(target, "f32");
   const [count, ...key] = inPrecision("f32", () => [p.counter?.loadInt() ?? p.count, ...p.key].map(HostWords.fromInt));
-  const blocksAt = ({ low, high }: Indices): HostWords[] =>
-    philoxWith((word, factor) => word.mulWide(factor), [low, high, count, HostWords.of(STREAM)], key);
+  const blocksAt = ({ low, high }: Indices): HostWords[] => philoxOnHost([low, high, count, HostWords.of(STREAM)], key);
 
   // Where the high words are known to be zero, the code that computes them is dropped.
   const indicesAt = (firsts: Indices, distance: HostInt): Indices => {

@@ -21,7 +21,7 @@ export const COPY: MapFormula = { name: "copy" };
 const ALGORITHMS = [gpuTranspose, gpuMap, hostTranspose, hostMap];
 
 const kindOf = (input: MapInput): InputKind =>
-  input instanceof View ? "tensor" : typeof input === "number" ? "scalar" : "noise";
+  input instanceof View ? "tensor" : typeof input === "object" ? "noise" : "scalar";
 
 /** The outputs have one shape, and the inputs must broadcast to it. One input at most is noise. */
 export function planMap(
@@ -39,7 +39,7 @@ export function planMap(
     ...inputs.filter((input) => input instanceof View).map((view) => view.broadcast("an input", shape)),
     ...(noise ? [unallocated({ shape, dtype: "u32" })] : []),
   ];
-  const scalars = inputs.filter((input) => typeof input === "number");
+  const scalars = inputs.filter((input) => typeof input !== "object");
   const common = { formula, outputs: outputs.length, kinds: inputs.map(kindOf), scalars, noise };
   for (const views of splitLarge(whole, range(rank))) {
     const inOutputOrder = jointAxes(views[0].shape, views).sort((a, b) => b.strides[0] - a.strides[0]);

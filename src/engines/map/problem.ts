@@ -32,7 +32,7 @@ export interface Noise {
 }
 
 /** A number is passed as a kernel argument, so changing it compiles no new kernel. */
-export type MapInput = View | number | Noise;
+export type MapInput = View | number | bigint | Noise;
 export type InputKind = "tensor" | "scalar" | "noise";
 
 export interface MapProblem {
@@ -41,7 +41,7 @@ export interface MapProblem {
   readonly views: readonly View[];
   readonly outputs: number;
   readonly kinds: readonly InputKind[];
-  readonly scalars: readonly number[];
+  readonly scalars: readonly (number | bigint)[];
   readonly noise?: Noise;
   /** Ordered by the first output's strides. Vectors run along the last. */
   readonly axes: readonly JointAxis[];
@@ -135,7 +135,8 @@ export function mapArguments(problem: MapProblem) {
   return {
     outputs: views.slice(0, outputs),
     inputs: tensorInputs(views, problem),
-    scalars,
+    // A parameter of any type takes a bigint, though only the 64-bit integers are typed so.
+    scalars: scalars as readonly number[],
     strides: views.map((_, i) => strideArguments(axes, i)),
     length: lastOf(axes).size,
   };

@@ -12,6 +12,7 @@ import {
   floatDTypeOf,
   integerDTypeOf,
   isBeyondF32,
+  isScalar,
   type Operand,
   truthOf,
 } from "../numeric.js";
@@ -64,13 +65,13 @@ function computationOf(name: BinaryOperation, a: View, b: Operand): BinaryComput
     // The sum of two bools is 0 or 1, even in a wider `out`.
     if (dtype === "bool" && name === "add") return computationOf("bitwiseOr", a, b);
     const divides = name === "floorDiv" || name === "remainder";
-    if (divides && b === 0) fail("INVALID_ARGUMENT", "integers cannot be divided by zero, and b is 0");
+    if (divides && (b === 0 || b === 0n)) fail("INVALID_ARGUMENT", "integers cannot be divided by zero, and b is 0");
     if (name === "maximum" || name === "minimum") checkBound("b", b, name === "maximum" ? "min" : "max", dtype);
     const formula = onIntegers(name, operands, ([x, y], math) => whole(x, y, math));
     return { formula, operands, dtype, divisor: divides && typeof b === "object" ? b : undefined };
   }
   if (name in BITWISE) fail("UNSUPPORTED", `${name} takes integers or bool, got ${a} and ${b}`);
-  const simple = name === "pow" && SIMPLE_POWERS.get(b as number);
+  const simple = name === "pow" && isScalar(b) && SIMPLE_POWERS.get(Number(b));
   if (simple) return { formula: unaryFormula(simple), operands: [a], dtype: float };
   const { apply } = BINARY[name as BinaryName];
   return { formula: { name, needsF64, apply: ([x, y]) => apply(x, y) }, operands };
@@ -87,7 +88,7 @@ function defineArithmetic(
   name: BinaryName,
   examples: readonly string[],
   code?: Workload["code"],
-): (a: Tensor, b: Tensor | number, options?: OutOption) => Tensor {
+): (a: Tensor, b: Tensor | number | bigint, options?: OutOption) => Tensor {
   return defineOperator({
     name,
     parameters: ["a", "b"],
@@ -105,9 +106,9 @@ function defineArithmetic(
  * @example
  * add(hidden, update, { out: hidden }); // in place
  */
-export const add: (a: Tensor, b: Tensor | number, options?: OutOption) => Tensor = defineArithmetic(
+export const add: (a: Tensor, b: Tensor | number | bigint, options?: OutOption) => Tensor = defineArithmetic(
   "add",
-  ["37x200 200", "2x5x7x3:channels-last 5x1x1", "37x9:i32:-999..999 9:i8"],
+  ["37x200 200", "2x5x7x3:channels-last 5x1x1", "37x9:i64:-999..999 9:i8"],
   { title: "Add", rules: ["wide-accesses", "fewest-bytes"] },
 );
 
@@ -117,7 +118,7 @@ export const add: (a: Tensor, b: Tensor | number, options?: OutOption) => Tensor
  * @example
  * const error = sub(predicted, target);
  */
-export const sub: (a: Tensor, b: Tensor | number, options?: OutOption) => Tensor = defineArithmetic("sub", [
+export const sub: (a: Tensor, b: Tensor | number | bigint, options?: OutOption) => Tensor = defineArithmetic("sub", [
   "37x200 37x1",
   "37x9:u8 3.0",
 ]);
@@ -128,7 +129,7 @@ export const sub: (a: Tensor, b: Tensor | number, options?: OutOption) => Tensor
  * @example
  * const gated = mul(values, gates);
  */
-export const mul: (a: Tensor, b: Tensor | number, options?: OutOption) => Tensor = defineArithmetic("mul", [
+export const mul: (a: Tensor, b: Tensor | number | bigint, options?: OutOption) => Tensor = defineArithmetic("mul", [
   "37x200 37x200",
   "9x7:transposed 0.5",
 ]);
@@ -139,7 +140,7 @@ export const mul: (a: Tensor, b: Tensor | number, options?: OutOption) => Tensor
  * @example
  * const scaled = div(pixels, 255);
  */
-export const div: (a: Tensor, b: Tensor | number, options?: OutOption) => Tensor = defineArithmetic("div", [
+export const div: (a: Tensor, b: Tensor | number | bigint, options?: OutOption) => Tensor = defineArithmetic("div", [
   "37x200 200:1..2",
   "37x9:u8 255.0",
 ]);
@@ -150,20 +151,24 @@ export const div: (a: Tensor, b: Tensor | number, options?: OutOption) => Tensor
  * @example
  * const larger = binary(a, b, "maximum");
  */
-export const binary: (a: Tensor, b: Tensor | number, operation: BinaryOperation, options?: OutOption) => Tensor =
-  defineOperator({
-    name: "binary",
-    parameters: ["a", "b", "operation"],
-    options: ["out"],
-    infer: (results, a, b, operation, { out }) =>
-      inferElementwise(results, computationOf(checkChoice("operation", operation, OPERATIONS), a, b), out),
-    plan: planBinary,
-    examples: [
-      "37x200 200 maximum",
-      "37x9:1..2 9 pow",
-      "37x9:i32:-999..999 9:i32:1..9 floorDiv",
-      "37x9:u8 9:u8 bitwiseXor",
-      "37x9:bool 9:bool logicalAnd",
-    ],
-    workloads: [{ call: "16384x4096 16384x4096 maximum" }],
-  });
+export const binary: (
+  a: Tensor,
+  b: Tensor | number | bigint,
+  operation: BinaryOperation,
+  options?: OutOption,
+) => Tensor = defineOperator({
+  name: "binary",
+  parameters: ["a", "b", "operation"],
+  options: ["out"],
+  infer: (results, a, b, operation, { out }) =>
+    inferElementwise(results, computationOf(checkChoice("operation", operation, OPERATIONS), a, b), out),
+  plan: planBinary,
+  examples: [
+    "37x200 200 maximum",
+    "37x9:1..2 9 pow",
+    "37x9:i32:-999..999 9:i32:1..9 floorDiv",
+    "37x9:u8 9:u8 bitwiseXor",
+    "37x9:bool 9:bool logicalAnd",
+  ],
+  workloads: [{ call: "16384x4096 16384x4096 maximum" }],
+});

@@ -15,6 +15,7 @@ import {
   floatDTypeOf,
   integerDTypeOf,
   isBeyondF32,
+  isScalar,
   roundedWithin,
 } from "../numeric.js";
 import { inferElementwise, onIntegers, planElementwise } from "./operands.js";
@@ -25,7 +26,7 @@ import { inferElementwise, onIntegers, planElementwise } from "./operands.js";
  * @example
  * const correct = compare(argmax(logits), labels, "eq");
  */
-export const compare: (a: Tensor, b: Tensor | number, comparison: Comparison, options?: OutOption) => Tensor =
+export const compare: (a: Tensor, b: Tensor | number | bigint, comparison: Comparison, options?: OutOption) => Tensor =
   defineOperator({
     name: "compare",
     parameters: ["a", "b", "comparison"],
@@ -34,7 +35,7 @@ export const compare: (a: Tensor, b: Tensor | number, comparison: Comparison, op
       const given = [checkNumeric("a", a), checkOperand("b", b)];
       const name = checkChoice("comparison", comparison, Object.keys(COMPARISONS) as Comparison[]);
       // An f16 that was made from 0.1 equals 0.1.
-      const operands = isReal(a.dtype) && typeof b === "number" ? [a, roundedWithin(a.dtype, b)] : given;
+      const operands = isReal(a.dtype) && isScalar(b) ? [a, roundedWithin(a.dtype, b)] : given;
       const needsF64 = operands.some(isBeyondF32) || areWideIntegers(operands);
       const formula: MapFormula = floatDTypeOf(given)
         ? { name, needsF64, apply: ([x, y]) => COMPARISONS[name](x, y)(x.constant(1), x.constant(0)) }
@@ -54,8 +55,8 @@ export const compare: (a: Tensor, b: Tensor | number, comparison: Comparison, op
  */
 export const select: (
   condition: Tensor,
-  ifTrue: Tensor | number,
-  ifFalse: Tensor | number,
+  ifTrue: Tensor | number | bigint,
+  ifFalse: Tensor | number | bigint,
   options?: OutOption,
 ) => Tensor = defineOperator({
   name: "select",
@@ -69,7 +70,7 @@ export const select: (
     const float = choices.every((it) => typeof it === "number") ? "f32" : floatDTypeOf(choices);
     const dtype = float ?? integerDTypeOf(choices);
     for (const [i, choice] of choices.entries())
-      if (typeof choice === "number") checkFill(["ifTrue", "ifFalse"][i], choice, dtype);
+      if (isScalar(choice)) checkFill(["ifTrue", "ifFalse"][i], choice, dtype);
     const formula: MapFormula = float
       ? { name: "select", apply: ([yes, no, test]) => test.eq(0).select(no, yes) }
       : onIntegers("select", operands, ([yes, no, test]) => test.eq(0).select(no, yes));
@@ -82,8 +83,8 @@ export const select: (
 
 export interface ClampOptions extends OutOption {
   /** Either bound may be left out, but not both. A tensor broadcasts. */
-  readonly min?: Tensor | number;
-  readonly max?: Tensor | number;
+  readonly min?: Tensor | number | bigint;
+  readonly max?: Tensor | number | bigint;
 }
 
 /**

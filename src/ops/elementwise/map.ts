@@ -17,15 +17,15 @@ const asWord = (text: string): string => `"${text.replaceAll(" ", "\\u0020")}"`;
 
 /**
  * Applies a formula to the elements of `inputs`, with broadcasting, in one launch. It computes in f32, or in f64 if any
- * tensor is f64 or the inputs are 32-bit integers. A formula that returns an array gives an array.
+ * tensor is f64 or the inputs are integers of 32 or 64 bits. A formula that returns an array gives an array.
  *
  * @example
  * const lerp = formula((a, b, t) => b.sub(a).mul(t).add(a));
  * map([average, weights, 0.01], lerp, { out: average });
  */
 export const map: {
-  (inputs: readonly (Tensor | number)[], formula: Formula, options?: OutOption): Tensor;
-  (inputs: readonly (Tensor | number)[], formula: Formula<true>, options?: MapListOptions): Tensor[];
+  (inputs: readonly (Tensor | number | bigint)[], formula: Formula, options?: OutOption): Tensor;
+  (inputs: readonly (Tensor | number | bigint)[], formula: Formula<true>, options?: MapListOptions): Tensor[];
 } = defineOperator({
   name: "map",
   parameters: ["inputs", "formula"],

@@ -7,13 +7,11 @@ import { type MapFormula, planMap } from "../../engines/map/index.js";
 import type { IntegerFormula } from "../../engines/map/integers.js";
 import type { Planner, Results, View } from "../../runtime/operator/index.js";
 import type { TensorSpec } from "../../runtime/tensor-spec.js";
-import { checkOut, floatDTypeOf, holds, type Operand, tensorsAmong } from "../numeric.js";
+import { checkOut, floatDTypeOf, holds, isScalar, type Operand, tensorsAmong } from "../numeric.js";
 
 /** A formula in an integer type that every operand fits. */
 export function onIntegers(name: string, operands: readonly Operand[], apply: IntegerFormula): MapFormula {
-  const isWide = operands.some((it) =>
-    typeof it === "number" ? !holds("i32", it) : it.dtype === "u32" || it.dtype === "i64",
-  );
+  const isWide = operands.some((it) => (isScalar(it) ? !holds("i32", it) : it.dtype === "u32" || it.dtype === "i64"));
   return { name, integers: { type: isWide ? "i64" : "i32", apply } };
 }
 

@@ -1,4 +1,4 @@
-// The reductions, as folds. Each reads its input once.
+// The formulas of `reduce`. Each reads its input once.
 import type { Real } from "../../core/arithmetic.js";
 import { maximum, minimum } from "../../core/functions.js";
 import { log } from "../../core/logarithms.js";
@@ -9,7 +9,7 @@ import { PRODUCT } from "./product.js";
 
 type Combine = <V extends Real<V>>(a: V, b: V) => V;
 
-/** A fold whose state is one number, which is also its result. */
+/** A reduction whose state is one number, which is also its result. */
 function combining(name: string, identity: number, combine: Combine): ReduceFormula {
   return {
     name,
@@ -20,27 +20,27 @@ function combining(name: string, identity: number, combine: Combine): ReduceForm
   };
 }
 
-/** What is taken off before the exponential: the largest element, unless that is infinite. */
-const shiftOf = <V extends Real<V>>(peak: V): V => peak.abs().lt(Infinity).select(peak, peak.constant(0));
+/** What is subtracted before the exponential: the largest element, unless that is infinite. */
+const shiftOf = <V extends Real<V>>(max: V): V => max.abs().lt(Infinity).select(max, max.constant(0));
 
-/** The state is the largest element, and the sum of the exponentials once that is taken off. */
+/** As in online softmax, the state is the maximum and the sum of e^(x − maximum). */
 const LOG_SUM_EXP: ReduceFormula = {
   name: "logSumExp",
   identity: [-Infinity, 0],
   start(elements) {
-    const peak = elements.map(([x]) => x).reduce((a, b) => a.atLeast(b));
-    const shift = shiftOf(peak);
-    return [peak, elements.map(([x]) => x.sub(shift).exp()).reduce((a, b) => a.add(b))];
+    const max = elements.map(([x]) => x).reduce((a, b) => a.atLeast(b));
+    const shift = shiftOf(max);
+    return [max, elements.map(([x]) => x.sub(shift).exp()).reduce((a, b) => a.add(b))];
   },
-  merge([peakA, sumA], [peakB, sumB]) {
-    const peak = peakA.atLeast(peakB);
-    const shift = shiftOf(peak);
-    return [peak, sumA.fma(peakA.sub(shift).exp(), sumB.mul(peakB.sub(shift).exp()))];
+  merge([maxA, sumA], [maxB, sumB]) {
+    const max = maxA.atLeast(maxB);
+    const shift = shiftOf(max);
+    return [max, sumA.fma(maxA.sub(shift).exp(), sumB.mul(maxB.sub(shift).exp()))];
   },
-  finish: ([peak, sum]) => [log(sum).add(shiftOf(peak))],
+  finish: ([max, sum]) => [log(sum).add(shiftOf(max))],
 };
 
-/** NaN if the mean is infinite, which the squares alone do not always show. */
+/** The variance. The product with zero makes it NaN if the mean is infinite, which the squares do not always show. */
 const spreadOf = <V extends Real<V>>(mean: V, squares: V, count: V): V => mean.fma(0, squares).div(count);
 
 /** The scalar is what `mean`, `variance` and `std` divide by. */

@@ -18,7 +18,7 @@ export interface ReduceOptions extends OutOption {
   readonly axes?: number | readonly number[];
   /** Leaves the reduced axes in the result, with a size of one. Default false. */
   readonly keepAxes?: boolean;
-  /** For `"variance"` and `"std"`: what is taken off the count before dividing by it. Default 1. */
+  /** For `"variance"` and `"std"`: what is subtracted from the count before dividing by it. Default 1. */
   readonly correction?: number;
 }
 

@@ -1,8 +1,8 @@
 import { checkAxis } from "../../core/check.js";
-import { range } from "../../core/integers.js";
 import { layoutOf } from "../../core/shapes.js";
 import type { OutOption } from "../../engines/checks.js";
-import { defineOperator, type Tensor, type View } from "../../runtime/operator/index.js";
+import { rowsAlong } from "../../engines/row-reader.js";
+import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
 import { overflowOf } from "../integer-sums.js";
 import { accumulatorOf, checkNumeric, checkOut, summedDTypeOf } from "../numeric.js";
 import { planCumsum } from "./plan.js";
@@ -30,10 +30,14 @@ export const cumsum: (x: Tensor, options?: CumsumOptions) => Tensor = defineOper
     return { result, x, along };
   },
   plan(planner, { result, x, along }) {
-    const axisLast = (view: View): View =>
-      x.rank === 0 ? view.unsqueeze(0) : view.permute([...range(x.rank).toSpliced(along, 1), along]);
     const overflow = overflowOf(x, result, x.shape[along] ?? 1);
-    planCumsum(planner, axisLast(result), axisLast(x), overflow ? "i64" : accumulatorOf(x, result), overflow);
+    planCumsum(
+      planner,
+      rowsAlong(result, along),
+      rowsAlong(x, along),
+      overflow ? "i64" : accumulatorOf(x, result),
+      overflow,
+    );
   },
   examples: ["37x200:0..1", "9x37:0..1 axis=0", "2x1300:0..1", "5x37:u8", "5x37:i32:-999..999"],
   workloads: [{ call: "16384x4096" }],

@@ -11,11 +11,11 @@ import type { View } from "../../runtime/plan/view.js";
 import { gpuScan } from "./gpu.js";
 import { hostScan } from "./host.js";
 
-/** A row is cut into segments where it is long enough for rounding errors to pile up, or there are too few to share. */
+/** A row is cut into segments if it is long enough for rounding errors to pile up, or if rows are too few to share out. */
 const LONG_SEGMENT = 4096;
 const SHORT_SEGMENT = 512;
 const ENOUGH_ROWS = { gpu: 4096, host: 8 } as const;
-/** Where memory runs across the rows, a GPU gives each a thread and not a warp, so it takes many more to fill one. */
+/** Where neighbouring rows are adjacent in memory, each gets a thread and not a warp, so a GPU needs many more rows. */
 const ACROSS = { enoughRows: 65536, segment: 128 } as const;
 
 function segmentOf({ hardware }: Planner, { shape, strides, rank, count }: View): number {
@@ -25,7 +25,7 @@ function segmentOf({ hardware }: Planner, { shape, strides, rank, count }: View)
   return rows < ENOUGH_ROWS[hardware.host ? "host" : "gpu"] ? SHORT_SEGMENT : LONG_SEGMENT;
 }
 
-/** Along the last axis of the output, the input, and the starting values if there are any. */
+/** Scans along the last axis. `tensors` are the output, the input, and optionally each row's starting value. */
 function planScan(planner: Planner, accumulator: Accumulator, tensors: readonly View[], flag?: FlagArguments): void {
   const { shape, rank, count } = tensors[0];
   if (count === 0) return;

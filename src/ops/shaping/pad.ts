@@ -4,7 +4,7 @@ import { checkShape, layoutOf } from "../../core/shapes.js";
 import { checkList, type OutOption } from "../../engines/checks.js";
 import { COPY, planMap } from "../../engines/map/index.js";
 import { checkView, defineOperator, type Planner, type Tensor, type View } from "../../runtime/operator/index.js";
-import { checkFill } from "../numeric.js";
+import { checkFill, type Scalar } from "../numeric.js";
 
 const MODES = ["constant", "reflect", "replicate", "circular"] as const;
 type Mode = (typeof MODES)[number];
@@ -15,7 +15,7 @@ export interface PadOptions extends OutOption {
   /** Default `"constant"`. */
   readonly mode?: Mode;
   /** What `"constant"` fills with. Default 0. */
-  readonly value?: number;
+  readonly value?: number | bigint;
 }
 
 function checkSides(name: string, value: unknown, mode: Mode, size: number): number[] {
@@ -52,7 +52,7 @@ interface PadProblem {
   /** `[before, after]` for every axis. */
   readonly sides: readonly (readonly number[])[];
   readonly mode: Mode;
-  readonly fill: number;
+  readonly fill: Scalar;
 }
 
 function planPad(planner: Planner, { result, x, sides, mode, fill }: PadProblem): void {

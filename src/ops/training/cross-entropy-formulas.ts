@@ -1,4 +1,4 @@
-// The arithmetic of the cross-entropy loss, for the map, fold and row engines.
+// The arithmetic of the cross-entropy loss, for the map, reduce and row engines.
 import type { Real } from "../../core/arithmetic.js";
 import { log } from "../../core/logarithms.js";
 import type { MapFormula } from "../../engines/map/index.js";
@@ -25,10 +25,10 @@ export const COUNT = sumsFormula("countTargets", 1, ([code]) => [
   code.eq(IGNORED).select(code.constant(0), code.constant(1)),
 ]);
 
-/** A row's loss is worked out in this unit. It can be twice the largest float, and still be part of a mean that fits. */
+/** Losses are divided by this until the end. One row's can be twice the largest float, and their mean still fit. */
 export const LOSS_UNIT = 4;
 
-/** The sum of such losses, or their mean if a count is the extra. */
+/** Sums the rows' scaled losses. Given a count among its `extras`, it takes their mean. */
 export const TOTAL_LOSS = sumsInRange(
   "totalLoss",
   1,
@@ -44,7 +44,7 @@ interface Variant {
   readonly isMean: boolean;
 }
 
-/** The outputs are the gradient, if it is wanted, and then each row's loss times the last scalar over `LOSS_UNIT`. */
+/** The outputs are the gradient, if it is wanted, and then each row's loss × the last scalar / `LOSS_UNIT`. */
 export function rowFormula(variant: Variant): RowFormula {
   const { isSmoothed, hasGradient, isScaled, isMean } = variant;
   const apply = <V extends Real<V>, Place>(row: Row<V, Place>): void => {
@@ -57,7 +57,7 @@ export function rowFormula(variant: Variant): RowFormula {
     const offset = shift.mul(-1 / LOSS_UNIT);
     const shifted = (logit: V): V => logit.fma(1 / LOSS_UNIT, offset);
     const picked = shifted(sums[0]);
-    // This takes a pass of its own: summed beside the powers, before the shift is known, large logits would cancel.
+    // Smoothing takes a pass of its own. If the logits were summed before the maximum is known, large ones would cancel.
     const spreadPart = isSmoothed ? row.reduce("sum", (at) => shifted(x(at)).mul(spread)) : undefined;
     const expected = spreadPart ? picked.fma(kept, spreadPart) : picked;
     const loss = meanTimes(log(rowSum).fma(1 / LOSS_UNIT, expected.neg()), unit);
