@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { dequantize, gatedLinear, linear, quantize } from "warpsmith";
-import { denseLayer, dequantizing, UNPACKING_ALGORITHMS } from "#internal/ops";
+import { DEQUANTIZING, UNPACKING_ALGORITHMS } from "#internal/ops";
 import { onEachDevice } from "../support/devices.js";
 import { sweeps } from "../support/quantizers.js";
 import { assertValuesClose, randomSource } from "../support/tensors.js";
@@ -11,8 +11,8 @@ const ROWS = 2;
 const DEPTH = 288;
 const ALGORITHMS = [
   ...UNPACKING_ALGORITHMS.filter(({ name }) => name.endsWith("tensor-core")),
-  denseLayer,
-  dequantizing,
+  DEQUANTIZING.tensor,
+  DEQUANTIZING.codes,
 ];
 
 /** q8_0 whose odd lines have the scale 2¹⁵, and the others 1. */
@@ -73,9 +73,9 @@ onEachDevice("weights beyond f16's range", (device) => {
       // Each algorithm has its own size, so that it finds no plan of another's.
       const lines = 17 + index;
       const random = randomSource(3);
-      if (algorithm !== dequantizing)
+      if (algorithm !== DEQUANTIZING.codes)
         checkLines(activations(device, 1e-3, random), largeBlocks(device, lines, random), index > 0);
-      if (algorithm !== denseLayer) {
+      if (algorithm !== DEQUANTIZING.tensor) {
         const options = { format: ["nf4", "int4", "int8"][index % 3], block: 32 };
         for (const sizes of [
           [1, 1e-9],

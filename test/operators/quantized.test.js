@@ -3,8 +3,8 @@ import { test } from "node:test";
 import fc from "fast-check";
 import { gatedLinear, linear, openDevice } from "warpsmith";
 import { decodeBlocks, randomBlocks } from "#internal/core";
-import { denseLayer, describeLayer, UNPACKING_ALGORITHMS, weightsOf } from "#internal/ops";
-import { operator } from "#internal/runtime";
+import { DEQUANTIZING, describeLayer, formatOf, planPacked, tensorWeights, UNPACKING_ALGORITHMS } from "#internal/ops";
+import { defineOperator } from "#internal/runtime";
 import { Dense } from "../support/arrays.js";
 import { BLOCK_DTYPES, blockPlacement, blockSizeOf, quantized } from "../support/blocks.js";
 import { onEachDevice } from "../support/devices.js";
@@ -72,20 +72,39 @@ const SEPARATE = {
   scale: { dtype: "f16", field: { plane: 1, bits: 16, at: (index) => 16 * (index >> 7) } },
   zero: { fields: [{ plane: 2, bits: 4, at: (index) => 4 * (index >> 7) }] },
 };
-const ALGORITHMS = [...UNPACKING_ALGORITHMS, denseLayer];
+const ALGORITHMS = [...UNPACKING_ALGORITHMS, DEQUANTIZING.tensor];
 
 class Declined extends Error {}
 
 /** Runs one algorithm, whatever it costs. A list of tensors stands for the planes of `SEPARATE`. */
-const forced = operator("forced", ["x", "weights", "name"], (planner, x, tensors, name, { out, precision }) => {
-  const output = planner.result(out, out);
-  const gate = tensors.length > 1 ? "silu" : undefined;
-  const matrices = tensors.map((it) => (Array.isArray(it) ? { format: SEPARATE, planes: it } : weightsOf(it)));
-  const problem = { ...describeLayer({ x, output, tensors, gate, epilogue: { channels: {} }, precision }), matrices };
-  const algorithm = ALGORITHMS.find((it) => it.name === name);
-  if (algorithm.obstacle(problem, planner.hardware)) throw new Declined();
-  algorithm.plan(problem, planner);
-  return output;
+const forced = defineOperator({
+  name: "forced",
+  parameters: ["x", "weights", "name"],
+  options: ["out", "precision"],
+  infer: (results, x, tensors, name, { out, precision }) => ({
+    result: results.add(out, out),
+    x,
+    tensors,
+    name,
+    precision,
+  }),
+  plan(planner, { result, x, tensors, name, precision }) {
+    const weights = tensors.map((it) => tensorWeights([it].flat()[0]));
+    const matrices = weights.map((it, i) =>
+      Array.isArray(tensors[i])
+        ? { format: SEPARATE, planes: tensors[i] }
+        : planPacked(planner, it, formatOf(it, x.dtype)),
+    );
+    const gate = tensors.length > 1 ? "silu" : undefined;
+    const problem = describeLayer(
+      { x, output: result, weights, gate, epilogue: { channels: {} }, precision },
+      matrices,
+    );
+    const algorithm = ALGORITHMS.find((it) => it.name === name);
+    if (algorithm.obstacle(problem, planner.hardware)) throw new Declined();
+    algorithm.plan(problem, planner);
+  },
+  examples: [],
 });
 
 function weightsFor(device, shape, stored, from, seedValue) {

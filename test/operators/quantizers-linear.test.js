@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import fc from "fast-check";
 import { dequantize, importWeight, linear, openDevice, quantize } from "warpsmith";
-import { dequantizing, UNPACKING_ALGORITHMS } from "#internal/ops";
+import { DEQUANTIZING, UNPACKING_ALGORITHMS } from "#internal/ops";
 import { Dense } from "../support/arrays.js";
 import { onEachDevice } from "../support/devices.js";
 import { CHECKPOINTS, fixture, sweeps, unpack, varied } from "../support/quantizers.js";
@@ -79,7 +79,7 @@ onEachDevice("linear on quantized weights", (device) => {
   });
 
   if (!sweeps(device)) return;
-  const kernels = [...UNPACKING_ALGORITHMS, dequantizing].filter(
+  const kernels = [...UNPACKING_ALGORITHMS, DEQUANTIZING.codes].filter(
     ({ name }) => name.startsWith("host") === (device.kind === "cpu"),
   );
   for (const [index, algorithm] of kernels.entries()) {

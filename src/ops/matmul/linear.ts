@@ -1,6 +1,5 @@
-import { isBlock } from "../../core/dtypes.js";
-import { fail, isPlainObject } from "../../core/errors.js";
-import { sameShape } from "../../core/shapes.js";
+import { fail } from "../../core/errors.js";
+import { sameShape, showShape } from "../../core/shapes.js";
 import { type Activation, checkActivation } from "../../engines/activation.js";
 import {
   checkLayerPrecision,
@@ -11,12 +10,9 @@ import {
 } from "../../engines/checks.js";
 import { checkStage, NO_EPILOGUE } from "../../engines/epilogue.js";
 import type { DeviceBuffer } from "../../runtime/memory/buffer.js";
-import { defineOperator, type Planned, type Results, type Tensor, View } from "../../runtime/operator/index.js";
-import { checkQuantizedWeight, planQuantizedLayer } from "../quant/layer.js";
-import { planLayer } from "../quant/product/index.js";
-import type { Quantized } from "../quant/schemes/request.js";
-import { planFactors } from "./factors.js";
-import { checkLayerWeight } from "./weight.js";
+import { defineOperator, type Planned, type Results, type Tensor, type View } from "../../runtime/operator/index.js";
+import { checkWeightsFor, formatName, type Quantized, type Weights } from "../quant/weights.js";
+import { planLayer } from "./layer.js";
 
 export interface LinearOptions extends OutOption, LayerPrecisionOption {
   /** One value per column of the result, in the input's dtype or f32. */
@@ -31,6 +27,16 @@ export interface GatedLinearOptions extends OutOption, LayerPrecisionOption {
   readonly activation?: Activation;
   /** Default: from the pool. */
   readonly workspace?: DeviceBuffer;
+}
+
+function checkMatrix(name: string, value: unknown, x: View): Weights {
+  const weights = checkWeightsFor(name, value, checkReal("x", x).dtype);
+  const { shape } = weights;
+  if (shape.length === 2 && x.shape.at(-1) === shape[1]) return weights;
+  return fail(
+    "INVALID_SHAPE",
+    `x [..., in] and ${name} [out, in] must agree on in, got ${showShape(x.shape)} and ${showShape(shape)}`,
+  );
 }
 
 /** Declares the result of a layer with `n` outputs. A lone vector becomes one row. */
@@ -54,18 +60,12 @@ export const linear: (x: Tensor, weight: Tensor | Quantized, options?: LinearOpt
   name: "linear",
   parameters: ["x", "weight"],
   options: ["bias", "activation", "precision", "out", "workspace"],
-  infer(results, x, given, options) {
-    checkReal("x", x);
-    const weight = isPlainObject(given) ? checkQuantizedWeight(given, x) : checkLayerWeight("weight", given, x);
-    const [n] = weight instanceof View ? weight.shape : weight.blocks.shape;
-    return { weight, epilogue: checkStage(options, n, x.dtype), ...inferRows(results, x, n, options) };
+  infer(results, x, weight, options) {
+    const weights = [checkMatrix("weight", weight, x)];
+    const [n] = weights[0].shape;
+    return { weights, epilogue: checkStage(options, n, x.dtype), ...inferRows(results, x, n, options) };
   },
-  plan(planner, { weight, ...layer }) {
-    const { x: a, output, epilogue, precision } = layer;
-    if (!(weight instanceof View)) planQuantizedLayer(planner, weight, layer);
-    else if (isBlock(weight.dtype)) planLayer(planner, { ...layer, tensors: [weight] });
-    else planFactors(planner, { a, b: weight, output, epilogue, allowTf32: precision === "tf32", isWeight: true });
-  },
+  plan: (planner, layer) => planLayer(planner, layer),
   examples: [
     "136x128 136x128 bias=@136 activation=relu",
     "4x512 96x512",
@@ -103,32 +103,38 @@ export const linear: (x: Tensor, weight: Tensor | Quantized, options?: LinearOpt
 
 /**
  * activation(x · gateᵀ) × (x · upᵀ): the first half of a transformer's feed-forward layer. The weights are as for
- * `linear`, and have one dtype and shape. One kernel does all of it, unless the cost model prefers separate ones.
+ * `linear`, and have one shape, and one dtype or format. One kernel does all of it where that is possible and faster.
  *
  * @example
  * const update = linear(gatedLinear(x, gate, up), down);
  */
-export const gatedLinear: (x: Tensor, gate: Tensor, up: Tensor, options?: GatedLinearOptions) => Tensor =
-  defineOperator({
-    name: "gatedLinear",
-    parameters: ["x", "gate", "up"],
-    options: ["activation", "precision", "out", "workspace"],
-    infer(results, x, gate, up, options) {
-      checkReal("x", x);
-      const tensors = [checkLayerWeight("gate", gate, x), checkLayerWeight("up", up, x)];
-      if (gate.dtype !== up.dtype)
-        fail("INVALID_ARGUMENT", `gate is ${gate.dtype} and up is ${up.dtype}; for two dtypes use linear and swiglu`);
-      if (!sameShape(gate.shape, up.shape))
-        fail("INVALID_SHAPE", `gate and up must have one shape, got ${gate} and ${up}`);
-      const activation = checkActivation("activation", options.activation ?? "silu");
-      return { tensors, gate: activation, epilogue: NO_EPILOGUE, ...inferRows(results, x, gate.shape[0], options) };
-    },
-    plan: (planner, layer) => planLayer(planner, layer),
-    examples: [
-      "5x64 21x64 21x64",
-      "3x45 21x45 21x45 activation=gelu-tanh",
-      "1x256 21x256:q6_k 21x256:q6_k precision=f32",
-      "9x96:f16 21x96:q4_0 21x96:q4_0",
-    ],
-    workloads: [{ call: "1x4096 14336x4096:q4_k 14336x4096:q4_k" }],
-  });
+export const gatedLinear: (
+  x: Tensor,
+  gate: Tensor | Quantized,
+  up: Tensor | Quantized,
+  options?: GatedLinearOptions,
+) => Tensor = defineOperator({
+  name: "gatedLinear",
+  parameters: ["x", "gate", "up"],
+  options: ["activation", "precision", "out", "workspace"],
+  infer(results, x, gate, up, options) {
+    const weights = [checkMatrix("gate", gate, x), checkMatrix("up", up, x)];
+    const formats = weights.map(formatName);
+    const shapes = weights.map(({ shape }) => shape);
+    if (formats[0] !== formats[1])
+      fail("INVALID_ARGUMENT", `gate is ${formats[0]} and up is ${formats[1]}; for two formats use linear and swiglu`);
+    if (!sameShape(shapes[0], shapes[1]))
+      fail("INVALID_SHAPE", `gate and up must have one shape, got ${shapes.map(showShape).join(" and ")}`);
+    const activation = checkActivation("activation", options.activation ?? "silu");
+    return { weights, gate: activation, epilogue: NO_EPILOGUE, ...inferRows(results, x, shapes[0][0], options) };
+  },
+  plan: (planner, layer) => planLayer(planner, layer),
+  examples: [
+    "5x64 21x64 21x64",
+    "3x45 21x45 21x45 activation=gelu-tanh",
+    "1x256 21x256:q6_k 21x256:q6_k precision=f32",
+    "9x96:f16 21x96:q4_0 21x96:q4_0",
+    `3x64 ${INT4} ${INT4} precision=f32`,
+  ],
+  workloads: [{ call: "1x4096 14336x4096:q4_k 14336x4096:q4_k" }],
+});

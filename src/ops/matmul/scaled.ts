@@ -1,7 +1,7 @@
 import type { Hardware } from "../../backends/backend.js";
 import { checkChoice, checkNumber } from "../../core/check.js";
 import { lastOf } from "../../core/collections.js";
-import { type DType, REAL_DTYPES, type RealDType } from "../../core/dtypes.js";
+import { type DType, precisionOf, REAL_DTYPES, type RealDType } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { roundUp } from "../../core/integers.js";
 import { showShape } from "../../core/shapes.js";
@@ -64,9 +64,9 @@ function alongTheDepth(planner: Planner, factors: Factors): Factors {
   };
 }
 
-/** The CPU multiplies floats: A is widened to f32, and B kept as f16, which holds every int8 and fp8 exactly. */
+/** The CPU multiplies floats: A is widened to the precision of the result, and B kept as f16, which holds every int8 and fp8 exactly. */
 function widened(planner: Planner, { a, b, ...rest }: Factors): Factors {
-  const wide = planner.scratch({ shape: a.shape, dtype: "f32" });
+  const wide = planner.scratch({ shape: a.shape, dtype: precisionOf(rest.output.dtype) });
   planMap(planner, COPY, wide, [a]);
   const kept = planner.derived(b, "widened", { shape: b.shape, dtype: "f16" }, (into) =>
     planMap(planner, COPY, into, [b]),

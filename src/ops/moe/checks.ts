@@ -1,12 +1,14 @@
 import { MAX_INT32 } from "../../core/check.js";
-import { type DType, isFloat, sizeOf } from "../../core/dtypes.js";
+import type { DType } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { type Shape, showShape } from "../../core/shapes.js";
 import { checkOptionalReal, checkReal, checkSizes, checkTyped } from "../../engines/checks.js";
 import { checkIndices } from "../../engines/indices.js";
 import { checkCapacity } from "../../engines/rank/index.js";
 import type { Results } from "../../runtime/operator/index.js";
-import { checkView, type View } from "../../runtime/plan/view.js";
+import { unallocated } from "../../runtime/plan/planner.js";
+import type { View } from "../../runtime/plan/view.js";
+import { checkWeightsFor, type Weights } from "../quant/weights.js";
 
 export function checkIds(name: string, value: unknown): View {
   const view = checkIndices(name, value);
@@ -44,13 +46,14 @@ export function namedResult<Key extends string>(
   return results.add({ shape, dtype }, given, { name });
 }
 
-/** The experts' matrices have the dtype of the tokens, or a narrower float. */
-export function checkMatrices(name: string, value: unknown, dtype: DType, sizes: readonly (number | string)[]): View {
-  const view = checkView(name, value);
-  if (view.dtype === dtype || (isFloat(view.dtype) && sizeOf(view.dtype) < sizeOf(dtype)))
-    return checkSizes(name, view, sizes);
-  return fail(
-    "INVALID_ARGUMENT",
-    `${name} is ${view.dtype}, and must be ${dtype} or a narrower float; convert it with copy`,
-  );
+/** A stack of matrices for tokens of `dtype`. `sizes` is as for `checkSizes`. */
+export function checkMatrices(
+  name: string,
+  value: unknown,
+  dtype: DType,
+  sizes: readonly (number | string)[],
+): Weights {
+  const weights = checkWeightsFor(name, value, dtype);
+  checkSizes(name, unallocated({ shape: weights.shape }), sizes);
+  return weights;
 }

@@ -1,16 +1,22 @@
+import { checkBoolean } from "../../core/check.js";
+import { precisionOf } from "../../core/dtypes.js";
 import {
-  checkAllowsTf32,
+  checkLayerPrecision,
   checkOptionalReal,
   checkReal,
   checkSizes,
+  type LayerPrecisionOption,
   type OutOption,
-  type PrecisionOption,
 } from "../../engines/checks.js";
-import { denseOperand, planGemm } from "../../engines/gemm/index.js";
+import { NO_EPILOGUE } from "../../engines/epilogue.js";
 import { asI32 } from "../../engines/indices.js";
+import { COPY, planMap } from "../../engines/map/index.js";
 import { between, checkRangeInKernel, type FlagArguments, type RangeRule } from "../../engines/range-check.js";
 import { defineOperator, type Planner, type Tensor, type View } from "../../runtime/operator/index.js";
 import { planClearing } from "../matmul/clearing.js";
+import { planLayer } from "../matmul/layer.js";
+import { planValues } from "../quant/values.js";
+import { isQuantized, type Quantized, tensorWeights, type Weights } from "../quant/weights.js";
 import { checkIds, checkMatrices } from "./checks.js";
 
 const ASCENDING: RangeRule = { name: "ascending", nearest: (end, { others: [before] }) => end.max(before) };
@@ -26,41 +32,58 @@ function checkEnds(planner: Planner, ends: View, result: View): FlagArguments[] 
   ].map((range) => checkRangeInKernel(planner, range, result));
 }
 
-export interface GroupedMatmulOptions extends OutOption, PrecisionOption {}
+/** `b`, which is `[groups, k, n]`, as a layer's weights. Its blocks run across the sum, so no kernel can unpack it. */
+function planTransposed(planner: Planner, a: View, b: Weights): { x: View; weights: Weights[] } {
+  if (!isQuantized(b)) return { x: a, weights: [tensorWeights(b.data.transpose())] };
+  // A scale can put weights beyond f16's range, so both sides are widened.
+  const dtype = precisionOf(a.dtype);
+  const values = planner.scratch({ shape: b.shape, dtype });
+  planValues(planner, b, values);
+  const x = a.dtype === dtype ? a : planner.scratch({ shape: a.shape, dtype });
+  if (x !== a) planMap(planner, COPY, x, [a]);
+  return { x, weights: [tensorWeights(values.transpose())] };
+}
+
+export interface GroupedMatmulOptions extends OutOption, LayerPrecisionOption {
+  /** With `true`, `b` is `[groups, n, k]` like the weights of `moe`. Only then is a quantized one unpacked in registers. */
+  readonly transpose?: boolean;
+}
 
 /**
  * Multiplies the rows of `a` from `ends[g − 1]` up to `ends[g]` by `b[g]`. `a` is `[m, k]`, `b` is `[groups, k, n]`, and
- * `ends` is i32 `[groups]` and stays on the device. Groups may be uneven or empty; rows past the last give zeros.
+ * `ends` is `[groups]` and stays on the device. Groups may be uneven or empty; rows past the last give zeros.
  *
  * @example
- * const projected = groupedMatmul(rows, weights.permute([0, 2, 1]), ends); // weights are [experts, out, in]
+ * const projected = groupedMatmul(rows, weights, ends, { transpose: true }); // weights are [experts, out, in]
  */
-export const groupedMatmul: (a: Tensor, b: Tensor, ends: Tensor, options?: GroupedMatmulOptions) => Tensor =
+export const groupedMatmul: (a: Tensor, b: Tensor | Quantized, ends: Tensor, options?: GroupedMatmulOptions) => Tensor =
   defineOperator({
     name: "groupedMatmul",
     parameters: ["a", "b", "ends"],
-    options: ["precision", "out"],
-    infer(results, a, b, ends, options) {
+    options: ["transpose", "precision", "out"],
+    infer(results, a, given, ends, options) {
       const [m, k] = checkSizes("a", checkReal("a", a), ["m", "k"]).shape;
-      const [groups, , n] = checkMatrices("b", b, a.dtype, ["groups", k, "n"]).shape;
-      checkSizes("ends", checkIds("ends", ends), [groups]);
-      const allowTf32 = checkAllowsTf32(options);
-      const result = results.add({ shape: [m, n], dtype: a.dtype }, checkOptionalReal("out", options.out));
-      return { result, a, b, ends, allowTf32 };
+      const transpose = checkBoolean("transpose", options.transpose ?? false);
+      const b = checkMatrices("b", given, a.dtype, transpose ? ["groups", "n", k] : ["groups", k, "n"]);
+      checkSizes("ends", checkIds("ends", ends), [b.shape[0]]);
+      const precision = checkLayerPrecision(options);
+      const shape = [m, b.shape[transpose ? 1 : 2]];
+      const result = results.add({ shape, dtype: a.dtype }, checkOptionalReal("out", options.out));
+      return { result, a, b, ends, transpose, precision };
     },
-    plan(planner, { result, a, b, ends, allowTf32 }) {
+    plan(planner, { result, a, b, ends, transpose, precision }) {
       const flags = checkEnds(planner, ends, result);
       const groups = asI32(planner, ends);
-      if (ends.count > 0)
-        planGemm(planner, {
-          a: denseOperand(a, 0),
-          b: denseOperand(b.transpose(), 1),
-          output: result,
-          groups,
-          allowTf32,
-        });
+      if (groups.count > 0) {
+        const factors = transpose ? { x: a, weights: [b] } : planTransposed(planner, a, b);
+        planLayer(planner, { ...factors, output: result, groups, precision, epilogue: NO_EPILOGUE });
+      }
       planner.algorithm = "clear";
       planClearing(planner, result, groups, flags);
     },
-    examples: ["37x45 3x45x21 3:i32:30..30", "9x64 3x64x24:transposed 3:i32:7..7"],
+    examples: [
+      "37x45 3x45x21 3:i32:30..30",
+      "9x64 3x64x24:transposed 3:i32:7..7",
+      "11x64:f16 3x21x64:q5_0 3:i32:9..9 transpose=true",
+    ],
   });

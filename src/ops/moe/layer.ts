@@ -4,27 +4,28 @@ import { fail } from "../../core/errors.js";
 import { product } from "../../core/integers.js";
 import { reshapeStrides } from "../../core/shapes.js";
 import {
-  checkAllowsTf32,
+  checkLayerPrecision,
   checkOptionalReal,
   checkReal,
   checkSizes,
+  type LayerPrecisionOption,
   type OutOption,
-  type PrecisionOption,
 } from "../../engines/checks.js";
 import { COPY, planMap } from "../../engines/map/index.js";
 import type { DeviceBuffer } from "../../runtime/memory/buffer.js";
 import { defineOperator, type Planner, type Tensor, type View } from "../../runtime/operator/index.js";
 import { solve } from "../../runtime/plan/algorithm.js";
+import type { Quantized } from "../quant/weights.js";
 import { checkLogits, checkMatrices, checkOptionalCapacity } from "./checks.js";
 import { grouped, perToken } from "./paths.js";
 import { planRoutes } from "./route.js";
 
-export interface MoeOptions extends OutOption, PrecisionOption {
-  /** `[experts, inner, hidden]`, in the dtype of `x` or a narrower float. */
-  readonly gate: Tensor;
-  readonly up: Tensor;
+export interface MoeOptions extends OutOption, LayerPrecisionOption {
+  /** `[experts, inner, hidden]`, in the dtype of `x` or a narrower float, or quantized. */
+  readonly gate: Tensor | Quantized;
+  readonly up: Tensor | Quantized;
   /** `[experts, hidden, inner]` */
-  readonly down: Tensor;
+  readonly down: Tensor | Quantized;
   /** How many experts each token goes to. Default 1. */
   readonly topK?: number;
   /** How many assignments each expert keeps, as in `overflowMask`. Default: all. */
@@ -70,11 +71,11 @@ export const moe: (x: Tensor, logits: Tensor, options: MoeOptions) => Tensor = d
     if (product(leading) * topK > MAX_INT32)
       fail("UNSUPPORTED", `there may be up to 2^31 − 1 assignments, got ${product(leading) * topK}`);
     const capacity = checkOptionalCapacity(options.capacity, experts);
-    const allowTf32 = checkAllowsTf32(options);
+    const precision = checkLayerPrecision(options);
     const { algorithm = "auto" } = options;
     checkChoice("algorithm", algorithm, ["auto", "per-token", "grouped"]);
     const result = results.add({ shape, dtype }, checkOptionalReal("out", options.out));
-    return { result, x, logits, topK, algorithm, layer: { gate, up, down, capacity, allowTf32 } };
+    return { result, x, logits, topK, algorithm, layer: { gate, up, down, capacity, precision } };
   },
   plan(planner, { result, x, logits, topK, algorithm, layer }) {
     if (result.count === 0) return;
@@ -92,6 +93,7 @@ export const moe: (x: Tensor, logits: Tensor, options: MoeOptions) => Tensor = d
   examples: [
     "20x32 20x4:f32 gate=@4x64x32 up=@4x64x32 down=@4x32x64 topK=2",
     "2x3x21 2x3x5:f32 gate=@5x19x21 up=@5x19x21 down=@5x21x19 topK=2 capacity=2",
+    "2x32 2x5:f32 gate=@5x32x32:q4_0 up=@5x32x32:q4_0 down=@5x32x32:q8_0 topK=2 precision=f32",
   ],
   workloads: [
     { call: "4096x4096 4096x8 gate=@8x14336x4096 up=@8x14336x4096 down=@8x4096x14336 topK=2" },

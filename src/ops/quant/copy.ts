@@ -3,7 +3,7 @@ import { isDense } from "../../core/shapes.js";
 import { COPY, planMap } from "../../engines/map/index.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import { View } from "../../runtime/plan/view.js";
-import { type Weights, weightsOf } from "./unpack/planes.js";
+import { asBytes } from "./unpack/planes.js";
 
 const WORD = 4;
 const MAX_HOST_COPY_BYTES = 2 ** 18;
@@ -13,7 +13,7 @@ const asWords = ({ shape, strides, origin }: View): View =>
 
 /** Copies a block-quantized tensor byte for byte, which is how several weights become one. */
 export function planBlockCopy(planner: Planner, result: View, x: View): void {
-  const bytes = [result, x].map((view) => (weightsOf(view) as Weights).planes[0]);
+  const bytes = [result, x].map(asBytes);
   // On the CPU a large copy is faster on all the threads.
   if (
     bytes.every((view) => isDense(view, "contiguous")) &&

@@ -1,10 +1,9 @@
-import { BLOCK_DTYPES, isBlock } from "../../core/dtypes.js";
-import { fail, isPlainObject } from "../../core/errors.js";
-import { checkWeight, defineOperator, type Tensor, View } from "../../runtime/operator/index.js";
+import { BLOCK_DTYPES } from "../../core/dtypes.js";
+import { fail } from "../../core/errors.js";
+import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
 import { addConverted, type ConversionOptions } from "./conversion.js";
-import { planLookup } from "./lookup/index.js";
-import { planValues } from "./order.js";
-import { checkQuantized, type Quantized } from "./schemes/request.js";
+import { planValues } from "./values.js";
+import { checkWeights, isQuantized, type Quantized } from "./weights.js";
 
 export type { ConversionOptions };
 
@@ -19,20 +18,17 @@ export const dequantize: (t: Tensor | Quantized, options?: ConversionOptions) =>
   name: "dequantize",
   parameters: ["t"],
   options: ["dtype", "out"],
-  infer(results, given, options) {
-    const t = isPlainObject(given) ? checkQuantized("t", given) : checkWeight("t", given);
-    if (!(t instanceof View)) return { result: addConverted(results, t.codes, t.blocks.shape, options), t };
-    if (!isBlock(t.dtype))
+  infer(results, t, options) {
+    const weights = checkWeights("t", t);
+    const { data, shape } = weights;
+    if (!isQuantized(weights))
       fail(
         "INVALID_ARGUMENT",
-        `t is ${t.dtype}, and must be one of ${BLOCK_DTYPES.join(", ")}, or what quantize gave; copy converts the others`,
+        `t is ${data.dtype}, and must be one of ${BLOCK_DTYPES.join(", ")}, or what quantize gave; copy converts the others`,
       );
-    return { result: addConverted(results, t, t.shape, options), t };
+    return { result: addConverted(results, data, shape, options), weights };
   },
-  plan(planner, { result, t }) {
-    if (t instanceof View) planLookup(planner, t, undefined, result);
-    else planValues(planner, t, result);
-  },
+  plan: (planner, { result, weights }) => planValues(planner, weights, result),
   examples: [
     "7x256:q6_k",
     "2x3x96:q4_1 dtype=bf16",

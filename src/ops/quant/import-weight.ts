@@ -2,37 +2,55 @@ import { publicFunction } from "../../core/arity.js";
 import { checkChoice } from "../../core/check.js";
 import { mapValues } from "../../core/collections.js";
 import { fail, isPlainObject, show } from "../../core/errors.js";
-import { defineOperator } from "../../runtime/operator/index.js";
-import { Tensor } from "../../runtime/tensor.js";
-import { checkIntegers, type IntegerWeight, readGroups, type SortedWeight } from "./checkpoints/integers.js";
+import { showShape } from "../../core/shapes.js";
+import { defineOperator, type View } from "../../runtime/operator/index.js";
+import { checkIntegers, type IntegerWeight, type SortedWeight, withSortedColumns } from "./checkpoints/integers.js";
+import type { CheckpointLayer } from "./checkpoints/layer.js";
 import { type BitsAndBytesWeight, checkNf4 } from "./checkpoints/nf4.js";
-import type { Quantized } from "./schemes/request.js";
+import type { Quantized } from "./weights.js";
 
 export type { BitsAndBytesWeight, IntegerWeight };
 
 /** The tensors of one layer in a checkpoint, under the names that they have there. */
 export type CheckpointWeight = IntegerWeight | BitsAndBytesWeight;
 
-function checkFormat(weight: { readonly format: string }): void {
-  if (!isPlainObject(weight)) fail("INVALID_ARGUMENT", `weight must be a plain object, got ${show(weight)}`);
-  checkChoice("format", weight.format, ["gptq", "gptq_v2", "awq", "nf4"]);
+type OneOrStack<T> = T | readonly T[];
+
+/** The layers of a stack, or a lone one as a list. They must have one format. */
+function checkLayers<T extends { readonly format: string }>(weight: OneOrStack<T>): readonly T[] {
+  const layers = (Array.isArray(weight) && weight.length > 0 ? Array.from(weight) : [weight]) as T[];
+  for (const layer of layers) {
+    if (!isPlainObject(layer))
+      fail("INVALID_ARGUMENT", `weight must be a plain object or a list of them, got ${show(layer)}`);
+    checkChoice("format", layer.format, layer === layers[0] ? ["gptq", "gptq_v2", "awq", "nf4"] : [layers[0].format]);
+  }
+  return layers;
 }
 
-const repack: (weight: SortedWeight | BitsAndBytesWeight) => Quantized = defineOperator({
+function summaryOf({ format, block, specs: { codes, scale } }: CheckpointLayer): string {
+  return `${format} codes ${showShape(codes.shape)} in blocks of ${block} with ${scale.dtype ?? "f32"} scales`;
+}
+
+const repack: (weight: OneOrStack<SortedWeight | BitsAndBytesWeight>) => Quantized = defineOperator({
   name: "importWeight",
   parameters: ["weight"],
   infer(results, weight) {
-    checkFormat(weight);
-    const layer = weight.format === "nf4" ? checkNf4(weight) : checkIntegers(weight);
-    const tensors = mapValues(layer.specs, (spec) => results.add(spec, undefined));
-    const order = weight.format === "nf4" ? undefined : weight.order;
-    return {
-      result: { format: layer.format, block: layer.block, ...tensors, ...(order && { order }) },
-      layer,
-      tensors,
-    };
+    const layers = checkLayers(weight).map((it) => (it.format === "nf4" ? checkNf4(it) : checkIntegers(it)));
+    const summaries = [...new Set(layers.map(summaryOf))];
+    if (summaries.length > 1)
+      fail("INVALID_SHAPE", `the weights of a list must be alike, got ${summaries.join(" and ")}`);
+    const { format, block, specs } = layers[0];
+    const stack = Array.isArray(weight) ? [layers.length] : [];
+    const tensors = mapValues(specs, (spec) => results.add({ ...spec, shape: [...stack, ...spec.shape] }, undefined));
+    return { result: { format, block, ...tensors }, layers, tensors, isStack: stack.length > 0 };
   },
-  plan: (planner, { layer, tensors }) => layer.plan(planner, tensors),
+  plan(planner, { layers, tensors, isStack }) {
+    for (const [i, layer] of layers.entries()) {
+      const partOf = (view: View): View =>
+        view.restride(view.shape.slice(1), view.strides.slice(1), i * view.strides[0]);
+      planner.reusingScratch(() => layer.plan(planner, isStack ? mapValues(tensors, partOf) : tensors));
+    }
+  },
   examples: [
     '{"format":"gptq","qweight":"@8x24:i32:-2e9..2e9","qzeros":"@2x3:i32:-2e9..2e9","scales":"@2x24"}',
     '{"format":"gptq_v2","qweight":"@9x32:i32:-2e9..2e9","qzeros":"@2x3:i32:-2e9..2e9","scales":"@2x32","groupSize":64}',
@@ -43,16 +61,22 @@ const repack: (weight: SortedWeight | BitsAndBytesWeight) => Quantized = defineO
 });
 
 /**
- * Repacks a GPTQ, AWQ or bitsandbytes NF4 weight for `linear`, on the device. No value changes, and the result shares
- * no memory with the checkpoint's tensors. It waits for the device if there is a `gIdx` to read.
+ * Repacks a GPTQ, AWQ or bitsandbytes NF4 weight on the device. A list of like weights becomes one stack,
+ * `[experts, out, in]`. No value changes, and the result shares no memory with the checkpoint's tensors. It waits for
+ * the device if there is a `gIdx` to read.
  *
  * @example
  * const weight = importWeight({ format: "gptq", qweight, qzeros, scales, gIdx });
  * const y = linear(x, weight);
  */
-export const importWeight = publicFunction("importWeight", 1, (weight: CheckpointWeight): Quantized => {
-  checkFormat(weight);
-  if (weight.format === "nf4") return repack(weight);
-  const run = (): Quantized => repack(readGroups(weight));
-  return weight.gIdx instanceof Tensor ? weight.gIdx.device.scope(run) : run();
-});
+export const importWeight = publicFunction(
+  "importWeight",
+  1,
+  (weight: CheckpointWeight | readonly CheckpointWeight[]): Quantized => {
+    const layers = checkLayers(weight);
+    if (layers[0].format === "nf4") return repack(weight);
+    return withSortedColumns(layers as readonly IntegerWeight[], (sorted) =>
+      repack(Array.isArray(weight) ? sorted : sorted[0]),
+    );
+  },
+);

@@ -13,12 +13,11 @@ import {
   type ParameterName,
   planMissing,
   QUANTIZATION_KEYS,
-  QUANTIZED_KEYS,
   type QuantizationOptions,
-  type Quantized,
   quantizationFor,
 } from "./schemes/request.js";
 import { planRowwise } from "./schemes/rowwise.js";
+import { QUANTIZED_KEYS, type Quantized } from "./weights.js";
 
 export type { QuantizationFormat } from "./schemes/codecs.js";
 export type { Quantized };

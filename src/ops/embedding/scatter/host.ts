@@ -12,15 +12,7 @@ import {
 import { memoize } from "../../../core/collections.js";
 import type { DType, Precision } from "../../../core/dtypes.js";
 import { type Spacing, spacingOf } from "../../../engines/axes.js";
-import {
-  forEachItem,
-  hostObstacle,
-  hostOf,
-  hostStreamingCost,
-  type Line,
-  lineAt,
-  share,
-} from "../../../engines/host.js";
+import { forEachItem, hostOf, hostStreamingCost, type Line, lineAt, share } from "../../../engines/host.js";
 import { COPY, planMap } from "../../../engines/map/index.js";
 import { bytesOf, precisionOfAll } from "../../../engines/views.js";
 import { input, u32 } from "../../../kernel.js";
@@ -62,8 +54,7 @@ const scatterKernel = memoize(
 
 export const hostScatter: Algorithm<ScatterProblem> = defineAlgorithm("embedding-backward/host-scatter", "cpu", {
   name: "host-scatter",
-  obstacle: ({ gradOutput, output }, hardware) =>
-    hostObstacle(hardware, precisionOfAll([gradOutput, output]), [gradOutput.dtype]),
+  obstacle: () => undefined,
   cost: ({ gradOutput, output }, hardware) => hostStreamingCost(hardware, bytesOf([gradOutput, output])),
   plan({ ids, gradOutput, output, skipped }, planner) {
     const items = output.shape[0];

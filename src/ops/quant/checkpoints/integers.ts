@@ -71,12 +71,12 @@ function checkGroupSize(groupSize: number, { k, groups }: Sizes): number {
 const givenSize = (groupSize: number | undefined, { k }: Sizes): number | undefined =>
   groupSize === undefined ? undefined : groupSize === -1 ? k : checkInteger("groupSize", groupSize, 1);
 
-/** Reads `gIdx` on the host, since its values decide the shape of the result. */
-export function readGroups(weight: IntegerWeight): SortedWeight {
+/** The weight without its `gIdx`, and its columns sorted by group. */
+function readGroups(weight: IntegerWeight): { source: SortedWeight; columns: number[] } {
   const { gIdx, ...rest } = checkOptions("weight", weight, [...KEYS, "gIdx"]);
-  if (gIdx === undefined) return rest;
   const sizes = checkSizes(weight);
   const { k, groups } = sizes;
+  if (gIdx === undefined) return { source: rest, columns: range(k) };
   if (weight.format === "awq") fail("INVALID_ARGUMENT", "awq has no gIdx");
   if (!(gIdx instanceof Tensor && ["i32", "i64"].includes(gIdx.dtype) && sameShape(gIdx.shape, [k])))
     fail("INVALID_ARGUMENT", `gIdx must be an i32 or i64 tensor [${k}], with the group of each column`);
@@ -89,12 +89,20 @@ export function readGroups(weight: IntegerWeight): SortedWeight {
       "UNSUPPORTED",
       `gIdx must put ${groupSize} columns in each of the groups 0 to ${groups - 1}, with any shortfall in the last`,
     );
-  const isSorted = columns.every((column, place) => column === place);
-  return {
-    ...rest,
-    groupSize,
-    order: isSorted ? undefined : gIdx.device.tensor(columns, { shape: [k], dtype: "i32" }),
-  };
+  return { source: { ...rest, groupSize }, columns };
+}
+
+/**
+ * Reads each `gIdx` on the host, since its values decide the shape of the result. If the columns of any weight are out
+ * of order, all get an `order`, which lasts while `use` runs.
+ */
+export function withSortedColumns<T>(weights: readonly IntegerWeight[], use: (sorted: SortedWeight[]) => T): T {
+  const read = weights.map(readGroups);
+  if (read.every(({ columns }) => columns.every((column, place) => column === place)))
+    return use(read.map(({ source }) => source));
+  const { device } = weights[0].qweight;
+  const orderOf = (columns: number[]): Tensor => device.tensor(columns, { shape: [columns.length], dtype: "i32" });
+  return device.scope(() => use(read.map(({ source, columns }) => ({ ...source, order: orderOf(columns) }))));
 }
 
 export function checkIntegers(weight: Planned<SortedWeight>): CheckpointLayer {
@@ -113,12 +121,14 @@ export function checkIntegers(weight: Planned<SortedWeight>): CheckpointLayer {
       codes: { shape: [n, k / perByte], dtype },
       scale: { shape: [n, groups], dtype: scales.dtype },
       zeroPoint: { shape: [n, groups], dtype },
+      ...(order && { order: { shape: [k], dtype: "i32" } }),
     },
-    plan(planner, { codes, scale, zeroPoint }) {
+    plan(planner, { codes, scale, zeroPoint, order: kept }) {
       planRepack(planner, { ...packing, along: format === "awq" ? "rows" : "columns", perByte }, codes, qweight, order);
       const offset = packing.offset + (format === "gptq" ? 1 : 0);
       planRepack(planner, { ...packing, along: "rows", offset, perByte: 1 }, zeroPoint, qzeros);
       planMap(planner, COPY, scale, [scales.transpose()]);
+      if (order) planMap(planner, COPY, kept, [order]);
     },
   };
 }

@@ -21,7 +21,7 @@ import {
 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { threadWeights } from "../unpack/gpu-reader.js";
-import { rowAlignments, type Weights, weightsOf } from "../unpack/planes.js";
+import { asBytes } from "../unpack/planes.js";
 import { QUAD } from "../unpack/unpacker.js";
 import { formatOf, lengthOf, type RowsProblem, type RowsSpec, rowsArguments, rowsParams, rowsSpec } from "./problem.js";
 
@@ -47,7 +47,6 @@ const rowsKernel = memoize((spec: RowsSpec, widths: Widths, hasFlag: boolean) =>
     const [tableStep, outputStep] = (["table", "output"] as const).map((tensor) =>
       spec[tensor].spacing === "contiguous" ? i64.of(1) : p[`${tensor}Step`],
     );
-    const pieces = (width: number): number[] => range(widths.run / width).map((piece) => piece * width);
 
     const read = (offset: I64): Vec<Value> => {
       const format = formatOf(spec);
@@ -61,18 +60,18 @@ const rowsKernel = memoize((spec: RowsSpec, widths: Widths, hasFlag: boolean) =>
     const write = (values: Vec<Value>): void => {
       const start = p.output.at(offsetOf([...coordinates, first], [...p.outputStrides, outputStep]));
       const converted = values.to(p.output.type);
-      for (const lane of pieces(widths.output))
+      for (let lane = 0; lane < widths.run; lane += widths.output)
         start.store(outputStep.mul(lane), converted.slice(lane, lane + widths.output));
     };
 
-    const source = offsetOf(coordinates, p.sourceStrides);
+    const source = offsetOf(coordinates, p.tableStrides);
     if (!p.ids) return write(read(source));
-    const { data, count, stride } = p.ids;
-    const id = data.load(source).to(u32);
+    const { data, strides, count, stride } = p.ids;
+    const id = data.load(offsetOf(coordinates, strides)).to(u32);
     if (p.flag) refuse(p.flag, id.ge(count), id);
     when(
       id.lt(count),
-      () => write(read(id.to(i64).mul(stride))),
+      () => write(read(id.to(i64).mul(stride).add(source))),
       () => write(Vec.of(range(widths.run).map(() => p.output.type.of(0)))),
     );
   });
@@ -82,12 +81,12 @@ function widthsOf(problem: RowsProblem, spec: RowsSpec): Widths {
   const { table, output } = problem;
   const widest = output.widthAlong(output.rank - 1);
   if (!formatOf(spec)) {
-    const run = Math.min(table.widthAlong(1), widest);
+    const run = Math.min(table.widthAlong(table.rank - 1), widest);
     return { run, table: run, output: run };
   }
   // Neighbouring threads store neighbouring 16 bytes.
   const run = Math.max(16 / sizeOf(output.dtype), QUAD);
-  return { run, table: rowAlignments(weightsOf(table) as Weights)[0], output: widest };
+  return { run, table: asBytes(table).widthAlong(table.rank - 1), output: widest };
 }
 
 export const gpuLookup: Algorithm<RowsProblem> = defineAlgorithm("quant/rows", "gpu", {

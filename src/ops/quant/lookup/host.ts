@@ -13,19 +13,11 @@ import {
   when,
 } from "../../../compiler/host/index.js";
 import { memoize } from "../../../core/collections.js";
-import { isBlock, precisionOf, sizeOf } from "../../../core/dtypes.js";
+import { precisionOf, sizeOf } from "../../../core/dtypes.js";
 import { range } from "../../../core/integers.js";
 import type { WeightFormat } from "../../../core/weight-format.js";
 import { dot } from "../../../engines/axes.js";
-import {
-  forEachItem,
-  hostObstacle,
-  hostOf,
-  hostStreamingCost,
-  type Line,
-  lineAt,
-  share,
-} from "../../../engines/host.js";
+import { forEachItem, hostOf, hostStreamingCost, type Line, lineAt, share } from "../../../engines/host.js";
 import { u32 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { laneWeights } from "../unpack/host-reader.js";
@@ -66,15 +58,15 @@ const rowsKernel = memoize((spec: RowsSpec, target: HostTarget) => {
           sweep(p.length, (index, count) => to.store(index, from.load(index, count), count));
         }
       };
-      const source = dot(coordinates, p.sourceStrides);
+      const source = dot(coordinates, p.tableStrides);
       if (!p.ids) return copyRow(source);
-      const { data, count, stride } = p.ids;
-      const id = data.at(source).loadInt();
+      const { data, strides, count, stride } = p.ids;
+      const id = data.at(dot(coordinates, strides)).loadInt();
       // The id's distance from the nearer end of the table is negative if it lies beyond either.
       when(
         id.min(count.sub(1).sub(id.max(0))).lt(0),
         () => sweep(p.length, (index, partial) => to.store(index, HostVector.of(0), partial)),
-        () => copyRow(id.mul(stride)),
+        () => copyRow(id.mul(stride).add(source)),
       );
     });
   });
@@ -82,8 +74,7 @@ const rowsKernel = memoize((spec: RowsSpec, target: HostTarget) => {
 
 export const hostLookup: Algorithm<RowsProblem> = defineAlgorithm("quant/host-rows", "cpu", {
   name: "host-rows",
-  obstacle: ({ table: { dtype }, output }, hardware) =>
-    hostObstacle(hardware, precisionOf(dtype), isBlock(dtype) ? [output.dtype] : [dtype, output.dtype]),
+  obstacle: () => undefined,
   cost: ({ output }, hardware) => hostStreamingCost(hardware, output.count * sizeOf(output.dtype)),
   plan(problem, planner) {
     const items = problem.output.count / lengthOf(problem);

@@ -15,13 +15,14 @@ import { elementType, i32, i64, input, output, u8, u32 } from "../../../kernel.j
 import type { View } from "../../../runtime/plan/view.js";
 
 export interface RowsProblem {
+  /** `[entries, ...output.shape]`. Its stride is zero along the axes that the ids run along. */
   readonly table: View;
-  /** Without them, the table has a row for each of the output's. */
+  /** The entry for each element of the output. Without ids there is only one entry. */
   readonly ids?: View;
-  /** Without it, an id out of range gives zeros. */
+  /** Raised by an id out of range, which gives zeros either way. */
   readonly flag?: FlagArguments;
   readonly output: View;
-  /** All but the last of the output's. The strides are the output's, then those of the ids or else the table. */
+  /** The output's axes but the last. Each has a stride for the output, the table and any ids. */
   readonly axes: readonly JointAxis[];
 }
 
@@ -49,12 +50,12 @@ export function rowsParams(spec: RowsSpec) {
     table: input(formatOf(spec) ? u8 : elementType(spec.table.dtype)),
     tableStep: i64,
     // A u32 too large for an i32 is out of range either way.
-    ids: spec.hasIds ? { data: input(i32), count: u32, stride: i64 } : undefined,
+    ids: spec.hasIds ? { data: input(i32), strides: strideParams(spec.axes), count: u32, stride: i64 } : undefined,
     output: output(elementType(spec.output.dtype)),
     outputStep: i64,
     sizes: sizeParams(spec.axes),
     outputStrides: strideParams(spec.axes),
-    sourceStrides: strideParams(spec.axes),
+    tableStrides: strideParams(spec.axes),
     length: u32,
   };
 }
@@ -65,12 +66,17 @@ export function rowsArguments(problem: RowsProblem) {
   return {
     table,
     tableStep: table.strides[table.rank - 1],
-    ids: ids && { data: ids, count: table.shape[0], stride: table.strides[0] * unit },
+    ids: ids && {
+      data: ids,
+      strides: strideArguments(axes, 2),
+      count: table.shape[0],
+      stride: table.strides[0] * unit,
+    },
     output,
     outputStep: output.strides[output.rank - 1],
     sizes: sizeArguments(axes),
     outputStrides: strideArguments(axes, 0),
-    sourceStrides: strideArguments(axes, 1).map((stride) => stride * (ids ? 1 : unit)),
+    tableStrides: strideArguments(axes, 1).map((stride) => stride * unit),
     length: lengthOf(problem),
   };
 }

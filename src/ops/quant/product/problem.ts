@@ -1,16 +1,18 @@
+// In these kernels a "row" is a row of activations, and a "line" is a row of the weights: one output channel.
 import type { Real } from "../../../core/arithmetic.js";
 import { type Activation, applyActivation } from "../../../engines/activation.js";
 import type { Result } from "../../../engines/gemm/result.js";
 import type { View } from "../../../runtime/plan/view.js";
-import { bytesFor, type Weights } from "../unpack/planes.js";
+import { bytesFor, type Packed } from "../unpack/planes.js";
+import type { Routing } from "./routing.js";
 
 /** result[m, n] = Σₖ x[m, k] × weights[n, k], or with two matrices activation(first product) × second product. */
-export interface LayerProblem {
+export interface LayerProblem extends Routing {
   /** `[...rows, k]`. */
   readonly x: View;
-  /** Of one format. */
-  readonly matrices: readonly Weights[];
-  /** One f32 that multiplies every weight. Only the host kernels take it. */
+  /** Both have one format. With routing, each is a stack `[experts, n, k]`. */
+  readonly matrices: readonly Packed[];
+  /** One float that multiplies every weight. Only the host kernels take it. */
   readonly globalScale?: View;
   /** The activation, where there are two matrices. */
   readonly gate?: Activation;

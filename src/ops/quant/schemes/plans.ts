@@ -8,6 +8,7 @@ import { between, checkRange } from "../../../engines/range-check.js";
 import { planReduce, type ReduceFormula, sumsFormula } from "../../../engines/reduce/index.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
+import type { TensorSpec } from "../../../runtime/tensor-spec.js";
 import { type Blocks, checkBlocks, regionsOf } from "./blocks.js";
 import { CODECS, codesPerElement, splitByte } from "./codecs.js";
 import { fit, globalScaleFor, Quantizer, type Scheme } from "./formulas.js";
@@ -146,6 +147,24 @@ export function planEncode(planner: Planner, quantization: Quantization, x: View
   if (codesPerElement(scheme.format) === 1)
     planEach(planner, "quantize", quantization, [codes, x], (quantizer, [value]) => quantizer.encode(value));
   else eachPair(quantization, x, codes, (values, bytes, own) => planMap(planner, formula, bytes, [...values, ...own]));
+}
+
+/**
+ * A parameter with each value repeated `repeats` times along each axis, and converted by `formula`, to fill `spec`. The
+ * copy is kept until the parameter is next written.
+ */
+export function planRepeated(
+  planner: Planner,
+  parameter: View,
+  repeats: readonly number[],
+  spec: TensorSpec,
+  formula = COPY,
+): View {
+  const blocks = checkBlocks(spec.shape, { block: repeats });
+  return planner.derived(parameter, `${formula.name} in blocks of ${blocks.sizes}`, spec, (into) => {
+    for (const region of regionsOf(blocks))
+      planMap(planner, formula, region.elements(into), [region.blocks(parameter)]);
+  });
 }
 
 export function planDecode(planner: Planner, quantization: Quantization, codes: View, output: View): void {

@@ -1,3 +1,4 @@
+// Checks the options that say how to quantize, and the scales that come with codes.
 import { checkBoolean, checkChoice, checkOptions } from "../../../core/check.js";
 import { type DType, precisionOf, REAL_DTYPES } from "../../../core/dtypes.js";
 import { fail } from "../../../core/errors.js";
@@ -5,7 +6,7 @@ import { type Shape, showShape } from "../../../core/shapes.js";
 import { checkTyped } from "../../../engines/checks.js";
 import type { Planned } from "../../../runtime/operator/index.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
-import { checkView, View } from "../../../runtime/plan/view.js";
+import { View } from "../../../runtime/plan/view.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { TensorSpec } from "../../../runtime/tensor-spec.js";
 import { type Blocks, checkBlocks, checkPerBlock, type Granularity } from "./blocks.js";
@@ -18,7 +19,7 @@ export interface ObservedRange {
   readonly max: Tensor;
 }
 
-interface Parameters {
+export interface ScaleTensors {
   /** One for each block. A float, but e4m3 for nvfp4, and for mxfp4 a u8 that holds an exponent plus 127. */
   readonly scale: Tensor;
   /** The code of zero in each block: i8 for int8, and u8 for int4. Default: 0 and 8. */
@@ -27,17 +28,8 @@ interface Parameters {
   readonly globalScale?: Tensor;
 }
 
-/** A value is scale × (level of its code − zeroPoint). */
-export interface Quantized extends Parameters, Granularity {
-  readonly format: QuantizationFormat;
-  /** i8, e4m3 or e5m2; or u8, with two codes along the last axis in each, the first in the low bits. */
-  readonly codes: Tensor;
-  /** i32. Place j along the last axis holds what belongs at `order[j]`. */
-  readonly order?: Tensor;
-}
-
 /** Parameters that are not given are fitted to `range`, or else to the values. */
-export interface QuantizationOptions extends Partial<Parameters>, Granularity {
+export interface QuantizationOptions extends Partial<ScaleTensors>, Granularity {
   readonly format: QuantizationFormat;
   /** `false` fits a zero point too, for int8 and int4. Default `true`. */
   readonly symmetric?: boolean;
@@ -46,9 +38,8 @@ export interface QuantizationOptions extends Partial<Parameters>, Granularity {
 
 export const PARAMETER_NAMES = ["scale", "zeroPoint", "globalScale"] as const;
 export const QUANTIZATION_KEYS = ["format", "axis", "block", "symmetric", "range", ...PARAMETER_NAMES] as const;
-export const QUANTIZED_KEYS = ["format", "axis", "block", "codes", "order", ...PARAMETER_NAMES] as const;
 export type ParameterName = (typeof PARAMETER_NAMES)[number];
-type Given = Planned<Partial<Parameters>>;
+type Given = Planned<Partial<ScaleTensors>>;
 
 function checkFormatBlocks(format: QuantizationFormat, shape: Shape, granularity: Granularity): Blocks {
   return checkBlocks(shape, granularity, CODECS[format].defaultBlock);
@@ -156,24 +147,18 @@ export function planMissing(planner: Planner, request: Request, quantization: Qu
   if (isMissing(request, "scale")) planFit(planner, quantization, x, request.observed);
 }
 
-export interface Stored extends Quantization {
-  readonly codes: View;
-  readonly order?: View;
-}
-
-export function checkQuantized(name: string, value: Planned<Quantized>): Stored {
-  checkOptions(name, value, QUANTIZED_KEYS);
-  const format = checkChoice(`${name}.format`, value.format, FORMATS);
-  const codes = checkTyped(`${name}.codes`, checkView(`${name}.codes`, value.codes), [CODECS[format].dtype]);
-  const shape = codes.shape.map((size, axis) => (axis === codes.rank - 1 ? size * codesPerElement(format) : size));
+/** The parameters that come with the codes of a tensor of `shape`. `prefix` goes before their names in errors. */
+export function checkStored(
+  prefix: string,
+  format: QuantizationFormat,
+  shape: Shape,
+  value: Given & Granularity,
+): Quantization {
   const blocks = checkFormatBlocks(format, shape, value);
   const hasZeroPoint = value.zeroPoint !== undefined;
   checkCodesShape(format, blocks);
   checkGlobalScale(format, value);
   const specs = specsOf(format, blocks, hasZeroPoint, "f32");
-  const parameters = [...specs].map(([key, spec]) => checkGiven(`${name}.`, key, value, spec));
-  const order = value.order === undefined ? undefined : checkView(`${name}.order`, value.order);
-  if (order && (order.dtype !== "i32" || order.rank !== 1 || order.shape[0] !== shape.at(-1)))
-    fail("INVALID_SHAPE", `${name}.order must be i32[${shape.at(-1)}], a place for each column, got ${order}`);
-  return { scheme: { format, hasZeroPoint, saturates: true }, blocks, parameters, codes, order };
+  const parameters = [...specs].map(([key, spec]) => checkGiven(prefix, key, value, spec));
+  return { scheme: { format, hasZeroPoint, saturates: true }, blocks, parameters };
 }

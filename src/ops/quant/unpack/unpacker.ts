@@ -7,6 +7,7 @@ import { bitsOf, type Factor, type Field, type PackedInteger, type WeightFormat 
 export interface Word<W> {
   and(mask: W | number): W;
   or(other: W): W;
+  add(other: number): W;
   xor(mask: number): W;
   mul(factor: number): W;
   shl(count: number): W;

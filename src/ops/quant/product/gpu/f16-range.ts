@@ -36,7 +36,8 @@ import type { Planner } from "../../../../runtime/plan/planner.js";
 import { type Run, threadWeights } from "../../unpack/gpu-reader.js";
 import { memoizeByFormat, planeArguments, planeParams, rowAlignments } from "../../unpack/planes.js";
 import { applyGate, type LayerProblem } from "../problem.js";
-import { alignedRows, commonAlignments, lineStart } from "./lines.js";
+import { planMatrixOfRows } from "../routing.js";
+import { alignedRows, commonAlignments, lineStart, matricesAt } from "./lines.js";
 
 /** Weights that a lane takes at a time. */
 const PIECE = 8;
@@ -76,11 +77,12 @@ export function exactDot(
 
 /** A warp marks its line if any of its scales may leave the range. */
 const markKernel = memoizeByFormat((format, alignments: readonly number[]) => {
-  const params = { planes: planeParams(format), marks: output(u32), n: u32, k: u32 };
+  const params = { planes: planeParams(format), marks: output(u32), lines: u32, n: divisor, k: u32 };
   return kernel({ name: `mark_${format.name}`, threads: WARPS * WARP_SIZE, params }, (p) => {
     const line = block.x.mul(WARPS).add(thread.warp);
-    exit(line.ge(p.n));
-    const rows = p.planes.map((_, plane) => lineStart([p.planes], plane, line));
+    exit(line.ge(p.lines));
+    const [matrix, lineInMatrix] = unravel(line, [p.n]);
+    const rows = p.planes.map((_, plane) => lineStart(matricesAt([p.planes], matrix), plane, lineInMatrix));
     const { groupSize } = format;
     const mark = variable(u32.of(0));
     loop({ from: thread.lane.mul(groupSize), to: p.k, step: WARP_SIZE * groupSize }, (first) => {
@@ -103,6 +105,7 @@ const markKernel = memoizeByFormat((format, alignments: readonly number[]) => {
 interface RedoSpec {
   readonly matrices: number;
   readonly gate?: Activation;
+  readonly isRouted: boolean;
   readonly result: ResultSpec;
   readonly alignments: readonly number[];
 }
@@ -119,21 +122,24 @@ const redoKernel = memoizeByFormat((format, spec: RedoSpec) => {
     n: u32,
     k: u32,
     tiles: divisor,
+    matrixOfRows: spec.isRouted ? { data: input(u32), stride: i64 } : undefined,
   };
   return kernel({ name: `redo_${format.name}`, threads: WARPS * WARP_SIZE, params }, (p) => {
     const [band, tile] = unravel(block.x, [p.tiles]);
     const row = band.mul(WARPS).add(thread.warp);
     const from = tile.mul(WARP_LINES);
     const to = from.add(WARP_LINES).min(p.n);
+    const matrix = p.matrixOfRows?.data.load(row.min(p.m.sub(1)).to(i64).mul(p.matrixOfRows.stride));
+    const firstMark = matrix?.mul(p.n) ?? 0;
     const markOf = (line: U32): U32 =>
-      p.marks.map((marks) => marks.load(line.min(to.sub(1)))).reduce((a, b) => a.or(b));
+      p.marks.map((marks) => marks.load(line.min(to.sub(1)).add(firstMark))).reduce((a, b) => a.or(b));
     const marks = range(WARP_LINES / WARP_SIZE).map((i) => markOf(from.add(thread.lane).add(i * WARP_SIZE)));
     exit(row.ge(p.m).or(warp.sum(marks.reduce((a, b) => a.or(b))).eq(0)));
 
     const x = p.x.at(row.to(i64).mul(p.xRowBytes));
     loop({ from, to }, (line) =>
       when(markOf(line).ne(0), () => {
-        const sums = p.matrices.map((planes) => {
+        const sums = matricesAt(p.matrices, matrix).map((planes) => {
           const rows = planes.map((_, plane) => lineStart([planes], plane, line));
           const bounds = { from: u32.of(0), to: p.k, step: WARP_SIZE * PIECE };
           return exactDot(format, { rows, alignments: spec.alignments }, x, bounds);
@@ -152,13 +158,21 @@ export function planOutOfRange(problem: LayerProblem, planner: Planner): void {
   if (problem.x.dtype !== "f16" || !format?.code) return;
   const marks = matrices.map((weights) => {
     const scales = weights.planes[format.scale.field.plane ?? 0];
-    return planner.derived(scales, `marks of ${format.name}`, { shape: [n], dtype: "u32" }, (into) => {
-      const args = { planes: planeArguments(weights), marks: into, n, k };
-      planner.launch(markKernel(format, rowAlignments(weights)), ceilDiv(n, WARPS), args);
+    const spec = { shape: scales.shape.slice(0, -1), dtype: "u32" } as const;
+    return planner.derived(scales, `marks of ${format.name}`, spec, (into) => {
+      const args = { planes: planeArguments(weights), marks: into, lines: into.count, n, k };
+      planner.launch(markKernel(format, rowAlignments(weights)), ceilDiv(into.count, WARPS), args);
     });
   });
   const x = alignedRows(problem, planner);
-  const spec = { matrices: matrices.length, gate, result: resultSpec(result), alignments: commonAlignments(matrices) };
+  const routes = planMatrixOfRows(planner, problem);
+  const spec = {
+    matrices: matrices.length,
+    gate,
+    isRouted: routes !== undefined,
+    result: resultSpec(result),
+    alignments: commonAlignments(matrices),
+  };
   const tiles = ceilDiv(n, WARP_LINES);
   planner.launch(redoKernel(format, spec), ceilDiv(m, WARPS) * tiles, {
     x,
@@ -170,5 +184,6 @@ export function planOutOfRange(problem: LayerProblem, planner: Planner): void {
     n,
     k,
     tiles,
+    matrixOfRows: routes && { data: routes, stride: routes.strides[0] },
   });
 }

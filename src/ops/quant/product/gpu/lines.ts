@@ -8,22 +8,28 @@ import { COPY, planMap } from "../../../../engines/map/index.js";
 import { type ConstPointer, type Int, i64, type ParamsOf, type U32 } from "../../../../kernel.js";
 import type { Planner } from "../../../../runtime/plan/planner.js";
 import type { View } from "../../../../runtime/plan/view.js";
-import { type PlaneParams, rowAlignments, type Weights } from "../../unpack/planes.js";
+import { type Packed, type PlaneParams, rowAlignments } from "../../unpack/planes.js";
 import type { LayerProblem } from "../problem.js";
 
-/** Where a line starts in one plane. Two matrices take turns, so that a gate and its partner are neighbours. */
-export function lineStart(
-  matrices: readonly ParamsOf<PlaneParams>[],
-  plane: number,
-  line: U32,
-): ConstPointer<Int<"u8">, "global"> {
+type Planes = ParamsOf<PlaneParams>;
+
+/** From each stack, the matrix at `index`. Without an index the weights are no stacks. */
+export function matricesAt(stacks: readonly Planes[], index: U32 | undefined): readonly Planes[] {
+  if (!index) return stacks;
+  return stacks.map((planes) =>
+    planes.map((plane) => ({ ...plane, data: plane.data.at(index.to(i64).mul(plane.matrixBytes)) })),
+  );
+}
+
+/** Where a line starts in one plane. The lines of two matrices are interleaved, so a gate lies beside its partner. */
+export function lineStart(matrices: readonly Planes[], plane: number, line: U32): ConstPointer<Int<"u8">, "global"> {
   const row = line.div(matrices.length).to(i64);
   const [first, second] = matrices.map((planes) => planes[plane].data.at(row.mul(planes[plane].rowBytes)));
   return second ? first.unless(line.rem(2).eq(1), second) : first;
 }
 
 /** For each plane, what the rows of every matrix are aligned to. */
-export function commonAlignments(matrices: readonly Weights[]): number[] {
+export function commonAlignments(matrices: readonly Packed[]): number[] {
   return matrices.map(rowAlignments).reduce((a, b) => a.map((alignment, plane) => Math.min(alignment, b[plane])));
 }
 

@@ -7,13 +7,16 @@ import { precisionOf, type RealDType, sizeOf } from "../../../../core/dtypes.js"
 import { commonAlignment } from "../../../../core/integers.js";
 import type { WeightFormat } from "../../../../core/weight-format.js";
 import type { Activation } from "../../../../engines/activation.js";
+import { rowTileAt } from "../../../../engines/gemm/groups.js";
 import { type ResultSpec, resultParams } from "../../../../engines/gemm/result.js";
 import { columnWriter } from "../../../../engines/gemm/sm80/writer.js";
 import {
   block,
+  type ConstPointer,
   comment,
   divisor,
   elementType,
+  exit,
   type Float,
   f32,
   i64,
@@ -36,8 +39,9 @@ import {
 import { threadWeights } from "../../unpack/gpu-reader.js";
 import { bytesFor, memoizeByFormat, planeParams } from "../../unpack/planes.js";
 import { applyGate } from "../problem.js";
+import type { RoutingKind } from "../routing.js";
 import { canUnderflow, exactDot, smallestScale } from "./f16-range.js";
-import { lineStart } from "./lines.js";
+import { lineStart, matricesAt } from "./lines.js";
 import { fmaCore, tensorCore } from "./skinny-cores.js";
 import { QUAD_LANES, rowCopier, rowLayout } from "./stage.js";
 
@@ -59,6 +63,7 @@ export interface SkinnySpec extends SkinnyShape {
   readonly dtype: RealDType;
   readonly matrices: number;
   readonly gate?: Activation;
+  readonly routing?: RoutingKind;
   readonly result: ResultSpec;
   /** Of the rows of each plane. */
   readonly alignments: readonly number[];
@@ -78,6 +83,14 @@ export function stageLayout(format: WeightFormat, dtype: RealDType, { vectors, w
   return { run, isSeparate, lines, depth: runs * run, planes, x, offsets, bytes: offsets[planes.length] + x.bytes };
 }
 
+/** The rows that a block takes, and with routing their matrix. */
+function bandAt({ routing, vectors }: SkinnySpec, routes: ConstPointer<U32> | undefined, band: U32, m: U32) {
+  if (!routes) return { group: undefined, firstRow: band.mul(vectors), endRow: m };
+  return routing === "groups"
+    ? rowTileAt(routes, band)
+    : { group: routes.load(band), firstRow: band, endRow: band.add(1) };
+}
+
 export const skinnyKernel = memoizeByFormat((format, spec: SkinnySpec) => {
   const { vectors, warpsAcross, warpsDeep, stages, matrices } = spec;
   const element = elementType(spec.dtype);
@@ -95,6 +108,7 @@ export const skinnyKernel = memoizeByFormat((format, spec: SkinnySpec) => {
     n: u32,
     k: u32,
     bands: divisor,
+    routes: spec.routing && input(u32),
   };
 
   return kernel(
@@ -106,10 +120,12 @@ export const skinnyKernel = memoizeByFormat((format, spec: SkinnySpec) => {
       // Blocks that run together read the same weights, where there are more rows than one takes.
       const [tile, band] = unravel(block.x, [p.bands]);
       const firstLine = tile.mul(lines);
-      const firstRow = band.mul(vectors);
+      const { group, firstRow, endRow } = bandAt(spec, p.routes, band, p.m);
+      if (spec.routing === "groups") exit(firstRow.ge(endRow));
+      const planes = matricesAt(p.matrices, group);
       // Lines past the edge repeat the last one, and their sums are dropped.
       const locateLine = (plane: number, line: U32) =>
-        lineStart(p.matrices, plane, firstLine.add(line).min(p.n.mul(matrices).sub(1)));
+        lineStart(planes, plane, firstLine.add(line).min(p.n.mul(matrices).sub(1)));
       const copiers = layout.planes.map((plane, i) => {
         const source = {
           locate: (line: U32) => ({ start: locateLine(i, line) }),
@@ -120,7 +136,7 @@ export const skinnyKernel = memoizeByFormat((format, spec: SkinnySpec) => {
       });
       const locateRow = (row: U32) => ({
         start: p.x.at(firstRow.add(row).to(i64).mul(p.xRowBytes)),
-        exists: firstRow.add(row).lt(p.m),
+        exists: firstRow.add(row).lt(endRow),
       });
       const length = p.k.mul(sizeOf(spec.dtype));
       copiers.push(rowCopier(layout.x, { locate: locateRow, length, width: 16 }, threads, spec.hasAsyncCopy));
@@ -194,7 +210,7 @@ export const skinnyKernel = memoizeByFormat((format, spec: SkinnySpec) => {
         const isSpoilt = leastScale ? overflowed.or(leastScale.get().lt(smallestScale(format))) : overflowed;
         when(warp.any(isSpoilt), () => {
           warp.sync();
-          loop(p.m.sub(firstRow).min(vectors).mul(WARP_LINES), (item) => {
+          loop(endRow.sub(firstRow).min(vectors).mul(WARP_LINES), (item) => {
             const row = item.div(WARP_LINES);
             const own = thread.warp.div(warpsDeep).mul(WARP_LINES).add(item.rem(WARP_LINES));
             const rows = layout.planes.map((_, i) => locateLine(i, own));
@@ -206,7 +222,7 @@ export const skinnyKernel = memoizeByFormat((format, spec: SkinnySpec) => {
       }
       block.sync();
       const columns = lines / matrices;
-      const options = { spec: spec.result, real, width: 1, batch: u32.of(0), m: p.m, n: p.n };
+      const options = { spec: spec.result, real, width: 1, batch: u32.of(0), m: endRow, n: p.n };
       const write = columnWriter(p.result, options, tile.mul(columns).add(thread.index.rem(columns)));
       loop({ from: thread.index, to: vectors * columns, step: threads }, (place) => {
         const parts = range(warpsDeep).map((i) =>

@@ -8,6 +8,7 @@ import { ptxCost } from "../../../../engines/gpu.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import { planeArguments } from "../../unpack/planes.js";
 import { type LayerProblem, weightBytes } from "../problem.js";
+import { bandCount, meanProblem, planRoutes, routingOf } from "../routing.js";
 import { alignedRows, commonAlignments, overlapped, readingSeconds, tensorCoreObstacle } from "./lines.js";
 import { type SkinnyShape, type SkinnySpec, skinnyKernel, stageLayout } from "./skinny-kernel.js";
 
@@ -31,7 +32,8 @@ const UNPACK_INSTRUCTIONS = 4.3;
 /** Byte offsets within a row take 32 bits. */
 const MAX_DEPTH = 2 ** 27;
 
-function legalShapes(core: Core, { x, matrices, m }: LayerProblem, target: Target): SkinnyShape[] {
+function legalShapes(core: Core, problem: LayerProblem, target: Target): SkinnyShape[] {
+  const { x, matrices, m } = meanProblem(problem);
   const most = VECTORS[core].find((vectors) => vectors >= m) ?? Infinity;
   // Data that waits in registers is only one step ahead, however many stages there are.
   const depths = target.hasAsyncCopy ? [3, 4, 2] : [2];
@@ -48,7 +50,8 @@ function legalShapes(core: Core, { x, matrices, m }: LayerProblem, target: Targe
     );
 }
 
-function secondsOf(core: Core, problem: LayerProblem, shape: SkinnyShape, target: Target): number {
+function secondsOf(core: Core, routed: LayerProblem, shape: SkinnyShape, target: Target): number {
+  const problem = meanProblem(routed);
   const { multiprocessors, sharedBytes } = target;
   const { x, matrices, m, n, k } = problem;
   const { vectors, warpsAcross, warpsDeep, stages } = shape;
@@ -78,6 +81,7 @@ function skinny(name: string, core: Core): Algorithm<LayerProblem> {
   return defineAlgorithm(`quant/${name}`, "gpu", {
     name,
     obstacle(problem, hardware: Hardware) {
+      if (problem.globalScale) return "it takes no global scale";
       if (problem.k > MAX_DEPTH) return `the depth is over ${MAX_DEPTH}`;
       if (core === "mma" && sizeOf(problem.x.dtype) !== 2) return "it takes only f16 and bf16";
       const fits = legalShapes(core, problem, hardware.target).length > 0;
@@ -106,11 +110,12 @@ function skinny(name: string, core: Core): Algorithm<LayerProblem> {
         dtype: x.dtype as RealDType,
         matrices: matrices.length,
         gate,
+        routing: routingOf(problem),
         result: resultSpec(result),
         alignments: commonAlignments(matrices),
         hasAsyncCopy: target.hasAsyncCopy,
       };
-      const bands = ceilDiv(m, shape.vectors);
+      const bands = bandCount(problem, shape.vectors);
       const tiles = ceilDiv(n * matrices.length, stageLayout(format, spec.dtype, shape).lines);
       planner.launch(skinnyKernel(format, spec), bands * tiles, {
         x,
@@ -121,6 +126,7 @@ function skinny(name: string, core: Core): Algorithm<LayerProblem> {
         n,
         k,
         bands,
+        routes: planRoutes(planner, problem, shape.vectors),
       });
     },
   });

@@ -35,8 +35,9 @@ import { threadWeights } from "../../unpack/gpu-reader.js";
 import { bytesFor, memoizeByFormat, type PlaneParams, planeArguments, planeParams } from "../../unpack/planes.js";
 import { QUAD } from "../../unpack/unpacker.js";
 import { applyGate, type LayerProblem, weightBytes } from "../problem.js";
+import { bandCount, meanProblem, planRoutes } from "../routing.js";
 import { planOutOfRange } from "./f16-range.js";
-import { commonAlignments, lineStart, overlapped, readingSeconds, tensorCoreObstacle } from "./lines.js";
+import { commonAlignments, lineStart, matricesAt, overlapped, readingSeconds, tensorCoreObstacle } from "./lines.js";
 
 /** Unpacking a tile of weights takes about as long as tensor cores take to multiply it by this many rows. */
 const UNPACKING_ROWS = 64;
@@ -111,16 +112,18 @@ const tiledKernel = memoizeByFormat((format, spec: GemmSpec, weights: WeightsSpe
   gemmKernelFrom(spec, {
     suffix: `_${format.name}`,
     params: { matrices: range(weights.matrices).map(() => planeParams(format)) },
-    loader: ({ matrices }, strip, chunk) =>
-      format.code
+    loader(p, strip, chunk) {
+      const matrices = matricesAt(p.matrices, spec.isGrouped ? strip.batch : undefined);
+      return format.code
         ? unpackingLoader(format, spec, weights, matrices, strip)
-        : copyingLoader(spec, matrices, strip, chunk),
+        : copyingLoader(spec, matrices, strip, chunk);
+    },
     merge: weights.matrices > 1 ? (...pair) => applyGate<Float>(weights.gate, pair) : undefined,
   }),
 );
 
 function specialise(core: GemmSpec["core"], problem: LayerProblem, { target }: Hardware) {
-  const { x, matrices, result, m, n, k } = problem;
+  const { x, matrices, result, groups, n, k } = problem;
   const { format, planes } = matrices[0];
   const precision = precisionOf(x.dtype);
   const element = core === "mma" ? x.dtype : precision;
@@ -138,17 +141,23 @@ function specialise(core: GemmSpec["core"], problem: LayerProblem, { target }: H
     b: { ...operandSpec(simplifyOperand(denseOperand(planes[0], 0))), dtype, width },
     result: resultSpec(result),
     width: resultWidth(result),
+    isGrouped: groups !== undefined,
   } as const;
   const b = denseOperand(unallocated({ shape: [n * matrices.length, k], dtype }), 0);
-  const extents = toProblem({ a, b, output: unallocated({ shape: x.shape.with(-1, n * matrices.length) }) });
+  const extents = toProblem({ a, b, groups, output: unallocated({ shape: x.shape.with(-1, n * matrices.length) }) });
   const slowdown = ({ rows }: Tiling): number => 1 + (format.code ? (core === "mma" ? UNPACKING_ROWS : 4) / rows : 0);
   const seconds = (tiling: Tiling): number => {
-    const blocks = ceilDiv(m, tiling.rows) * ceilDiv(n * matrices.length, tiling.columns);
+    const blocks = bandCount(problem, tiling.rows) * ceilDiv(n * matrices.length, tiling.columns);
     // Codes wait in registers, so they are only one step ahead.
     const steps = format.code ? 1 : tiling.stages - 1;
     const resident = clamp(blocks / target.multiprocessors, 1, 2);
     const [inFlight] = bytesFor(format, (resident * steps * tiling.columns * tiling.depthBytes) / sizeOf(element));
-    const reading = readingSeconds(weightBytes(problem), Math.min(blocks, target.multiprocessors), inFlight, target);
+    const reading = readingSeconds(
+      weightBytes(meanProblem(problem)),
+      Math.min(blocks, target.multiprocessors),
+      inFlight,
+      target,
+    );
     return overlapped(tilingSeconds(extents, spec, tiling, target) * slowdown(tiling), reading / READING_EFFICIENCY);
   };
   return { a, spec, columns: n * matrices.length, tilings: legalTilings(spec, target), seconds };
@@ -157,7 +166,11 @@ function specialise(core: GemmSpec["core"], problem: LayerProblem, { target }: H
 function tiled(name: string, core: GemmSpec["core"]): Algorithm<LayerProblem> {
   return defineAlgorithm(`quant/${name}`, "gpu", {
     name,
-    obstacle: (problem, hardware) => (core === "mma" ? tensorCoreObstacle(problem, hardware) : undefined),
+    obstacle(problem, hardware) {
+      if (problem.globalScale) return "it takes no global scale";
+      if (problem.picks) return "the rows of a tile must share a matrix";
+      return core === "mma" ? tensorCoreObstacle(problem, hardware) : undefined;
+    },
     cost(problem, hardware) {
       const { tilings, seconds } = specialise(core, problem, hardware);
       return ptxCost(hardware, Math.min(...tilings.map(seconds)));
@@ -167,7 +180,7 @@ function tiled(name: string, core: GemmSpec["core"]): Algorithm<LayerProblem> {
       const { a, spec, columns, tilings, seconds } = specialise(core, problem, planner.hardware);
       const tiling = planner.pick(`${name} tiling`, tilings, seconds);
       const weights = { matrices: matrices.length, gate, alignments: commonAlignments(matrices) };
-      const down = ceilDiv(m, tiling.rows);
+      const down = bandCount(problem, tiling.rows);
       const across = ceilDiv(columns, tiling.columns);
       planner.launch(tiledKernel(matrices[0].format, { ...spec, tiling }, weights), down * across, {
         a: operandArguments(a),
@@ -177,7 +190,7 @@ function tiled(name: string, core: GemmSpec["core"]): Algorithm<LayerProblem> {
         n: columns,
         k,
         splitK: undefined,
-        rowTiles: undefined,
+        rowTiles: planRoutes(planner, problem, tiling.rows),
         ...tileOrderArguments(down, across),
       });
       if (core === "mma") planOutOfRange(problem, planner);

@@ -2,16 +2,17 @@ import type { Hardware } from "../../../../backends/backend.js";
 import { lanesOf } from "../../../../compiler/host/index.js";
 import { ceilDiv, clamp, roundUp } from "../../../../core/integers.js";
 import { denseOperand, operandArguments, operandSpec, simplifyOperand } from "../../../../engines/gemm/operand.js";
-import { resultArguments, resultSpec, viewsOf } from "../../../../engines/gemm/result.js";
-import { CPU, hostObstacle, hostOf, hostStreamingCost, narrowTarget, share } from "../../../../engines/host.js";
+import { resultArguments, resultSpec } from "../../../../engines/gemm/result.js";
+import { CPU, hostOf, hostStreamingCost, narrowTarget, share } from "../../../../engines/host.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import { hostFormatOf } from "../../unpack/host-reader.js";
 import { planeArguments } from "../../unpack/planes.js";
 import { type LayerProblem, weightBytes } from "../problem.js";
+import { bandCount, meanProblem, planRoutes, routingOf } from "../routing.js";
 import { recordSize } from "./activations.js";
+import type { HostLayerSpec } from "./layer.js";
 import { BLOCK, type Method, multiplierFor } from "./multipliers.js";
 import { CHUNK, panelDepth, panelKernel, prepareKernel, TILE } from "./panel-kernel.js";
-import type { HostLayerSpec } from "./tile.js";
 import { MAX_VECTOR_DEPTH, vectorKernel } from "./vector-kernel.js";
 
 /** Preparing the row takes as long as a dozen lines do, so a chunk should have many more. */
@@ -31,7 +32,8 @@ function describe(problem: LayerProblem, hardware: Hardware, isPanel: boolean) {
     matrices: matrices.length,
     gate,
     method,
-    hasGlobalScale: globalScale !== undefined,
+    globalScale: globalScale?.dtype,
+    routing: routingOf(problem),
   };
   const args = {
     x: operandArguments(x),
@@ -53,16 +55,12 @@ function describe(problem: LayerProblem, hardware: Hardware, isPanel: boolean) {
   };
 }
 
-function obstacle({ x, result }: LayerProblem, hardware: Hardware): string | undefined {
-  return hostObstacle(
-    hardware,
-    "f32",
-    [x, ...viewsOf(result)].map(({ dtype }) => dtype),
-  );
-}
+const obstacle = ({ x }: LayerProblem): string | undefined => (x.dtype === "f64" ? "it multiplies in f32" : undefined);
 
-function cost(problem: LayerProblem, hardware: Hardware, rows: number): number {
-  const { multiplier, lanes, threads } = describe(problem, hardware, rows > 1);
+function cost(routed: LayerProblem, hardware: Hardware, isPanel: boolean): number {
+  const problem = meanProblem(routed);
+  const { multiplier, lanes, threads } = describe(problem, hardware, isPanel);
+  const rows = isPanel ? roundUp(problem.m, TILE.rows) : 1;
   const vectors = (problem.matrices.length * problem.n * problem.k) / lanes;
   const cycles = (vectors * (CYCLES.unpack + rows * CYCLES[multiplier.name])) / threads;
   return Math.max(cycles / CPU.cyclesPerSecond, hostStreamingCost(hardware, weightBytes(problem)));
@@ -70,20 +68,24 @@ function cost(problem: LayerProblem, hardware: Hardware, rows: number): number {
 
 const hostVector: Algorithm<LayerProblem> = defineAlgorithm("quant/host-unpacking-gemv", "cpu", {
   name: "host-unpacking-gemv",
-  obstacle: (problem, hardware) =>
-    obstacle(problem, hardware) ??
-    (problem.m > 1 || problem.k > MAX_VECTOR_DEPTH ? `it takes one row of up to ${MAX_VECTOR_DEPTH}` : undefined),
-  cost: (problem, hardware) => cost(problem, hardware, 1),
+  obstacle(problem) {
+    const isOneRow = problem.picks || (problem.m === 1 && !problem.groups);
+    return isOneRow && problem.k <= MAX_VECTOR_DEPTH
+      ? obstacle(problem)
+      : `it takes one row of up to ${MAX_VECTOR_DEPTH}`;
+  },
+  cost: (problem, hardware) => cost(problem, hardware, false),
   plan(problem, planner) {
     const { format, spec, args, threads } = describe(problem, planner.hardware, false);
     // It prepares its own activations, which takes at most eight lanes.
     const target = narrowTarget(planner.hardware);
-    const { n, k, matrices } = problem;
-    const { chunks } = share(planner.hardware, n, (matrices.length * k) / 4);
+    const { m, n, k, matrices, picks } = problem;
+    const { chunks } = share(planner.hardware, m * n, (matrices.length * k) / 4);
     // Each thread gets as many chunks as the others, since there are too few to even out by chance.
-    const rounds = clamp(Math.floor(Math.min(chunks, n / MIN_VECTOR_LINES) / threads), 1, Infinity);
-    const tileLines = roundUp(ceilDiv(n, Math.min(rounds * threads, chunks)), lanesOf(target, "f32"));
-    planner.launchHost(vectorKernel(format, spec, target), ceilDiv(n, tileLines), { ...args, tileLines });
+    const rounds = clamp(Math.floor(Math.min(chunks, (m * n) / MIN_VECTOR_LINES) / threads), 1, Infinity);
+    const tileLines = roundUp(ceilDiv(n, ceilDiv(Math.min(rounds * threads, chunks), m)), lanesOf(target, "f32"));
+    const tiles = ceilDiv(n, tileLines);
+    planner.launchHost(vectorKernel(format, spec, target), m * tiles, { ...args, routes: picks, tileLines, tiles });
   },
 });
 
@@ -94,27 +96,35 @@ const evenPart = (length: number, most: number, step: number): number =>
 const hostPanels: Algorithm<LayerProblem> = defineAlgorithm("quant/host-unpacking-product", "cpu", {
   name: "host-unpacking-product",
   obstacle,
-  cost: (problem, hardware) => cost(problem, hardware, roundUp(problem.m, TILE.rows)),
+  cost: (problem, hardware) => cost(problem, hardware, true),
   plan(problem, planner) {
     const { hardware } = planner;
     const { format, multiplier, spec, args, target, lanes } = describe(problem, hardware, true);
     const { m, n, k } = problem;
-    const items = roundUp(m, TILE.rows);
-    const records = planner.scratch({ shape: [items, k / BLOCK, recordSize(multiplier)] });
-    const { chunks, perChunk } = share(hardware, items, 2 * k);
-    // Each lane takes four of a block's 32 activations.
-    const prepare = prepareKernel(format, spec.x, spec.method, narrowTarget(hardware));
-    planner.launchHost(prepare, chunks, { ...args, records, items, perChunk });
+    const blockRows = problem.picks ? 1 : evenPart(m, CHUNK.rows, TILE.rows);
+    const bands = bandCount(problem, blockRows);
+    const routes = planRoutes(planner, problem, blockRows);
+    const height = roundUp(m, TILE.rows) + (routes ? bands * TILE.rows : 0);
+    const records = planner.scratch({ shape: [height, k / BLOCK, recordSize(multiplier)] });
+    const common = { ...args, routes, records, blockRows };
 
-    const blockRows = evenPart(m, CHUNK.rows, TILE.rows);
+    const bandItems = roundUp(blockRows, TILE.rows);
+    const items = routes ? bands * bandItems : height;
+    const { chunks, perChunk } = share(hardware, items, 2 * k);
+    // Each lane takes four of a block's 32 activations, so eight lanes are the most that help.
+    const prepare = prepareKernel(
+      format,
+      { x: spec.x, method: spec.method, routing: spec.routing },
+      narrowTarget(hardware),
+    );
+    planner.launchHost(prepare, chunks, { ...common, bandItems, items, perChunk });
+
     const panelLines = TILE.vectors * lanes;
-    const bands = ceilDiv(m, blockRows);
     const wanted = ceilDiv(share(hardware, bands * n, (blockRows * k) / 16).chunks, bands);
     const tileLines = evenPart(n, Math.min(ceilDiv(n, wanted), CHUNK.lines), panelLines);
     const blockDepth = evenPart(k, panelDepth(format, multiplier, target), format.blockSize);
     const tiles = ceilDiv(n, tileLines);
-    const cut = { tileLines, tiles, blockRows, blockDepth };
-    planner.launchHost(panelKernel(format, spec, target), bands * tiles, { ...args, records, ...cut });
+    planner.launchHost(panelKernel(format, spec, target), bands * tiles, { ...common, tileLines, tiles, blockDepth });
   },
 });
 

@@ -15,21 +15,23 @@ import {
   scratch,
   unravel,
   VectorVariable,
+  when,
 } from "../../../../compiler/host/index.js";
 import { range } from "../../../../core/integers.js";
 import type { WeightFormat } from "../../../../core/weight-format.js";
 import { lineReader } from "../../../../engines/gemm/host/reader.js";
 import { rowWriter } from "../../../../engines/gemm/host/writer.js";
-import { type OperandSpec, operandParams } from "../../../../engines/gemm/operand.js";
+import { operandParams } from "../../../../engines/gemm/operand.js";
 import { forEachItem } from "../../../../engines/host.js";
 import { divisor, f32, input, output, u32 } from "../../../../kernel.js";
 import { memoizeByFormat } from "../../unpack/planes.js";
 import { QUAD } from "../../unpack/unpacker.js";
 import { applyGate } from "../problem.js";
 import { ActivationRecord, prepareRow, recordSize } from "./activations.js";
-import { affineOf, BLOCK, hasOffset, type Method, type Multiplier, multiplierFor } from "./multipliers.js";
+import { type Band, bandAt, type HostLayerSpec, layerParams, matricesOf } from "./layer.js";
+import { affineOf, BLOCK, hasOffset, type Multiplier, multiplierFor } from "./multipliers.js";
 import { completeSums } from "./redo.js";
-import { type HostLayerSpec, LineCursor, layerParams, SpanProducts, type Sum } from "./tile.js";
+import { LineCursor, SpanProducts, type Sum } from "./tile.js";
 
 /** Eight sums, two vectors of weights, the activations and a product leave a few registers free. */
 export const TILE = { rows: 4, vectors: 2 } as const;
@@ -70,18 +72,43 @@ export function panelDepth({ blockSize }: WeightFormat, multiplier: Multiplier, 
   return Math.max(Math.floor(((PANEL_BYTES / 4 / blockFloats) * BLOCK) / blockSize), 1) * blockSize;
 }
 
-/** Records lie as the product reads them: `[tile of rows, block, row]`. Rows past the last repeat it. */
-export const prepareKernel = memoizeByFormat((format, x: OperandSpec, method: Method, target: HostTarget) => {
-  const multiplier = multiplierFor(format, method, target);
+/**
+ * The row at which a band's records start. Records lie as the product reads them, `[tile of rows, block, row]`, so each
+ * band must start a tile. Routed bands start at any row, and are therefore moved apart by one tile each.
+ */
+function firstRecordOf(band: HostInt, { firstRow, matrix }: Band): HostInt {
+  return matrix ? firstRow.div(TILE.rows).add(band).mul(TILE.rows) : firstRow;
+}
+
+type PrepareSpec = Pick<HostLayerSpec, "x" | "method" | "routing">;
+
+/** An item is one row of one band. The rows that fill up a band's last tile repeat its last row. */
+export const prepareKernel = memoizeByFormat((format, spec: PrepareSpec, target: HostTarget) => {
+  const multiplier = multiplierFor(format, spec.method, target);
   const lanes = lanesOf(target, "f32");
-  const params = { x: operandParams(x), records: output(f32), m: u32, k: u32, items: u32, perChunk: u32 };
+  const params = {
+    x: operandParams(spec.x),
+    routes: spec.routing && input(u32),
+    records: output(f32),
+    m: u32,
+    k: u32,
+    blockRows: u32,
+    bandItems: divisor,
+    items: u32,
+    perChunk: u32,
+  };
   return hostKernel({ name: `prepare_${multiplier.name}`, target, precision: "f32", params }, (p, chunk) => {
-    const read = lineReader(x, p.x, HostInt.of(0), lanes);
+    const read = lineReader(spec.x, p.x, HostInt.of(0), lanes);
     const size = recordSize(multiplier);
     forEachItem(chunk, p, (item) => {
-      const [tile, row] = unravel(item, [TILE.rows]);
-      const start = p.records.at(tile.mul(p.k.div(BLOCK)).mul(TILE.rows).add(row).mul(size));
-      prepareRow(multiplier, { format, read, row: item.min(p.m.sub(1)), depth: p.k }, start, TILE.rows * size, lanes);
+      const [index, own] = unravel(item, [p.bandItems]);
+      const band = bandAt(spec.routing, p, index, p.blockRows);
+      when(own.div(TILE.rows).mul(TILE.rows).lt(band.rows), () => {
+        const [tile, place] = unravel(firstRecordOf(index, band).add(own), [TILE.rows]);
+        const start = p.records.at(tile.mul(p.k.div(BLOCK)).mul(TILE.rows).add(place).mul(size));
+        const row = band.firstRow.add(own.min(band.rows.sub(1)));
+        prepareRow(multiplier, { format, read, row, depth: p.k }, start, TILE.rows * size, lanes);
+      });
     });
   });
 });
@@ -153,10 +180,12 @@ export const panelKernel = memoizeByFormat((format, spec: HostLayerSpec, target:
   return hostKernel(
     { name: `product_${format.name}_${multiplier.name}`, target, precision: "f32", params },
     (p, chunk) => {
-      const [band, tile] = unravel(chunk, [p.tiles]);
-      const firstRow = band.mul(p.blockRows);
+      const [index, tile] = unravel(chunk, [p.tiles]);
+      const band = bandAt(spec.routing, p, index, p.blockRows);
+      const { firstRow, rows } = band;
+      const firstRecord = firstRecordOf(index, band);
+      const matrices = matricesOf(p.matrices, band);
       const firstColumn = tile.mul(p.tileLines);
-      const rows = p.m.sub(firstRow).min(p.blockRows);
       const columns = p.n.sub(firstColumn).min(p.tileLines);
       const panel = scratch("f32", (panelDepth(format, multiplier, target) / BLOCK) * layout.blockFloats);
       const sums = p.matrices.map(() => scratch("f32", CHUNK.rows * CHUNK.lines + lanes));
@@ -169,10 +198,11 @@ export const panelKernel = memoizeByFormat((format, spec: HostLayerSpec, target:
           own.at(i).store(HostVector.of(0)),
         );
 
-      loop({ to: p.k, step: p.blockDepth }, (firstDepth) => {
+      // A band without rows must read no weights.
+      loop({ to: p.k.mul(rows.min(1)), step: p.blockDepth }, (firstDepth) => {
         const depth = p.k.sub(firstDepth).min(p.blockDepth);
         const end = panel.at(depth.div(BLOCK).mul(layout.blockFloats)).address;
-        for (const [matrix, planes] of p.matrices.entries()) {
+        for (const [matrix, planes] of matrices.entries()) {
           loop({ to: columns, step: panelLines }, (column) => {
             loop({ to: panelLines, step: lanes }, (lane) => {
               const first = firstColumn.add(column).add(lane);
@@ -182,7 +212,7 @@ export const panelKernel = memoizeByFormat((format, spec: HostLayerSpec, target:
               unpack(cursor, depth.div(format.blockSize), panel.at(lane), planes[0].rowBytes.mul(panelLines));
             });
             loop({ to: rows, step: TILE.rows }, (row) => {
-              const blocks = firstRow.add(row).mul(p.k.div(BLOCK)).add(firstDepth.div(BLOCK).mul(TILE.rows));
+              const blocks = firstRecord.add(row).mul(p.k.div(BLOCK)).add(firstDepth.div(BLOCK).mul(TILE.rows));
               multiply(panel, end, p.records.at(blocks.mul(size)), sums[matrix].at(row.mul(CHUNK.lines).add(column)));
             });
           });
@@ -190,7 +220,7 @@ export const panelKernel = memoizeByFormat((format, spec: HostLayerSpec, target:
       });
 
       const read = lineReader(spec.x, p.x, HostInt.of(0), lanes);
-      for (const [matrix, planes] of isScaled || spec.hasGlobalScale ? p.matrices.entries() : [])
+      for (const [matrix, planes] of isScaled || spec.globalScale ? matrices.entries() : [])
         loop(rows, (row) => {
           const source = {
             read,

@@ -10,37 +10,11 @@ import {
 import { chunked } from "../../../../core/collections.js";
 import { range } from "../../../../core/integers.js";
 import type { WeightFormat } from "../../../../core/weight-format.js";
-import type { Activation } from "../../../../engines/activation.js";
-import { type OperandSpec, operandParams } from "../../../../engines/gemm/operand.js";
-import { type ResultSpec, resultParams } from "../../../../engines/gemm/result.js";
-import { f32, input, u32 } from "../../../../kernel.js";
 import { type LaneWeights, laneWeights, type ReadOptions, type Spread } from "../../unpack/host-reader.js";
-import { type PlaneParams, planeParams } from "../../unpack/planes.js";
+import type { PlaneParams } from "../../unpack/planes.js";
 import type { Affine } from "../../unpack/unpacker.js";
 import type { ActivationRecord } from "./activations.js";
-import type { Method, Multiplier } from "./multipliers.js";
-
-export interface HostLayerSpec {
-  readonly x: OperandSpec;
-  readonly result: ResultSpec;
-  readonly matrices: number;
-  readonly gate?: Activation;
-  readonly method: Method;
-  readonly hasGlobalScale: boolean;
-}
-
-export function layerParams(format: WeightFormat, spec: HostLayerSpec) {
-  return {
-    x: operandParams(spec.x),
-    matrices: range(spec.matrices).map(() => planeParams(format)),
-    globalScale: spec.hasGlobalScale ? input(f32) : undefined,
-    result: resultParams(spec.result, "f32"),
-    m: u32,
-    n: u32,
-    k: u32,
-    tileLines: u32,
-  };
-}
+import type { Multiplier } from "./multipliers.js";
 
 /** A line for each lane, read one block after another. Lines past the last repeat it, and their sums are dropped. */
 export class LineCursor {

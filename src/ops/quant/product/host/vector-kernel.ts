@@ -1,40 +1,55 @@
 // One row of activations, which each chunk prepares and multiplies by its lines.
 
-import { HostInt, type HostTarget, hostKernel, lanesOf, loop, scratch } from "../../../../compiler/host/index.js";
+import {
+  HostInt,
+  type HostTarget,
+  hostKernel,
+  lanesOf,
+  loop,
+  scratch,
+  unravel,
+} from "../../../../compiler/host/index.js";
 import { range } from "../../../../core/integers.js";
 import { MAX_BLOCK } from "../../../../engines/gemm/host/blocking.js";
 import { lineReader } from "../../../../engines/gemm/host/reader.js";
 import { rowWriter } from "../../../../engines/gemm/host/writer.js";
+import { divisor } from "../../../../kernel.js";
 import { memoizeByFormat } from "../../unpack/planes.js";
 import { applyGate } from "../problem.js";
 import { prepareRow, recordSize } from "./activations.js";
 import { dotLines } from "./dot-lines.js";
+import { bandAt, type HostLayerSpec, layerParams, matricesOf } from "./layer.js";
 import { BLOCK, multiplierFor } from "./multipliers.js";
 import { completeSums } from "./redo.js";
-import { type HostLayerSpec, layerParams } from "./tile.js";
 
 /** The row's records stay in the thread's scratch memory. */
 export const MAX_VECTOR_DEPTH = 2 ** 15;
 
-/** A chunk is a tile of lines. Each prepares the row for itself, which costs less than another launch would. */
+/**
+ * A chunk is a tile of lines, and with picks one of the rows. Each chunk prepares its row for itself, which costs less
+ * than another launch would.
+ */
 export const vectorKernel = memoizeByFormat((format, spec: HostLayerSpec, target: HostTarget) => {
   const multiplier = multiplierFor(format, spec.method, target);
   const lanes = lanesOf(target, "f32");
   const name = `gemv_${format.name}_${multiplier.name}`;
-  return hostKernel({ name, target, precision: "f32", params: layerParams(format, spec) }, (p, chunk) => {
+  const params = { ...layerParams(format, spec), tiles: divisor };
+  return hostKernel({ name, target, precision: "f32", params }, (p, chunk) => {
     const zero = HostInt.of(0);
+    const [index, tile] = spec.routing ? unravel(chunk, [p.tiles]) : [zero, chunk];
+    const matrices = matricesOf(p.matrices, bandAt(spec.routing, p, index, 1));
     const pitch = recordSize(multiplier);
     const records = scratch("f32", (MAX_VECTOR_DEPTH / BLOCK) * pitch);
     const read = lineReader(spec.x, p.x, zero, lanes);
-    prepareRow(multiplier, { format, read, row: zero, depth: p.k }, records, pitch, lanes);
+    prepareRow(multiplier, { format, read, row: index, depth: p.k }, records, pitch, lanes);
     const row = { target, n: p.n, multiplier, records, end: records.at(p.k.div(BLOCK).mul(pitch)).address };
 
-    const from = chunk.mul(p.tileLines);
+    const from = tile.mul(p.tileLines);
     const to = from.add(p.n.sub(from).min(p.tileLines));
     loop({ from, to, step: MAX_BLOCK.columns }, (firstColumn) => {
       const columns = to.sub(firstColumn).min(MAX_BLOCK.columns);
       const eachVector = (body: (column: HostInt) => void): void => void loop({ to: columns, step: lanes }, body);
-      const sums = p.matrices.map((planes) => {
+      const sums = matrices.map((planes) => {
         const own = scratch("f32", MAX_BLOCK.columns + lanes);
         eachVector((column) => {
           const first = firstColumn.add(column);
@@ -43,10 +58,10 @@ export const vectorKernel = memoizeByFormat((format, spec: HostLayerSpec, target
           const sum = dotLines(format, planes, lines, row);
           own.at(column).store(sum);
         });
-        if (multiplier.name !== "floats" || spec.hasGlobalScale)
+        if (multiplier.name !== "floats" || spec.globalScale)
           completeSums(format, planes, own, {
             read,
-            row: zero,
+            row: index,
             n: p.n,
             k: p.k,
             globalScale: p.globalScale,
@@ -65,7 +80,7 @@ export const vectorKernel = memoizeByFormat((format, spec: HostLayerSpec, target
             ),
           ),
         );
-      rowWriter(p.result, { spec: spec.result, precision: "f32", batch: zero, firstColumn, columns })(zero, sums[0]);
+      rowWriter(p.result, { spec: spec.result, precision: "f32", batch: zero, firstColumn, columns })(index, sums[0]);
     });
   });
 });
