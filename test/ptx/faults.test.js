@@ -66,7 +66,7 @@ test("a fault names the kernel, block, thread, PTX line and source line", () => 
 
 test("a fault in a built-in kernel names its TypeScript line", () => {
   const x = device.empty({ shape: [4] });
-  assert.throws(() => add(x, x), { kind: "uninitialized", message: /emitted at .*src.ops.engines.map.gpu\.ts:\d+/ });
+  assert.throws(() => add(x, x), { kind: "uninitialized", message: /emitted at .*src.engines.map.gpu\.ts:\d+/ });
 });
 
 test("out of bounds, in every space and on both sides", () => {
