@@ -1,5 +1,4 @@
 import { publicFunction } from "../../core/arity.js";
-import { within } from "../../core/errors.js";
 import { checkOptionalReal } from "../../engines/checks.js";
 import { checkStage, type StageOptions } from "../../engines/epilogue.js";
 import { planCall } from "../../runtime/operator/call.js";
@@ -117,19 +116,14 @@ function listAlgorithms(planner: Planner, problem: Problem): ConvCandidate[] {
  * is compiled, allocated or launched.
  *
  * @example
- * for (const { algorithm, workspaceBytes } of convAlgorithms(x, weight, { padding: 1 })) console.log(algorithm,
- * workspaceBytes);
+ * for (const { algorithm, workspaceBytes } of convAlgorithms(x, weight, { padding: 1 }))
+ *   console.log(algorithm, workspaceBytes);
  */
 export const convAlgorithms = publicFunction(
   "convAlgorithms",
   3,
-  (x: Tensor, weight: Tensor, options: Omit<ConvOptions, "algorithm" | "workspace"> = {}): ConvCandidate[] => {
-    const args = [x, weight, options];
-    return within(
-      "convAlgorithms",
-      () => planApart("convAlgorithms", ["algorithm", "workspace"], args, listAlgorithms).found,
-    );
-  },
+  (x: Tensor, weight: Tensor, options: Omit<ConvOptions, "algorithm" | "workspace"> = {}): ConvCandidate[] =>
+    planApart("convAlgorithms", ["algorithm", "workspace"], [x, weight, options], listAlgorithms).found,
 );
 
 /**

@@ -35,8 +35,7 @@ export const batchStatistics = (eps: number, dtype: DType): ReduceFormula => ({
   finish(state, running, scalars) {
     const [, mean, squares, unit] = state;
     const [share, , momentum, unbiasedShare] = scalars;
-    // The momentum is applied before the last factor of `unit`, since a running variance may fit where the batch's does
-    // not.
+    // The momentum precedes the last factor of `unit`, since a running variance may fit where the batch's overflows.
     const observed = [mean, squares.mul(unbiasedShare).mul(unit)];
     const updated = running.map((before, i) => observed[i].fma(momentum.mul(unit), before.mul(momentum.neg().add(1))));
     return [...fromMoments(state, scalars), mean.mul(unit), squares.mul(share).mul(unit).mul(unit), ...updated];

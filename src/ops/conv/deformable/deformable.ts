@@ -103,8 +103,7 @@ export const deformConv: (x: Tensor, offsets: Tensor, weight: Tensor, options?: 
  * The gradients of `deformConv` with the same geometry and mask. `gradMask` is there if `mask` is.
  *
  * @example
- * const { gradInput, gradOffsets, gradMask, gradWeight } = deformConvBackward(x, offsets, weight, gradOutput, { mask
- * });
+ * const { gradInput, gradOffsets, gradMask } = deformConvBackward(x, offsets, weight, gradOutput, { mask });
  */
 export const deformConvBackward: (
   x: Tensor,

@@ -1,5 +1,4 @@
-// Convolution by the fast Fourier transform: tiles and filters go to their spectra, are multiplied there, and come
-// back.
+// Convolution by the fast Fourier transform: tiles and filters are transformed, multiplied and transformed back.
 import { precisionOf, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, formatBytes, product, roundUp } from "../../../core/integers.js";
 import { sizeOfAxes } from "../../../engines/gemm/operand.js";

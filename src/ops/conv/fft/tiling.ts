@@ -3,8 +3,8 @@
 // Overlap-save: a tile of `points` input cells gives points − taps + 1 outputs that the wrap-around leaves intact.
 // A filter too long for one transform is cut into rows, which makes its axis two: the cells of a row, and the rows.
 // Stride and dilation fall away once taps and outputs are sorted by phase. With tap = tapStep × j + ψ and output =
-// outputStep × i + φ, the input cell depends on i + j alone for each φ and ψ: the φ are more tiles, the ψ more
-// channels.
+// outputStep × i + φ, the input cell depends on i + j alone for each φ and ψ.
+// Each φ then counts as another tile, and each ψ as another channel.
 import { minBy } from "../../../core/collections.js";
 import { type Precision, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, gcd, product } from "../../../core/integers.js";

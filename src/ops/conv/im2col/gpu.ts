@@ -31,10 +31,7 @@ import { sidesOf, type UnfoldProblem, unfoldArguments, unfoldParams } from "./pr
 const THREADS = 256;
 const STORE_BYTES = 16;
 
-/**
- * A thread copies 16 bytes of a line, `width` elements at a time. Its pieces interleave with its neighbours', to
- * coalesce.
- */
+/** A thread copies 16 bytes of a line, `width` elements at a time. Neighbours interleave, so accesses coalesce. */
 const unfoldKernel = memoize((spec: OperandSpec, width: number) => {
   const [along, across] = sidesOf(spec);
   const perThread = STORE_BYTES / sizeOf(spec.dtype);

@@ -1,5 +1,4 @@
-// Forward: for each point and group, the tiles × inputs matrix of the input times the inputs × outputs one of the
-// filters.
+// The forward pass. For each point and group it multiplies the input `[tiles, C]` by the filters `[C, K]`.
 
 import type { Hardware } from "../../../backends/backend.js";
 import { type Precision, precisionOf } from "../../../core/dtypes.js";
@@ -85,8 +84,8 @@ export function forward(
     image: imageOf(output, groups),
     epilogue: { ...epilogue, addend: epilogue.addend && imageOf(epilogue.addend, groups) },
     tiling,
-    // The transforms subtract, which turns an infinity into NaN, and they can overflow. F(4×4) mixes its windows
-    // anyway.
+    // The transforms can overflow, and turn an infinity into NaN, so F(2×2) has a slow path. F(4×4) gets none,
+    // since it mixes its windows anyway.
     operands: scheme === F2 ? { input: gather, filters } : undefined,
   };
   const multiply = prepareFilters(pipeline, filters, scheme, precision);

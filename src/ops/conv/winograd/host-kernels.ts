@@ -96,8 +96,7 @@ export const gatherKernel = memoize((spec: StageSpec, spacing: Spacing, target: 
           return lineAt(HostPointer.from(dtype, address), spacing, step);
         });
         const to = halfway.at(j.mul(PITCH));
-        // Lanes past the last channel are cleared: stale bits might be subnormal, which some processors multiply
-        // slowly.
+        // Lanes past the last channel are cleared, since stale subnormals would be slow to multiply.
         loop({ from: count.div(lanes).mul(lanes), to: filled, step: lanes }, (index) =>
           storeLines(
             to.at(index),

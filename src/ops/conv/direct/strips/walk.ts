@@ -1,5 +1,4 @@
-// A block's walk down the strips. The steps of all strips form one sequence, and each block takes an equal stretch of
-// it.
+// A block's walk down the strips. The steps of all strips form one sequence, cut into equal stretches.
 import { type I32, i32, type Pred, type U32, u32, unravel } from "../../../../kernel.js";
 import type { StripParams } from "./spec.js";
 
