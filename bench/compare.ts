@@ -27,7 +27,7 @@ export interface Comparison extends Pick<Workload, "name" | "suite" | "goal" | "
 export type Report = (progress: Partial<Launched> & { readonly step: string }) => Promise<void>;
 
 /** Of the largest difference between the two results, relative to their typical size. */
-const TOLERANCES: Readonly<Record<string, number>> = { f32: 1e-3, f16: 0.03, bf16: 0.2 };
+const TOLERANCES: Readonly<Record<string, number>> = { f64: 1e-9, f32: 1e-3, f16: 0.03, bf16: 0.2, i64: 0, i32: 0 };
 const MAX_SETS = 256;
 
 export const namesOf = (launches: readonly Launch[]): Launched => ({
