@@ -1,12 +1,14 @@
 // One step of a recurrent layer: a product with the hidden state, and a map that applies the gates.
+
 import type { Real } from "../../core/arithmetic.js";
 import { lastOf, memoize } from "../../core/collections.js";
+import { precisionOf } from "../../core/dtypes.js";
 import { range } from "../../core/integers.js";
 import { applyActivation } from "../../engines/activation.js";
+import { denseOperand, planDenseGemm } from "../../engines/gemm/index.js";
 import { type MapFormula, planMap } from "../../engines/map/index.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
-import { planLinear } from "./linear.js";
 import { type CellKind, GATES, type Layer } from "./weights.js";
 
 /** The hidden state, then an LSTM's cell: `[batch, size]` each. */
@@ -78,6 +80,15 @@ const stepFormula = memoize(
     },
   }),
 );
+
+/** Plans x · weightᵀ + bias, into a scratch tensor that has the accumulator's precision. */
+export function planLinear(planner: Planner, x: View, weight: View, bias: View | undefined, allowTf32: boolean): View {
+  const output = planner.scratch({ shape: x.shape.with(-1, weight.shape[0]), dtype: precisionOf(x.dtype) });
+  const b = { ...denseOperand(weight, 0), isWeight: true };
+  const epilogue = { channels: bias ? { bias } : {} };
+  planDenseGemm(planner, { a: denseOperand(x, 0), b, output, epilogue, allowTf32 });
+  return output;
+}
 
 export function planStep(planner: Planner, layer: Layer, { gates, before, after, output, progress }: Step): void {
   const { kind, size, hiddenWeight, hiddenBias, projection, allowTf32 } = layer;

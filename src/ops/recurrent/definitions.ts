@@ -19,8 +19,7 @@ import { asFloats, COPY, planMap } from "../../engines/map/index.js";
 import { between, checkRange } from "../../engines/range-check.js";
 import type { Definition, Planner, Results, Tensor, View } from "../../runtime/operator/index.js";
 import { planCumsum } from "../scan/plan.js";
-import { type Progress, planStep } from "./cells.js";
-import { planLinear } from "./linear.js";
+import { type Progress, planLinear, planStep } from "./cells.js";
 import { type CellKind, checkLayers, type Layer, sequenceSuffixes } from "./weights.js";
 
 const STATES = { lstm: ["hidden", "cell"], gru: ["hidden"] } as const;

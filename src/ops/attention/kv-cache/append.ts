@@ -10,13 +10,15 @@ import {
   when,
 } from "../../../compiler/host/index.js";
 import type { Real } from "../../../core/arithmetic.js";
+import { checkOptions } from "../../../core/check.js";
 import { memoize } from "../../../core/collections.js";
-import { type DType, type Precision, precisionOf, sizeOf } from "../../../core/dtypes.js";
+import { type DType, type Precision, precisionOf, REAL_DTYPES, sizeOf } from "../../../core/dtypes.js";
 import { fail } from "../../../core/errors.js";
 import { FLOAT_FORMATS, isNarrowFloat, LOWEST } from "../../../core/floats.js";
 import { ceilDiv, range } from "../../../core/integers.js";
+import { isDense } from "../../../core/shapes.js";
 import { dot, type Spacing, spacingOf, strideParams } from "../../../engines/axes.js";
-import { checkShaped } from "../../../engines/checks.js";
+import { checkShaped, checkSizes, checkTyped } from "../../../engines/checks.js";
 import { offsetOf, streamingCost } from "../../../engines/gpu.js";
 import { forEachItem, hostOf, hostStreamingCost, lineAt, share } from "../../../engines/host.js";
 import { bytesOf, precisionOfAll, withStrides } from "../../../engines/views.js";
@@ -36,7 +38,9 @@ import {
 } from "../../../kernel.js";
 import { defineOperator, type Planned, type Tensor, type View } from "../../../runtime/operator/index.js";
 import { type Algorithm, defineAlgorithm, solve } from "../../../runtime/plan/algorithm.js";
+import { checkStorageScale } from "../options.js";
 
+export const CACHE_DTYPES: readonly DType[] = [...REAL_DTYPES, "e4m3", "e5m2"];
 const THREADS = 128;
 const MAX_ELEMENTS = 2 ** 31;
 
@@ -69,12 +73,14 @@ function largestOf(dtype: DType): number {
   return FLOAT_FORMATS[dtype].values()[FLOAT_FORMATS[dtype].largest];
 }
 
-/** Whether a source goes into the cache as it is, since none of its numbers can be too large. */
+/** Whether a source is stored with a plain conversion, since none of its numbers can be too large for the cache. */
 const isPlain = ({ stored, isScaled }: AppendSpec, source: DType): boolean =>
   !isScaled && largestOf(source) <= largestOf(stored);
 
-/** Divides and saturates. A NaN stays, and so does ∞ outside fp8, where it follows the hardware's `satfinite`. */
-function fitted<V extends Real<V>>(value: V, stored: DType, scale: V | undefined): V {
+/**
+ * Divides by the scale, and saturates. A NaN stays NaN. ∞ stays ∞, but in fp8 it saturates too, like PTX's `satfinite`.
+ */
+function scaleAndSaturate<V extends Real<V>>(value: V, stored: DType, scale: V | undefined): V {
   const largest = largestOf(stored);
   const bounded = (scale ? value.div(scale) : value).atLeast(-largest).atMost(largest);
   return sizeOf(stored) === 1 ? bounded : value.abs().eq(Infinity).select(value, bounded);
@@ -87,7 +93,7 @@ function appendParams({ sources, stored, isPaged, isScaled, precision }: AppendS
     poolStrides: strideParams(3),
     scales: isScaled ? range(2).map(() => elementType(precision)) : undefined,
     positions: input(u32),
-    table: isPaged ? { data: input(u32), stride: i64, pageSize: divisor } : undefined,
+    table: isPaged ? { data: input(u32), stride: i64, pageSize: divisor, lastPage: u32 } : undefined,
     capacity: u32,
     tokens: divisor,
     heads: divisor,
@@ -111,7 +117,7 @@ function describe({ sources, keys, values, positions, blockTable, keyScale = 1, 
     poolStrides: keys.strides.slice(0, 3),
     scales: spec.isScaled ? [keyScale, valueScale] : undefined,
     positions,
-    table: blockTable && { data: blockTable, stride: blockTable.strides[0], pageSize },
+    table: blockTable && { data: blockTable, stride: blockTable.strides[0], pageSize, lastPage: keys.shape[0] - 1 },
     capacity: pageSize * (blockTable?.shape[1] ?? 1),
     tokens,
     heads,
@@ -132,13 +138,14 @@ const appendKernel = memoize((spec: AppendSpec, width: number) =>
     const position = p.positions.load(row);
     exit(position.ge(p.capacity));
     const { table } = p;
-    const page = table?.data.load(offsetOf([batch, position.div(table.pageSize)], [table.stride, 1])) ?? batch;
+    const page =
+      table?.data.load(offsetOf([batch, position.div(table.pageSize)], [table.stride, 1])).min(table.lastPage) ?? batch;
     const offset = offsetOf(
       [page, head, table ? position.rem(table.pageSize) : position, column],
       [...p.poolStrides, 1],
     );
     for (const [i, pool] of p.pools.entries()) {
-      const fit = (value: Float): Float => fitted<Float>(value, spec.stored, p.scales?.[i]);
+      const fit = (value: Float): Float => scaleAndSaturate<Float>(value, spec.stored, p.scales?.[i]);
       const values = isPlain(spec, spec.sources[i].dtype)
         ? loaded[i]
         : loaded[i].to<Float>(elementType(spec.precision)).map(fit);
@@ -169,13 +176,20 @@ const hostAppendKernel = memoize((spec: AppendSpec, target: HostTarget) => {
       const position = p.positions.at(row).loadInt();
       when(position.max(0).min(p.capacity.sub(1)).eq(position), () => {
         const { table } = p;
-        const page = table?.data.at(batch.mul(table.stride).add(position.div(table.pageSize))).loadInt() ?? batch;
+        const page =
+          table?.data
+            .at(batch.mul(table.stride).add(position.div(table.pageSize)))
+            .loadInt()
+            .min(table.lastPage)
+            .max(0) ?? batch;
         const offset = dot([page, head, table ? position.rem(table.pageSize) : position], p.poolStrides);
         for (const [i, { data, strides }] of p.sources.entries()) {
           const source = lineAt(data.at(dot([batch, head, token], strides)), spec.sources[i].spacing, strides[3]);
           const slot = p.pools[i].at(offset);
           const fit = (value: HostVector): HostVector =>
-            isPlain(spec, spec.sources[i].dtype) ? value : fitted<HostVector>(value, spec.stored, p.scales?.[i]);
+            isPlain(spec, spec.sources[i].dtype)
+              ? value
+              : scaleAndSaturate<HostVector>(value, spec.stored, p.scales?.[i]);
           sweep(p.dim, (index, count) => slot.at(index).store(fit(source.load(index, count)), { count }));
         }
       });
@@ -195,11 +209,27 @@ const hostAppend: Algorithm<AppendProblem> = defineAlgorithm("kv-cache/host-appe
   },
 });
 
-/** Only a cache calls this, so `cache` is not checked. */
+/** A `KvCache` always passes this check, but the command line can call `append` with anything. */
+function checkDestination(cache: Planned<Destination>): void {
+  checkOptions("cache", cache, ["keys", "values", "positions", "blockTable", "keyScale", "valueScale"]);
+  const check = (key: keyof Destination, dtypes: readonly DType[], sizes: readonly (number | string)[]): View => {
+    const name = `cache.${key}`;
+    const view = checkSizes(name, checkTyped(name, cache[key], dtypes), sizes);
+    return isDense(view, "contiguous") ? view : fail("INVALID_ARGUMENT", `${name} must be contiguous`);
+  };
+  const [sequences] = check("positions", ["i32"], ["sequences", "tokens"]).shape;
+  const isPaged = cache.blockTable !== undefined;
+  if (isPaged) check("blockTable", ["i32"], [sequences, "maxPages"]);
+  const keys = check("keys", CACHE_DTYPES, [isPaged ? "pages" : sequences, "heads", "pageSize", "dim"]);
+  check("values", [keys.dtype], keys.shape);
+  for (const key of ["keyScale", "valueScale"] as const) checkStorageScale(`cache.${key}`, cache[key] ?? 1);
+}
+
 export const append: (k: Tensor, v: Tensor, cache: Destination) => { keys: Tensor; values: Tensor } = defineOperator({
   name: "append",
   parameters: ["k", "v", "cache"],
   infer(results, k, v, cache) {
+    checkDestination(cache);
     const [sequences, tokens] = cache.positions.shape;
     const shape = cache.keys.shape.with(0, sequences).with(2, tokens);
     const sources = Object.entries({ k, v }).map(([name, view]) =>
@@ -210,7 +240,7 @@ export const append: (k: Tensor, v: Tensor, cache: Destination) => { keys: Tenso
     return { result: { keys, values }, problem: { ...cache, sources } };
   },
   plan(planner, { problem }) {
-    if (problem.sources[0].count > 0) solve([gpuAppend, hostAppend], problem, planner);
+    if (problem.sources[0].count > 0 && problem.keys.count > 0) solve([gpuAppend, hostAppend], problem, planner);
   },
   // A sequence gets one token, since two random positions might be the same slot.
   examples: [

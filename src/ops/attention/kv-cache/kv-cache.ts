@@ -1,10 +1,11 @@
 import { publicFunction } from "../../../core/arity.js";
 import { checkChoice, checkInteger, checkOptions } from "../../../core/check.js";
-import { type DType, REAL_DTYPES } from "../../../core/dtypes.js";
+import type { DType } from "../../../core/dtypes.js";
 import { fail } from "../../../core/errors.js";
 import { ceilDiv } from "../../../core/integers.js";
 import { checkDevice, type Device } from "../../../runtime/device.js";
 import { checkStorageScale } from "../options.js";
+import { CACHE_DTYPES } from "./append.js";
 import { KvCache, type KvStep } from "./cache.js";
 import type { Geometry, KvLayer } from "./memory.js";
 
@@ -15,7 +16,7 @@ const MAX_COUNT = 2 ** 24;
 
 export interface KvCacheOptions {
   readonly layers: number;
-  /** Of keys and values, which may be fewer than those of queries. */
+  /** The heads of keys and values. Queries may have more. */
   readonly heads: number;
   readonly dim: number;
   /** The most tokens that one sequence can hold. */
@@ -26,7 +27,7 @@ export interface KvCacheOptions {
   readonly dtype?: DType;
   /** Keys are divided by this as they are stored: a number, or one for each layer. Default 1. */
   readonly keyScale?: number | readonly number[];
-  /** The same for values. */
+  /** Values are divided by this, in the same way. */
   readonly valueScale?: number | readonly number[];
   /** Makes the cache paged, with this many tokens to a page. */
   readonly pageSize?: number;
@@ -60,7 +61,7 @@ function checkGeometry(options: KvCacheOptions): Geometry {
   );
   const capacity = checkInteger("capacity", options.capacity, 1, 2 ** 30);
   const sequences = checkInteger("sequences", options.sequences ?? 1, 1, MAX_COUNT);
-  const dtype = checkChoice<DType>("dtype", options.dtype ?? "f32", [...REAL_DTYPES, "e4m3", "e5m2"]);
+  const dtype = checkChoice<DType>("dtype", options.dtype ?? "f32", CACHE_DTYPES);
   const keyScales = checkScales("keyScale", options.keyScale, layers);
   const valueScales = checkScales("valueScale", options.valueScale, layers);
   const common = { layers, heads, dim, capacity, sequences, dtype, keyScales, valueScales };

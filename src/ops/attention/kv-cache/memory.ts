@@ -30,11 +30,11 @@ export interface KvLayer {
   readonly blockTable?: Tensor;
   /** What the keys were divided by, if the cache has such scales. */
   readonly keyScale?: number;
-  /** The same for the values. */
+  /** What the values were divided by. */
   readonly valueScale?: number;
 }
 
-/** A cache's tensors and the views of them, which no scope frees. */
+/** A cache's tensors and its views of them. No scope frees them. */
 export class CacheMemory {
   private readonly owned: Tensor[] = [];
   /** The keys and the values, `[layers, pages, heads, pageSize, dim]`. */

@@ -1,6 +1,6 @@
 import type { Real } from "../../../core/arithmetic.js";
 import type { DType, Precision } from "../../../core/dtypes.js";
-import { precisionOfAll } from "../../../engines/views.js";
+import { precisionOfAll, withStrides } from "../../../engines/views.js";
 import { divisor, i64, u32 } from "../../../kernel.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { type AttentionResult, type DescribeRows, type ResultSpec, resultSpecOf, sourceParams } from "../problem.js";
@@ -46,8 +46,8 @@ export function mergeParams(spec: MergeSpec) {
 export function mergeArguments(problem: MergeProblem) {
   const [, heads, queries] = problem.output.shape;
   const parts = problem.parts.map(({ output, logSumExp, steps }) => ({
-    output: { data: output, strides: output.strides, step: steps[0] },
-    logSumExp: { data: logSumExp, strides: logSumExp.strides, step: steps[1] },
+    output: { ...withStrides(output), step: steps[0] },
+    logSumExp: { ...withStrides(logSumExp), step: steps[1] },
   }));
   return { ...resultArguments(unsplit(problem)), parts, splits: problem.splits, heads, queries };
 }

@@ -1,4 +1,4 @@
-// A host kernel has one precision, and angles need f64. So one kernel tabulates them, and a second rotates the heads.
+// Angles need f64, whatever the dtype of the heads. So one kernel tabulates the angles, and a second rotates the heads.
 
 import {
   type HostInt,
