@@ -328,6 +328,18 @@ onEachDevice("training", (device) => {
     graph.dispose();
   });
 
+  test("an optimizer keeps the options that it was made with", () => {
+    const [changed, kept] = [true, false].map((changes) => {
+      const parameter = t([1, 2]);
+      const options = { betas: [0.5, 0.5], weightDecay: 0.1 };
+      const optimizer = adam([parameter], options);
+      if (changes) Object.assign(options, { weightDecay: 9 }).betas.fill(0);
+      for (const gradient of [1, -3]) optimizer.step([t([gradient, 2])]);
+      return list(parameter);
+    });
+    assert.deepEqual(changed, kept);
+  });
+
   test("clipGradNorm is PyTorch's, and leaves small gradients alone", () => {
     const all = upload(device, "optimizer.gradients", "f32");
     const gradients = new Map([0, 1, 2, 3].map((i) => [`layer${i}`, all.slice(0, i, i + 1)])).set("none", t([]));

@@ -41,6 +41,8 @@ class Optimizer implements Disposable {
   private readonly written = new Map<string, readonly Tensor[]>();
   /** The coefficients of a step, in each precision that some parameter has. */
   private readonly coefficients = new Map<Precision, readonly Tensor[]>();
+  /** What `prepareStep` writes: the step count, and all the coefficients. */
+  private readonly prepared: readonly Tensor[];
   private readonly rate: Tensor;
   readonly #rule: RuleName;
   readonly #options: RuleOptions;
@@ -68,6 +70,7 @@ class Optimizer implements Disposable {
       );
     }
     this.state = Object.freeze(state);
+    this.prepared = [state.step, ...[...this.coefficients.values()].flat()];
     this.rate = device.tensor([this.#learningRate], { shape: [], dtype: "f64" });
   }
 
@@ -85,7 +88,7 @@ class Optimizer implements Disposable {
   step(gradients: Tensors): void {
     within("step", () => {
       const named = this.#check(gradients);
-      prepareStep([this.state.step, ...[...this.coefficients.values()].flat()], [this.rate], this.#rule, this.#options);
+      prepareStep(this.prepared, [this.rate], this.#rule, this.#options);
       for (const [name, written] of this.written) {
         const coefficients = this.coefficients.get(precisionOf(written[0].dtype)) ?? [];
         updateParameter(written, [named.get(name) as Tensor, ...coefficients], this.#rule, this.#options);
@@ -95,8 +98,7 @@ class Optimizer implements Disposable {
 
   /** Frees the state, and leaves the parameters. Doing so twice is safe. */
   dispose(): void {
-    for (const tensor of [this.rate, ...Object.values(this.state), ...[...this.coefficients.values()].flat()])
-      tensor.dispose();
+    for (const tensor of [this.rate, ...Object.values(this.state), ...this.prepared]) tensor.dispose();
   }
 
   [Symbol.dispose](): void {

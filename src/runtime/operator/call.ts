@@ -38,7 +38,9 @@ export function checkArguments(device: Device, found: readonly Resource[], names
 
 /** The device of the first argument, which is a tensor or holds one, as the list of `concat` does. */
 export function deviceOf(parameters: readonly string[], first: unknown): Device {
-  const tensor = first instanceof Tensor ? first : resourcesOf([first])[0];
+  if (first instanceof Tensor) return first.device;
+  // Most lists start with a tensor, which saves every call a search.
+  const tensor = Array.isArray(first) && first[0] instanceof Tensor ? first[0] : resourcesOf([first])[0];
   if (tensor instanceof Tensor) return tensor.device;
   const wanted =
     Array.isArray(first) || isPlainObject(first) || first instanceof Map ? "a tensor or hold one" : "a tensor";
