@@ -14,7 +14,9 @@ function field(bits: number, place: (index: number) => readonly [byte: number, b
 
 const half = (byte: number): Factor => ({ dtype: "f16", field: field(16, () => [byte, 0]) });
 
-/** `run` bytes take the lowest `bits` from as many weights, the next bits from the next weights, and so on until full. */
+/**
+ * `run` bytes take the lowest `bits` from as many weights, the next bits from the next weights, and so on until full.
+ */
 function layered(start: number, bits: number, run: number): Field {
   const layers = 8 / bits;
   return field(bits, (index) => {
@@ -24,8 +26,9 @@ function layered(start: number, bits: number, run: number): Field {
 }
 
 /**
- * q4_k and q5_k have a 6-bit scale and minimum for each of eight groups. Those of the first four lie in bytes 4 to 11.
- * The others have their low bits in bytes 12 to 15, and their high bits at the top of those of the first four.
+ * q4_k and q5_k have a 6-bit scale and minimum for each of eight groups. For the first four groups these are the low
+ * bits of bytes 4 to 11. For the others, the low four bits are in bytes 12 to 15, and the high two at the top of 4 to
+ * 11.
  */
 function sixBits(which: 0 | 1): Factor {
   const own = (index: number): number => 4 + 4 * which + ((index >> 5) & 3);

@@ -3,12 +3,12 @@ import { bitsToF32, FLOAT_FORMATS } from "./floats.js";
 
 /** Some bits that each weight has, or that a group of weights shares. */
 export interface Field {
-  /** Which of the format's tensors holds them. Default 0. */
+  /** A plane is one of the tensors that a format is stored in. This one holds the bits. Default 0. */
   readonly plane?: number;
   readonly bits: number;
   /**
-   * The position in the block of the lowest, for the weight `index`. Each bit of the index must move the byte, and
-   * the place in that byte, by amounts of its own: a GPU thread can then find weights that are chosen at run time.
+   * The position of the field's lowest bit in the block, for the weight `index`. Each bit of the index must add a fixed
+   * amount to the byte and to the place in that byte, so that a GPU thread can find weights chosen at run time.
    */
   at(index: number): number;
 }
@@ -16,7 +16,7 @@ export interface Field {
 export interface PackedInteger {
   /** Lowest bits first, eight at most in all. No field crosses from one byte to the next. */
   readonly fields: readonly Field[];
-  /** Only for a whole byte. */
+  /** Only an integer of eight bits may be signed. */
   readonly isSigned?: boolean;
 }
 
@@ -36,12 +36,12 @@ export interface WeightFormat {
   readonly name: string;
   /** Weights in a block: a power of two, from 32 to 256. */
   readonly blockSize: number;
-  /** What a block takes in each plane. */
+  /** The bytes of a block in each plane. */
   readonly blockBytes: readonly number[];
   /** How many neighbours share a scale, a zero and a shift. */
   readonly groupSize: number;
   readonly code?: PackedInteger;
-  /** What each of the 16 codes stands for, where that is not itself. */
+  /** What each of the 16 codes stands for, where that is not the code itself. */
   readonly levels?: readonly number[];
   readonly zero?: number | PackedInteger;
   readonly scale: Factor;

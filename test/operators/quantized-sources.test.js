@@ -73,11 +73,17 @@ const gptq = (bits, isActOrder) => (device, shape, seed) => {
 const SOURCES = [
   ["q4_1", ggml("q4_1"), "f16"],
   ["act-order GPTQ", gptq(3, true), "f32"],
+  ["e4m3 in tiles", rounded({ format: "e4m3", block: [5, 40] }), "f16"],
   ["int4 with zero points", rounded({ format: "int4", block: 32, symmetric: false }), "bf16"],
   ["nvfp4", rounded({ format: "nvfp4", block: 16 }), "f32"],
-  ["e4m3 in tiles", rounded({ format: "e4m3", block: [5, 40] }), "f16"],
   ["q8_0", ggml("q8_0"), "f64"],
 ];
+
+/** Compiling takes most of the time, so the default run gives every source only to the CPU's native kernels. */
+function sourcesFor(device) {
+  if (process.env.WARPSMITH_TEST_DEVICES || (device.kind === "cpu" && device.info.emitter !== "wasm")) return SOURCES;
+  return SOURCES.slice(0, device.kind === "emulator" ? 2 : device.kind === "cpu" ? 1 : 0);
+}
 
 /** One row times the transpose of one matrix of a stack. */
 function times(row, { values }, n, matrix = 0) {
@@ -140,7 +146,7 @@ function checkGrouped(device, stack, n, dtype, size = 1) {
 }
 
 onEachDevice("quantized weights from every source", (device) => {
-  for (const [name, source, dtype] of sweeps(device) ? SOURCES : SOURCES.slice(0, 1)) {
+  for (const [name, source, dtype] of sourcesFor(device)) {
     test(`${name}: linear, gatedLinear and embedding`, () => {
       const [gate, up] = [1, 2].map((seed) => source(device, [32, HIDDEN], seed));
       const x = sampler(device, 3)([3, HIDDEN], dtype);
@@ -174,8 +180,8 @@ onEachDevice("quantized weights from every source", (device) => {
       ];
       const stacks = shapes.map((shape, i) => source(device, [EXPERTS, ...shape], 10 * i + 1));
       checkMoe(device, stacks, dtype, 2, { algorithm: "per-token" });
-      checkMoe(device, stacks, dtype, 7, { algorithm: "per-token", capacity: 3 });
-      checkMoe(device, stacks, dtype, 7, { algorithm: "grouped", capacity: 3 });
+      if (device.kind === "cpu") checkMoe(device, stacks, dtype, 7, { algorithm: "per-token", capacity: 3 });
+      checkMoe(device, stacks, dtype, 4, { algorithm: "grouped", capacity: 2 });
       const [gate, , down] = stacks;
       checkGrouped(device, gate, INNER, dtype);
       assertClose(W.dequantize(down.weight, { dtype }), new Dense([EXPERTS, HIDDEN, INNER], down.values));

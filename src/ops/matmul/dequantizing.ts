@@ -122,5 +122,7 @@ function plan(problem: DequantizingProblem, planner: Planner): void {
 const named = (name: string): Algorithm<DequantizingProblem> =>
   defineAlgorithm(`quant/${name}`, "any", { name, obstacle, cost, plan });
 
-/** Users and their tuning records know it as "dense" for a tensor, and as "dequantized" for codes with separate scales. */
+/**
+ * Users and their tuning records know it as "dense" for a tensor, and as "dequantized" for codes with separate scales.
+ */
 export const DEQUANTIZING = { tensor: named("dense"), codes: named("dequantized") } as const;

@@ -20,7 +20,9 @@ import { planFactors } from "./factors.js";
 const globalScaleOf = ({ quantization }: Weights): View | undefined =>
   quantization?.scheme.format === "nvfp4" ? quantization.parameters[1] : undefined;
 
-/** One kernel takes both weights of a gated layer only if it unpacks them alike, and multiplies them by the same rows. */
+/**
+ * One kernel takes both weights of a gated layer only if it unpacks them alike, and multiplies them by the same rows.
+ */
 function needsTwoProducts({ x, weights }: Layer): boolean {
   if (weights.length === 1 || !weights.some(isQuantized)) return false;
   const [first, second] = weights.map((it) => formatOf(it, x.dtype)?.name);

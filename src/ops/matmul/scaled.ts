@@ -43,10 +43,10 @@ const firstColumns = (padded: View, { rank, shape }: View): View => padded.slice
 const hasByteCores = ({ target }: Hardware, dtype: DType): boolean =>
   dtype === "i8" || target.hasFp8Mma || target.hasWgmma;
 
-/** Tensor cores cannot transpose bytes, so an operand that lies across the depth is turned first. B's copy is kept. */
-function alongTheDepth(planner: Planner, factors: Factors): Factors {
+/** Tensor cores cannot transpose bytes, so an operand that is not K-major is copied first. B's copy is kept. */
+function kMajor(planner: Planner, factors: Factors): Factors {
   const { a, b } = factors;
-  const liesAcross = (view: View): boolean =>
+  const needsCopy = (view: View): boolean =>
     hasByteCores(planner.hardware, view.dtype) && view.strides[view.rank - 1] !== 1 && view.count > 0;
   const fill = (padded: View, from: View): View => {
     planMap(planner, COPY, firstColumns(padded, from), [from]);
@@ -54,17 +54,20 @@ function alongTheDepth(planner: Planner, factors: Factors): Factors {
   };
   return {
     ...factors,
-    a: liesAcross(a) ? fill(planner.scratch(paddedRows(a)), a) : a,
-    b: liesAcross(b)
+    a: needsCopy(a) ? fill(planner.scratch(paddedRows(a)), a) : a,
+    b: needsCopy(b)
       ? firstColumns(
-          planner.derived(b, "along the depth", paddedRows(b), (into) => fill(into, b)),
+          planner.derived(b, "K-major", paddedRows(b), (into) => fill(into, b)),
           b,
         )
       : b,
   };
 }
 
-/** The CPU multiplies floats: A is widened to the precision of the result, and B kept as f16, which holds every int8 and fp8 exactly. */
+/**
+ * The CPU multiplies floats: A is widened to the precision of the result, and B kept as f16, which holds every int8 and
+ * fp8 exactly.
+ */
 function widened(planner: Planner, { a, b, ...rest }: Factors): Factors {
   const wide = planner.scratch({ shape: a.shape, dtype: precisionOf(rest.output.dtype) });
   planMap(planner, COPY, wide, [a]);
@@ -111,7 +114,7 @@ export const scaledMatmul: (a: Tensor, b: Tensor, options?: ScaledMatmulOptions)
     return { result: output, factors: { a, b: b.transpose(), output, epilogue, rowScale, allowTf32: false } };
   },
   plan(planner, { result, factors }) {
-    if (result.count > 0) planFactors(planner, (planner.hardware.host ? widened : alongTheDepth)(planner, factors));
+    if (result.count > 0) planFactors(planner, (planner.hardware.host ? widened : kMajor)(planner, factors));
   },
   examples: [
     "72x128:i8 128x40:i8 scaleA=@72:f32",

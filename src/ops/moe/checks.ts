@@ -26,7 +26,7 @@ export function checkLogits(logits: View): number {
   return experts;
 }
 
-/** No capacity is one that nothing reaches. */
+/** A capacity that is left out becomes one that no expert can reach. */
 export function checkOptionalCapacity(capacity: unknown, experts: number): number | View {
   return capacity === undefined ? MAX_INT32 : checkCapacity(capacity, experts);
 }

@@ -45,13 +45,15 @@ function planTransposed(planner: Planner, a: View, b: Weights): { x: View; weigh
 }
 
 export interface GroupedMatmulOptions extends OutOption, LayerPrecisionOption {
-  /** With `true`, `b` is `[groups, n, k]` like the weights of `moe`. Only then is a quantized one unpacked in registers. */
+  /**
+   * With `true`, `b` is `[groups, n, k]` like the weights of `moe`. Only then is a quantized one unpacked in registers.
+   */
   readonly transpose?: boolean;
 }
 
 /**
- * Multiplies the rows of `a` from `ends[g − 1]` up to `ends[g]` by `b[g]`. `a` is `[m, k]`, `b` is `[groups, k, n]`, and
- * `ends` is `[groups]` and stays on the device. Groups may be uneven or empty; rows past the last give zeros.
+ * Multiplies the rows of `a` from `ends[g − 1]` up to `ends[g]` by `b[g]`. `a` is `[m, k]`, `b` is `[groups, k, n]`,
+ * and `ends` is `[groups]` and stays on the device. Groups may be uneven or empty; rows past the last give zeros.
  *
  * @example
  * const projected = groupedMatmul(rows, weights, ends, { transpose: true }); // weights are [experts, out, in]

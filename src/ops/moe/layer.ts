@@ -36,7 +36,10 @@ export interface MoeOptions extends OutOption, LayerPrecisionOption {
   readonly workspace?: DeviceBuffer;
 }
 
-/** A view with one row for each token. If no view shows that, both are of a scratch tensor, which needs a copy. */
+/**
+ * The tensor with one row for each token. If no view shows it so, the rows are a `staged` tensor for the caller to
+ * copy.
+ */
 function asRows(planner: Planner, view: View): { rows: View; staged?: View } {
   const shape = [product(view.shape.slice(0, -1)), view.shape[view.rank - 1]];
   const strides = reshapeStrides(view, shape);

@@ -1,4 +1,4 @@
-// The two ways through a layer's experts.
+// The two algorithms that apply a layer's experts to its tokens.
 import type { Hardware } from "../../backends/backend.js";
 import type { LayerPrecisionOption } from "../../engines/checks.js";
 import { NO_EPILOGUE } from "../../engines/epilogue.js";
@@ -56,7 +56,7 @@ function planExperts(planner: Planner, problem: LayerProblem, x: View, output: V
   planLayer(planner, { ...common, x: hidden, output, weights: [down] });
 }
 
-/** Both paths are priced by the weights that they read. Past a few tokens the grouped one wins anyway. */
+/** Both algorithms are priced by the weights that they read. Beyond a few tokens, `grouped` wins anyway. */
 function readingCost({ gate, up, down }: LayerProblem, hardware: Hardware, experts: number): number {
   const bytes = (experts * bytesOf([gate.data, up.data, down.data])) / gate.shape[0];
   return (hardware.host ? hostStreamingCost : streamingCost)(hardware, bytes);
@@ -88,8 +88,11 @@ export const perToken: Algorithm<LayerProblem> = defineAlgorithm("moe/per-token"
   },
 });
 
-/** How much longer a tiled kernel takes over a matrix than a streaming one. On the CPU it works on four rows at once. */
-const TILED_SLOWDOWN = { gpu: 1.4, host: 1.3, hostUnpacking: 2.5 } as const;
+/**
+ * How much longer a tiled kernel takes over a matrix than a streaming one. On the CPU it works on four rows at once,
+ * and stores quantized weights after unpacking them.
+ */
+const TILED_SLOWDOWN = { gpu: 1.4, host: 1.3, hostUnpacking: 4 } as const;
 
 /** Sorts the tokens by expert, so that each expert's weights are read once and multiplied in tiles. */
 export const grouped: Algorithm<LayerProblem> = defineAlgorithm("moe/grouped", "any", {

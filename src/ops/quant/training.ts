@@ -72,7 +72,8 @@ export const fakeQuantize: (x: Tensor, options: FakeQuantizeOptions) => Tensor =
 });
 
 /**
- * The straight-through gradient of `fakeQuantize`: `gradOutput`, but zero where `x` was clipped. Scales count as constants.
+ * The straight-through gradient of `fakeQuantize`: `gradOutput`, but zero where `x` was clipped. Scales count as
+ * constants.
  *
  * @example
  * const gradX = fakeQuantizeBackward(x, gradY, { format: "int8", range });
@@ -111,7 +112,7 @@ const FINISHES: Readonly<Record<"start" | "widen" | "average", ReduceFormula["fi
   average: (ends, old, [momentum]) =>
     ends.map((end, i) => {
       const gap = end.sub(old[i]);
-      // Two large ends of opposite sign are further apart than a float holds.
+      // The difference of two large values of opposite sign overflows, so they are then scaled separately.
       const apart = end.fma(momentum, old[i].sub(old[i].mul(momentum)));
       return old[1].lt(old[0]).select(end, gap.abs().lt(Infinity).select(gap.mul(momentum).add(old[i]), apart));
     }),

@@ -6,7 +6,9 @@ import { planReorder } from "./order.js";
 import { planDecode, planRepeated, type Quantization } from "./schemes/plans.js";
 import type { Weights } from "./weights.js";
 
-/** Copies the codes and parameters of the rows that `ids` name to the workspace. An id out of range gets a zero scale. */
+/**
+ * Copies the codes and parameters of the rows that `ids` name to the workspace. An id out of range gets a zero scale.
+ */
 function planChosen(planner: Planner, data: View, quantization: Quantization, ids: View, flag?: FlagArguments) {
   const { shape, sizes, counts } = quantization.blocks;
   const withIds = (all: readonly number[]): number[] => [...ids.shape, ...all.slice(1)];
@@ -30,8 +32,8 @@ function planChosen(planner: Planner, data: View, quantization: Quantization, id
 }
 
 /**
- * Fills `output` with the values of the weights. With `ids` it takes only those places along their first axis, and reads
- * no others. An id out of range gives zeros, and raises `flag` if there is one.
+ * Fills `output` with the values of the weights. With `ids` it takes only those places along their first axis, and
+ * reads no others. An id out of range gives zeros, and raises `flag` if there is one.
  */
 export function planValues(planner: Planner, weights: Weights, output: View, ids?: View, flag?: FlagArguments): void {
   const { data, quantization, order } = weights;

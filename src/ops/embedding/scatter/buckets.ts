@@ -1,4 +1,4 @@
-// A stable counting sort of the tokens by id. Atomics only count: the order that they arrive in is put right afterwards.
+// A stable counting sort of the tokens by id. The atomics only count, and a last pass makes the order deterministic.
 import { lazy } from "../../../core/collections.js";
 import { ceilDiv } from "../../../core/integers.js";
 import { COPY, planMap } from "../../../engines/map/index.js";
@@ -31,7 +31,7 @@ const PARAMS = {
   arrived: output(u32),
 };
 
-/** A kernel with a thread for each token that counts. */
+/** A kernel with a thread for each token that adds to the gradient. */
 function forEachToken(name: string, body: (p: ParamsOf<typeof PARAMS>, token: U32, id: U32) => void) {
   return lazy(() =>
     kernel({ name, threads: THREADS, params: PARAMS }, (p) => {
@@ -50,7 +50,7 @@ const place = forEachToken("placeTokens", (p, token, id) =>
   p.arrived.store(p.starts.load(id).add(p.slots.load(token)), token),
 );
 
-/** A token's place in its bucket is the number of earlier tokens there. The slots are free by now, and take the order. */
+/** A token's place in its bucket is the number of earlier tokens there. The result overwrites `slots`. */
 const rank = forEachToken("rankTokens", (p, token, id) => {
   const from = p.starts.load(id);
   const to = p.starts.load(id.add(1));

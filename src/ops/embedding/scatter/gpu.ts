@@ -27,7 +27,7 @@ import { planBuckets } from "./buckets.js";
 import { type ScatterProblem, scatterArguments, scatterParams } from "./problem.js";
 
 const THREADS = 256;
-/** Each token takes two loads in a row, so a thread has several under way. */
+/** Each token needs two dependent loads, so a thread keeps this many tokens in flight. */
 const IN_FLIGHT = 4;
 /** Where the average row has many tokens, they are dealt to several threads, about this many to each. */
 const TOKENS_PER_PART = 32;
@@ -50,7 +50,7 @@ const sumKernel = memoize((from: DType, to: DType, precision: Precision, width: 
     const column = piece.mul(width);
     const parts = p.sizes[0].value;
     const end = p.starts.load(row.add(1));
-    const sums = range(width).map(() => variable(real.of(0)));
+    const accumulators = range(width).map(() => variable(real.of(0)));
     loop({ from: p.starts.load(row).add(part), to: end, step: parts.mul(IN_FLIGHT) }, (first) => {
       const terms = range(IN_FLIGHT).map((i) => {
         const at = first.add(parts.mul(i));
@@ -60,15 +60,15 @@ const sumKernel = memoize((from: DType, to: DType, precision: Precision, width: 
           .to(real);
       });
       const { lanes } = terms.reduce((a, b) => a.add(b));
-      for (const [lane, sum] of sums.entries()) sum.update((before) => before.add(lanes[lane]));
+      for (const [lane, sum] of accumulators.entries()) sum.update((before) => before.add(lanes[lane]));
     });
-    const values = Vec.of(sums.map((sum) => sum.get())).to(p.output.type);
+    const values = Vec.of(accumulators.map((sum) => sum.get())).to(p.output.type);
     p.output.store(offsetOf([part, row, column], [p.partStride, ...p.toStrides]), values);
   });
 });
 
-export const gpuScatter: Algorithm<ScatterProblem> = defineAlgorithm("embedding-backward/sorted-sums", "gpu", {
-  name: "sorted-sums",
+export const gpuScatter: Algorithm<ScatterProblem> = defineAlgorithm("embedding-backward/sorted-accumulators", "gpu", {
+  name: "sorted-accumulators",
   obstacle: () => undefined,
   cost: ({ gradOutput, output }, hardware) => streamingCost(hardware, bytesOf([gradOutput, output])),
   plan(problem, planner) {

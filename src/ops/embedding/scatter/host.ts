@@ -59,18 +59,19 @@ export const hostScatter: Algorithm<ScatterProblem> = defineAlgorithm("embedding
   plan({ ids, gradOutput, output, skipped }, planner) {
     const items = output.shape[0];
     const precision = precisionOfAll([gradOutput, output]);
-    const sums = output.dtype === precision ? output : planner.scratch({ shape: output.shape, dtype: precision });
+    const accumulators =
+      output.dtype === precision ? output : planner.scratch({ shape: output.shape, dtype: precision });
     const { chunks, perChunk } = share(planner.hardware, items, (output.count + gradOutput.count) / items);
-    const spacings = [gradOutput, sums].map(({ shape, strides }) => spacingOf(shape[1] > 1 ? strides[1] : 1));
+    const spacings = [gradOutput, accumulators].map(({ shape, strides }) => spacingOf(shape[1] > 1 ? strides[1] : 1));
     const chosen = scatterKernel(gradOutput.dtype, precision, spacings, hostOf(planner.hardware).target);
     planner.launchHost(chosen, chunks, {
-      ...scatterArguments(gradOutput, sums),
+      ...scatterArguments(gradOutput, accumulators),
       ids,
       tokens: ids.count,
       skipped,
       items,
       perChunk,
     });
-    if (sums !== output) planMap(planner, COPY, output, [sums]);
+    if (accumulators !== output) planMap(planner, COPY, output, [accumulators]);
   },
 });

@@ -3,7 +3,7 @@ import { elementType, i64, input, output, u32 } from "../../../kernel.js";
 import type { View } from "../../../runtime/plan/view.js";
 
 export interface ScatterProblem {
-  /** `[tokens]`, contiguous. One that is not below the number of rows, as an unsigned number, is left out. */
+  /** `[tokens]`, contiguous. An id that is not below the number of rows, as an unsigned number, is left out. */
   readonly ids: View;
   /** `[tokens, columns]` and `[rows, columns]`. */
   readonly gradOutput: View;

@@ -24,7 +24,7 @@ import { laneWeights } from "../unpack/host-reader.js";
 import { QUAD } from "../unpack/unpacker.js";
 import { formatOf, lengthOf, type RowsProblem, type RowsSpec, rowsArguments, rowsParams, rowsSpec } from "./problem.js";
 
-/** The lanes take neighbouring blocks, whose values are then turned back into the order of the row. */
+/** The lanes take neighbouring blocks, and their values are then transposed back into the order of the row. */
 function dequantizeRow(format: WeightFormat, row: HostPointer, length: HostInt, to: Line, lanes: number): void {
   const { blockSize, blockBytes } = format;
   const blocks = length.div(blockSize);

@@ -1,4 +1,4 @@
-// Which elements share a scale. A tensor is tiled by blocks, and per tensor and per channel are just large blocks.
+// Which elements share a scale. A tensor is tiled by blocks, and a whole tensor or channel is just a large block.
 import { checkAxis, checkInteger } from "../../../core/check.js";
 import { fail, show } from "../../../core/errors.js";
 import { ceilDiv, product, range } from "../../../core/integers.js";
@@ -48,11 +48,13 @@ export function checkPerBlock(name: string, value: unknown, counts: Shape, why =
   return view.restride(counts, reshapeStrides(view, counts) ?? counts.map(() => 0));
 }
 
-/** Blocks of one size. Each axis has become two: which block, and where in it. */
+/**
+ * The part of a tensor whose blocks have one size. Its views split each axis in two: the block, and the place in it.
+ */
 export interface Region {
-  /** Of a tensor of the whole shape. `perElement` values lie in each element of its last axis. */
+  /** Cuts a tensor of the whole shape, or one that packs `perElement` values into each element of its last axis. */
   elements(view: View, perElement?: number): View;
-  /** Of a tensor with a value for each block, or one for all. It has a size of one within the block. */
+  /** Cuts a tensor with a value for each block, or one for all. The axes within a block get a size of one. */
   blocks(view: View): View;
 }
 
@@ -62,7 +64,7 @@ interface Span {
   readonly size: number;
 }
 
-/** The whole blocks, and those at each ragged edge. */
+/** One region for the whole blocks, and one for the short blocks at each ragged edge. */
 export function regionsOf({ shape, sizes, counts }: Blocks): Region[] {
   if (product(counts) === 0) return [];
   const choices = range(shape.length).map((axis): Span[] => {
@@ -71,11 +73,11 @@ export function regionsOf({ shape, sizes, counts }: Blocks): Region[] {
     const whole = { first: 0, count: counts[axis] - Math.sign(rest), size };
     return rest === 0 ? [whole] : [whole, { first: whole.count, count: 1, size: rest }];
   });
-  const corners = choices.reduce<Span[][]>(
+  const combinations = choices.reduce<Span[][]>(
     (all, spans) => all.flatMap((it) => spans.map((span) => [...it, span])),
     [[]],
   );
-  return corners.map((spans) => {
+  return combinations.map((spans) => {
     const cut = (
       view: View,
       describe: (span: Span, axis: number) => readonly [count: number, size: number, step: number],

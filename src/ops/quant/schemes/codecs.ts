@@ -6,21 +6,21 @@ export const FORMATS = ["int8", "int4", "e4m3", "e5m2", "nf4", "mxfp4", "nvfp4"]
 export type QuantizationFormat = (typeof FORMATS)[number];
 
 export interface Codec {
-  /** Of the tensor of codes. u8 holds two, the first in its low bits. */
+  /** The dtype of the codes. A u8 holds two, the first in its low bits. */
   readonly dtype: DType;
   /** The levels at either end. */
   readonly lowest: number;
   readonly highest: number;
-  /** Only integers have a zero point. This is the symmetric one. */
+  /** The zero point under symmetric quantization. Only the integer formats have one. */
   readonly zero?: number;
   /** The level of each code, where it is not the code itself. */
   readonly levels?: readonly number[];
-  /** Where scales are not plain floats. */
+  /** The dtype of the scales, where they are not plain floats. */
   readonly scaleDType?: DType;
   readonly defaultBlock?: number;
   /** The level nearest to a value that lies between the ends. */
   nearest<V extends Real<V>>(value: V): V;
-  /** What to store for such a value. */
+  /** The code to store for a value that lies between the ends. */
   encode<V extends Real<V>>(value: V): V;
   decode<V extends Real<V>>(code: V): V;
 }
@@ -90,7 +90,8 @@ const E2M1: Codec = {
   highest: 6,
   levels: [...E2M1_SIZES, ...E2M1_SIZES.map((size) => -size)],
   nearest: roundTo(1, 1),
-  // The sizes lie on three lines, whose least is the code. Rounding that to even rounds the fraction to even.
+  // The code is a piecewise linear function of the magnitude: the least of three lines. An even code has an even
+  // fraction.
   encode(value) {
     const size = value.abs();
     const low = size.mul(2).round();

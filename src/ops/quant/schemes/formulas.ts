@@ -6,13 +6,13 @@ import { CODECS, type QuantizationFormat } from "./codecs.js";
 export interface Scheme {
   readonly format: QuantizationFormat;
   readonly hasZeroPoint: boolean;
-  /** Otherwise an fp8 code overflows. */
+  /** Whether values that are too large are clipped. If not, an fp8 code overflows. */
   readonly saturates: boolean;
 }
 
 /** E8M0, the scale of the MX formats, is a biased exponent. */
 const E8M0 = { bias: 127, nan: 255 } as const;
-/** The least size whose inverse is finite, and the least above zero. */
+/** The smallest magnitude whose inverse is finite, and the smallest above zero. */
 const LEAST = {
   f32: { invertible: 2 ** -127, positive: 2 ** -149 },
   f64: { invertible: 2 ** -1023, positive: 2 ** -1074 },
@@ -22,7 +22,9 @@ const clamp = <V extends Real<V>>(value: V, low: number, high: number): V => val
 const orElse = <V extends Real<V>>(value: V, other: V): V => value.eq(value).select(value, other);
 const finiteOrNan = <V extends Real<V>>(value: V): V => value.fma(0, value);
 
-/** Multiplies by the inverse of `scale`, or by zero if that is zero. A tiny scale is raised first, and the value too. */
+/**
+ * Multiplies by the inverse of `scale`, or by zero if that is zero. A tiny scale is raised first, and the value too.
+ */
 function dividerBy<V extends Real<V>>(scale: V): (value: V) => V {
   const one = scale.constant(1);
   const isZero = scale.eq(0);
@@ -39,7 +41,7 @@ function stepOf<V extends Real<V>>(size: V, steps: number): V {
   return step.lt(invertible).select(step.mul(steps).lt(size).select(step.add(positive), step), step);
 }
 
-/** A maximum may pass over a NaN, but not over what this makes of it. */
+/** A maximum may ignore a NaN, so this turns it into infinity first. */
 export const nanAsInfinity = <V extends Real<V>>(value: V): V => orElse(value, value.constant(Infinity));
 
 export function decodeE8m0<V extends Real<V>>(code: V): V {
@@ -65,23 +67,23 @@ export function fit<V extends Real<V>>({ format, hasZeroPoint }: Scheme, min: V,
     const point = clamp(dividerBy(scale)(below).round().add(lowest), lowest, highest);
     return [scale, orElse(point, point.constant(zero))];
   }
-  const peak = finiteOrNan(above.atLeast(below));
+  const absMax = finiteOrNan(above.atLeast(below));
   if (format === "mxfp4") {
-    // OCP's rule: the peak's exponent, less that of the largest level.
-    const exponent = peak
+    // OCP's rule: the exponent of the largest magnitude, minus the exponent of the largest level.
+    const exponent = absMax
       .atLeast(2 ** -126)
       .atMost(2 ** 127)
       .exponent()
       .sub(2);
-    return [peak.eq(peak).select(exponent.add(E8M0.bias).atLeast(0), peak.constant(E8M0.nan))];
+    return [absMax.eq(absMax).select(exponent.add(E8M0.bias).atLeast(0), absMax.constant(E8M0.nan))];
   }
-  const scale = stepOf(peak, highest - zero);
+  const scale = stepOf(absMax, highest - zero);
   if (!globalScale) return [scale];
   const relative = globalScale.eq(0).select(scale.mul(0), scale.div(globalScale));
   return [CODECS.e4m3.nearest(clamp(relative, 2 ** -6, CODECS.e4m3.highest))];
 }
 
-/** One block's way between values and codes. */
+/** Converts between values and codes with one block's parameters. */
 export class Quantizer<V extends Real<V>> {
   private readonly scale: V;
   private readonly zero: V | number;
@@ -125,7 +127,9 @@ export class Quantizer<V extends Real<V>> {
     return CODECS[this.scheme.format];
   }
 
-  /** Among the levels. As in PyTorch, it takes a product with the inverse, and rounds before adding the zero point. */
+  /**
+   * A value in units of levels. Like PyTorch, it multiplies by the inverse, and rounds before adding the zero point.
+   */
   private position(value: V): V {
     const scaled = this.divide(value);
     return this.codec.zero === undefined ? scaled : scaled.round().add(this.zero);

@@ -1,4 +1,4 @@
-// The launches: a fold finds each block's range, and a map converts its elements. The row engine does both at once.
+// The quantizers' launches: a reduction finds each block's range, and a map converts its elements.
 import type { Real } from "../../../core/arithmetic.js";
 import { chunked } from "../../../core/collections.js";
 import { isFloat, precisionOf } from "../../../core/dtypes.js";
@@ -31,7 +31,7 @@ type Finish = ReduceFormula["finish"];
 const rangeOf = <V extends Real<V>>(value: V): readonly V[] =>
   [-Infinity, Infinity].map((end) => value.eq(value).select(value, value.constant(end)));
 
-/** Folds each block into its least and largest value, which are both infinite if it holds a NaN. */
+/** Reduces each block to its least and largest value, which are both infinite if it holds a NaN. */
 export function planRanges(
   planner: Planner,
   formula: Pick<ReduceFormula, "name" | "variant" | "finish">,
@@ -73,7 +73,7 @@ const COUNT_NANS: ReduceFormula = {
   finish: ([count]) => [count.atMost(2 ** 30)],
 };
 
-/** Where neither a code nor a fitted scale can carry a NaN on, it is refused. */
+/** Refuses a NaN in `x` where neither a code nor a fitted scale could represent it. */
 export function refuseNans(planner: Planner, { format }: Scheme, x: View): void {
   if (isFloat(CODECS[format].dtype) || x.count === 0) return;
   const shape = x.shape.map(() => 1);
@@ -112,7 +112,10 @@ function alternating(view: View, axis: number): View[] {
   );
 }
 
-/** Calls `plan` for each region of 4-bit codes. Where the two in a byte belong to two blocks, it gets both's parameters. */
+/**
+ * Calls `plan` for each region of 4-bit codes. If a byte's two codes belong to two blocks, it gets the parameters of
+ * both.
+ */
 function eachPair(
   { blocks, parameters }: Quantization,
   values: View,

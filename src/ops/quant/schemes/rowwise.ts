@@ -1,5 +1,5 @@
-// Blocks that are runs along one axis are rows. The row engine gives a short one only the threads that it can use, and
-// can encode it while it is still in registers.
+// Where blocks are runs along one axis, the row engine takes each as a row. It gives a short row only the threads that
+// the row can use, and can encode it while it is still in registers.
 import { range } from "../../../core/integers.js";
 import { planRows, type RowFormula } from "../../../engines/row/index.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
@@ -9,7 +9,7 @@ import { codesPerElement } from "./codecs.js";
 import { fit, nanAsInfinity, Quantizer } from "./formulas.js";
 import type { Quantization } from "./plans.js";
 
-/** A block of threads takes a whole row, so a few that are longer than this would leave the device idle. */
+/** A thread block takes a whole row, so a few rows longer than this would leave most of the device idle. */
 const LONGEST_ROW = 2 ** 16;
 
 /** Fits the parameters, and fills `codes` too if they are given, in one launch. Says whether it could. */

@@ -32,7 +32,7 @@ export interface Run {
 
 /** What the run's place adds to the position of a field. */
 interface Displacement {
-  /** The same for fields that move alike, so that they share their loads. */
+  /** Fields with the same displacement have the same key, so that they share their loads. */
   readonly key: string;
   readonly pointer: ConstPointer<Int<"u8">>;
   readonly bits: U32;
@@ -72,8 +72,8 @@ class ThreadReader implements RowReader<U32, F32> {
     return (dtype === "f16" ? Vec.fromWords(f16, [word]) : Vec.fromWords(bf16, [word])).lanes[bit / 16].to(f32);
   }
 
-  // Conversion instructions run at a quarter of the speed, or less. This drops the byte into the fraction of a float
-  // at the place that is worth one.
+  // Conversion instructions run at a quarter of the speed, or less. This instead puts the byte into the fraction of a
+  // constant float, at the bit whose value is one.
   byte(word: U32, which: number | "only", bits: number): readonly [F32, number] {
     const byte = which === "only" ? 0 : which;
     const [bias, pattern, order] =
@@ -81,7 +81,7 @@ class ThreadReader implements RowReader<U32, F32> {
     return [word.permuteBytes(pattern, order).bitcast(f32), bias];
   }
 
-  // Each lane holds one level, so a shuffle looks one up without a table in memory. The whole warp must be here.
+  // Each lane holds one level, so a shuffle looks one up without a table in memory. The whole warp must be active.
   lookUp(codes: U32, levels: readonly number[]): F32[] {
     const lane = thread.lane.rem(levels.length);
     const own = levels.reduce((other, level, code) => lane.eq(code).select(f32.of(level), other), f32.of(0));
@@ -112,7 +112,9 @@ class ThreadReader implements RowReader<U32, F32> {
     };
   }
 
-  /** A word, or as much of one as the alignment allows. It comes with its neighbours, in the widest access there is. */
+  /**
+   * Loads a word, or as much of one as the alignment allows. Its neighbours come in the same, widest possible access.
+   */
   private load({ key, pointer, alignment }: Displacement, offset: number): U32 {
     const start = offset - (offset % alignment);
     const words = remember(this.loaded, `${key} ${start}`, () => {

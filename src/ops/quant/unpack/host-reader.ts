@@ -15,9 +15,9 @@ import {
 } from "../../../core/weight-format.js";
 import { EACH_BYTE, moveBits, type RowReader, SPREADER, Unpacker } from "./unpacker.js";
 
-/** What one load takes of each block. */
+/** The bytes of each block that one load takes. */
 const WINDOW = 16;
-/** Uses that one load of a mask serves. A value that lived longer would be the first to lose its register. */
+/** How many times a loaded mask is used. If it lived longer, the register allocator would spill it first. */
 const MASK_REACH = 16;
 
 interface Window {
@@ -26,7 +26,9 @@ interface Window {
   readonly words: readonly HostWords[];
 }
 
-/** The low 16 bits of the table's entries: for the first and the third code in a word, and for the other two. */
+/**
+ * Looks up 16-bit entries. Gives a word for the first and third of the four codes, and one for the second and fourth.
+ */
 export function lookUpShorts(codes: HostWords, table: readonly number[]): HostWords[] {
   const [low, high] = [0, 8].map((bit) => codes.lookUpBytes(table.map((entry) => (entry >> bit) & 0xff)));
   return [low.and(0x00ff00ff).or(high.shlShorts(8)), low.and(0xff00ff00).shr(8).or(high.and(0xff00ff00))];
@@ -58,7 +60,7 @@ class LaneReader implements RowReader<HostWords, HostVector> {
     const { scale, shift, blockSize, groupSize } = this.format;
     const factors = shift ? [scale, shift] : [scale];
     const lanes = this.blocks[scale.field.plane ?? 0];
-    // An f16 shift lies right after its scale, so one copy takes both. They are parted within each block of 128 bits.
+    // An f16 shift lies right after its scale, so one copy takes both. They are unzipped within each 128-bit block.
     const unit = shift ? "f32" : scale.dtype;
     const ordered = shift && lanes.length > 4 ? [0, 1, 4, 5, 2, 3, 6, 7].map((lane) => lanes[lane]) : lanes;
     for (let index = 0; index < this.count * blockSize; index += groupSize) {
@@ -78,7 +80,7 @@ class LaneReader implements RowReader<HostWords, HostVector> {
     }
   }
 
-  /** The lines are dealt out so that adding up neighbouring lanes puts them back in order. */
+  /** Assigns lines to readers so that adding up neighbouring lanes puts the results back in the order of the lines. */
   spreadOver(spread: Spread): LaneReader[] {
     return range(spread).map((part) => {
       const own = this.blocks.map((lines) => lines.filter((_, i) => Math.floor(((i % 4) * spread) / 4) === part));
@@ -102,14 +104,14 @@ class LaneReader implements RowReader<HostWords, HostVector> {
     return [words[((byte - start) >> 2) / this.spread], (position - 8 * start) % 32];
   }
 
-  // As an operand in memory it would take one of the two loads that a cycle has, which are the scarcest thing here.
+  // The mask is kept in a register. As a memory operand it would use a load port, and loads are the bottleneck here.
   mask(pattern: number): HostWords {
     if (this.owner) return this.owner.mask(pattern);
     const key = `${pattern} ${Math.floor(this.maskUses++ / MASK_REACH)}`;
     return remember(this.masks, key, () => new HostWords(new VectorVariable(HostVector.bits(pattern))));
   }
 
-  // Two masks part a word into nibbles, which serve all of its quads.
+  // Two masks split a word into nibbles, which serve all of its quads.
   spreadBits(word: HostWords, bit: number, to: number): HostWords {
     const both = remember(this.nibbles, word, () => []);
     both[(bit >> 2) & 1] ??= word.shr(bit & 4).and(0xf * EACH_BYTE);
@@ -174,7 +176,7 @@ class LaneReader implements RowReader<HostWords, HostVector> {
     return `${field.plane} ${positionOf(this.format, field, index) - bitsBefore}`;
   }
 
-  /** Never reads past the blocks, whose end may be that of the memory. */
+  /** Loads a window. It never reads past the blocks, since mapped memory may end there. */
   private open(plane: number, byte: number, bytes: number): Window {
     const size = this.count * this.format.blockBytes[plane];
     const last = Math.max(size - WINDOW, 0);

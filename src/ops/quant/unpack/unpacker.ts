@@ -14,30 +14,36 @@ export interface Word<W> {
   shr(count: number): W;
 }
 
-/** One row of weights, as a back end reaches it. */
+/** How a GPU thread or a host lane reads one row of weights. */
 export interface RowReader<W, V> {
-  /** A word that holds `bytes` bytes, from the one where a weight's field starts, and the bit at which it does. */
+  /**
+   * Loads `bytes` bytes from where a weight's field starts. Gives a word that holds them, and the field's first bit.
+   */
   locate(field: Field, index: number, bytes: number): readonly [word: W, bit: number];
-  /** A mask that the codes near a weight all need, which is worth a register. */
+  /** A mask that many neighbouring codes need, so it is worth keeping in a register. */
   mask(pattern: number): W;
   /** The float whose lowest bit is `bit`. */
   float(dtype: Factor["dtype"], word: W, bit: number): V;
-  /** One byte of a word, which is below 2^bits, plus whatever bias makes it cheapest to convert. */
+  /**
+   * Converts a byte below 2^bits to a float. The float is too large by `bias`, if that makes the conversion cheaper.
+   */
   byte(word: W, byte: number | "only", bits: number): readonly [value: V, bias: number];
   /** The levels of the four codes in a word. */
   lookUp(codes: W, levels: readonly number[]): V[];
   /** The four bits from `bit`, times `SPREADER << to`, where the back end has a cheaper way than a shift and a mask. */
   spreadBits?(word: W, bit: number, to: number): W;
-  /** The float in a field, where the back end has it without a word. */
+  /** The float in a field, if the back end has already gathered it. */
   gathered?(field: Field, index: number): V | undefined;
   /** A float times a group's integer, where the back end has a cheaper way than one field at a time. */
   times?(float: V, integer: PackedInteger, index: number): V | undefined;
 }
 
-/** Weights that one word holds the codes of. */
+/** A quad is four neighbouring weights, whose codes fit in one word. */
 export const QUAD = 4;
 export const EACH_BYTE = 0x01010101;
-/** Copies of four bits, seven apart, do not meet, and bring one of the bits to each byte. */
+/**
+ * Multiplying four bits by this makes copies seven bits apart, which puts one of the four at the bottom of each byte.
+ */
 export const SPREADER = 0x00204081;
 
 export function moveBits<W extends Word<W>>(word: W, from: number, to: number): W {
@@ -76,7 +82,7 @@ export class Unpacker<W extends Word<W>, V extends Real<V>> {
       if (step === 8) return moveBits(word, bit, to).and(mask);
       const four = word.shr(bit).and(2 ** (QUAD * step) - 1);
       if (step === 1) return (this.reader.spreadBits?.(word, bit, to) ?? four.mul(SPREADER << to)).and(mask);
-      // Wider fields part in pairs first, and then one by one.
+      // Wider fields are spread out in two steps: first into pairs, and then one to a byte.
       const pairs = four.or(four.shl(16 - 2 * step)).and((2 ** (2 * step) - 1) * 0x10001);
       return pairs
         .or(pairs.shl(8 - step))
@@ -85,7 +91,7 @@ export class Unpacker<W extends Word<W>, V extends Real<V>> {
     });
   }
 
-  /** For the group that holds a weight, and for codes that come with `bias` added. */
+  /** The scale and offset of a weight's group, for codes that come with `bias` added. */
   affine(index: number, bias = 0): Affine<V> {
     const scale = this.scale(index);
     const shift = this.shift(index);

@@ -1,5 +1,5 @@
-// With f16 activations the tensor cores take the weights as f16, whose range a scale can leave although the product
-// fits. Such lines are rare, and are multiplied again in f32.
+// With f16 activations the tensor cores take the weights as f16 too. A scale can put them outside f16's range even
+// though the product fits. Such lines are rare, and are multiplied again in f32.
 
 import { WARP_SIZE } from "../../../../compiler/ptx/targets.js";
 import { ceilDiv } from "../../../../core/integers.js";
@@ -55,7 +55,7 @@ export function smallestScale({ code, levels }: WeightFormat): number {
   return SMALLEST_NORMAL_F16 / (levels ? Math.max(...levels) : 2 ** ((code ? bitsOf(code) : 1) - 1));
 }
 
-/** Over the warp, the product of a line and a row of f16. It takes 256 weights from `from`, and from every `step` on. */
+/** A warp's dot product of a line and a row of f16, in f32. Each iteration within `bounds` takes 256 weights. */
 export function exactDot(
   format: WeightFormat,
   line: Pick<Run, "rows" | "alignments">,
@@ -65,7 +65,7 @@ export function exactDot(
   const sum = variable(f32.of(0));
   loop(bounds, (start) => {
     const own = start.add(thread.lane.mul(PIECE));
-    // Lanes past the end stay, since looking up a level takes the whole warp.
+    // Lanes past the end stay active, since looking up a level takes the whole warp.
     const first = own.min(bounds.to.sub(PIECE));
     const weights = threadWeights(format, { ...line, first, step: PIECE }).values(0, PIECE, true);
     const activations = x.as(f16).at(first).load(0, { width: PIECE }).to(f32).lanes;
@@ -87,7 +87,7 @@ const markKernel = memoizeByFormat((format, alignments: readonly number[]) => {
     const mark = variable(u32.of(0));
     loop({ from: thread.lane.mul(groupSize), to: p.k, step: WARP_SIZE * groupSize }, (first) => {
       const { scale, offset } = threadWeights(format, { rows, alignments, first, step: groupSize }).affine(0);
-      // No code is 256 from its zero point, which is not read here: the marks are kept with the scales.
+      // The marks are cached with the scales, so they must not depend on the zero points. No code is 256 away from one.
       const isLarge = scale
         .abs()
         .fma(256, format.shift && offset ? offset.abs() : 0)
@@ -110,7 +110,7 @@ interface RedoSpec {
   readonly alignments: readonly number[];
 }
 
-/** A warp takes one row of activations, and those of its lines that are marked. */
+/** A warp takes one row of activations, and multiplies it again by the marked lines of one tile. */
 const redoKernel = memoizeByFormat((format, spec: RedoSpec) => {
   const params = {
     x: input(u8),
@@ -139,13 +139,15 @@ const redoKernel = memoizeByFormat((format, spec: RedoSpec) => {
     const x = p.x.at(row.to(i64).mul(p.xRowBytes));
     loop({ from, to }, (line) =>
       when(markOf(line).ne(0), () => {
-        const sums = matricesAt(p.matrices, matrix).map((planes) => {
+        const accumulators = matricesAt(p.matrices, matrix).map((planes) => {
           const rows = planes.map((_, plane) => lineStart([planes], plane, line));
           const bounds = { from: u32.of(0), to: p.k, step: WARP_SIZE * PIECE };
           return exactDot(format, { rows, alignments: spec.alignments }, x, bounds);
         });
         const options = { spec: spec.result, real: f32, width: 1, batch: u32.of(0), m: p.m, n: p.n };
-        when(thread.lane.eq(0), () => columnWriter(p.result, options, line)(row, Vec.of([applyGate(spec.gate, sums)])));
+        when(thread.lane.eq(0), () =>
+          columnWriter(p.result, options, line)(row, Vec.of([applyGate(spec.gate, accumulators)])),
+        );
       }),
     );
   });

@@ -28,12 +28,12 @@ export function lineStart(matrices: readonly Planes[], plane: number, line: U32)
   return second ? first.unless(line.rem(2).eq(1), second) : first;
 }
 
-/** For each plane, what the rows of every matrix are aligned to. */
+/** For each plane, the alignment that the rows of all the matrices share. */
 export function commonAlignments(matrices: readonly Packed[]): number[] {
   return matrices.map(rowAlignments).reduce((a, b) => a.map((alignment, plane) => Math.min(alignment, b[plane])));
 }
 
-/** `[m, k]`, in rows that can be copied 16 bytes at a time. Any other view is copied to one that is. */
+/** The activations as `[m, k]`, with rows that can be read 16 bytes at a time. Other views are copied first. */
 export function alignedRows({ x, m, k }: LayerProblem, planner: Planner): View {
   const strides = reshapeStrides(x, [m, k]);
   const rows = strides && x.restride([m, k], strides);
@@ -52,7 +52,7 @@ export function tensorCoreObstacle(problem: LayerProblem, { host, target }: Hard
   return isTaken ? undefined : `the tensor cores of ${target.name} take only f16`;
 }
 
-/** What `multiprocessors` take to read some bytes, when each has `inFlight` of them on their way. */
+/** The time that `multiprocessors` need to read `bytes`, when each keeps `inFlight` bytes in flight. */
 export function readingSeconds(
   bytes: number,
   multiprocessors: number,

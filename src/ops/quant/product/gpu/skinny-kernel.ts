@@ -1,6 +1,6 @@
-// A few rows of activations, which takes as long as reading the weights does. Four lanes share a line, and each
-// unpacks whole groups of it, so no scale is worked out twice. A tensor core sums in any order, as long as both
-// operands agree, so a lane's weights go into its fragment as they come.
+// The kernel for a few rows of activations, which is bound by reading the weights. Four lanes share a line, and each
+// unpacks whole groups of it, so no scale is computed twice. A tensor core may sum in any order that both operands
+// agree on, so a lane's weights go into its fragment in the order in which they are stored.
 
 import { WARP_SIZE } from "../../../../compiler/ptx/targets.js";
 import { precisionOf, type RealDType, sizeOf } from "../../../../core/dtypes.js";
@@ -53,7 +53,7 @@ export interface SkinnyShape {
   /** Rows of activations that a block takes. */
   readonly vectors: number;
   readonly warpsAcross: number;
-  /** Warps that share the same lines, and split the depth. */
+  /** Warps that share the same lines, and split K between them. */
   readonly warpsDeep: number;
   readonly stages: number;
 }
@@ -65,14 +65,14 @@ export interface SkinnySpec extends SkinnyShape {
   readonly gate?: Activation;
   readonly routing?: RoutingKind;
   readonly result: ResultSpec;
-  /** Of the rows of each plane. */
+  /** The alignment of the rows of each plane. */
   readonly alignments: readonly number[];
   readonly hasAsyncCopy: boolean;
 }
 
 /** What a stage holds: the planes, and then the activations. */
 export function stageLayout(format: WeightFormat, dtype: RealDType, { vectors, warpsAcross, warpsDeep }: SkinnyShape) {
-  // A quarter of the largest block, or 128 bytes of plain floats.
+  // A run is what one lane takes from a stage: a quarter of the largest block, or 128 bytes of plain floats.
   const run = format.code ? 64 : 128 / bytesFor(format, 1)[0];
   const runs = QUAD_LANES * warpsDeep;
   const lines = WARP_LINES * warpsAcross;
@@ -117,7 +117,7 @@ export const skinnyKernel = memoizeByFormat((format, spec: SkinnySpec) => {
       const memory = shared(u8, Math.max(stages * layout.bytes, warpsDeep * vectors * lines * sizeOf(precision)), {
         align: 128,
       });
-      // Blocks that run together read the same weights, where there are more rows than one takes.
+      // With several bands of rows, neighbouring blocks read the same weights, which then come from the cache.
       const [tile, band] = unravel(block.x, [p.bands]);
       const firstLine = tile.mul(lines);
       const { group, firstRow, endRow } = bandAt(spec, p.routes, band, p.m);
@@ -151,17 +151,17 @@ export const skinnyKernel = memoizeByFormat((format, spec: SkinnySpec) => {
       const roundsToF16 = spec.core === "mma" && spec.dtype === "f16" && format.code !== undefined;
       const leastScale = roundsToF16 && canUnderflow(format) ? variable(f32.of(Infinity)) : undefined;
 
-      const sums = pipeline<U32, Float>({
+      const accumulators = pipeline<U32, Float>({
         stages,
         steps: p.k.add(depth - 1).div(depth),
         slices: 1,
         readAhead: false,
-        initial: range(core.sums).map(() => real.of(0)),
+        initial: range(core.accumulators).map(() => real.of(0)),
         fill: (stage, step) => tensorsOf(stage).map((tensor, i) => copiers[i](tensor, step)),
         read: (stage) => [stage],
         use([stage], initial) {
           const tensors = tensorsOf(stage);
-          // A run that is part of a larger block is found from the start of the warp's four.
+          // A run that is part of a larger block is found from the start of the warp's four runs.
           const [start, unit] = layout.isSeparate ? [ownRun, 1] : [slice, QUAD_LANES];
           const weights = range(2).map((half) =>
             threadWeights(format, {
@@ -197,18 +197,18 @@ export const skinnyKernel = memoizeByFormat((format, spec: SkinnySpec) => {
 
       comment("The warps that share a line add up their sums, in a fixed order.");
       const totals = memory.as(real);
-      for (const { row, half, sum } of core.finish(sums)) {
+      for (const { row, half, sum } of core.finish(accumulators)) {
         const mask = spec.core === "mma" ? row.lt(vectors) : part.eq(0);
         totals.at(slice.mul(vectors).add(row).mul(lines).add(line)).store(half * (WARP_LINES / 2), sum, { mask });
       }
       if (roundsToF16) {
         comment("A warp whose weights left f16's range does its part again in f32.");
-        const overflowed = sums
+        const overflowed = accumulators
           .reduce((zero, sum) => sum.fma(0, zero), real.of(0))
           .eq(0)
           .not();
-        const isSpoilt = leastScale ? overflowed.or(leastScale.get().lt(smallestScale(format))) : overflowed;
-        when(warp.any(isSpoilt), () => {
+        const isOutOfRange = leastScale ? overflowed.or(leastScale.get().lt(smallestScale(format))) : overflowed;
+        when(warp.any(isOutOfRange), () => {
           warp.sync();
           loop(endRow.sub(firstRow).min(vectors).mul(WARP_LINES), (item) => {
             const row = item.div(WARP_LINES);

@@ -15,7 +15,7 @@ import { type SkinnyShape, type SkinnySpec, skinnyKernel, stageLayout } from "./
 type Core = SkinnySpec["core"];
 
 const VECTORS: Readonly<Record<Core, readonly number[]>> = { mma: [1, 8, 16, 32], fma: [1, 4] };
-/** Warps across and deep. Two deep at least, so that a line's part in each stage fills whole sectors. */
+/** Warps across the lines and along K. With two or more along K, a line's part of each stage fills whole sectors. */
 const WARPS = [
   [1, 4],
   [2, 2],
@@ -25,9 +25,11 @@ const WARPS = [
 ] as const;
 /** Warps that a multiprocessor needs to issue on most cycles. */
 const SATURATING_WARPS = 8;
-/** The rows of a block, and weights that another block has just read, come from a cache this much faster than memory. */
+/**
+ * The rows of a block, and weights that another block has just read, come from a cache this much faster than memory.
+ */
 const CACHE_SPEEDUP = 2.5;
-/** For each weight in the machine code of the main loop, copies and all. */
+/** Machine instructions for each weight in the main loop, copies included. */
 const UNPACK_INSTRUCTIONS = 4.3;
 /** Byte offsets within a row take 32 bits. */
 const MAX_DEPTH = 2 ** 27;

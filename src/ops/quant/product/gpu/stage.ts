@@ -1,4 +1,4 @@
-// Rows of raw bytes in shared memory. Blocks do not end where accesses of 16 bytes would, so the block's threads copy
+// Rows of raw bytes in shared memory. Quantized blocks are not aligned to 16 bytes, so the threads copy
 // whole rows together, and each then reads its own weights from the copy.
 import { ceilDiv, roundUp } from "../../../../core/integers.js";
 import {
@@ -32,7 +32,7 @@ export interface RowLayout {
   readonly rows: number;
   readonly rowBytes: number;
   readonly runBytes: number;
-  /** After each run, where without it the four would start in the same banks. */
+  /** The bytes left after each run, where the four lanes would otherwise start in the same banks. */
   readonly padding: number;
   readonly pitch: number;
   readonly bytes: number;
@@ -52,7 +52,7 @@ export function rowLayout(rows: number, runBytes: number, runs: number, isSepara
 export interface RowSource {
   /** Where a row starts, and whether it exists. One that does not is filled with zeros. */
   locate(row: U32): { readonly start: ConstPointer<Bytes, "global">; readonly exists?: Pred };
-  /** Of a whole row in global memory. Past it the copy gives zeros. */
+  /** The bytes of a whole row in global memory. Past them the copy gives zeros. */
   readonly length: U32;
   /** What the rows' addresses and lengths are multiples of, and `rowBytes` too. */
   readonly width: number;
@@ -65,7 +65,7 @@ export function rowCopier(
   threads: number,
   hasAsyncCopy: boolean,
 ): (stage: Pointer<Bytes, "shared">, step: U32) => Deposit {
-  // The lanes that one pass through the banks serves stay in one row, where they cannot conflict.
+  // Lanes that access shared memory in the same wavefront stay in one row, where they have no bank conflicts.
   const perRow = rowBytes < LINE_BYTES ? rowBytes / width : roundUp(rowBytes, LINE_BYTES) / width;
   const total = rows * perRow;
   const place = (piece: U32, mayOverrun: boolean) => {

@@ -79,7 +79,7 @@ function unpackingLoader(
   return {
     tile: (memory) => new SharedTile(memory, extent, stageDepth),
     start(tile, firstDepth) {
-      // Past the end the activations are zeros, so the last weights may stand in.
+      // Past the end the activations are zeros, so it does no harm to read the last weights again.
       const first = firstDepth.add(column).min(depthSize.sub(run));
       const held = lines.map((rows) => threadWeights(format, { rows, alignments, first, step: run }));
       for (const weights of held) weights.fetch(run);
@@ -122,7 +122,7 @@ const tiledKernel = memoizeByFormat((format, spec: GemmSpec, weights: WeightsSpe
   }),
 );
 
-function specialise(core: GemmSpec["core"], problem: LayerProblem, { target }: Hardware) {
+function specialize(core: GemmSpec["core"], problem: LayerProblem, { target }: Hardware) {
   const { x, matrices, result, groups, n, k } = problem;
   const { format, planes } = matrices[0];
   const precision = precisionOf(x.dtype);
@@ -130,7 +130,7 @@ function specialise(core: GemmSpec["core"], problem: LayerProblem, { target }: H
   const a = simplifyOperand(denseOperand(x, 0));
   const ofX = operandSpec(a);
   const chunk = 16 / sizeOf(element);
-  // To the engine's count of registers, codes look like bytes that are loaded one at a time.
+  // For the engine's estimate of registers, codes count as bytes that are loaded one at a time.
   const dtype = format.code ? "u8" : format.scale.dtype;
   const width = format.code ? 1 : Math.min(commonAlignments(matrices)[0] / sizeOf(dtype), chunk);
   const spec = {
@@ -172,12 +172,12 @@ function tiled(name: string, core: GemmSpec["core"]): Algorithm<LayerProblem> {
       return core === "mma" ? tensorCoreObstacle(problem, hardware) : undefined;
     },
     cost(problem, hardware) {
-      const { tilings, seconds } = specialise(core, problem, hardware);
+      const { tilings, seconds } = specialize(core, problem, hardware);
       return ptxCost(hardware, Math.min(...tilings.map(seconds)));
     },
     plan(problem, planner) {
       const { matrices, gate, result, m, k } = problem;
-      const { a, spec, columns, tilings, seconds } = specialise(core, problem, planner.hardware);
+      const { a, spec, columns, tilings, seconds } = specialize(core, problem, planner.hardware);
       const tiling = planner.pick(`${name} tiling`, tilings, seconds);
       const weights = { matrices: matrices.length, gate, alignments: commonAlignments(matrices) };
       const down = bandCount(problem, tiling.rows);

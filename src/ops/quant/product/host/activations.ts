@@ -1,4 +1,5 @@
-// Activations, laid out for the product: for each block of 32 a record of words, then a scale, then a sum for each span.
+// Activations, laid out for the product: for each block of 32 a record of words, then a scale, then a sum for each
+// span.
 
 import {
   deinterleave,
@@ -25,7 +26,7 @@ const ROUNDER_BITS = f32ToBits(ROUNDER);
 /** No sum of a span's integer products is larger. */
 const LARGEST_SUM = 2 ** 28;
 
-/** In words. */
+/** The size of a record, in words. */
 export function recordSize({ name, perWord, digits, span, hasWideScales }: Multiplier): number {
   return (digits * BLOCK) / perWord + (name === "floats" ? 0 : 1 + BLOCK / span + (hasWideScales ? 1 : 0));
 }
@@ -48,8 +49,8 @@ export class ActivationRecord {
   }
 
   /**
-   * Of the span's integers, as a float for the weights' offset to multiply. Where the multiplier has a zero point, it is
-   * times minus that, as an integer to start the sum of products with. Where it is factored, it is times the scale.
+   * The sum of the span's integers, as a float that the weights' offset multiplies. If the multiplier has a zero point,
+   * it is instead −zero × sum, an integer that the accumulator starts from. If it is factored, it is scale × sum.
    */
   sum(index: number): HostPointer {
     return this.scale.at(1 + Math.floor(index / this.multiplier.span));
@@ -70,12 +71,12 @@ function storeFirst(to: HostPointer, value: HostVector, lanes: number, step = la
   for (const i of range(lanes / step)) to.at(i).copyFrom(staging.at(i * step));
 }
 
-/** What brings a block's largest size to at most `largest`. It is never zero. */
-function scaleFor(peak: HostVector, largest: number): HostVector {
-  const nearest = peak.div(largest);
+/** The scale that brings a block's largest magnitude to at most `largest`. It is never zero. */
+function scaleFor(absMax: HostVector, largest: number): HostVector {
+  const nearest = absMax.div(largest);
   // A subnormal quotient may lie far below the true one, so the scale is rounded up.
-  const scale = nearest.mul(largest).lt(peak).select(nearest.bitwise("addBits", 1), nearest);
-  return peak.eq(0).select(1, scale);
+  const scale = nearest.mul(largest).lt(absMax).select(nearest.bitwise("addBits", 1), nearest);
+  return absMax.eq(0).select(1, scale);
 }
 
 function fillRecord(multiplier: Multiplier, from: HostPointer, record: ActivationRecord, lanes: number): void {
@@ -98,10 +99,12 @@ function fillRecord(multiplier: Multiplier, from: HostPointer, record: Activatio
   const rounded = parts.map((four) => four.map(({ vector }) => vector.div(scale).add(ROUNDER)));
   store(rounded.map((four) => four.map((vector) => new HostWords(vector))));
 
-  const sums = rounded.map((four) => reduceLanes(four.map((it) => it.sub(ROUNDER)).reduce(add), add, 4));
-  const total = (lanes > 4 ? [sums[0].unzip("evenBlocks", sums[0]), sums[0].unzip("oddBlocks", sums[0])] : sums).reduce(
-    add,
-  );
+  const accumulators = rounded.map((four) => reduceLanes(four.map((it) => it.sub(ROUNDER)).reduce(add), add, 4));
+  const total = (
+    lanes > 4
+      ? [accumulators[0].unzip("evenBlocks", accumulators[0]), accumulators[0].unzip("oddBlocks", accumulators[0])]
+      : accumulators
+  ).reduce(add);
   const early = multiplier.hasWideScales ? scale.atLeast(1 / LARGEST_SUM).atMost(1) : undefined;
   // The integers cannot hold a NaN or an infinity. Either makes the total NaN, and the scale carries that on.
   storeFirst(record.scale, total.fma(0, early ? scale.div(early) : scale), lanes);
@@ -111,7 +114,7 @@ function fillRecord(multiplier: Multiplier, from: HostPointer, record: Activatio
       ? new HostWords(sum.add(ROUNDER)).add(-ROUNDER_BITS).mul(-multiplier.zero).vector
       : sum.mul(multiplier.isFactored ? scale : (early ?? 1));
   if (multiplier.span === BLOCK) storeFirst(record.sum(0), stored(total), lanes);
-  else for (const [i, sum] of sums.entries()) storeFirst(record.sum(firsts[i]), stored(sum), lanes, 4);
+  else for (const [i, sum] of accumulators.entries()) storeFirst(record.sum(firsts[i]), stored(sum), lanes, 4);
 }
 
 /** Copies a block, with the even ones of each 16 activations before the odd. */

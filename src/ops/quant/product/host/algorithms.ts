@@ -81,7 +81,7 @@ const hostVector: Algorithm<LayerProblem> = defineAlgorithm("quant/host-unpackin
     const target = narrowTarget(planner.hardware);
     const { m, n, k, matrices, picks } = problem;
     const { chunks } = share(planner.hardware, m * n, (matrices.length * k) / 4);
-    // Each thread gets as many chunks as the others, since there are too few to even out by chance.
+    // Each thread gets as many chunks as the others, since there are too few for work stealing to balance them.
     const rounds = clamp(Math.floor(Math.min(chunks, (m * n) / MIN_VECTOR_LINES) / threads), 1, Infinity);
     const tileLines = roundUp(ceilDiv(n, ceilDiv(Math.min(rounds * threads, chunks), m)), lanesOf(target, "f32"));
     const tiles = ceilDiv(n, tileLines);

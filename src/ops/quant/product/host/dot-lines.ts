@@ -24,8 +24,8 @@ import { scalingOf } from "./scaling.js";
 import { LineCursor, SpanProducts } from "./tile.js";
 
 /** Small blocks are taken several at a time, so that one's scale is converted while the next is multiplied. */
-const turnWeights = ({ hasVnni }: HostTarget): number => (hasVnni ? 128 : 64);
-/** A span is scaled this many quads after its last product, which by then keeps no instruction waiting. */
+const weightsPerIteration = ({ hasVnni }: HostTarget): number => (hasVnni ? 128 : 64);
+/** A span is scaled this many quads after its last product, when that product's latency has passed. */
 const FINISH_DELAY = 2;
 const QUADS_IN_A_LOAD = 4;
 
@@ -44,12 +44,12 @@ interface Row {
  */
 function spreadOf(format: HostFormat, { name, digits }: Multiplier, { isNative }: HostTarget): Spread {
   if (name === "floats" || format.code?.fields.some(({ at }) => at(1) - at(0) !== 8)) return 1;
-  // A large block has several spans open at once, which fills AVX2's registers.
+  // A large block has accumulators for several spans at once, which fill AVX2's registers.
   if (format.scale.times) return isNative ? 1 : 4;
   return digits > 1 || !isNative || format.isEvensFirst ? 2 : 4;
 }
 
-/** q8_0 waits for memory, and so would the copies of its scales. */
+/** Whether to gather the scales ahead. q8_0 is bound by memory, so copying its scales early would only stall. */
 function gathersScales({ scale, code, blockSize, blockBytes }: WeightFormat, count: number): boolean {
   const waitsForMemory = code?.isSigned === true && blockBytes.length === 1;
   return !scale.times && !waitsForMemory && count * blockSize > BLOCK;
@@ -69,7 +69,10 @@ function quadsAsStored(format: WeightFormat, { name, span }: Multiplier, count: 
   return quads.sort((a, b) => high(a) - high(b) || low(a) - low(b));
 }
 
-/** Adds the products of `count` blocks to `before`. `between` is called before each quad, with how far it has come. */
+/**
+ * Adds the products of `count` blocks to `before`. `between` is called before each quad, with its number and their
+ * count.
+ */
 function dotBlocks(
   weights: LaneWeights,
   count: number,
@@ -126,7 +129,7 @@ export function dotLines(
   const cursor = new LineCursor(format, planes, lines, HostInt.of(0));
   const ahead = readAhead(target, planes[0], { first: lines[0], lanes: lines.length, n }, format.blockBytes[0]);
   const isScaled = multiplier.name !== "floats";
-  const turn = (count: number): void => {
+  const iteration = (count: number): void => {
     const rest = { ...row, records: HostPointer.from("f32", record) };
     cursor.next(
       (weights) => sum.set(dotBlocks(weights, count, rest, sum, (part, parts) => ahead.request(part, parts, count))),
@@ -135,18 +138,18 @@ export function dotLines(
     record.set(record.add(count * recordBytes));
     ahead.advance(count);
   };
-  // V8 spills in a longer turn, which pays there only if the scales have a plane of their own.
-  const blocks = !target.isNative && planes.length === 1 ? 1 : turnWeights(target) / format.blockSize;
+  // V8 spills in a longer iteration, which pays there only if the scales have a plane of their own.
+  const blocks = !target.isNative && planes.length === 1 ? 1 : weightsPerIteration(target) / format.blockSize;
   if (isScaled && blocks > 1) {
     const last = end.sub(blocks * recordBytes);
     loopWhile(
       () => record.le(last),
-      () => turn(blocks),
+      () => iteration(blocks),
     );
   }
   loopWhile(
     () => record.ne(end),
-    () => turn(1),
+    () => iteration(1),
   );
   return sum;
 }

@@ -8,7 +8,7 @@ import type { Affine } from "../../unpack/unpacker.js";
 
 /** Activations are rounded in blocks of this many, which share a scale. */
 export const BLOCK = 32;
-/** The largest integer that activations are rounded to. That of 16 bits is the most that two signed bytes make. */
+/** The largest integer that activations are rounded to. For 16 bits it is what two signed bytes can hold. */
 const LARGEST = { i8: 127, i16: 256 * 127 + 127 } as const;
 
 export interface Method {
@@ -24,13 +24,13 @@ export interface Multiplier {
   readonly perWord: number;
   /** How many words of activations each word of weights meets. Each has its own chain of sums. */
   readonly digits: number;
-  /** How many weights are summed before their scale is applied. */
+  /** A span is the weights that are summed before their scale is applied. This is its length. */
   readonly span: number;
   /** The largest size of a rounded activation. */
   readonly largest: number;
-  /** What each word's codes are too large by. The integer sums take it out again. */
+  /** The zero point that is still in the codes. It is subtracted from the integer sums. */
   readonly zero: number;
-  /** How many products can be added up before `widen`. */
+  /** A chain is the products that can be added up before `widen` without overflow. This is its length. */
   readonly chain: number;
   /** Whether the weights' scales can be so large that an integer sum times one overflows. */
   readonly hasWideScales?: boolean;
@@ -43,7 +43,7 @@ export interface Multiplier {
   multiplyAdd(weights: HostVector, activations: HostVector, sum: HostVector | undefined): HostVector;
   /** Adds a chain's sum to those before it. */
   widen(sum: HostVector, total: HostVector | undefined, digit: number): HostVector;
-  /** Of two totals. */
+  /** Adds two totals. */
   add(a: HostVector, b: HostVector): HostVector;
   toFloat(total: HostVector): HostVector;
 }
@@ -137,13 +137,13 @@ function shorts(span: number, largest: number, zero: number): Multiplier {
  * sums go on in floats before they can overflow.
  */
 function levelled(span: number, largest: number, levels: readonly number[]): Multiplier {
-  const peak = Math.max(...levels.map(Math.abs));
-  const gain = levels.every((level) => Number.isInteger(2 * level)) ? 2 : Math.floor((2 ** 15 - 1) / peak);
+  const absMax = Math.max(...levels.map(Math.abs));
+  const gain = levels.every((level) => Number.isInteger(2 * level)) ? 2 : Math.floor((2 ** 15 - 1) / absMax);
   const table = levels.map((level) => Math.round(level * gain));
   return {
     ...shorts(span, largest, 0),
     name: "levels",
-    chain: Math.floor(2 ** 31 / (2 * gain * peak * largest)),
+    chain: Math.floor(2 ** 31 / (2 * gain * absMax * largest)),
     weights: (weights, index) => lookUpShorts(weights.codes(index), table).map(({ vector }) => vector),
     widen(sum, total) {
       const float = words(sum).toFloat();

@@ -30,10 +30,10 @@ import { applyGate } from "../problem.js";
 import { ActivationRecord, prepareRow, recordSize } from "./activations.js";
 import { type Band, bandAt, type HostLayerSpec, layerParams, matricesOf } from "./layer.js";
 import { affineOf, BLOCK, hasOffset, type Multiplier, multiplierFor } from "./multipliers.js";
-import { completeSums } from "./redo.js";
-import { LineCursor, SpanProducts, type Sum } from "./tile.js";
+import { finishAccumulators } from "./redo.js";
+import { type Accumulator, LineCursor, SpanProducts } from "./tile.js";
 
-/** Eight sums, two vectors of weights, the activations and a product leave a few registers free. */
+/** Eight accumulators, two vectors of weights, the activations and a product leave a few registers free. */
 export const TILE = { rows: 4, vectors: 2 } as const;
 /** The most that one chunk takes. */
 export const CHUNK = { rows: 128, lines: 128 } as const;
@@ -147,8 +147,10 @@ export const panelKernel = memoizeByFormat((format, spec: HostLayerSpec, target:
     const places = range(TILE.rows).map((row) =>
       range(TILE.vectors).map((i) => totals.at(row * CHUNK.lines + i * lanes)),
     );
-    const sums = places.map((row) => row.map((place) => new VectorVariable(place.load())));
-    const cells = sums.map((row) => row.map((sum): Sum => ({ get: () => sum, set: (value) => sum.set(value) })));
+    const accumulators = places.map((row) => row.map((place) => new VectorVariable(place.load())));
+    const cells = accumulators.map((row) =>
+      row.map((sum): Accumulator => ({ get: () => sum, set: (value) => sum.set(value) })),
+    );
     const [weights, record] = [panel, records].map((pointer) => new IntVariable(pointer.address));
     const step = (): void => {
       const rows = range(TILE.rows).map(
@@ -174,7 +176,7 @@ export const panelKernel = memoizeByFormat((format, spec: HostLayerSpec, target:
       record.set(record.add(4 * TILE.rows * size));
     };
     loopWhile(() => weights.ne(end), step);
-    for (const [i, place] of places.flat().entries()) place.store(sums.flat()[i]);
+    for (const [i, place] of places.flat().entries()) place.store(accumulators.flat()[i]);
   }
 
   return hostKernel(
@@ -188,12 +190,12 @@ export const panelKernel = memoizeByFormat((format, spec: HostLayerSpec, target:
       const firstColumn = tile.mul(p.tileLines);
       const columns = p.n.sub(firstColumn).min(p.tileLines);
       const panel = scratch("f32", (panelDepth(format, multiplier, target) / BLOCK) * layout.blockFloats);
-      const sums = p.matrices.map(() => scratch("f32", CHUNK.rows * CHUNK.lines + lanes));
-      const eachSum = (height: HostInt, body: (place: HostInt) => void): void =>
+      const accumulators = p.matrices.map(() => scratch("f32", CHUNK.rows * CHUNK.lines + lanes));
+      const eachAccumulator = (height: HostInt, body: (place: HostInt) => void): void =>
         void loop(height, (row) =>
           loop({ to: columns, step: lanes }, (column) => body(row.mul(CHUNK.lines).add(column))),
         );
-      for (const own of sums)
+      for (const own of accumulators)
         loop({ to: rows.ceilDiv(TILE.rows).mul(TILE.rows * CHUNK.lines), step: lanes }, (i) =>
           own.at(i).store(HostVector.of(0)),
         );
@@ -213,7 +215,12 @@ export const panelKernel = memoizeByFormat((format, spec: HostLayerSpec, target:
             });
             loop({ to: rows, step: TILE.rows }, (row) => {
               const blocks = firstRecord.add(row).mul(p.k.div(BLOCK)).add(firstDepth.div(BLOCK).mul(TILE.rows));
-              multiply(panel, end, p.records.at(blocks.mul(size)), sums[matrix].at(row.mul(CHUNK.lines).add(column)));
+              multiply(
+                panel,
+                end,
+                p.records.at(blocks.mul(size)),
+                accumulators[matrix].at(row.mul(CHUNK.lines).add(column)),
+              );
             });
           });
         }
@@ -232,14 +239,14 @@ export const panelKernel = memoizeByFormat((format, spec: HostLayerSpec, target:
             columns,
             lanes,
           };
-          completeSums(format, planes, sums[matrix].at(row.mul(CHUNK.lines)), source);
+          finishAccumulators(format, planes, accumulators[matrix].at(row.mul(CHUNK.lines)), source);
         });
-      if (sums.length > 1)
-        eachSum(rows, (place) =>
-          sums[0].at(place).store(
+      if (accumulators.length > 1)
+        eachAccumulator(rows, (place) =>
+          accumulators[0].at(place).store(
             applyGate(
               spec.gate,
-              sums.map((it) => it.at(place).load()),
+              accumulators.map((it) => it.at(place).load()),
             ),
           ),
         );
@@ -250,7 +257,7 @@ export const panelKernel = memoizeByFormat((format, spec: HostLayerSpec, target:
         firstColumn,
         columns,
       });
-      loop(rows, (row) => write(firstRow.add(row), sums[0].at(row.mul(CHUNK.lines))));
+      loop(rows, (row) => write(firstRow.add(row), accumulators[0].at(row.mul(CHUNK.lines))));
     },
   );
 });

@@ -1,5 +1,5 @@
-// The processor's own prefetcher loses track of a short stream for each lane. While a vector of lines is multiplied,
-// this runs through the next ones in order, at the same pace.
+// Software prefetching. Each lane reads a short stream of its own, which the hardware prefetcher cannot follow. So
+// while one vector of lines is multiplied, the next lines are requested in order, at the same pace.
 
 import {
   CACHE_LINE_BYTES,
@@ -15,7 +15,7 @@ import { ceilDiv, range } from "../../../../core/integers.js";
 import type { PlaneParams } from "../../unpack/planes.js";
 
 export interface ReadAhead {
-  /** Asks for one of `parts` even shares of what some blocks of each line take. */
+  /** Prefetches `blocks` blocks' worth of bytes for each line, in `parts` equal calls. This is call number `part`. */
   request(part: number, parts: number, blocks: number): void;
   advance(blocks: number): void;
 }

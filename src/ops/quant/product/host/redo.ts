@@ -19,8 +19,8 @@ import type { PlaneParams } from "../../unpack/planes.js";
 import { QUAD } from "../../unpack/unpacker.js";
 import { LineCursor } from "./tile.js";
 
-/** One row's sums for some neighbouring lines. */
-export interface RowSums {
+/** Where one row's results for some neighbouring lines come from. */
+export interface RowResults {
   readonly read: LineReader;
   readonly row: HostInt;
   readonly n: HostInt;
@@ -34,7 +34,11 @@ export interface RowSums {
 const isNotFinite = (value: HostVector): HostVector => value.mul(0).eq(0).select(0, HostVector.bits(0xffffffff));
 
 /** Only the unpacking of codes and scales is unrolled, since every kernel pays for compiling this. */
-function plainSum(format: HostFormat, cursor: LineCursor, { read, row, k, lanes, globalScale }: RowSums): HostVector {
+function plainSum(
+  format: HostFormat,
+  cursor: LineCursor,
+  { read, row, k, lanes, globalScale }: RowResults,
+): HostVector {
   const { blockSize, groupSize } = format;
   const block = scratch("f32", blockSize + lanes);
   const codes = scratch("f32", (blockSize / QUAD) * lanes);
@@ -74,24 +78,25 @@ function plainSum(format: HostFormat, cursor: LineCursor, { read, row, k, lanes,
 }
 
 /** Applies the global scale, and redoes the sums that are not finite. */
-export function completeSums(
+export function finishAccumulators(
   format: HostFormat,
   planes: HostParamsOf<PlaneParams>,
-  sums: HostPointer,
-  source: RowSums,
+  accumulators: HostPointer,
+  source: RowResults,
 ): void {
   const { n, firstColumn, columns, lanes, globalScale } = source;
   const eachVector = (body: (column: HostInt) => void): void => void loop({ to: columns, step: lanes }, body);
-  if (globalScale) eachVector((column) => sums.at(column).store(sums.at(column).load().mul(globalScale.splat())));
+  if (globalScale)
+    eachVector((column) => accumulators.at(column).store(accumulators.at(column).load().mul(globalScale.splat())));
   const zeros = new VectorVariable(0);
-  eachVector((column) => zeros.set(sums.at(column).load().mul(0).add(zeros)));
+  eachVector((column) => zeros.set(accumulators.at(column).load().mul(0).add(zeros)));
   rarely(isNotFinite(zeros).any(), () => {
     eachVector((column) => {
       const lines = range(lanes).map((lane) => firstColumn.add(column).add(lane).min(n.sub(1)));
       const plain = plainSum(format, new LineCursor(format, planes, lines, HostInt.of(0)), source);
       // Finite sums stay, so that none depends on which lines share its chunk.
-      const sum = sums.at(column).load();
-      sums.at(column).store(isNotFinite(sum).select(plain, sum));
+      const sum = accumulators.at(column).load();
+      accumulators.at(column).store(isNotFinite(sum).select(plain, sum));
     });
   });
 }

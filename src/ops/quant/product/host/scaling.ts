@@ -6,7 +6,7 @@ import type { Factor } from "../../../../core/weight-format.js";
 import type { LaneWeights } from "../../unpack/host-reader.js";
 import type { ActivationRecord } from "./activations.js";
 import { affineOf, type Multiplier } from "./multipliers.js";
-import type { SpanProducts, Sum } from "./tile.js";
+import type { Accumulator, SpanProducts } from "./tile.js";
 
 export interface Scaling {
   /** Takes the complete span that starts at the weight `first`. */
@@ -14,14 +14,14 @@ export interface Scaling {
   total(): HostVector;
 }
 
-/** The sums pass through short-lived values, which keep their registers where variables would not. */
+/** The accumulator is a chain of short-lived values, since the register allocator would spill a variable. */
 export function scalingOf(weights: LaneWeights, multiplier: Multiplier, before: HostVector): Scaling {
   return (multiplier.isFactored ? byBlock : bySpan)(weights, multiplier, before);
 }
 
 function bySpan(weights: LaneWeights, { name }: Multiplier, before: HostVector): Scaling {
   let partial = before;
-  const cell: Sum = {
+  const cell: Accumulator = {
     get: () => partial,
     set(value) {
       partial = value;

@@ -45,7 +45,7 @@ export class LineCursor {
   }
 }
 
-export interface Sum {
+export interface Accumulator {
   get(): HostVector;
   set(value: HostVector): void;
 }
@@ -56,7 +56,7 @@ interface Cell {
   total?: HostVector;
 }
 
-/** With one sum in the tile, this many chains take turns, so that none waits for the one multiplication before it. */
+/** With a single accumulator, the sum is cut into this many independent chains to hide the latency of an FMA. */
 const FLOAT_CHAINS = 4;
 
 /** The products over the span from `first`, for each record and each vector of lines. */
@@ -121,12 +121,12 @@ export class SpanProducts {
   }
 
   /** Adds the products to `sums`, which has a list for each record. Floats need no `affines`. */
-  finish(affines: readonly Affine<HostVector>[] | undefined, sums: readonly (readonly Sum[])[]): void {
+  finish(affines: readonly Affine<HostVector>[] | undefined, accumulators: readonly (readonly Accumulator[])[]): void {
     for (const [row, record] of this.records.entries()) {
       const rowScale = record.scale.splat();
       const rowSum = record.sum(this.first).splat();
       const early = this.multiplier.hasWideScales ? record.earlyScale.splat() : 1;
-      for (const [vector, sum] of sums[row].entries()) {
+      for (const [vector, sum] of accumulators[row].entries()) {
         const total = this.multiplier.toFloat(this.cells[row][vector].total as HostVector).mul(early);
         if (!affines) {
           sum.set(total.add(sum.get()));

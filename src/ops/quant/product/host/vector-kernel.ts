@@ -20,7 +20,7 @@ import { prepareRow, recordSize } from "./activations.js";
 import { dotLines } from "./dot-lines.js";
 import { bandAt, type HostLayerSpec, layerParams, matricesOf } from "./layer.js";
 import { BLOCK, multiplierFor } from "./multipliers.js";
-import { completeSums } from "./redo.js";
+import { finishAccumulators } from "./redo.js";
 
 /** The row's records stay in the thread's scratch memory. */
 export const MAX_VECTOR_DEPTH = 2 ** 15;
@@ -49,7 +49,7 @@ export const vectorKernel = memoizeByFormat((format, spec: HostLayerSpec, target
     loop({ from, to, step: MAX_BLOCK.columns }, (firstColumn) => {
       const columns = to.sub(firstColumn).min(MAX_BLOCK.columns);
       const eachVector = (body: (column: HostInt) => void): void => void loop({ to: columns, step: lanes }, body);
-      const sums = matrices.map((planes) => {
+      const accumulators = matrices.map((planes) => {
         const own = scratch("f32", MAX_BLOCK.columns + lanes);
         eachVector((column) => {
           const first = firstColumn.add(column);
@@ -59,7 +59,7 @@ export const vectorKernel = memoizeByFormat((format, spec: HostLayerSpec, target
           own.at(column).store(sum);
         });
         if (multiplier.name !== "floats" || spec.globalScale)
-          completeSums(format, planes, own, {
+          finishAccumulators(format, planes, own, {
             read,
             row: index,
             n: p.n,
@@ -71,16 +71,19 @@ export const vectorKernel = memoizeByFormat((format, spec: HostLayerSpec, target
           });
         return own;
       });
-      if (sums.length > 1)
+      if (accumulators.length > 1)
         eachVector((column) =>
-          sums[0].at(column).store(
+          accumulators[0].at(column).store(
             applyGate(
               spec.gate,
-              sums.map((it) => it.at(column).load()),
+              accumulators.map((it) => it.at(column).load()),
             ),
           ),
         );
-      rowWriter(p.result, { spec: spec.result, precision: "f32", batch: zero, firstColumn, columns })(index, sums[0]);
+      rowWriter(p.result, { spec: spec.result, precision: "f32", batch: zero, firstColumn, columns })(
+        index,
+        accumulators[0],
+      );
     });
   });
 });
