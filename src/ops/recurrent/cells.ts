@@ -37,9 +37,7 @@ export interface Progress {
 const sigmoid = <V extends Real<V>>(x: V): V => applyActivation("sigmoid", x);
 const tanh = <V extends Real<V>>(x: V): V => applyActivation("tanh", x);
 
-/**
- * Each gives the new state, from the input's and the hidden state's parts of the gates, which are in PyTorch's order.
- */
+/** Each gives the new state from the input's and the hidden state's parts of the gates, in PyTorch's order. */
 const CELLS = {
   lstm<V extends Real<V>>(fromInput: readonly V[], fromHidden: readonly V[], cell: V): V[] {
     const [input, forget, candidate, output] = fromInput.map((part, i) => part.add(fromHidden[i]));

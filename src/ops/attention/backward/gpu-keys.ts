@@ -47,9 +47,7 @@ import {
   SHIFT,
 } from "./gpu-slow-path.js";
 
-/**
- * The gradients that one launch makes. Where both accumulators do not fit in registers, each gets a launch of its own.
- */
+/** The gradients that one launch makes. If the two accumulators do not fit in registers, each gets a launch. */
 export type KeyGradients = readonly ("gradKey" | "gradValue")[];
 
 /** The queries that see a key, masks aside. */

@@ -25,16 +25,11 @@ import { isCoarse, spansMoreKeys } from "./statistics.js";
 
 export type GpuGradientSpec = GpuSpec & GradientSpec;
 
-/**
- * A row's record holds the slow path's max, sum and downscale, and then the shift that the tiles subtract from its
- * scores.
- */
+/** A row's record holds the slow path's max, sum and downscale, and then the shift of the tiled kernels. */
 export const RECORD_SIZE = 4;
 export const SHIFT = 3;
 
-/**
- * The dQ kernel fills the scratch tensors, whose axes start with `[batch, heads]`, and the dK and dV kernel reads them.
- */
+/** The dQ kernel fills the scratch tensors, which are `[batch, heads, ...]`, and the dK and dV kernel reads them. */
 export const gpuGradientParams = (spec: GpuGradientSpec) => ({
   ...attentionParams(spec),
   ...gradientParams(spec),
@@ -132,10 +127,7 @@ export function storeRecord(
   for (const [i, value] of [rowMax, rowSum, downscale].entries()) elementAt(p.records, place).store(i, value);
 }
 
-/**
- * The tiles may have found the row max, and they round a product differently. Says whether that could change its
- * weight.
- */
+/** Whether a weight could change because the tiled kernel, which found the row max, rounds products differently. */
 function isTooCloseToCall(score: Float, product: Float, rowMax: Float): Pred {
   const doubt = product.abs().mul(product.precision === "f32" ? 2 ** -16 : 2 ** -45);
   return doubt

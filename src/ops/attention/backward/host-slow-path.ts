@@ -18,9 +18,7 @@ import { isCoarse, spansMoreKeys } from "./statistics.js";
 /** How many keys have their gradients accumulated together. */
 const RUN = 32;
 
-/**
- * The statistics that were found, where they are more exact than the caller's log-sum-exp, and otherwise the caller's.
- */
+/** Chooses between the statistics that were found and the caller's log-sum-exp, whichever is more exact. */
 export function chooseStatistics(
   { spec }: Sequence,
   logSumExp: HostVector,

@@ -49,10 +49,7 @@ import {
 } from "./problem.js";
 import { isCoarse } from "./statistics.js";
 
-/**
- * The lines that the workspace has for each panel of rows: P = e^(S − shift − logSum), then −D, and then dQ's
- * accumulator.
- */
+/** A panel's lines in the workspace: the two terms of P = e^(S − shift − logSum), −D, and dQ's accumulator. */
 const SHIFT = 0;
 const LOG_SUM = 1;
 const DELTA = 2;

@@ -25,13 +25,9 @@ export interface GradientSpec extends Readonly<Record<Gradient | "gradOutput" | 
   readonly logSumExp: Precision;
 }
 
-const rowViewsOf = ({ gradOutput, output, gradQuery, gradKey, gradValue }: BackwardProblem) => ({
-  gradOutput,
-  output,
-  gradQuery,
-  gradKey,
-  gradValue,
-});
+function rowViewsOf({ gradOutput, output, gradQuery, gradKey, gradValue }: BackwardProblem) {
+  return { gradOutput, output, gradQuery, gradKey, gradValue };
+}
 
 export function gradientSpecOf(problem: BackwardProblem, rows: DescribeRows): GradientSpec {
   return { ...mapValues(rowViewsOf(problem), rows), logSumExp: precisionOf(problem.q.dtype) };

@@ -20,9 +20,7 @@ export function packOf(problem: Attention): number {
   return problem.blocks?.mask.strides[1] && problem.band.queries > 1 ? 1 : headsPerKeyHeadOf(problem);
 }
 
-/**
- * The extra registers that each score takes for what is read from the masks. Blocks as large as a tile need the fewest.
- */
+/** The extra registers that a score takes for its entries in the masks. Blocks as large as a tile need fewest. */
 export function maskRegistersOf({ mask, blocks }: Attention): number {
   if (blocks && (blocks.queries % LARGE_BLOCK !== 0 || blocks.keys % LARGE_BLOCK !== 0)) return 2.5;
   return (mask ? 2 : 0) + (blocks ? 0.5 : 0);

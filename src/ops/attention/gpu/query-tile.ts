@@ -92,10 +92,7 @@ export class QueryTile {
     this.unmasked = sequence.keysOf(first, height, "all");
   }
 
-  /**
-   * The same tile, computed again from the block index, so that the epilogue's values take no registers in the main
-   * loop.
-   */
+  /** The same tile, computed again, so that the epilogue's values take no registers during the main loop. */
   recomputed(): QueryTile {
     return new QueryTile(this.p, this.spec, this.size, this.alignment, freshBlockIndex());
   }

@@ -31,10 +31,7 @@ import type { RowsSpec, Span } from "../problem.js";
 export const depthOf = ({ size }: RowsSpec): number => roundUp(size, 16);
 export const columnsOf = (rows: RowsSpec): number => ceilPowerOfTwo(depthOf(rows));
 
-/**
- * Whether `cp.async` can move these rows into a tile of `dtype`. An f64 accumulator leaves no registers for its
- * addresses.
- */
+/** Whether `cp.async` can move these rows into a tile of `dtype`. In f64 no registers are left for its addresses. */
 export const copiesAsync = ({ hasAsyncCopy }: Target, dtype: RealDType, rows: RowsSpec): boolean =>
   hasAsyncCopy && dtype !== "f64" && rows.dtype === dtype && rows.width * sizeOf(dtype) >= 4;
 

@@ -38,9 +38,7 @@ const REGISTER_BUDGET = 168;
 const RESERVED_BYTES = 1024;
 /** Fewer warps than this leave a multiprocessor's four schedulers idle during the softmax. */
 const ENOUGH_WARPS = 8;
-/**
- * Decoding is bound by memory, which this many warps keep busy. More would only leave more partial results to merge.
- */
+/** This many warps keep memory busy in decoding. More would only leave more partial results to merge. */
 const STREAMING_WARPS = 4;
 
 export const threadsOf = ({ warps }: Tiling): number => warps * WARP_SIZE;

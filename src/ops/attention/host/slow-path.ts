@@ -212,9 +212,7 @@ export function findStatistics(
   return { rowMax, rowSum, downscale, keys: span, firstSum, seesKeys };
 }
 
-/**
- * Computes and stores a row's results over `keys` again. A row that sees no key gets zeros, and keeps its statistics.
- */
+/** Computes a row's results over `keys` again. A row that sees no key gets zeros, and keeps its statistics. */
 export function attendSlowly(
   results: Results,
   shape: ResultSpec,

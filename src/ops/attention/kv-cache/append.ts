@@ -77,9 +77,7 @@ function largestOf(dtype: DType): number {
 const isPlain = ({ stored, isScaled }: AppendSpec, source: DType): boolean =>
   !isScaled && largestOf(source) <= largestOf(stored);
 
-/**
- * Divides by the scale, and saturates. A NaN stays NaN. ∞ stays ∞, but in fp8 it saturates too, like PTX's `satfinite`.
- */
+/** Divides by the scale, and saturates. A NaN is kept. So is ∞, except in fp8, which follows PTX's `satfinite`. */
 function scaleAndSaturate<V extends Real<V>>(value: V, stored: DType, scale: V | undefined): V {
   const largest = largestOf(stored);
   const bounded = (scale ? value.div(scale) : value).atLeast(-largest).atMost(largest);

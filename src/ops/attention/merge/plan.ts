@@ -1,4 +1,5 @@
 import { precisionOf } from "../../../core/dtypes.js";
+import { splitLarge } from "../../../engines/split.js";
 import { solve } from "../../../runtime/plan/algorithm.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
@@ -6,29 +7,18 @@ import type { AttentionResult, ForwardProblem } from "../problem.js";
 import { type SplitResults, unsplit } from "../results.js";
 import { gpuMerge } from "./gpu.js";
 import { hostMerge } from "./host.js";
-import type { MergeProblem } from "./problem.js";
-
-/** Kernels count their work items in 32 bits. */
-const MAX_ELEMENTS = 2 ** 30;
+import { type MergeProblem, viewsOf } from "./problem.js";
 
 export function planMerge(planner: Planner, problem: MergeProblem): void {
-  const { shape, count } = problem.output;
-  const axis = shape.slice(0, 3).findIndex((size) => size > 1);
-  if (count <= MAX_ELEMENTS || axis < 0) {
-    if (count > 0) solve([gpuMerge, hostMerge], problem, planner);
-    return;
-  }
-  const middle = Math.floor(shape[axis] / 2);
-  for (const [from, to] of [
-    [0, middle],
-    [middle, shape[axis]],
-  ]) {
+  if (problem.output.count === 0) return;
+  const views = viewsOf(problem);
+  for (const slices of splitLarge(views, [0, 1, 2])) {
     const cut = <R extends AttentionResult>(result: R): R => ({
       ...result,
-      output: result.output.slice(axis, from, to),
-      logSumExp: result.logSumExp?.slice(axis, from, to),
+      output: slices[views.indexOf(result.output)],
+      logSumExp: result.logSumExp && slices[views.indexOf(result.logSumExp)],
     });
-    planMerge(planner, { ...cut(problem), parts: problem.parts.map(cut) });
+    solve([gpuMerge, hostMerge], { ...cut(problem), parts: problem.parts.map(cut) }, planner);
   }
 }
 

@@ -35,10 +35,7 @@ export function angleParams(source: FrequencySource) {
     positionStrides: strideParams(2),
     frequencies: "dtype" in source ? input(elementType(source.dtype)) : undefined,
     frequencyStride: i64,
-    /**
-     * Element b is the frequency of pair 2^b. Any pair's is a product of these over its bits, which is cheaper than a
-     * power.
-     */
+    /** The frequencies of pairs 1, 2, 4 and so on. Multiplying these over a pair's bits is cheaper than a power. */
     factors: range("bits" in source ? source.bits : 0).map(() => f64),
     revolutionsPerRadian: f64,
     pairs: u32,
@@ -69,9 +66,7 @@ function series(first: number, terms: number): number[] {
     .reverse();
 }
 
-/**
- * The cosine and sine of an angle from −½ to ½ revolution. They come from half the angle, where the series is short.
- */
+/** The cosine and sine of −½ to ½ revolution. They come from half the angle, where the series is short. */
 export function cosineAndSine<V extends Real<V>>(revolutions: V): [V, V] {
   const square = revolutions.mul(revolutions);
   const terms = revolutions.precision === "f32" ? 7 : 11;
