@@ -54,9 +54,17 @@ onEachDevice("the examples", (device) => {
       const covered = new Set();
       for (const [call, dtype] of cases) {
         const what = `${call} --dtype ${dtype}`;
-        const { failure, wrong, error } = await check(device, reference, call, dtype, isSweep ? new Set() : covered);
+        const { failure, wrong, error, launches } = await check(
+          device,
+          reference,
+          call,
+          dtype,
+          isSweep ? new Set() : covered,
+        );
         assert.equal(failure?.message, undefined, `${what}: ${failure?.message}`);
         assert.deepEqual(wrong, [], `${what}: an error of ${error}, by ${wrong}`);
+        const emulated = launches.filter(({ ptx }) => device.kind === "cpu" && ptx).map(({ name }) => name);
+        assert.deepEqual(emulated, [], `${what} has no host kernel for ${emulated}`);
         device.scope(() => {
           const first = bitsOf(device, definition, call, dtype);
           assert.deepEqual(bitsOf(device, definition, call, dtype), first, `${what} gave other bits the second time`);

@@ -70,6 +70,8 @@ export const linear: (x: Tensor, weight: Tensor | Quantized, options?: LinearOpt
     "136x128 136x128 bias=@136 activation=relu",
     "4x512 96x512",
     "16x512 96x512",
+    "1x43 29x43:e4m3",
+    "37x43 29x43:e5m2",
     "1x256 21x256:q4_k precision=f32",
     "37x96 21x96:q8_0 precision=f32",
     "5x96:f16 21x96:q5_1",

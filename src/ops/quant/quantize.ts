@@ -71,7 +71,8 @@ export const quantize: (x: Tensor, options: QuantizeOptions) => Quantized = defi
   },
   examples: [
     "9x70 format=int8 axis=0",
-    "9x70 format=int4 block=32 symmetric=false",
+    // Coarse values would fall exactly between two codes, where f32 and f64 arithmetic may round apart.
+    "9x70:f32 format=int4 block=32 symmetric=false",
     "9x70 format=e4m3 block=4,32",
     "9x70 format=e5m2 scale=@1x1:f32:0.5..1 saturate=false",
     "9x70 format=int8 range.min=@1x1:-2..-1 range.max=@1x1:1..2",

@@ -64,7 +64,8 @@ export const fakeQuantize: (x: Tensor, options: FakeQuantizeOptions) => Tensor =
   },
   examples: [
     "9x70 format=int8 axis=0",
-    "9x70 format=int4 block=32 symmetric=false",
+    // Coarse values would fall exactly between two codes, where f32 and f64 arithmetic may round apart.
+    "9x70:f32 format=int4 block=32 symmetric=false",
     "9x70 format=e4m3 block=4,32",
     "5x70 format=nvfp4",
   ],
