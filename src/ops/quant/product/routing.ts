@@ -36,6 +36,8 @@ export function planMatrixOfRows(planner: Planner, rows: Rows): View | undefined
 /** For cost models: one product with about as much work, in which the matrices that are used lie end to end. */
 export function meanProblem<Problem extends Rows & { readonly n: number }>(problem: Problem): Problem {
   const { picks, groups, m, n } = problem;
-  const used = picks ? m : Math.min(groups?.count ?? 1, m);
+  const experts = groups?.count ?? 1;
+  // The number of experts that random routing is expected to use.
+  const used = picks ? m : Math.round(experts * (1 - (1 - 1 / experts) ** m));
   return { ...problem, m: ceilDiv(m, used), n: n * used };
 }

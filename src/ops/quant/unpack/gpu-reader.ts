@@ -126,7 +126,7 @@ class ThreadReader implements RowReader<U32, F32> {
   }
 }
 
-export interface ThreadWeights {
+interface ThreadWeights {
   /** Issues the loads for the first `count` weights, so that they are under way before `values` needs them. */
   fetch(count: number): void;
   /** `count` weights, from `index` in the run. */

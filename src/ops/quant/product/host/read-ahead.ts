@@ -14,7 +14,7 @@ import {
 import { ceilDiv, range } from "../../../../core/integers.js";
 import type { PlaneParams } from "../../unpack/planes.js";
 
-export interface ReadAhead {
+interface ReadAhead {
   /** Prefetches `blocks` blocks' worth of bytes for each line, in `parts` equal calls. This is call number `part`. */
   request(part: number, parts: number, blocks: number): void;
   advance(blocks: number): void;

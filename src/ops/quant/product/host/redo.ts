@@ -20,7 +20,7 @@ import { QUAD } from "../../unpack/unpacker.js";
 import { LineCursor } from "./tile.js";
 
 /** Where one row's results for some neighbouring lines come from. */
-export interface RowResults {
+interface RowResults {
   readonly read: LineReader;
   readonly row: HostInt;
   readonly n: HostInt;

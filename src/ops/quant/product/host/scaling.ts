@@ -8,7 +8,7 @@ import type { ActivationRecord } from "./activations.js";
 import { affineOf, type Multiplier } from "./multipliers.js";
 import type { Accumulator, SpanProducts } from "./tile.js";
 
-export interface Scaling {
+interface Scaling {
   /** Takes the complete span that starts at the weight `first`. */
   add(first: number, products: SpanProducts, record: ActivationRecord): void;
   total(): HostVector;
