@@ -29,8 +29,6 @@ export function commonWidth(tensors: readonly { view: View; stride: number; step
 export const LAUNCH_SECONDS = 3e-6;
 /** Bandwidth times latency: the bytes that each multiprocessor must have in flight to keep memory busy. */
 export const SATURATING_BYTES = 32 * 1024;
-/** On the CPU a PTX kernel runs as scalar Wasm, so any host kernel that fits is better. */
-const EMULATION_PENALTY = 1e6;
 
 /**
  * The time for loads and arithmetic that come in `rounds`. A round's loads overlap only other rounds' arithmetic, and
@@ -40,12 +38,7 @@ export function overlapped(streaming: number, arithmetic: number, rounds: number
   return Math.max(streaming, arithmetic) + Math.max(0.1, 1 / (rounds + 1)) * Math.min(streaming, arithmetic);
 }
 
-/** The cost of a PTX kernel that would take `seconds` on a GPU. */
-export function ptxCost({ host }: Hardware, seconds: number): number {
-  return (LAUNCH_SECONDS + seconds) * (host ? EMULATION_PENALTY : 1);
-}
-
 /** The cost of a PTX kernel that does little but move `bytes`. */
-export function streamingCost(hardware: Hardware, bytes: number): number {
-  return ptxCost(hardware, bytes / (hardware.target.rates.bytes * hardware.target.multiprocessors));
+export function streamingCost({ target }: Hardware, bytes: number): number {
+  return LAUNCH_SECONDS + bytes / (target.rates.bytes * target.multiprocessors);
 }

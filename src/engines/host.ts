@@ -2,7 +2,6 @@
 import type { Hardware } from "../backends/backend.js";
 import {
   atMostEightLanes,
-  canAccess,
   type HostInt,
   type HostPointer,
   type HostTarget,
@@ -10,12 +9,10 @@ import {
   type LaneKind,
   loop,
 } from "../compiler/host/index.js";
-import type { DType, Precision } from "../core/dtypes.js";
+import type { Precision } from "../core/dtypes.js";
 import { ceilDiv, clamp } from "../core/integers.js";
 import type { Method } from "../runtime/plan/algorithm.js";
-import type { View } from "../runtime/plan/view.js";
 import type { Spacing } from "./axes.js";
-import { precisionOfAll } from "./views.js";
 
 /** Rough figures of one core. They rank algorithms; they predict no timing. */
 export const CPU = { bytesPerSecond: 15e9, cyclesPerSecond: 3e9 } as const;
@@ -42,24 +39,6 @@ export function laneTypeOf(dtype: WorkingDType): LaneType {
   return { precision: dtype === "i32" ? "f32" : "f64", kind: "integers" };
 }
 
-/** Why a kernel that computes in floats cannot take these dtypes, if so. */
-export function hostObstacle(
-  { host }: Hardware,
-  precision: Precision,
-  dtypes: readonly DType[],
-  hasCodes = false,
-): string | undefined {
-  if (!host) return "host kernels run only on the CPU";
-  const foreign = dtypes.find((dtype) => !canAccess(precision, dtype, hasCodes));
-  return foreign && `host kernels in ${precision} do not take ${foreign}`;
-}
-
-/** For a kernel that accesses all of `views`, in f64 if any of them is. */
-export function hostObstacleFor(hardware: Hardware, views: readonly View[], hasCodes = false): string | undefined {
-  const dtypes = views.map(({ dtype }) => dtype);
-  return hostObstacle(hardware, precisionOfAll(views), dtypes, hasCodes);
-}
-
 /** The host target, without the thread count, which no kernel may depend on. */
 export function hostOf({ host }: Hardware): { target: HostTarget; threads: number } {
   if (!host) throw new RangeError("a host kernel was planned for a device that has none");
@@ -84,8 +63,8 @@ export function withSuitedVectors<Problem>(
 ): Method<Problem> {
   return {
     name,
-    obstacle: (problem, hardware) => obstacle(problem, suitedTo(extentOf(problem), hardware)),
-    cost: (problem, hardware) => cost(problem, suitedTo(extentOf(problem), hardware)),
+    obstacle: (problem, hardware) => obstacle?.(problem, suitedTo(extentOf(problem), hardware)),
+    cost: (problem, hardware) => cost?.(problem, suitedTo(extentOf(problem), hardware)) ?? 0,
     plan: (problem, planner) => planner.on(suitedTo(extentOf(problem), planner.hardware), () => plan(problem, planner)),
   };
 }

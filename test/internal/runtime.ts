@@ -1,8 +1,7 @@
 // `#internal/runtime`, for tests and benchmarks. To reach another name of `src/runtime`, add it here and build.
 export { Device } from "../../src/runtime/device.js";
 export { bindCall, inferCall } from "../../src/runtime/operator/call.js";
-export { defineOperator } from "../../src/runtime/operator/define.js";
-export { operator } from "../../src/runtime/operator.js";
+export { defineOperator, Operator } from "../../src/runtime/operator/define.js";
 export { LOADED_ALGORITHMS, solve, unknownExclusions } from "../../src/runtime/plan/algorithm.js";
 export { PlanCache } from "../../src/runtime/plan/cache.js";
 export { runPlan } from "../../src/runtime/plan/run.js";

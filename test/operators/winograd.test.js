@@ -13,7 +13,7 @@ import {
   winograd,
   winogradFilterGradient,
 } from "#internal/ops";
-import { operator, solve } from "#internal/runtime";
+import { defineOperator, solve } from "#internal/runtime";
 import { Dense, sumOver } from "../support/arrays.js";
 import { outputSize, referenceConv, squareAxes } from "../support/convolution.js";
 import { onEachDevice } from "../support/devices.js";
@@ -40,34 +40,36 @@ function geometryOf(x, filterShape, axes, groups) {
   return { ...padded, axes: axes.map((axis) => ({ ...axis, output: outputSize(axis) })) };
 }
 
+const byTile = (tile, pass) => ({ id: "winograd", runsOn: "any", ...winograd(() => [SCHEMES[tile]], pass) });
+
 /** A convolution with the tile size forced. `flip` turns the filter round by way of negative strides. */
-const convByTile = operator(
-  "convByTile",
-  ["x", "weight"],
-  (planner, x, stored, { tile, axes, groups, flip, ...it }) => {
+const convByTile = defineOperator({
+  name: "convByTile",
+  parameters: ["x", "weight", "settings"],
+  infer(results, x, stored, { tile, axes, groups, flip, ...it }) {
     const geometry = geometryOf(x, stored.shape, axes, groups);
     const [filters, channels, down, across] = stored.strides;
     const weight = flip
       ? stored.restride(stored.shape, [filters, channels, -down, -across], 2 * (down + across))
       : stored;
     const shape = outputShapeOf(geometry);
-    const output = planner.result({ shape, dtype: x.dtype }, it.out);
+    const output = results.add({ shape, dtype: x.dtype }, it.out);
     const epilogue = { ...checkStage(it, shape[1], x.dtype), addend: it.residual };
-    solve([winograd(() => [SCHEMES[tile]], forward)], { geometry, x, weight, output, epilogue }, planner);
-    return output;
+    return { result: output, tile, geometry, x, weight, output, epilogue };
   },
-);
+  plan: (planner, problem) => solve([byTile(problem.tile, forward)], problem, planner),
+});
 
-const gradientByTile = operator(
-  "gradientByTile",
-  ["x", "gradOutput"],
-  (planner, x, gradOutput, { tile, axes, groups, out }) => {
-    const output = planner.result({ shape: out.shape }, out);
-    const algorithms = tile ? [winograd(() => [SCHEMES[tile]], filterGradient)] : [winogradFilterGradient];
-    solve(algorithms, { geometry: geometryOf(x, out.shape, axes, groups), x, gradOutput, output }, planner);
-    return output;
+const gradientByTile = defineOperator({
+  name: "gradientByTile",
+  parameters: ["x", "gradOutput", "settings"],
+  infer(results, x, gradOutput, { tile, axes, groups, out }) {
+    const output = results.add({ shape: out.shape }, out);
+    return { result: output, tile, geometry: geometryOf(x, out.shape, axes, groups), x, gradOutput, output };
   },
-);
+  plan: (planner, problem) =>
+    solve([problem.tile ? byTile(problem.tile, filterGradient) : winogradFilterGradient], problem, planner),
+});
 
 function referenceGradient(x, gradOutput, axes, groups) {
   const [images, filters, ...pixels] = gradOutput.shape;

@@ -1,6 +1,6 @@
 // An operator whose candidates differ in ways that a test controls, and a clock that counts launches.
 import { planMap } from "#internal/engines";
-import { operator } from "#internal/runtime";
+import { Operator } from "#internal/runtime";
 
 const FORMULAS = {
   right: { name: "twice", apply: ([x]) => x.add(x) },
@@ -18,16 +18,18 @@ export const WAYS = [
 
 /** 2x. */
 export const doubler = (ways = WAYS) =>
-  operator("double", ["x"], (planner, x, { out, workspace, maxWorkspaceBytes } = {}) => {
-    planner.useWorkspace(workspace);
-    planner.limitWorkspace(maxWorkspaceBytes);
-    const result = planner.result({ shape: x.shape }, out, { inPlace: [x] });
-    const { name, launches, scratch = 0 } = planner.pick("way", ways, (way) => 1 + ways.indexOf(way));
-    planner.scratch({ shape: [scratch] });
-    const [to, from] = [result, x].map((view) => (name === "unfinished" ? view.slice(0, 1, x.shape[0]) : view));
-    for (let i = 0; i < launches; i++) planMap(planner, FORMULAS[name] ?? FORMULAS.right, to, [from]);
-    return result;
-  });
+  new Operator({
+    name: "double",
+    parameters: ["x"],
+    options: ["out", "workspace", "maxWorkspaceBytes"],
+    infer: (results, x, { out }) => ({ x, result: results.add({ shape: x.shape }, out, { inPlace: [x] }) }),
+    plan(planner, { x, result }) {
+      const { name, launches, scratch = 0 } = planner.pick("way", ways, (way) => 1 + ways.indexOf(way));
+      planner.scratch({ shape: [scratch] });
+      const [to, from] = [result, x].map((view) => (name === "unfinished" ? view.slice(0, 1, x.shape[0]) : view));
+      for (let i = 0; i < launches; i++) planMap(planner, FORMULAS[name] ?? FORMULAS.right, to, [from]);
+    },
+  }).call;
 
 export const launchCount = async (device, fn) => (await device.record(fn)).length;
 

@@ -1,4 +1,4 @@
-import { type DType, isReal, type Precision, sizeOf } from "../../core/dtypes.js";
+import { type DType, sizeOf } from "../../core/dtypes.js";
 import { builder, inPrecision } from "./builder.js";
 import { loop } from "./control.js";
 import { decode, encode, type LaneKind } from "./convert.js";
@@ -14,12 +14,6 @@ export interface Lanes {
   readonly count?: IntLike;
   /** The distance between them, where it is not one. */
   readonly stride?: IntLike;
-}
-
-/** Whether a kernel that computes in floats of one precision is meant to take a dtype. */
-export function canAccess(precision: Precision, dtype: DType, hasCodes = false): boolean {
-  if (dtype === "bool" || (hasCodes && sizeOf(dtype) === 1)) return true;
-  return isReal(dtype) && sizeOf(dtype) <= sizeOf(precision);
 }
 
 /** AVX-512 masks the lanes past a count, and touches no memory for them. */

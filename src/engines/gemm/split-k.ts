@@ -41,7 +41,7 @@ export function withSplitK(tiled: Algorithm<GemmProblem>): Algorithm<GemmProblem
     name: `${tiled.name}-split`,
     obstacle(problem, hardware) {
       const [partDepth] = partDepths(problem);
-      if (hardware.host || problem.batches * problem.m * problem.n > TILE_OUTPUTS * hardware.target.multiprocessors)
+      if (problem.batches * problem.m * problem.n > TILE_OUTPUTS * hardware.target.multiprocessors)
         return "there is work enough without a split";
       if (!skinnyObstacle(toSkinny(problem))) return "the skinny kernels split such a product themselves";
       return partDepth

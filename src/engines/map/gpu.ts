@@ -128,7 +128,6 @@ const wideKernel = memoize(
 
 export const gpuMap: Algorithm<MapProblem> = defineAlgorithm("map/map", "gpu", {
   name: "map",
-  obstacle: () => undefined,
   cost: ({ views }, hardware) => streamingCost(hardware, bytesOf(views)),
   plan(problem, planner) {
     const { views, axes, noise } = problem;

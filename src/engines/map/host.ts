@@ -123,7 +123,6 @@ const mapKernel = memoize(
 
 export const hostMap: Algorithm<MapProblem> = defineAlgorithm("map/host-map", "cpu", {
   name: "host-map",
-  obstacle: () => undefined,
   cost: ({ views }, hardware) => hostStreamingCost(hardware, bytesOf(views)),
   plan(problem, planner) {
     const { noise, views } = problem;

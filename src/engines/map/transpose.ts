@@ -132,7 +132,7 @@ const gpuKernel = memoize((spec: Spec, [storeWidth, loadWidth]: readonly number[
 
 export const gpuTranspose: Algorithm<MapProblem> = defineAlgorithm("map/transpose", "gpu", {
   name: "transpose",
-  obstacle: (problem, { host: cpu }) => (cpu ? "it needs shared memory" : obstacleOf(problem, MIN_GPU_SIDE)),
+  obstacle: (problem) => obstacleOf(problem, MIN_GPU_SIDE),
   cost: ({ views }, hardware) => streamingCost(hardware, ADVANTAGE * bytesOf(views)),
   plan(problem, planner) {
     const { spec, args, items } = describe(problem);

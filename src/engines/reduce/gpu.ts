@@ -23,8 +23,7 @@ import {
 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { widen } from "../cast.js";
-import { commonWidth, offsetOf, streamingCost } from "../gpu.js";
-import { bytesOf } from "../views.js";
+import { commonWidth, offsetOf } from "../gpu.js";
 import {
   identityOf,
   lastRowAxis,
@@ -216,8 +215,6 @@ function accessWidth(stage: Stage): number {
 
 export const gpuReduce: Algorithm<Stage> = defineAlgorithm("reduce/reduce", "gpu", {
   name: "fold",
-  obstacle: () => undefined,
-  cost: ({ sources, along }, hardware) => streamingCost(hardware, along.size * bytesOf(sources)),
   plan(stage, planner) {
     const mapping = mappingFor(stage);
     const args = stageArguments(stage, stage.across ? mapping.width : 1);

@@ -21,10 +21,9 @@ import { range } from "../../core/integers.js";
 import { u32 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { dot } from "../axes.js";
-import { forEachItem, hostStreamingCost, type Line, laneTypeOf, lineAt, narrowTarget, share } from "../host.js";
+import { forEachItem, type Line, laneTypeOf, lineAt, narrowTarget, share } from "../host.js";
 import { asVectors, asWords } from "../map/integers.js";
 import { isHuge, reciprocalOf } from "../rescaling.js";
-import { bytesOf } from "../views.js";
 import {
   identityOf,
   lastRowAxis,
@@ -237,8 +236,6 @@ const reduceKernel = memoize((given: StageSpec, target: HostTarget) => {
 
 export const hostReduce: Algorithm<Stage> = defineAlgorithm("reduce/host-reduce", "cpu", {
   name: "host-fold",
-  obstacle: () => undefined,
-  cost: ({ sources, along }, hardware) => hostStreamingCost(hardware, along.size * bytesOf(sources)),
   plan(stage, planner) {
     const width = lastRowAxis(stage).size;
     const run = stage.across ? SEGMENT : 1;

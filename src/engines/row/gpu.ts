@@ -26,8 +26,7 @@ import {
 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { MAX_ALIGNMENT } from "../../runtime/plan/view.js";
-import { commonWidth, offsetOf, streamingCost } from "../gpu.js";
-import { bytesOf } from "../views.js";
+import { commonWidth, offsetOf } from "../gpu.js";
 import { type ExponentialSums, IDENTITIES, type Reduction, type Save, type Term, walkRow } from "./formula.js";
 import { mergeSoftmaxStates, OnlineSoftmax } from "./online-softmax.js";
 import { type RowProblem, type RowSpec, rowArguments, rowParams, rowsAreAdjacent, specOf, viewsOf } from "./problem.js";
@@ -230,8 +229,6 @@ function mappingFor(problem: RowProblem, spec: RowSpec, more: number): Mapping {
 
 export const gpuRows: Algorithm<RowProblem> = defineAlgorithm("row/row", "gpu", {
   name: "row",
-  obstacle: () => undefined,
-  cost: (problem, hardware) => streamingCost(hardware, bytesOf(viewsOf(problem))),
   plan(problem, planner) {
     const spec = specOf(problem);
     const args = rowArguments(problem);

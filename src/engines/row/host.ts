@@ -14,8 +14,8 @@ import { ceilDiv } from "../../core/integers.js";
 import { u32 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { dot } from "../axes.js";
-import { forEachItem, hostOf, hostStreamingCost, share, suitedTo } from "../host.js";
-import { bytesOf, precisionOfAll } from "../views.js";
+import { forEachItem, hostOf, share, suitedTo } from "../host.js";
+import { precisionOfAll } from "../views.js";
 import { walkRow } from "./formula.js";
 import { HostWalker, KEPT_ELEMENTS, type Track } from "./host-walker.js";
 import {
@@ -91,8 +91,6 @@ const rowKernel = memoize((spec: RowSpec, { across, canKeep }: Mapping, target: 
 
 export const hostRows: Algorithm<RowProblem> = defineAlgorithm("row/host-row", "cpu", {
   name: "host-row",
-  obstacle: () => undefined,
-  cost: (problem, hardware) => hostStreamingCost(hardware, bytesOf(viewsOf(problem))),
   plan(problem, planner) {
     const args = rowArguments(problem);
     const width = acrossOf(problem).size;

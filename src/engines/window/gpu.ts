@@ -25,9 +25,8 @@ import {
 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { dot, sizeParams } from "../axes.js";
-import { offsetOf, streamingCost } from "../gpu.js";
+import { offsetOf } from "../gpu.js";
 import { isHuge } from "../rescaling.js";
-import { bytesOf } from "../views.js";
 import { type Conversions, type Pixel, rescaleHugeMeans } from "./formula.js";
 import {
   footprintOf,
@@ -187,8 +186,6 @@ function mappingFor(problem: WindowProblem): Mapping {
 
 export const gpuWindows: Algorithm<WindowProblem> = defineAlgorithm("window/window", "gpu", {
   name: "window",
-  obstacle: () => undefined,
-  cost: (problem, hardware) => streamingCost(hardware, bytesOf(viewsOf(problem))),
   plan(problem, planner) {
     const { shape, rank } = problem.outputs[0];
     const mapping = mappingFor(problem);

@@ -22,9 +22,9 @@ import { u32 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import { dot, sizeParams } from "../axes.js";
-import { forEachItem, hostOf, hostStreamingCost, share, withSuitedVectors } from "../host.js";
+import { forEachItem, hostOf, share, withSuitedVectors } from "../host.js";
 import { isHuge } from "../rescaling.js";
-import { bytesOf, precisionOfAll } from "../views.js";
+import { precisionOfAll } from "../views.js";
 import { type Conversions, type Footprint, type Pixel, rescaleHugeMeans } from "./formula.js";
 import {
   footprintOf,
@@ -200,8 +200,6 @@ export const hostWindows: Algorithm<WindowProblem> = defineAlgorithm(
   "cpu",
   withSuitedVectors(({ outputs }) => outputs[0].shape[1], {
     name: "host-window",
-    obstacle: () => undefined,
-    cost: (problem, hardware) => hostStreamingCost(hardware, bytesOf(viewsOf(problem))),
     plan(problem, planner) {
       const lanes = lanesOf(hostOf(planner.hardware).target, precisionOfAll(viewsOf(problem)));
       withStaging(planner, problem, lanes, (staged) => launch(planner, staged));

@@ -170,7 +170,7 @@ export const splitImplicitGemm: Algorithm<ConvProblem> = defineAlgorithm<ConvPro
     obstacle(problem, hardware) {
       const obstacle = implicitGemm.obstacle(problem, hardware);
       if (obstacle) return obstacle;
-      return !hardware.host && this.cost(problem, hardware) < Infinity ? undefined : "its depth is not worth splitting";
+      return splitImplicitGemm.cost(problem, hardware) < Infinity ? undefined : "its depth is not worth splitting";
     },
     cost: (problem, hardware) => splitKGemmCost(hardware, toEstimate(problem, hardware)),
     plan: (problem, planner) => planSplitKGemm(planner, toPlan(problem, planner)),

@@ -15,10 +15,10 @@ import { memoize } from "../../core/collections.js";
 import type { DType, Precision } from "../../core/dtypes.js";
 import { ceilDiv } from "../../core/integers.js";
 import { dot, type Spacing, spacingOf, strideParams } from "../../engines/axes.js";
-import { offsetOf, streamingCost } from "../../engines/gpu.js";
-import { forEachItem, hostOf, hostStreamingCost, lineAt, share } from "../../engines/host.js";
+import { offsetOf } from "../../engines/gpu.js";
+import { forEachItem, hostOf, lineAt, share } from "../../engines/host.js";
 import { FLAG_PARAMS, type FlagArguments, refuse } from "../../engines/range-check.js";
-import { bytesOf, precisionOfAll, withStrides } from "../../engines/views.js";
+import { precisionOfAll, withStrides } from "../../engines/views.js";
 import {
   block,
   divisor,
@@ -133,8 +133,6 @@ const combineKernel = memoize((spec: CombineSpec, width: number) =>
 
 const gpuCombine: Algorithm<Combination> = defineAlgorithm("moe/combine", "gpu", {
   name: "combine",
-  obstacle: () => undefined,
-  cost: (problem, hardware) => streamingCost(hardware, bytesOf(floatsOf(problem))),
   plan(problem, planner) {
     const width = Math.min(problem.rows.widthAlong(1), problem.result.widthAlong(1));
     const { spec, args } = describe(problem, THREADS * width);
@@ -174,8 +172,6 @@ const hostCombineKernel = memoize((spec: CombineSpec, target: HostTarget) => {
 
 const hostCombine: Algorithm<Combination> = defineAlgorithm("moe/host-combine", "cpu", {
   name: "host-combine",
-  obstacle: () => undefined,
-  cost: (problem, hardware) => hostStreamingCost(hardware, bytesOf(floatsOf(problem))),
   plan(problem, planner) {
     const { spec, args } = describe(problem, SEGMENT);
     const items = problem.result.shape[0] * args.pieces;

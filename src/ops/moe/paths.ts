@@ -97,7 +97,6 @@ const TILED_SLOWDOWN = { gpu: 1.4, host: 1.3, hostUnpacking: 4 } as const;
 /** Sorts the tokens by expert, so that each expert's weights are read once and multiplied in tiles. */
 export const grouped: Algorithm<LayerProblem> = defineAlgorithm("moe/grouped", "any", {
   name: "grouped",
-  obstacle: () => undefined,
   cost(problem, hardware) {
     const { x, gate, up, down, assignments } = problem;
     const [tokens, topK] = assignments.shape;

@@ -20,7 +20,7 @@ import { between, checkRange } from "../../engines/range-check.js";
 import type { Definition, Planner, Results, Tensor, View } from "../../runtime/operator/index.js";
 import { planCumsum } from "../scan/plan.js";
 import { type Progress, planLinear, planStep } from "./cells.js";
-import { type CellKind, checkLayers, type Layer, sequenceSuffixes } from "./weights.js";
+import { type CellKind, checkLayers, checkNamed, type Layer, sequenceSuffixes } from "./weights.js";
 
 const STATES = { lstm: ["hidden", "cell"], gru: ["hidden"] } as const;
 
@@ -86,7 +86,7 @@ export const cellDefinition = (kind: CellKind, examples: readonly string[]): Def
   options: [...STATES[kind], "precision", "out"],
   infer(results, x, weights, options) {
     const [batch] = checkSizes("x", checkReal("x", x), ["batch", "features"]).shape;
-    const [[layer]] = checkLayers(kind, x, weights, [[""]], checkAllowsTf32(options));
+    const [[layer]] = checkLayers(kind, x, checkNamed(weights), [[""]], checkAllowsTf32(options));
     if (kind === "gru") {
       // A GRU's cell has one result, so its `out` is that tensor.
       const out = { hidden: options.out as View | undefined };
@@ -211,7 +211,8 @@ export const sequenceDefinition = (
     const order = checkBoolean("batchFirst", batchFirst) ? [1, 0, 2] : [0, 1, 2];
     const axes = order.map((axis) => ["time", "batch", "features"][axis]);
     const input = checkSizes("x", checkReal("x", x), axes).permute(order);
-    const layers = checkLayers(kind, x, weights, sequenceSuffixes(weights), checkAllowsTf32(options));
+    const named = checkNamed(weights);
+    const layers = checkLayers(kind, x, named, sequenceSuffixes(named), checkAllowsTf32(options));
     const directions = layers[0].length;
     const spec = { shape: x.shape.with(2, directions * layers[0][0].outputSize), dtype: x.dtype };
     const output = results.add(spec, checkOptionalReal("out.output", out.output), { name: "out.output" });

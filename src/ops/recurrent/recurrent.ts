@@ -37,14 +37,9 @@ export interface GruOptions extends SequenceOptions, OutOptions<GruResults> {}
 export interface LstmCellOptions extends HiddenOptions, CellOption, OutOptions<LstmState> {}
 export interface GruCellOptions extends HiddenOptions, OutOption {}
 
-/** Plans are looked up by arrays and plain objects, so a `Map` of weights becomes an object before the call. */
+/** Each of the four takes some of the options of `Recurrence`, and has its own type of result. */
 function defineRecurrence<F extends Signature, P extends Problem>(definition: Definition<Recurrence, P>): F {
-  const run = defineOperator<Recurrence, P>(definition);
-  const call: Recurrence = (...args) => {
-    if (args[1] instanceof Map) args[1] = Object.fromEntries(args[1]);
-    return run(...args);
-  };
-  return call as Signature as F;
+  return defineOperator<Recurrence, P>(definition) as Signature as F;
 }
 
 /**

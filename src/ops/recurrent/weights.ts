@@ -31,9 +31,15 @@ export interface Layer {
 
 const STEMS = ["weight_ih", "weight_hh", "bias_ih", "bias_hh"];
 
+export function checkNamed(weights: unknown): Named {
+  const named: unknown = weights instanceof Map ? Object.fromEntries(weights) : weights;
+  if (isPlainObject(named)) return named as Named;
+  return fail("INVALID_ARGUMENT", `weights must be an object or a Map of tensors by name, got ${show(weights)}`);
+}
+
 /** For each layer, the suffix of each direction's names. */
 export function sequenceSuffixes(weights: Named): string[][] {
-  const has = (name: string): boolean => isPlainObject(weights) && name in weights;
+  const has = (name: string): boolean => name in weights;
   let layers = 1;
   while (has(`weight_ih_l${layers}`)) layers++;
   return range(layers).map((layer) => [`_l${layer}`, ...(has("weight_ih_l0_reverse") ? [`_l${layer}_reverse`] : [])]);
@@ -47,8 +53,6 @@ export function checkLayers(
   suffixes: readonly (readonly string[])[],
   allowTf32: boolean,
 ): Layer[][] {
-  if (!isPlainObject(weights))
-    fail("INVALID_ARGUMENT", `weights must be an object or a Map of tensors by name, got ${show(weights)}`);
   const [[first]] = suffixes;
   const isProjected = kind === "lstm" && `weight_hr${first}` in weights;
   const stems = isProjected ? [...STEMS, "weight_hr"] : STEMS;

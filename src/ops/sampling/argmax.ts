@@ -18,11 +18,10 @@ import { precisionOf } from "../../core/dtypes.js";
 import { maximum } from "../../core/functions.js";
 import { ceilDiv } from "../../core/integers.js";
 import { dot } from "../../engines/axes.js";
-import { itemAndRank, offsetOf, streamingCost } from "../../engines/gpu.js";
-import { forEachItem, hostStreamingCost, lineAt, narrowTarget, share } from "../../engines/host.js";
+import { itemAndRank, offsetOf } from "../../engines/gpu.js";
+import { forEachItem, lineAt, narrowTarget, share } from "../../engines/host.js";
 import { describeRows, RowReader, type Rows, type RowsSpec, rowsParams, threadsFor } from "../../engines/row-reader.js";
 import { firstOfBest, type TeamReduction } from "../../engines/top-k.js";
-import { bytesOf } from "../../engines/views.js";
 import { block, elementType, kernel, output, u32, unravel, warp } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm, solve } from "../../runtime/plan/algorithm.js";
 import type { Planner } from "../../runtime/plan/planner.js";
@@ -49,8 +48,6 @@ const argmaxKernel = memoize((spec: RowsSpec, width: number, team: number) => {
 
 const gpuArgmax: Algorithm<Rows> = defineAlgorithm("sampling/argmax", "gpu", {
   name: "argmax",
-  obstacle: () => undefined,
-  cost: ({ x }, hardware) => streamingCost(hardware, bytesOf([x])),
   plan(rows, planner) {
     const { spec, args, width } = describeRows(rows);
     // Where neighbouring rows lie side by side, one thread for each row coalesces best.
@@ -91,8 +88,6 @@ const hostArgmaxKernel = memoize((spec: RowsSpec, target: HostTarget) => {
 
 const hostArgmax: Algorithm<Rows> = defineAlgorithm("sampling/host-argmax", "cpu", {
   name: "host-argmax",
-  obstacle: () => undefined,
-  cost: ({ x }, hardware) => hostStreamingCost(hardware, bytesOf([x])),
   plan(rows, planner) {
     const { spec, args } = describeRows(rows);
     const { chunks, perChunk } = share(planner.hardware, args.items, args.length);

@@ -4,12 +4,11 @@
 import { WARP_SIZE } from "../../compiler/ptx/targets.js";
 import { memoize } from "../../core/collections.js";
 import type { DType } from "../../core/dtypes.js";
-import { offsetOf, streamingCost } from "../../engines/gpu.js";
+import { offsetOf } from "../../engines/gpu.js";
 import { philox } from "../../engines/random.js";
 import { refuse } from "../../engines/range-check.js";
 import { type Element, RowReader, threadsFor } from "../../engines/row-reader.js";
 import { sortKey } from "../../engines/top-k.js";
-import { bytesOf } from "../../engines/views.js";
 import {
   block,
   type Float,
@@ -179,8 +178,6 @@ const sampleKernel = memoize((spec: SampleSpec, width: number, threads: number) 
 
 export const gpuSample: Algorithm<SampleProblem> = defineAlgorithm("sampling/radix-select", "gpu", {
   name: "radix-select",
-  obstacle: () => undefined,
-  cost: ({ logits }, hardware) => streamingCost(hardware, bytesOf([logits])),
   plan(problem, planner) {
     const { spec, args, width } = describeSampling(problem);
     const isShort = threadsFor(args.length / width, MIN_THREADS, MAX_THREADS) === MIN_THREADS;

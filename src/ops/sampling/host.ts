@@ -19,10 +19,9 @@ import {
 import { memoize } from "../../core/collections.js";
 import { range, roundUp } from "../../core/integers.js";
 import { dot } from "../../engines/axes.js";
-import { forEachItem, hostOf, hostStreamingCost, lineAt, share } from "../../engines/host.js";
+import { forEachItem, hostOf, lineAt, share } from "../../engines/host.js";
 import { philoxOnHost } from "../../engines/random.js";
 import { refuseOnHost } from "../../engines/range-check.js";
-import { bytesOf } from "../../engines/views.js";
 import { f32, output, u32 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { COUNTER, describeSampling, type SampleProblem, type SampleSpec, sampleParams, TOKENS } from "./problem.js";
@@ -177,8 +176,6 @@ const sampleKernel = memoize((spec: SampleSpec, target: HostTarget) => {
 
 export const hostSample: Algorithm<SampleProblem> = defineAlgorithm("sampling/host-bisection", "cpu", {
   name: "host-bisection",
-  obstacle: () => undefined,
-  cost: ({ logits }, hardware) => hostStreamingCost(hardware, bytesOf([logits])),
   plan(problem, planner) {
     const { spec, args } = describeSampling(problem);
     const { chunks, perChunk } = share(planner.hardware, args.items, args.length * LOGIT_WEIGHT);

@@ -2,9 +2,8 @@ import { WARP_SIZE } from "../../compiler/ptx/targets.js";
 import { lastOf, memoize } from "../../core/collections.js";
 import { ceilDiv } from "../../core/integers.js";
 import { narrow, widen } from "../../engines/cast.js";
-import { offsetOf, streamingCost } from "../../engines/gpu.js";
+import { offsetOf } from "../../engines/gpu.js";
 import { refuse } from "../../engines/range-check.js";
-import { bytesOf } from "../../engines/views.js";
 import {
   block,
   elementType,
@@ -69,8 +68,6 @@ const scanKernel = memoize((spec: ScanSpec, team: number, width: number) =>
 
 export const gpuScan: Algorithm<ScanProblem> = defineAlgorithm("scan/scan", "gpu", {
   name: "scan",
-  obstacle: () => undefined,
-  cost: ({ views }, hardware) => streamingCost(hardware, bytesOf(views)),
   plan(problem, planner) {
     const { views, rows, along } = problem;
     const liesAlong =

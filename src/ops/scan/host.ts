@@ -23,9 +23,8 @@ import { lastOf, memoize } from "../../core/collections.js";
 import { sizeOf } from "../../core/dtypes.js";
 import { ceilDiv, product, roundUp } from "../../core/integers.js";
 import { dot } from "../../engines/axes.js";
-import { forEachItem, hostOf, hostStreamingCost, laneTypeOf, narrowTarget, share } from "../../engines/host.js";
+import { forEachItem, hostOf, laneTypeOf, narrowTarget, share } from "../../engines/host.js";
 import { refuseOnHost } from "../../engines/range-check.js";
-import { bytesOf } from "../../engines/views.js";
 import { range, u32 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { argumentsOf, paramsOf, rangeOf, type ScanProblem, type ScanSpec, specOf } from "./problem.js";
@@ -141,8 +140,6 @@ const scanKernel = memoize((spec: HostScanSpec, target: HostTarget) => {
 
 export const hostScan: Algorithm<ScanProblem> = defineAlgorithm("scan/host-scan", "cpu", {
   name: "host-scan",
-  obstacle: () => undefined,
-  cost: ({ views }, hardware) => hostStreamingCost(hardware, bytesOf(views)),
   plan(problem, planner) {
     // Eight lanes at most: sixteen rows that are a power of two apart would overflow a set of the cache.
     const { rows, along } = problem;

@@ -4,10 +4,9 @@ import { type DType, sizeOf } from "../../core/dtypes.js";
 import { ceilDiv, product } from "../../core/integers.js";
 import type { JointAxis } from "../../core/shapes.js";
 import { dot, sizeArguments, sizeParams, strideArguments, strideParams } from "../../engines/axes.js";
-import { offsetOf, streamingCost } from "../../engines/gpu.js";
-import { forEachItem, hostObstacle, hostStreamingCost, narrowTarget, share } from "../../engines/host.js";
+import { offsetOf } from "../../engines/gpu.js";
+import { forEachItem, narrowTarget, share } from "../../engines/host.js";
 import { FLAG_PARAMS, type FlagArguments, refuse } from "../../engines/range-check.js";
-import { bytesOf } from "../../engines/views.js";
 import { block, elementType, i64, input, kernel, output, range, thread, u32, unravel } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import type { View } from "../../runtime/plan/view.js";
@@ -91,8 +90,6 @@ const gpuKernel = memoize((dtype: DType, axes: number, width: number, hasFlag: b
 
 export const gpuGather: Algorithm<GatherProblem> = defineAlgorithm("gather/gather", "gpu", {
   name: "gather",
-  obstacle: () => undefined,
-  cost: ({ views }, hardware) => streamingCost(hardware, bytesOf(views)),
   plan(problem, planner) {
     const { views, axes, step, flag } = problem;
     const outer = axes.slice(0, -1);
@@ -149,8 +146,6 @@ const hostKernel = memoize((dtype: DType, axes: number, inRuns: boolean, target:
 
 export const hostGather: Algorithm<GatherProblem> = defineAlgorithm("gather/host-gather", "cpu", {
   name: "host-gather",
-  obstacle: (_, hardware) => hostObstacle(hardware, "f32", []),
-  cost: ({ views }, hardware) => hostStreamingCost(hardware, bytesOf(views)),
   plan(problem, planner) {
     const { axes } = problem;
     const length = lastOf(axes).size;

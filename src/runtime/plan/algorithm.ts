@@ -7,10 +7,10 @@ import type { Planner } from "./planner.js";
 export interface Method<Problem> {
   /** What `device.record` reports and what users force. Several algorithms may share a name. */
   readonly name: string;
-  /** Why it cannot solve the problem on this hardware, or undefined if it can. */
-  obstacle(problem: Problem, hardware: Hardware): string | undefined;
-  /** An estimate of its time, in seconds. Only the order of the estimates matters. */
-  cost(problem: Problem, hardware: Hardware): number;
+  /** Why it cannot solve the problem on this hardware, or undefined if it can. Absent if it always can. */
+  obstacle?(problem: Problem, hardware: Hardware): string | undefined;
+  /** An estimate of its time, in seconds. Only the order matters, so one that competes with no other has none. */
+  cost?(problem: Problem, hardware: Hardware): number;
   plan(problem: Problem, planner: Planner): void;
 }
 
@@ -23,7 +23,7 @@ export interface AlgorithmIdentity {
 }
 
 /** One way to solve a family's problems. */
-export interface Algorithm<Problem> extends Method<Problem>, AlgorithmIdentity {}
+export interface Algorithm<Problem> extends Required<Method<Problem>>, AlgorithmIdentity {}
 
 const registry = new Map<string, AlgorithmIdentity>();
 /** The algorithms of the families that are loaded so far, by id. Importing `ops/index.ts` loads them all. */
@@ -35,7 +35,7 @@ export function defineAlgorithm<Problem>(
   method: Method<NoInfer<Problem>>,
 ): Algorithm<Problem> {
   if (registry.has(id)) throw new RangeError(`two algorithms have the id ${id}`);
-  const algorithm = { ...method, id, runsOn };
+  const algorithm = { obstacle: () => undefined, cost: () => 0, ...method, id, runsOn };
   registry.set(id, algorithm);
   return algorithm;
 }
@@ -54,12 +54,10 @@ export function unknownExclusions(): string[] {
   return [...EXCLUDED].filter((word) => !known.includes(word));
 }
 
-/** Whether a built-in operator may run its PTX kernels on the CPU, emulated, where it has no host kernel. */
-export const EMULATES_BUILT_INS: boolean = true;
+const runsOn = (algorithm: AlgorithmIdentity, { host }: Hardware): boolean =>
+  algorithm.runsOn !== (host ? "gpu" : "cpu");
 
-/**
- * Why the algorithm may not be planned, if so. Unlike `algorithm.obstacle`, it also checks the device and exclusions.
- */
+/** Why the algorithm may not be planned, if so. Unlike its own `obstacle`, this checks the device and exclusions. */
 export function obstacleOf<Problem>(
   algorithm: Algorithm<Problem>,
   problem: Problem,
@@ -67,8 +65,7 @@ export function obstacleOf<Problem>(
 ): string | undefined {
   const excluded = [algorithm.name, algorithm.id].find((word) => EXCLUDED.has(word));
   if (excluded) return `WARPSMITH_EXCLUDE_ALGORITHMS names "${excluded}"`;
-  if (algorithm.runsOn === "cpu" && !hardware.host) return "host kernels run only on the CPU";
-  if (algorithm.runsOn === "gpu" && hardware.host && !EMULATES_BUILT_INS) return "PTX kernels run only on a GPU";
+  if (!runsOn(algorithm, hardware)) return "it is for another kind of device";
   const obstacle = algorithm.obstacle(problem, hardware);
   if (obstacle !== undefined || EXCLUDED.size === 0) return obstacle;
   // A step for which no algorithm is left makes the cost of the whole infinite.
@@ -123,7 +120,7 @@ function choose<Problem>(
   forced: string,
 ): Algorithm<Problem> {
   const { hardware } = planner;
-  const named = algorithms.filter(({ name }) => forced === "auto" || name === forced);
+  const named = algorithms.filter((it) => runsOn(it, hardware) && (forced === "auto" || it.name === forced));
   const ranked = byCost(named, problem, hardware);
   if (ranked.length === 0) {
     const reasons =

@@ -12,7 +12,6 @@ import type { Kernels, Loaded } from "../launch/kernels.js";
 import type { Results } from "../operator/results.js";
 import type { TensorSpec } from "../tensor-spec.js";
 import type { Choices } from "../tuning/choices.js";
-import { EMULATES_BUILT_INS } from "./algorithm.js";
 import type { Call, Cursor, Derivation, Plan, PlannedPointer, Step } from "./plan.js";
 import { PlannedMap } from "./planned-map.js";
 import { type Moving, movingView, Planner } from "./planner.js";
@@ -65,7 +64,7 @@ export class PlanBuilder extends Planner {
   }
 
   launch<S extends Schema>(kernel: Kernel<S>, blocks: number, args: NoInfer<ArgumentsOf<S, View>>): void {
-    if (this.hardware.host && !EMULATES_BUILT_INS) throw new RangeError(`${kernel.name} was planned for the CPU`);
+    if (this.hardware.host) throw new RangeError(`${kernel.name} was planned for the CPU`);
     if (blocks > 0) this.addLaunch(this.kernels.load(kernel), kernel.layout, blocks, args);
   }
 

@@ -4,15 +4,13 @@ import { ALLOCATION_ALIGNMENT, type Hardware } from "../../backends/backend.js";
 import type { Kernel } from "../../compiler/dsl/kernel.js";
 import type { ArgumentsOf, Schema } from "../../compiler/dsl/params.js";
 import type { HostKernel } from "../../compiler/host/kernel.js";
-import { checkInteger } from "../../core/check.js";
 import { sizeOf } from "../../core/dtypes.js";
-import { fail, show } from "../../core/errors.js";
 import { commonAlignment, roundUp } from "../../core/integers.js";
-import { type ResultOptions, Results } from "../operator/results.js";
+import { Results } from "../operator/results.js";
 import type { TensorSpec } from "../tensor-spec.js";
 import type { Choices } from "../tuning/choices.js";
 import { FLAG, type RangeCheck } from "./range-checks.js";
-import { BufferArgument, denseView, View } from "./view.js";
+import { denseView, View } from "./view.js";
 
 export type Allocate = (spec: TensorSpec) => View;
 
@@ -87,28 +85,6 @@ export abstract class Planner {
 
   get workspaceLimit(): number {
     return this.workspace.limit;
-  }
-
-  /** To be deleted with `operator`, and so are the next two. */
-  result(spec: TensorSpec, out: View | undefined, options?: ResultOptions): View {
-    return this.results.add(spec, out, options);
-  }
-
-  /** Takes scratch memory from the caller's buffer, if there is one, and not from the pool. */
-  useWorkspace(buffer: BufferArgument | undefined): void {
-    if (buffer === undefined) return;
-    if (!(buffer instanceof BufferArgument))
-      fail(
-        "INVALID_ARGUMENT",
-        `workspace must be a buffer from device.alloc, got ${(buffer as unknown) instanceof View ? "a tensor" : show(buffer)}`,
-      );
-    this.workspace.slot = buffer.slot;
-  }
-
-  /** Takes a caller's `maxWorkspaceBytes`, if there is one. */
-  limitWorkspace(bytes: number | undefined): void {
-    if (bytes !== undefined)
-      this.workspace.limit = checkInteger("maxWorkspaceBytes", bytes, 0, Number.MAX_SAFE_INTEGER);
   }
 
   /**

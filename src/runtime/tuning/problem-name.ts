@@ -32,6 +32,7 @@ function nameValue(value: unknown): string {
     const isUniform = typeof value[0] === "number" && value.every((item) => item === value[0]);
     return isUniform ? String(value[0]) : `[${value.map(nameValue).join(", ")}]`;
   }
+  if (value instanceof Map) return nameValue(Object.fromEntries(value));
   if (!isPlainObject(value)) return value === undefined ? "" : show(value);
   const entries = Object.keys(value)
     .sort()

@@ -1,13 +1,12 @@
-import { isFloat } from "../../../core/dtypes.js";
 import { ceilDiv, roundUp } from "../../../core/integers.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
-import { hostObstacle, hostOf, withSuitedVectors } from "../../host.js";
+import { hostOf, withSuitedVectors } from "../../host.js";
 import { planRowTiles, rowTileCount } from "../groups.js";
 import { operandArguments, operandSpec } from "../operand.js";
 import type { GemmProblem } from "../problem.js";
-import { resultArguments, resultSpec, viewsOf } from "../result.js";
+import { resultArguments, resultSpec } from "../result.js";
 import { blockingFor, MAX_BLOCK, packsRows, panelWidth, pickBlocking } from "./blocking.js";
 import { hostGemmKernel } from "./kernel.js";
 import { packKernel } from "./pack.js";
@@ -40,14 +39,6 @@ export const hostGemm: Algorithm<GemmProblem> = defineAlgorithm(
   "cpu",
   withSuitedVectors(paddedWidth, {
     name: "host-product",
-    obstacle: ({ a, b, result, precision }, hardware) =>
-      hostObstacle(
-        hardware,
-        precision,
-        [a.view, b.view, ...viewsOf(result)].map(({ dtype }) => dtype),
-        // An fp8 weight widens as it is packed.
-        isFloat(b.view.dtype),
-      ),
     cost: (problem, hardware) => blockingFor(problem, hardware).seconds,
     plan(problem, planner) {
       const { a, b, result, batches, m, n, k, parts, partDepth, precision } = problem;

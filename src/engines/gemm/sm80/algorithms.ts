@@ -3,7 +3,7 @@ import type { Target } from "../../../compiler/ptx/targets.js";
 import { type DType, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
-import { ptxCost } from "../../gpu.js";
+import { LAUNCH_SECONDS } from "../../gpu.js";
 import { planRowTiles, rowTileCount } from "../groups.js";
 import { accessWidth, type Operand, operandArguments, operandSpec } from "../operand.js";
 import type { GemmProblem } from "../problem.js";
@@ -73,7 +73,7 @@ function gpuProduct(
     obstacle,
     cost(problem, hardware) {
       const { tilings, seconds } = specialise(core, problem, hardware);
-      return ptxCost(hardware, Math.min(...tilings.map(seconds)));
+      return LAUNCH_SECONDS + Math.min(...tilings.map(seconds));
     },
     plan(problem, planner) {
       const { batches, m, n, k, parts, partDepth } = problem;

@@ -2,7 +2,7 @@ import type { Hardware } from "../../../backends/backend.js";
 import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
-import { ptxCost } from "../../gpu.js";
+import { LAUNCH_SECONDS } from "../../gpu.js";
 import { planRowTiles, rowTileCount } from "../groups.js";
 import type { GemmProblem } from "../problem.js";
 import { resultArguments, resultSpec, resultWidth } from "../result.js";
@@ -47,7 +47,7 @@ export const hopperGemm: Algorithm<GemmProblem> = defineAlgorithm("gemm/wgmma", 
 
   cost(problem, hardware) {
     const { tilings, seconds } = describe(problem, hardware);
-    return ptxCost(hardware, Math.min(...tilings.map(seconds)));
+    return LAUNCH_SECONDS + Math.min(...tilings.map(seconds));
   },
 
   plan(problem, planner) {

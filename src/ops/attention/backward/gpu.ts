@@ -1,6 +1,5 @@
 import { precisionOf, type RealDType } from "../../../core/dtypes.js";
 import { ceilDiv, roundUp } from "../../../core/integers.js";
-import { ptxCost } from "../../../engines/gpu.js";
 import { withStrides } from "../../../engines/views.js";
 import type { Target } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
@@ -8,14 +7,11 @@ import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { gpuSpecOf, maskRegistersOf, rowGridOf, sectionOf } from "../gpu/grid.js";
 import { type Footprint, heightOf, secondsPerScore, type Tiling, tallTilingsOf, tileDTypeOf } from "../gpu/tilings.js";
-import { flopsOf, gpuRows } from "../problem.js";
+import { gpuRows } from "../problem.js";
 import { type KeyGradients, keyGradientKernel } from "./gpu-keys.js";
 import { queryGradientKernel } from "./gpu-queries.js";
 import { RECORD_SIZE } from "./gpu-slow-path.js";
 import { type BackwardProblem, gradientArguments, gradientSpecOf } from "./problem.js";
-
-/** The backward pass does seven products for the forward pass's two. */
-const PRODUCTS = 3.5;
 
 /** The footprint of the dK and dV kernel, or without `wanted` of the dQ kernel. */
 function footprintOf(problem: BackwardProblem, target: Target, wanted?: KeyGradients): Footprint {
@@ -66,8 +62,6 @@ export const gpuBackward: Algorithm<BackwardProblem> = defineAlgorithm("attentio
     [undefined, ...passesOf(problem, target)].every((wanted) => fits(problem, target, wanted))
       ? undefined
       : `the gradients of heads of ${problem.q.shape[3]} and ${problem.v.shape[3]} do not fit a block of ${target.name}`,
-  cost: (problem, hardware) =>
-    ptxCost(hardware, (PRODUCTS * flopsOf(problem)) / (hardware.target.rates.mma[2] * hardware.target.multiprocessors)),
   plan(problem, planner) {
     const { q, k } = problem;
     const { tiling, spec } = pickTiling(problem, planner);

@@ -19,7 +19,6 @@ import { forEachItem, hostOf, share } from "../../../engines/host.js";
 import { withStrides } from "../../../engines/views.js";
 import { elementType, u32 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
-import { hostAttentionCost } from "../host/algorithms.js";
 import { BLOCK_KEYS, KeyBlock } from "../host/key-block.js";
 import { Panels, SHORT_TILE } from "../host/panels.js";
 import { elementAt, piecesOf, rowOf, type ScratchMatrix } from "../host/rows.js";
@@ -54,8 +53,6 @@ const SHIFT = 0;
 const LOG_SUM = 1;
 const DELTA = 2;
 const GRAD_QUERY = 3;
-/** The backward pass does five products for the forward pass's two. */
-const PRODUCTS = 2.5;
 
 const backwardKernel = memoize((spec: AttentionSpec & GradientSpec, target: HostTarget) => {
   const { precision } = spec;
@@ -227,8 +224,6 @@ const backwardKernel = memoize((spec: AttentionSpec & GradientSpec, target: Host
 
 export const hostBackward: Algorithm<BackwardProblem> = defineAlgorithm("attention-backward/host-flash", "cpu", {
   name: "host-flash",
-  obstacle: () => undefined,
-  cost: (problem, hardware) => PRODUCTS * hostAttentionCost(problem, hardware),
   plan(problem, planner) {
     const { target } = hostOf(planner.hardware);
     const [batch, heads, , dim] = problem.k.shape;

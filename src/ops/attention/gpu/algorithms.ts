@@ -1,6 +1,6 @@
 import type { RealDType } from "../../../core/dtypes.js";
 import { ceilDiv, clamp, range } from "../../../core/integers.js";
-import { ptxCost } from "../../../engines/gpu.js";
+import { LAUNCH_SECONDS } from "../../../engines/gpu.js";
 import type { Target } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
@@ -111,7 +111,7 @@ export const gpuForward: Algorithm<ForwardProblem> = defineAlgorithm("attention/
     const times = tilingsFor(slabs[0], target).map(
       (it) => secondsOf(slabs[0], it, target) / splitsOf(slabs[0], it, target),
     );
-    return ptxCost(hardware, slabs.length * Math.min(...times));
+    return LAUNCH_SECONDS + slabs.length * Math.min(...times);
   },
   plan(problem, planner) {
     for (const slab of slabsOf(problem)) planner.reusingScratch(() => planSlab(slab, planner));

@@ -30,14 +30,13 @@ const MIN_SPLIT_KEYS = 512;
 /** With more rows than this, transposing them into panels for the prefill kernel pays. */
 const MAX_DECODE_ROWS = 8;
 
-export function hostAttentionCost(problem: Attention, hardware: Hardware): number {
+function hostAttentionCost(problem: Attention, hardware: Hardware): number {
   const { target, threads } = hostOf(hardware);
   return flopsOf(problem) / (4 * lanesOf(target, precisionOf(problem.q.dtype)) * CPU.cyclesPerSecond * threads);
 }
 
 export const hostPrefill: Algorithm<ForwardProblem> = defineAlgorithm("attention/host-flash", "cpu", {
   name: "host-flash",
-  obstacle: () => undefined,
   cost: hostAttentionCost,
   plan(problem, planner) {
     const { q, k } = problem;

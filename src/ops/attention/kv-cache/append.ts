@@ -19,9 +19,9 @@ import { ceilDiv, range } from "../../../core/integers.js";
 import { isDense } from "../../../core/shapes.js";
 import { dot, type Spacing, spacingOf, strideParams } from "../../../engines/axes.js";
 import { checkShaped, checkSizes, checkTyped } from "../../../engines/checks.js";
-import { offsetOf, streamingCost } from "../../../engines/gpu.js";
-import { forEachItem, hostOf, hostStreamingCost, lineAt, share } from "../../../engines/host.js";
-import { bytesOf, precisionOfAll, withStrides } from "../../../engines/views.js";
+import { offsetOf } from "../../../engines/gpu.js";
+import { forEachItem, hostOf, lineAt, share } from "../../../engines/host.js";
+import { precisionOfAll, withStrides } from "../../../engines/views.js";
 import {
   block,
   divisor,
@@ -154,8 +154,6 @@ const appendKernel = memoize((spec: AppendSpec, width: number) =>
 
 const gpuAppend: Algorithm<AppendProblem> = defineAlgorithm("kv-cache/append", "gpu", {
   name: "kv-cache",
-  obstacle: () => undefined,
-  cost: ({ sources }, hardware) => streamingCost(hardware, 2 * bytesOf(sources)),
   plan(problem, planner) {
     const { spec, args, rows, dim } = describe(problem);
     const width = Math.min(...[...problem.sources, ...args.pools].map((view) => view.widthAlong(3)));
@@ -197,8 +195,6 @@ const hostAppendKernel = memoize((spec: AppendSpec, target: HostTarget) => {
 
 const hostAppend: Algorithm<AppendProblem> = defineAlgorithm("kv-cache/host-append", "cpu", {
   name: "host-kv-cache",
-  obstacle: () => undefined,
-  cost: ({ sources }, hardware) => hostStreamingCost(hardware, 2 * bytesOf(sources)),
   plan(problem, planner) {
     const { spec, args, rows, dim } = describe(problem);
     const { chunks, perChunk } = share(planner.hardware, rows, 2 * dim);

@@ -1,8 +1,7 @@
 import { memoize } from "../../../core/collections.js";
 import { LOWEST } from "../../../core/floats.js";
 import { ceilDiv, product } from "../../../core/integers.js";
-import { offsetOf, streamingCost } from "../../../engines/gpu.js";
-import { bytesOf } from "../../../engines/views.js";
+import { offsetOf } from "../../../engines/gpu.js";
 import {
   block,
   elementType,
@@ -29,7 +28,6 @@ import {
   mergeParams,
   mergeSpecOf,
   reciprocalOrZero,
-  viewsOf,
 } from "./problem.js";
 
 const THREADS = 128;
@@ -92,8 +90,6 @@ const mergeKernel = memoize((spec: MergeSpec, width: number, lanes: number) => {
 
 export const gpuMerge: Algorithm<MergeProblem> = defineAlgorithm("attention/merge", "gpu", {
   name: "merge",
-  obstacle: () => undefined,
-  cost: (problem, hardware) => streamingCost(hardware, problem.splits * bytesOf(viewsOf(problem))),
   plan(problem, planner) {
     const spec = mergeSpecOf(problem, gpuRows);
     const width = Math.min(...[spec, ...spec.parts].map(({ output }) => output.width));

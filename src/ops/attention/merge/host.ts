@@ -11,8 +11,7 @@ import {
 import { memoize } from "../../../core/collections.js";
 import { LOWEST } from "../../../core/floats.js";
 import { product } from "../../../core/integers.js";
-import { forEachItem, hostOf, hostStreamingCost, share } from "../../../engines/host.js";
-import { bytesOf } from "../../../engines/views.js";
+import { forEachItem, hostOf, share } from "../../../engines/host.js";
 import { u32 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { elementAt, piecesOf, type Row, rowOf } from "../host/rows.js";
@@ -26,7 +25,6 @@ import {
   mergeParams,
   mergeSpecOf,
   reciprocalOrZero,
-  viewsOf,
 } from "./problem.js";
 
 /** An item is one row. */
@@ -73,8 +71,6 @@ const mergeKernel = memoize((spec: MergeSpec, target: HostTarget) => {
 
 export const hostMerge: Algorithm<MergeProblem> = defineAlgorithm("attention/host-merge", "cpu", {
   name: "host-merge",
-  obstacle: () => undefined,
-  cost: (problem, hardware) => hostStreamingCost(hardware, problem.splits * bytesOf(viewsOf(problem))),
   plan(problem, planner) {
     const { output, parts, splits } = problem;
     const items = product(output.shape.slice(0, 3));

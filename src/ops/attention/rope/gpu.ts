@@ -2,8 +2,8 @@ import { chunked, memoize } from "../../../core/collections.js";
 import { type DType, type Precision, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, clamp, commonAlignment } from "../../../core/integers.js";
 import { strideParams } from "../../../engines/axes.js";
-import { offsetOf, streamingCost } from "../../../engines/gpu.js";
-import { bytesOf, precisionOfAll } from "../../../engines/views.js";
+import { offsetOf } from "../../../engines/gpu.js";
+import { precisionOfAll } from "../../../engines/views.js";
 import {
   block,
   divisor,
@@ -115,8 +115,6 @@ const ropeKernel = memoize(({ dtypes, precision, source, style, pairs, width }: 
 
 export const gpuRope: Algorithm<RopeProblem> = defineAlgorithm("rope/rope", "gpu", {
   name: "rope",
-  obstacle: () => undefined,
-  cost: ({ x, output: y }, hardware) => streamingCost(hardware, bytesOf([x, y])),
   plan(problem, planner) {
     const { x, output: y, style } = problem;
     const [batch, heads, length, dim] = x.shape;

@@ -14,8 +14,8 @@ import { memoize } from "../../../core/collections.js";
 import type { DType, Precision } from "../../../core/dtypes.js";
 import { roundUp } from "../../../core/integers.js";
 import { dot, type Spacing, spacingOf, strideParams } from "../../../engines/axes.js";
-import { forEachItem, hostOf, hostStreamingCost, lineAt, share } from "../../../engines/host.js";
-import { bytesOf, precisionOfAll } from "../../../engines/views.js";
+import { forEachItem, hostOf, lineAt, share } from "../../../engines/host.js";
+import { precisionOfAll } from "../../../engines/views.js";
 import { elementType, input, output, u32 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import {
@@ -117,8 +117,6 @@ const rotateKernel = memoize((target: HostTarget, { precision, style, tensors: [
 
 export const hostRope: Algorithm<RopeProblem> = defineAlgorithm("rope/host-rope", "cpu", {
   name: "host-rope",
-  obstacle: () => undefined,
-  cost: ({ x, output: y }, hardware) => hostStreamingCost(hardware, bytesOf([x, y])),
   plan(problem, planner) {
     const { x, output: y, style } = problem;
     const [batch, heads, length, dim] = x.shape;

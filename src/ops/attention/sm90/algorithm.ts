@@ -1,6 +1,6 @@
 import type { RealDType } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
-import { ptxCost } from "../../../engines/gpu.js";
+import { LAUNCH_SECONDS } from "../../../engines/gpu.js";
 import type { Target } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { gpuSpecOf, rowGridOf } from "../gpu/grid.js";
@@ -55,10 +55,8 @@ export const hopperForward: Algorithm<ForwardProblem> = defineAlgorithm("attenti
     return band.queries < MIN_QUERIES || capacity === 0 ? "there are too few queries or keys" : undefined;
   },
   cost: (problem, hardware) =>
-    ptxCost(
-      hardware,
-      Math.min(...tilingsFor(problem, hardware.target).map((it) => secondsOf(problem, it, hardware.target))),
-    ),
+    LAUNCH_SECONDS +
+    Math.min(...tilingsFor(problem, hardware.target).map((it) => secondsOf(problem, it, hardware.target))),
   plan(problem, planner) {
     const { target } = planner.hardware;
     const { q, k, v } = problem;

@@ -1,5 +1,5 @@
 import { fail } from "../../../core/errors.js";
-import { gemmCost, planGemm } from "../../../engines/gemm/index.js";
+import { planGemm } from "../../../engines/gemm/index.js";
 import { narrowTarget, share } from "../../../engines/host.js";
 import { COPY, planMap } from "../../../engines/map/index.js";
 import { repeatAround } from "../../../engines/split.js";
@@ -83,8 +83,6 @@ function planPhases(problem: DataGradientProblem, planner: Planner, forced: Conv
 
 const inBlocks: Algorithm<DataGradientProblem> = defineAlgorithm("conv-data/blocks", "any", {
   name: "implicit-gemm",
-  obstacle: () => undefined,
-  cost: (problem, hardware) => gemmCost(hardware, blockProduct(problem)),
   plan: (problem, planner) => planGemm(planner, blockProduct(problem)),
 });
 

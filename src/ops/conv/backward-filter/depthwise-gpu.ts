@@ -2,7 +2,7 @@ import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { memoize } from "../../../core/collections.js";
 import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, ceilPowerOfTwo } from "../../../core/integers.js";
-import { offsetOf, ptxCost } from "../../../engines/gpu.js";
+import { LAUNCH_SECONDS, offsetOf } from "../../../engines/gpu.js";
 import {
   allOf,
   block,
@@ -139,7 +139,7 @@ export const gpuDepthwise: PartialSums = {
     // A narrow access takes as many instructions as a wide one.
     const accessBytes = Math.max(width * sizeOf(problem.x.dtype), 8);
     const accesses = 2 * (partPixels * across + REDUCTION_PIXELS * THREADS);
-    return ptxCost(hardware, (waves * accesses * accessBytes) / hardware.target.rates.bytes);
+    return LAUNCH_SECONDS + (waves * accesses * accessBytes) / hardware.target.rates.bytes;
   },
   plan(problem, planner, into, partPixels) {
     const { filterBlocks, tapBlocks, ...mapping } = mappingFor(problem);

@@ -108,7 +108,6 @@ const gpuKernel = memoize((spec: SumSpec, width: number) =>
 
 const gpuSum: Algorithm<SumProblem> = defineAlgorithm("conv-filter/sum", "gpu", {
   name: "sum",
-  obstacle: () => undefined,
   // The partial sums are written too, which the cost of a product leaves out.
   cost: ({ partials, target }, hardware) => streamingCost(hardware, bytesOf([partials, partials, target])),
   plan(problem, planner) {
@@ -145,7 +144,6 @@ const hostKernel = memoize((spec: SumSpec, target: host.HostTarget) => {
 
 const hostSum: Algorithm<SumProblem> = defineAlgorithm("conv-filter/host-sum", "cpu", {
   name: "host-sum",
-  obstacle: () => undefined,
   cost: ({ partials, target }, hardware) => hostStreamingCost(hardware, bytesOf([partials, partials, target])),
   plan(problem, planner) {
     const { spec, args, run } = describe(problem);

@@ -50,7 +50,6 @@ function movingCost({ input, filters, output }: Contraction, hardware: Hardware)
 
 const byMatrices: Algorithm<Contraction> = defineAlgorithm("fft/matrices", "any", {
   name: "matrices",
-  obstacle: () => undefined,
   cost: (problem, hardware) => gemmCost(hardware, asProduct(problem)) + movingCost(problem, hardware),
   plan: (problem, planner) => planGemm(planner, asProduct(problem)),
 });

@@ -87,7 +87,6 @@ const exchangesLines = (pass: Pass): boolean => passSpec(pass).signal?.spacing =
 
 export const gpuPass: Algorithm<Pass> = defineAlgorithm("fft/pass", "gpu", {
   name: "fft-pass",
-  obstacle: () => undefined,
   cost(pass, hardware) {
     const { kind, points, precision, signal } = passSpec(pass);
     const spectrumBytes = spectrumCells(kind, points) * sizeOf(precision);

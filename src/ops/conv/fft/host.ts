@@ -179,7 +179,6 @@ function passCost(pass: Pass, hardware: Hardware): number {
 
 export const hostPass: Algorithm<Pass> = defineAlgorithm("fft/host-pass", "cpu", {
   name: "host-fft-pass",
-  obstacle: () => undefined,
   cost: passCost,
   plan(pass, planner) {
     const lanes = lastOf(pass.loops);

@@ -69,7 +69,6 @@ const unfoldKernel = memoize((spec: OperandSpec, width: number) => {
 
 export const gpuUnfold: Algorithm<UnfoldProblem> = defineAlgorithm("conv/unfold", "gpu", {
   name: "unfold",
-  obstacle: () => undefined,
   cost: ({ operand, matrix }, hardware) => streamingCost(hardware, bytesOf([operand.view, matrix])),
   plan(problem, planner) {
     const { operand, matrix } = problem;

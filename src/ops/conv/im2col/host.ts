@@ -35,7 +35,6 @@ const unfoldKernel = memoize((spec: OperandSpec, target: HostTarget) => {
 
 export const hostUnfold: Algorithm<UnfoldProblem> = defineAlgorithm("conv/host-unfold", "cpu", {
   name: "host-unfold",
-  obstacle: () => undefined,
   cost: ({ operand, matrix }, hardware) =>
     hostStreamingCost(hardware, bytesOf([operand.view, matrix])) + gatherCost(hardware, operand),
   plan(problem, planner) {

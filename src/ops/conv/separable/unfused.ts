@@ -1,4 +1,4 @@
-import { LAUNCH_SECONDS } from "../../../engines/gpu.js";
+import { streamingCost } from "../../../engines/gpu.js";
 import { hostStreamingCost } from "../../../engines/host.js";
 import { bytesOf } from "../../../engines/views.js";
 import { type Algorithm, defineAlgorithm, leastCost, solve } from "../../../runtime/plan/algorithm.js";
@@ -8,7 +8,6 @@ import { intermediateSpec, type SeparableProblem, stagesOf } from "./problem.js"
 /** Two direct convolutions, with the intermediate in the workspace. */
 export const unfused: Algorithm<SeparableProblem> = defineAlgorithm("separable/unfused", "any", {
   name: "unfused",
-  obstacle: () => undefined,
   cost(problem, hardware) {
     const stages = stagesOf(problem);
     const [first, second] = stages.map((stage) => leastCost(DIRECT, stage, hardware));
@@ -16,8 +15,7 @@ export const unfused: Algorithm<SeparableProblem> = defineAlgorithm("separable/u
     const bytes = bytesOf([stages[1].x, stages[1].output]);
     return hardware.host
       ? first + second + hostStreamingCost(hardware, bytesOf([stages[1].x]))
-      : first +
-          Math.max(second, LAUNCH_SECONDS + bytes / (hardware.target.rates.bytes * hardware.target.multiprocessors));
+      : first + Math.max(second, streamingCost(hardware, bytes));
   },
   plan(problem, planner) {
     for (const stage of stagesOf(problem, planner.scratch(intermediateSpec(problem.depthwise))))

@@ -263,7 +263,6 @@ export const gpuGather: Algorithm<Gather> = defineAlgorithm("winograd/gather", "
 
 export const gpuScatter: Algorithm<Scatter> = defineAlgorithm("winograd/scatter", "gpu", {
   name: "scatter",
-  obstacle: () => undefined,
   cost: (stage, hardware) => trafficCost(stage, imagesOf(stage), hardware),
   plan(stage, planner) {
     const { mapping, work, blocks } = mappingOf(stage, imagesOf(stage));

@@ -41,7 +41,6 @@ function stageCost({ points }: Stage, images: readonly View[], pixels: number, h
 
 export const hostGather: Algorithm<Gather> = defineAlgorithm("winograd/host-gather", "cpu", {
   name: "gather",
-  obstacle: () => undefined,
   cost: (stage, hardware) => stageCost(stage, [stage.image], stage.matrix[0].length ** 2, hardware),
   plan(stage, planner) {
     const spec = stageSpec(stage);
@@ -61,7 +60,6 @@ export const hostGather: Algorithm<Gather> = defineAlgorithm("winograd/host-gath
 
 export const hostScatter: Algorithm<Scatter> = defineAlgorithm("winograd/host-scatter", "cpu", {
   name: "scatter",
-  obstacle: () => undefined,
   cost: (stage, hardware) => stageCost(stage, imagesOf(stage), stage.matrix.length ** 2, hardware),
   plan(stage, planner) {
     const spacings = imagesOf(stage).map(({ strides }) => spacingOf(strides[CHANNEL]));

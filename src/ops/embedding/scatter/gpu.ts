@@ -2,10 +2,10 @@
 import { memoize } from "../../../core/collections.js";
 import type { DType, Precision } from "../../../core/dtypes.js";
 import { ceilDiv, clamp } from "../../../core/integers.js";
-import { offsetOf, streamingCost } from "../../../engines/gpu.js";
+import { offsetOf } from "../../../engines/gpu.js";
 import { planReduce, SUM } from "../../../engines/reduce/index.js";
 import { splitLarge } from "../../../engines/split.js";
-import { bytesOf, precisionOfAll } from "../../../engines/views.js";
+import { precisionOfAll } from "../../../engines/views.js";
 import {
   block,
   divisor,
@@ -67,10 +67,8 @@ const sumKernel = memoize((from: DType, to: DType, precision: Precision, width: 
   });
 });
 
-export const gpuScatter: Algorithm<ScatterProblem> = defineAlgorithm("embedding-backward/sorted-accumulators", "gpu", {
-  name: "sorted-accumulators",
-  obstacle: () => undefined,
-  cost: ({ gradOutput, output }, hardware) => streamingCost(hardware, bytesOf([gradOutput, output])),
+export const gpuScatter: Algorithm<ScatterProblem> = defineAlgorithm("embedding-backward/sorted-sums", "gpu", {
+  name: "sorted-sums",
   plan(problem, planner) {
     const { ids, gradOutput, output } = problem;
     const [rows, columns] = output.shape;

@@ -12,9 +12,9 @@ import {
 import { memoize } from "../../../core/collections.js";
 import type { DType, Precision } from "../../../core/dtypes.js";
 import { type Spacing, spacingOf } from "../../../engines/axes.js";
-import { forEachItem, hostOf, hostStreamingCost, type Line, lineAt, share } from "../../../engines/host.js";
+import { forEachItem, hostOf, type Line, lineAt, share } from "../../../engines/host.js";
 import { COPY, planMap } from "../../../engines/map/index.js";
-import { bytesOf, precisionOfAll } from "../../../engines/views.js";
+import { precisionOfAll } from "../../../engines/views.js";
 import { input, u32 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { type ScatterProblem, scatterArguments, scatterParams } from "./problem.js";
@@ -54,8 +54,6 @@ const scatterKernel = memoize(
 
 export const hostScatter: Algorithm<ScatterProblem> = defineAlgorithm("embedding-backward/host-scatter", "cpu", {
   name: "host-scatter",
-  obstacle: () => undefined,
-  cost: ({ gradOutput, output }, hardware) => hostStreamingCost(hardware, bytesOf([gradOutput, output])),
   plan({ ids, gradOutput, output, skipped }, planner) {
     const items = output.shape[0];
     const precision = precisionOfAll([gradOutput, output]);

@@ -1,7 +1,7 @@
 import { memoize } from "../../../core/collections.js";
 import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
-import { offsetOf, streamingCost } from "../../../engines/gpu.js";
+import { offsetOf } from "../../../engines/gpu.js";
 import { FLAG_PARAMS, refuse } from "../../../engines/range-check.js";
 import {
   block,
@@ -91,9 +91,6 @@ function widthsOf(problem: RowsProblem, spec: RowsSpec): Widths {
 
 export const gpuLookup: Algorithm<RowsProblem> = defineAlgorithm("quant/rows", "gpu", {
   name: "rows",
-  obstacle: () => undefined,
-  cost: ({ table, output }, hardware) =>
-    streamingCost(hardware, output.count * (sizeOf(table.dtype) + sizeOf(output.dtype))),
   plan(problem, planner) {
     const spec = rowsSpec(problem);
     const widths = widthsOf(problem, spec);

@@ -13,11 +13,11 @@ import {
   when,
 } from "../../../compiler/host/index.js";
 import { memoize } from "../../../core/collections.js";
-import { precisionOf, sizeOf } from "../../../core/dtypes.js";
+import { precisionOf } from "../../../core/dtypes.js";
 import { range } from "../../../core/integers.js";
 import type { WeightFormat } from "../../../core/weight-format.js";
 import { dot } from "../../../engines/axes.js";
-import { forEachItem, hostOf, hostStreamingCost, type Line, lineAt, share } from "../../../engines/host.js";
+import { forEachItem, hostOf, type Line, lineAt, share } from "../../../engines/host.js";
 import { u32 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { laneWeights } from "../unpack/host-reader.js";
@@ -74,8 +74,6 @@ const rowsKernel = memoize((spec: RowsSpec, target: HostTarget) => {
 
 export const hostLookup: Algorithm<RowsProblem> = defineAlgorithm("quant/host-rows", "cpu", {
   name: "host-rows",
-  obstacle: () => undefined,
-  cost: ({ output }, hardware) => hostStreamingCost(hardware, output.count * sizeOf(output.dtype)),
   plan(problem, planner) {
     const items = problem.output.count / lengthOf(problem);
     const { chunks, perChunk } = share(planner.hardware, items, lengthOf(problem));

@@ -6,7 +6,7 @@ import { type RealDType, sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv, ceilPowerOfTwo, clamp } from "../../../../core/integers.js";
 import { type Kernel, Mma } from "../../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
-import { LAUNCH_SECONDS, ptxCost, SATURATING_BYTES } from "../../../gpu.js";
+import { LAUNCH_SECONDS, SATURATING_BYTES } from "../../../gpu.js";
 import { accessWidth, type Operand, operandSpec } from "../../operand.js";
 import type { GemmProblem } from "../../problem.js";
 import { tensorCoreGemm } from "../../sm80/algorithms.js";
@@ -151,7 +151,7 @@ function skinnyAlgorithm(
     name,
     obstacle,
     cost: (problem, hardware) =>
-      ptxCost(hardware, schedule(problem, designFor(problem, hardware.target), hardware.target).seconds),
+      LAUNCH_SECONDS + schedule(problem, designFor(problem, hardware.target), hardware.target).seconds,
     plan(problem, planner) {
       const design = designFor(problem, planner.hardware.target);
       const { slices } = schedule(problem, design, planner.hardware.target);
@@ -186,5 +186,5 @@ const TILED = { lines: 64, bytesInFlight: 64 * 3 * 64, efficiency: 0.8 } as cons
 export function tiledGpuCost(problem: GemmProblem, hardware: Hardware, arithmetic: number): number {
   const blocks = problem.batches * ceilDiv(problem.n, TILED.lines);
   const seconds = memorySeconds(matrixBytes(problem), blocks, TILED.bytesInFlight, hardware.target);
-  return Math.max(arithmetic, ptxCost(hardware, seconds / TILED.efficiency));
+  return Math.max(arithmetic, LAUNCH_SECONDS + seconds / TILED.efficiency);
 }

@@ -4,7 +4,7 @@ import { memoize } from "../../../../core/collections.js";
 import { type DType, sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv, ceilPowerOfTwo, commonAlignment, product } from "../../../../core/integers.js";
 import { finish } from "../../../../engines/epilogue.js";
-import { offsetOf, overlapped, ptxCost } from "../../../../engines/gpu.js";
+import { LAUNCH_SECONDS, offsetOf, overlapped } from "../../../../engines/gpu.js";
 import { bytesOf } from "../../../../engines/views.js";
 import {
   block,
@@ -132,11 +132,11 @@ export const gpuDirect: Algorithm<ConvProblem> = defineAlgorithm("conv/direct", 
   cost(problem, hardware) {
     const { geometry, x, output } = problem;
     const { multiprocessors, rates } = hardware.target;
-    if (geometry.inputChannels === 1) return ptxCost(hardware, depthwiseSeconds(problem, hardware.target));
+    if (geometry.inputChannels === 1) return LAUNCH_SECONDS + depthwiseSeconds(problem, hardware.target);
     const streaming = bytesOf([x, output]) / rates.bytes;
     const arithmetic = (2 * multiplyAddCount(geometry)) / (rates.instructions * EFFICIENCY.dense);
     const latency = geometry.inputChannels * tapCount(geometry) * WEIGHT_SECONDS;
-    return ptxCost(hardware, Math.max(streaming, arithmetic) / multiprocessors + latency);
+    return LAUNCH_SECONDS + Math.max(streaming, arithmetic) / multiprocessors + latency;
   },
   plan(problem, planner) {
     const { geometry, output } = problem;

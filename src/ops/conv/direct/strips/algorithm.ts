@@ -4,7 +4,7 @@ import type { Hardware } from "../../../../backends/backend.js";
 import { blocksBySharedMemory, type Target } from "../../../../compiler/ptx/targets.js";
 import { sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv, ceilPowerOfTwo } from "../../../../core/integers.js";
-import { overlapped, ptxCost, SATURATING_BYTES } from "../../../../engines/gpu.js";
+import { LAUNCH_SECONDS, overlapped, SATURATING_BYTES } from "../../../../engines/gpu.js";
 import { bytesOf } from "../../../../engines/views.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import type { ConvProblem } from "../../problem.js";
@@ -115,7 +115,7 @@ export const depthwiseStrips: Algorithm<ConvProblem> = defineAlgorithm("conv/str
     return stripObstacle(problem, hardware);
   },
   cost: (problem, hardware) =>
-    ptxCost(hardware, Math.min(...schedulesFor(problem, hardware).map(({ seconds }) => seconds))),
+    LAUNCH_SECONDS + Math.min(...schedulesFor(problem, hardware).map(({ seconds }) => seconds)),
   plan(problem, planner) {
     const { spec, cut, resident, slabs, stretches } = planner.pick(
       "depthwise strips",

@@ -6,7 +6,7 @@ import { sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv, ceilPowerOfTwo } from "../../../../core/integers.js";
 import { accessWidth, operandSpec } from "../../../../engines/gemm/operand.js";
 import { resultSpec, resultWidth } from "../../../../engines/gemm/result.js";
-import { ptxCost, SATURATING_BYTES } from "../../../../engines/gpu.js";
+import { LAUNCH_SECONDS, SATURATING_BYTES } from "../../../../engines/gpu.js";
 import { Mma } from "../../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import { sizeObstacle } from "../../direct/problem.js";
@@ -108,7 +108,7 @@ export const gpuStrips: Algorithm<SeparableProblem> = defineAlgorithm("separable
     shapeObstacle(problem, hardware) ??
     (legalSpecs(problem, hardware.target).length > 0 ? undefined : "no strip fits a multiprocessor"),
   cost: (problem, hardware) =>
-    ptxCost(hardware, Math.min(...schedulesFor(problem, hardware).map(({ seconds }) => seconds))),
+    LAUNCH_SECONDS + Math.min(...schedulesFor(problem, hardware).map(({ seconds }) => seconds)),
   plan(problem, planner) {
     const { spec, cut, blocks } = planner.pick(
       "separable strips",

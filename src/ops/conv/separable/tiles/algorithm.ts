@@ -8,7 +8,7 @@ import { accessWidth, operandSpec } from "../../../../engines/gemm/operand.js";
 import type { GemmProblem } from "../../../../engines/gemm/problem.js";
 import { resultSpec, resultWidth } from "../../../../engines/gemm/result.js";
 import { tensorCoreGemm } from "../../../../engines/gemm/sm80/algorithms.js";
-import { overlapped, ptxCost } from "../../../../engines/gpu.js";
+import { LAUNCH_SECONDS, overlapped } from "../../../../engines/gpu.js";
 import { bytesOf } from "../../../../engines/views.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import { EFFICIENCY } from "../../direct/gpu/algorithm.js";
@@ -121,7 +121,7 @@ export const gpuTiles: Algorithm<SeparableProblem> = defineAlgorithm("separable/
   name: "fused",
   obstacle: ({ pointwise }) => sizeObstacle(pointwise.geometry),
   cost: (problem, hardware) =>
-    ptxCost(hardware, Math.min(...schedulesFor(problem, hardware).map(({ seconds }) => seconds))),
+    LAUNCH_SECONDS + Math.min(...schedulesFor(problem, hardware).map(({ seconds }) => seconds)),
   plan(problem, planner) {
     const { spec, blocks, spans, spanFilters } = planner.pick(
       "separable tiling",

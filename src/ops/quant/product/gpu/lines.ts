@@ -43,9 +43,8 @@ export function alignedRows({ x, m, k }: LayerProblem, planner: Planner): View {
   return copy.restride([m, k], [k, 1]);
 }
 
-export function tensorCoreObstacle(problem: LayerProblem, { host, target }: Hardware): string | undefined {
+export function tensorCoreObstacle(problem: LayerProblem, { target }: Hardware): string | undefined {
   const { x, matrices, isExact, allowTf32 } = problem;
-  if (host) return "the CPU has no tensor cores";
   if (x.dtype === "f64" || (x.dtype === "f32" && !allowTf32)) return `tensor cores would round ${x.dtype}`;
   if (isExact && matrices[0].format.code) return "tensor cores would round the weights";
   const isTaken = x.dtype === "f16" || (x.dtype === "bf16" ? target.hasBf16 : target.hasTf32);

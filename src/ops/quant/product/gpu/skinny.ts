@@ -4,7 +4,7 @@ import type { Target } from "../../../../compiler/ptx/targets.js";
 import { type RealDType, sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv, clamp } from "../../../../core/integers.js";
 import { resultArguments, resultSpec } from "../../../../engines/gemm/result.js";
-import { ptxCost } from "../../../../engines/gpu.js";
+import { LAUNCH_SECONDS } from "../../../../engines/gpu.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import { planeArguments } from "../../unpack/planes.js";
 import { type LayerProblem, weightBytes } from "../problem.js";
@@ -93,9 +93,9 @@ function skinny(name: string, core: Core): Algorithm<LayerProblem> {
     },
     cost(problem, hardware) {
       const { target } = hardware;
-      return ptxCost(
-        hardware,
-        Math.min(...legalShapes(core, problem, target).map((it) => secondsOf(core, problem, it, target))),
+      return (
+        LAUNCH_SECONDS +
+        Math.min(...legalShapes(core, problem, target).map((it) => secondsOf(core, problem, it, target)))
       );
     },
     plan(problem, planner) {

@@ -18,7 +18,7 @@ import { type GemmSpec, gemmKernelFrom } from "../../../../engines/gemm/sm80/ker
 import type { Loader, Strip } from "../../../../engines/gemm/sm80/loader.js";
 import { tileOrderArguments } from "../../../../engines/gemm/sm80/tile-order.js";
 import { legalTilings, type Tiling, tilingSeconds } from "../../../../engines/gemm/sm80/tilings.js";
-import { ptxCost } from "../../../../engines/gpu.js";
+import { LAUNCH_SECONDS } from "../../../../engines/gpu.js";
 import {
   elementType,
   type Float,
@@ -173,7 +173,7 @@ function tiled(name: string, core: GemmSpec["core"]): Algorithm<LayerProblem> {
     },
     cost(problem, hardware) {
       const { tilings, seconds } = specialize(core, problem, hardware);
-      return ptxCost(hardware, Math.min(...tilings.map(seconds)));
+      return LAUNCH_SECONDS + Math.min(...tilings.map(seconds));
     },
     plan(problem, planner) {
       const { matrices, gate, result, m, k } = problem;
