@@ -3,7 +3,7 @@ import { copy, type Device, type Tensor } from "warpsmith";
 import { block, elementType, f32, kernel, loop, Mma, output, range, thread, u32, variable } from "warpsmith/kernel";
 import { hostKernel, loop as hostLoop, lanesOf, scratch, VectorVariable } from "#internal/compiler";
 import { hostOf } from "#internal/engines";
-import { operator, type View } from "#internal/runtime";
+import { Operator } from "#internal/runtime";
 import { alternate, deviceRunner, type Effort } from "./measure.js";
 import type { Size } from "./workload.js";
 
@@ -18,18 +18,23 @@ const THREADS = 256;
 
 function hostArithmetic(device: Device, steps: number): { run: () => unknown; flops: number } {
   let flops = 0;
-  const run = operator("ceiling", ["sink"], (planner, sink: View) => {
-    const { target, threads } = hostOf(planner.hardware);
-    const spin = hostKernel({ name: "ceiling", target, precision: "f32", params: { factor: f32 } }, ({ factor }) => {
-      const sums = range(CHAINS).map((i) => new VectorVariable(i));
-      hostLoop(steps / 4, () => {
-        for (const sum of range(4).flatMap(() => sums)) sum.set(factor.fma(factor, sum));
+  const { call: run } = new Operator({
+    name: "ceiling",
+    parameters: ["sink"],
+    infer: () => ({ result: undefined }),
+    plan(planner) {
+      const { target, threads } = hostOf(planner.hardware);
+      const spin = hostKernel({ name: "ceiling", target, precision: "f32", params: { factor: f32 } }, ({ factor }) => {
+        const sums = range(CHAINS).map((i) => new VectorVariable(i));
+        hostLoop(steps / 4, () => {
+          for (const sum of range(4).flatMap(() => sums)) sum.set(factor.fma(factor, sum));
+        });
+        for (const sum of sums) scratch("f32", 16).store(sum);
       });
-      for (const sum of sums) scratch("f32", 16).store(sum);
-    });
-    flops = 8 * threads * steps * CHAINS * 2 * lanesOf(target, "f32");
-    planner.launchHost(spin, 8 * threads, { factor: 0.5 });
-    return planner.result(sink, sink);
+      flops = 8 * threads * steps * CHAINS * 2 * lanesOf(target, "f32");
+      planner.launchHost(spin, 8 * threads, { factor: 0.5 });
+    },
+    examples: [],
   });
   const sink = device.zeros({ shape: [1] });
   run(sink);

@@ -1,16 +1,23 @@
 // How fast the emulator runs the matrix kernels, on one core.
-import { type Device, linear, openDevice } from "warpsmith";
+import { type Device, linear, openDevice, type Tensor } from "warpsmith";
 import { denseOperand, fmaGemm, toProblem } from "#internal/engines";
-import { operator, type View } from "#internal/runtime";
+import { defineOperator } from "#internal/runtime";
 import { alternate, deviceRunner, type Effort } from "./measure.js";
 import type { Figure } from "./report.js";
 import { randomTensor, type Size } from "./workload.js";
 
-/** The FMA kernel as PTX, which the CPU device would pass over for a host kernel. */
-const fmaLinear = operator("fmaLinear", ["x", "weight"], (planner, x: View, weight: View) => {
-  const output = planner.result({ shape: [x.shape[0], weight.shape[0]] }, undefined);
-  fmaGemm.plan(toProblem({ a: denseOperand(x, 0), b: denseOperand(weight, 0), output }), planner);
-  return output;
+/** The FMA kernel as PTX, which the CPU device would never choose. */
+const fmaLinear: (x: Tensor, weight: Tensor) => Tensor = defineOperator({
+  name: "fmaLinear",
+  parameters: ["x", "weight"],
+  infer: (results, x, weight) => ({
+    x,
+    weight,
+    result: results.add({ shape: [x.shape[0], weight.shape[0]] }, undefined),
+  }),
+  plan: (planner, { x, weight, result }) =>
+    fmaGemm.plan(toProblem({ a: denseOperand(x, 0), b: denseOperand(weight, 0), output: result }), planner),
+  examples: [],
 });
 
 async function run(

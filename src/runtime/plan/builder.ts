@@ -64,7 +64,6 @@ export class PlanBuilder extends Planner {
   }
 
   launch<S extends Schema>(kernel: Kernel<S>, blocks: number, args: NoInfer<ArgumentsOf<S, View>>): void {
-    if (this.hardware.host) throw new RangeError(`${kernel.name} was planned for the CPU`);
     if (blocks > 0) this.addLaunch(this.kernels.load(kernel), kernel.layout, blocks, args);
   }
 
