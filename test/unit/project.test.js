@@ -76,6 +76,26 @@ test("no family of operators imports itself by way of others", () => {
   }
 });
 
+test("importing loads no operator, and a first add loads few files and no engine but map", () => {
+  const program = `import { createRequire } from "node:module";
+    import { add, openDevice } from "warpsmith";
+    const loaded = () => Object.keys(createRequire(import.meta.url).cache).filter((file) => file.endsWith(".cjs"));
+    const before = loaded();
+    add(openDevice("cpu", { threads: 1 }).zeros({ shape: [4] }), 1);
+    console.log(JSON.stringify([before, loaded()]));`;
+  const [before, after] = JSON.parse(runModule(program)).map((files) =>
+    files.filter((file) => file.startsWith(join(ROOT, "dist"))),
+  );
+  const sourcesOf = (files, pattern) =>
+    files
+      .filter((file) => existsSync(`${file}.map`))
+      .flatMap((file) => JSON.parse(readFileSync(`${file}.map`, "utf8")).sources)
+      .filter((source) => pattern.test(source));
+  assert.deepEqual(sourcesOf(before, /src\/(ops|graph|backends\/emulator)\//), []);
+  assert.deepEqual(sourcesOf(after, /src\/engines\/(gemm|row|reduce|window|rank)\//), []);
+  assert.ok(sourcesOf(after, /src\/engines\/map\//).length > 0 && after.length <= 6, String(after));
+});
+
 test("warpsmith demo checks every row, and names a bad device", () => {
   const warpsmith = (...args) =>
     spawnSync(process.execPath, [join(ROOT, "dist/cli/main.js"), ...args], { encoding: "utf8" });

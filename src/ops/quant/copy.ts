@@ -1,12 +1,25 @@
+// `copy` needs this file, so it must not import the quantizers, which would then load with every elementwise call.
+
 import { lastOf } from "../../core/collections.js";
+import { sizeOf } from "../../core/dtypes.js";
 import { isDense } from "../../core/shapes.js";
 import { COPY, planMap } from "../../engines/map/index.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import { View } from "../../runtime/plan/view.js";
-import { asBytes } from "./unpack/planes.js";
 
 const WORD = 4;
 const MAX_HOST_COPY_BYTES = 2 ** 18;
+
+/** The bytes of a tensor whose last axis is contiguous. */
+export function asBytes({ dtype, shape, strides, origin }: View): View {
+  const size = sizeOf(dtype);
+  return new View(
+    "u8",
+    shape.with(-1, lastOf(shape) * size),
+    strides.map((stride) => stride * size).with(-1, 1),
+    origin,
+  );
+}
 
 const asWords = ({ shape, strides, origin }: View): View =>
   new View("u32", shape.with(-1, lastOf(shape) / WORD), strides.map((stride) => stride / WORD).with(-1, 1), origin);

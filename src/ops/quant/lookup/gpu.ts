@@ -20,8 +20,8 @@ import {
   when,
 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
+import { asBytes } from "../copy.js";
 import { threadWeights } from "../unpack/gpu-reader.js";
-import { asBytes } from "../unpack/planes.js";
 import { QUAD } from "../unpack/unpacker.js";
 import { formatOf, lengthOf, type RowsProblem, type RowsSpec, rowsArguments, rowsParams, rowsSpec } from "./problem.js";
 

@@ -8,7 +8,8 @@ import type { Factor, Field, WeightFormat } from "../../../core/weight-format.js
 import { COPY, type MapFormula, planMap } from "../../../engines/map/index.js";
 import { i64, input, u8 } from "../../../kernel.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
-import { View } from "../../../runtime/plan/view.js";
+import type { View } from "../../../runtime/plan/view.js";
+import { asBytes } from "../copy.js";
 import { CODECS, codesPerElement } from "../schemes/codecs.js";
 import { decodeE8m0 } from "../schemes/formulas.js";
 import { planRepeated, type Quantization } from "../schemes/plans.js";
@@ -75,17 +76,6 @@ export function formatOf({ shape, data, quantization }: Weights, dtype: DType): 
   if (quantization) return dtype === "f64" ? undefined : separateFormat(quantization);
   const isWholeBlocks = isBlock(data.dtype) || (lastOf(data.strides) === 1 && lastOf(shape) % SMALLEST_BLOCK === 0);
   return isWholeBlocks ? FORMATS[data.dtype] : undefined;
-}
-
-/** The bytes of a tensor whose last axis is contiguous. */
-export function asBytes({ dtype, shape, strides, origin }: View): View {
-  const size = sizeOf(dtype);
-  return new View(
-    "u8",
-    shape.with(-1, lastOf(shape) * size),
-    strides.map((stride) => stride * size).with(-1, 1),
-    origin,
-  );
 }
 
 /** A plane has contiguous rows, with a value for each group. A tensor that lies otherwise is copied once, and kept. */
