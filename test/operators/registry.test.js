@@ -1,8 +1,8 @@
 // What holds for every operator, checked on its examples. A new operator is tested here with no further line.
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
-import { openDevice } from "warpsmith";
-import { check, DEFINITIONS, parseProblem, resultsOf } from "#internal/cli";
+import { copy, openDevice, trace } from "warpsmith";
+import { check, DEFINITIONS, parseProblem, resultsOf, worstError } from "#internal/cli";
 import { bindCall, inferCall, Tensor, View } from "#internal/runtime";
 import { DEVICE_NAMES, onEachDevice } from "../support/devices.js";
 import { Dice, scaled } from "../support/fuzz.js";
@@ -36,12 +36,39 @@ function outline(value) {
 }
 
 /** The bits of a call's results and of its arguments afterwards. Its results must be as `infer` declares them. */
-function bitsOf(device, definition, call, dtype) {
+function bitsOf(device, definition, call, dtype, perform = (run) => run()) {
   const { args, tensors, run } = prepare(device, call, dtype);
   const { planned, found } = bindCall(definition.parameters, args);
-  const result = run();
+  const result = perform(run);
   assert.deepEqual(outline(result), outline(inferCall(definition, planned, found.length).problem.result), call);
   return [...resultsOf(result), ...tensors].map(([name, tensor]) => [name, tensor.readSync()]);
+}
+
+function replaced(tree, old, fresh) {
+  if (tree === old) return fresh;
+  if (Array.isArray(tree)) return tree.map((item) => replaced(item, old, fresh));
+  if (tree?.constructor !== Object) return tree;
+  return Object.fromEntries(Object.entries(tree).map(([key, item]) => [key, replaced(item, old, fresh)]));
+}
+
+/** One float input is repeated along one axis, by a stride of zero and then in memory. */
+function checkExpanded(device, call, dtype) {
+  const problem = parseProblem(call.split(" "), dtype);
+  const { args, tensors } = problem.prepare(device);
+  const [{ written }] = trace(() => void problem.operator.call(...args)).dataflow.nodes;
+  if (written.length > 0) return;
+  const axes = [...tensors.values()]
+    .filter((tensor) => tensor.dtype === dtype)
+    .flatMap((tensor) => tensor.shape.flatMap((size, axis) => (size > 1 ? [[tensor, axis]] : [])));
+  if (axes.length === 0) return;
+  const [tensor, axis] = new Dice(`${call} ${dtype}`).pick(axes);
+  const expanded = copy(tensor.slice(axis, 0, 1)).expand(tensor.shape);
+  copy(expanded, { out: tensor });
+  const [got, wanted] = [expanded, tensor].map((it) => resultsOf(problem.operator.call(...replaced(args, tensor, it))));
+  for (const [i, [name, result]] of wanted.entries()) {
+    const error = worstError(got[i][1].readSync(), result.readSync());
+    assert.ok(error <= 1e-4, `${call}: ${name} has an error of ${error} with axis ${axis} of ${tensor} expanded`);
+  }
 }
 
 let places = 0;
@@ -67,7 +94,9 @@ onEachDevice("the examples", (device) => {
         assert.deepEqual(emulated, [], `${what} has no host kernel for ${emulated}`);
         device.scope(() => {
           const first = bitsOf(device, definition, call, dtype);
-          assert.deepEqual(bitsOf(device, definition, call, dtype), first, `${what} gave other bits the second time`);
+          const replayed = bitsOf(device, definition, call, dtype, (run) => trace(run).run());
+          assert.deepEqual(replayed, first, `${what} gave other bits the second time, from a trace`);
+          if (isSweep && dtype === "f32") checkExpanded(device, call, dtype);
         });
       }
     });

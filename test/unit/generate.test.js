@@ -91,7 +91,8 @@ test("1,000 sampled tokens compile and allocate nothing after the first decode s
   for await (const _ of generate(model, LLAMA.prompt, { maxTokens: 1000, temperature: 0.8, topK: 20, topP: 0.9 }))
     counts.push(spies.map((spy) => spy.callCount()));
   assert.equal(counts.length, 1000);
-  assert.ok(counts[1].every((count) => count > 0));
+  const [ptxModules, hostKernels, allocations] = counts[1];
+  assert.ok(ptxModules === 0 && hostKernels > 0 && allocations > 0, String(counts[1]));
   assert.deepEqual(counts.at(-1), counts[1]);
   device.dispose();
 });

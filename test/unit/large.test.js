@@ -215,7 +215,7 @@ test("what lies outside Wasm's memory is copied back only if a PTX kernel may ha
     assert.ok([x, y, z].every(({ storage }) => memory.outsideHeap.has(storage.allocation)));
     const copy = t.mock.method(memory, "copy");
     const transfersOf = ({ storage }) =>
-      copy.mock.calls.filter((it) => it.arguments.includes(storage.allocation)).length;
+      copy.mock.calls.filter((it) => it.arguments.includes(storage.allocation.address)).length;
     const shift = kernel({ name: "shift", threads: 4, params: { x: input(f32), y: output(f32) } }, (p) =>
       p.y.store(thread.x, p.x.load(thread.x).add(10)),
     );

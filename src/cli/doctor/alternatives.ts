@@ -2,7 +2,6 @@
 // would.
 import type { Device } from "../../runtime/device.js";
 import { planCall } from "../../runtime/operator/call.js";
-import { LOADED_ALGORITHMS } from "../../runtime/plan/algorithm.js";
 import type { Call } from "../../runtime/plan/plan.js";
 import { runPlan } from "../../runtime/plan/run.js";
 import type { Tensor } from "../../runtime/tensor.js";
@@ -55,11 +54,7 @@ export function* outputsByEachAlgorithm(
     const outputs = runPlan(device, (plan.call as Call).plan(choices), found, names);
     for (const id of choices.chosen) covered.add(id);
     if (wanted) covered.add(wanted);
-    // The CPU could emulate a GPU's algorithms, but never picks one over its own.
-    const native = choices.possible.filter(
-      ({ choice }) => device.kind !== "cpu" || LOADED_ALGORITHMS.get(String(choice))?.runsOn !== "gpu",
-    );
-    pending.push(...native.map((choice) => [...preferences, choice]));
+    pending.push(...choices.possible.map((choice) => [...preferences, choice]));
     yield [String(wanted ?? "the usual algorithm"), outputs];
   }
 }
