@@ -1,8 +1,10 @@
 // How a flat index becomes an offset, for all the engines and on both kinds of back end.
+
 import type { Integer } from "../core/arithmetic.js";
+import type { DType } from "../core/dtypes.js";
 import { range } from "../core/integers.js";
 import type { JointAxis } from "../core/shapes.js";
-import { divisor, i64 } from "../kernel.js";
+import { divisor, elementType, i64, input, output } from "../kernel.js";
 
 /** How a tensor's elements lie along the axis that vectors run along. */
 export type Spacing = "contiguous" | "repeated" | "strided";
@@ -25,6 +27,16 @@ export const sizeArguments = (axes: readonly { readonly size: number }[]): numbe
 export const strideParams = (axes: number): (typeof i64)[] => range(axes).map(() => i64);
 export const strideArguments = (axes: readonly JointAxis[], tensor: number): number[] =>
   axes.map(({ strides }) => strides[tensor]);
+
+/** The parameters for a tensor with a stride for each axis. `withStrides` gives their argument. */
+export const stridedInput = (dtype: DType, rank: number) => ({
+  data: input(elementType(dtype)),
+  strides: strideParams(rank),
+});
+export const stridedOutput = (dtype: DType, rank: number) => ({
+  data: output(elementType(dtype)),
+  strides: strideParams(rank),
+});
 
 export function dot<I extends Integer<I>>(coordinates: readonly I[], strides: readonly (I | number)[]): I {
   return coordinates.map((coordinate, axis) => coordinate.mul(strides[axis])).reduce((a, b) => a.add(b));

@@ -1,11 +1,12 @@
 // What the engines' GPU kernels share.
+
 import type { Hardware } from "../backends/backend.js";
 import { sizeOf } from "../core/dtypes.js";
-import { block, type I64, i64, thread, type U32 } from "../kernel.js";
+import { block, exit, type I32, type I64, i64, thread, type U32 } from "../kernel.js";
 import { MAX_ALIGNMENT, type View } from "../runtime/plan/view.js";
 import { dot } from "./axes.js";
 
-export function offsetOf(coordinates: readonly U32[], strides: readonly (I64 | number)[]): I64 {
+export function offsetOf(coordinates: readonly (U32 | I32)[], strides: readonly (I64 | number)[]): I64 {
   return dot(
     coordinates.map((coordinate) => coordinate.to(i64)),
     strides,
@@ -15,6 +16,13 @@ export function offsetOf(coordinates: readonly U32[], strides: readonly (I64 | n
 /** A block's `threads` work in teams of `team`, on one item each. Gives this thread's item and its rank in the team. */
 export function itemAndRank(team: number, threads: number): [item: U32, rank: U32] {
   return [block.x.mul(threads / team).add(thread.x.div(team)), thread.x.rem(team)];
+}
+
+/** One item for each thread: gives this thread's, and ends the threads that are left without one. */
+export function threadItem(threads: number, items: U32): U32 {
+  const item = block.x.mul(threads).add(thread.x);
+  exit(item.ge(items));
+  return item;
 }
 
 /** The most elements that a thread can move at once in each of several views. `steps` are as for `accessWidth`. */

@@ -1,8 +1,11 @@
 // What the engines' host kernels share.
+
 import type { Hardware } from "../backends/backend.js";
+import type { ArgumentsOf, Schema } from "../compiler/dsl/params.js";
 import {
   atMostEightLanes,
   type HostInt,
+  type HostKernel,
   type HostPointer,
   type HostTarget,
   type HostVector,
@@ -12,6 +15,8 @@ import {
 import type { Precision } from "../core/dtypes.js";
 import { ceilDiv, clamp } from "../core/integers.js";
 import type { Method } from "../runtime/plan/algorithm.js";
+import type { Planner } from "../runtime/plan/planner.js";
+import type { View } from "../runtime/plan/view.js";
 import type { Spacing } from "./axes.js";
 
 /** Rough figures of one core. They rank algorithms; they predict no timing. */
@@ -86,6 +91,17 @@ export function share(hardware: Hardware, items: number, weight: number): { chun
     threads === 1 ? 1 : clamp(Math.floor((items * weight) / MIN_CHUNK_ELEMENTS), 1, threads * CHUNKS_PER_THREAD);
   const perChunk = Math.max(ceilDiv(items, wanted), 1);
   return { chunks: ceilDiv(items, perChunk), perChunk };
+}
+
+/** Launches a kernel that uses `forEachItem`, with `args.items` divided as by `share`. */
+export function launchItems<S extends Schema & { readonly perChunk: unknown }>(
+  planner: Planner,
+  kernel: HostKernel<S>,
+  weight: number,
+  args: NoInfer<Omit<ArgumentsOf<S, View>, "perChunk">> & { readonly items: number },
+): void {
+  const { chunks, perChunk } = share(planner.hardware, args.items, weight);
+  planner.launchHost(kernel, chunks, { ...(args as object), perChunk } as ArgumentsOf<S, View>);
 }
 
 /** Loops over the items that `share` put in one chunk. */

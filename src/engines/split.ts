@@ -1,6 +1,8 @@
 // Ways to cut views up and to reshape them.
-import type { Shape } from "../core/shapes.js";
+import { range } from "../core/integers.js";
+import { coalesce, jointAxes, type Shape } from "../core/shapes.js";
 import type { View } from "../runtime/plan/view.js";
+import { atLeastOneAxis } from "./axes.js";
 
 /** Kernels count their work items in 32 bits. */
 const MAX_ITEMS = 2 ** 30;
@@ -26,6 +28,17 @@ export function splitLarge(views: readonly View[], axes: readonly number[]): (re
   );
 }
 
+/** Broadcasts views to the first, and gives them in parts, as rows along `axis`. `rows` are the other axes, joined. */
+export function splitIntoRows(tensors: readonly View[], axis: number) {
+  const { shape, rank } = tensors[0];
+  const whole = tensors.map((view) => view.broadcast("an input", shape));
+  return splitLarge(whole, range(rank).toSpliced(axis, 1)).map((views) => {
+    const axes = jointAxes(views[0].shape, views);
+    const inMemoryOrder = axes.toSpliced(axis, 1).sort((a, b) => b.strides[0] - a.strides[0]);
+    return { views, rows: atLeastOneAxis(coalesce(inMemoryOrder), views.length), along: axes[axis] };
+  });
+}
+
 /** Shows one axis as two: `parts` equal parts, and the elements of each. */
 export function splitAxis(view: View, axis: number, parts: number): View {
   const size = view.shape[axis] / Math.max(parts, 1);
@@ -33,6 +46,11 @@ export function splitAxis(view: View, axis: number, parts: number): View {
     view.shape.toSpliced(axis, 1, parts, size),
     view.strides.toSpliced(axis, 0, size * view.strides[axis]),
   );
+}
+
+/** One index of the first axis. */
+export function pick(view: View, index: number): View {
+  return view.restride(view.shape.slice(1), view.strides.slice(1), index * view.strides[0]);
 }
 
 /** Lays a vector along `axis` of `shape`, and repeats it over the other axes. */

@@ -81,7 +81,6 @@ export * from "./shaping/gather.js";
 export * from "./shaping/pad.js";
 
 // softmax
-export * from "./softmax/backward.js";
 export * from "./softmax/softmax.js";
 
 // training

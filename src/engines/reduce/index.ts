@@ -16,7 +16,7 @@ import { hostPartLength, hostReduce } from "./host.js";
 import type { Accumulator, ReduceFormula } from "./problem.js";
 import { cellsOf } from "./rescaling.js";
 
-export { MEAN, moments, NORM, SUM, sumsFormula, sumsInRange, TOTAL } from "./sums.js";
+export { type Combine, combining, MEAN, moments, NORM, SUM, sumsFormula, sumsInRange, TOTAL } from "./sums.js";
 export type { Accumulator, ReduceFormula };
 
 export interface ReduceTensors {

@@ -34,6 +34,19 @@ export function sumsInRange(
   };
 }
 
+export type Combine = <V extends Real<V>>(a: V, b: V) => V;
+
+/** A reduction whose state is one number, which is also its result. */
+export function combining(name: string, identity: number, combine: Combine): ReduceFormula {
+  return {
+    name,
+    identity: [identity],
+    start: (elements) => [elements.map(([x]) => x).reduce((a, b) => combine(a, b))],
+    merge: ([a], [b]) => [combine(a, b)],
+    finish: (state) => state,
+  };
+}
+
 /** A plain sum, which also takes integers. */
 export const SUM: ReduceFormula = sumsFormula("sum", 1, (inputs) => inputs);
 

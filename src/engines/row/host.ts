@@ -14,30 +14,15 @@ import { ceilDiv } from "../../core/integers.js";
 import { u32 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { dot } from "../axes.js";
-import { forEachItem, hostOf, share, suitedTo } from "../host.js";
+import { forEachItem, hostOf, launchItems, suitedTo } from "../host.js";
 import { precisionOfAll } from "../views.js";
 import { walkRow } from "./formula.js";
 import { HostWalker, KEPT_ELEMENTS, type Track } from "./host-walker.js";
-import {
-  acrossOf,
-  type RowProblem,
-  type RowSpec,
-  rowArguments,
-  rowParams,
-  rowsAreAdjacent,
-  specOf,
-  viewsOf,
-} from "./problem.js";
+import { type RowProblem, type RowSpec, rowArguments, rowParams, rowsAreAdjacent, specOf, viewsOf } from "./problem.js";
 
 /** `width` is the size of the innermost axis of the rows. */
 const hostParams = (spec: RowSpec) => ({ ...rowParams(spec), perChunk: u32, width: u32 });
 type Params = HostParamsOf<ReturnType<typeof hostParams>>;
-
-interface Mapping {
-  /** Whether a vector's lanes are neighbouring rows, and not neighbouring elements of one. */
-  readonly across: boolean;
-  readonly canKeep: boolean;
-}
 
 /** The tracks from the row at `coordinates`. `count` is given if only the first lanes have a row. */
 function tracksOf(spec: RowSpec, across: boolean, p: Params, coordinates: HostInt[], count?: HostInt): Track[] {
@@ -81,7 +66,8 @@ function walkAcross(spec: RowSpec, canKeep: boolean, lanes: number, p: Params, c
   });
 }
 
-const rowKernel = memoize((spec: RowSpec, { across, canKeep }: Mapping, target: HostTarget) => {
+/** With `across`, a vector's lanes are neighbouring rows, and not neighbouring elements of one. */
+const rowKernel = memoize((spec: RowSpec, across: boolean, canKeep: boolean, target: HostTarget) => {
   const { formula, precision } = spec;
   return hostKernel(
     { name: formula.name, target, precision, storesCodes: true, params: hostParams(spec) },
@@ -93,15 +79,15 @@ export const hostRows: Algorithm<RowProblem> = defineAlgorithm("row/host-row", "
   name: "host-row",
   plan(problem, planner) {
     const args = rowArguments(problem);
-    const width = acrossOf(problem).size;
+    const innermostRows = lastOf(problem.rows);
+    const width = innermostRows.size;
     const { target } = hostOf(suitedTo(rowsAreAdjacent(problem, 2) ? width : args.length, planner.hardware));
     const lanes = lanesOf(target, precisionOfAll(viewsOf(problem)));
     const across = args.length < lanes || rowsAreAdjacent(problem, lanes);
     const items = across ? (args.items / width) * ceilDiv(width, lanes) : args.items;
     const elements = args.length * (across ? lanes : 1);
-    const { chunks, perChunk } = share(planner.hardware, items, 2 * elements);
-    const spec = specOf(problem, across ? acrossOf(problem) : problem.along);
-    const kernel = rowKernel(spec, { across, canKeep: elements <= KEPT_ELEMENTS }, target);
-    planner.launchHost(kernel, chunks, { ...args, items, perChunk, width });
+    const spec = specOf(problem, across ? innermostRows : problem.along);
+    const kernel = rowKernel(spec, across, elements <= KEPT_ELEMENTS, target);
+    launchItems(planner, kernel, 2 * elements, { ...args, items, width });
   },
 });

@@ -1,9 +1,8 @@
 import { lastOf } from "../../core/collections.js";
-import type { DType, Precision } from "../../core/dtypes.js";
 import type { JointAxis } from "../../core/shapes.js";
 import { elementType, i64, input, output, range, u32 } from "../../kernel.js";
 import type { View } from "../../runtime/plan/view.js";
-import { type Spacing, sizeArguments, sizeParams, spacingOf, strideArguments, strideParams } from "../axes.js";
+import { sizeArguments, sizeParams, spacingOf, strideArguments, strideParams } from "../axes.js";
 import { precisionOfAll } from "../views.js";
 import type { RowFormula } from "./formula.js";
 
@@ -17,40 +16,23 @@ export interface RowProblem {
   readonly along: JointAxis;
 }
 
-/** What a row kernel is specialised on. */
-export interface RowSpec {
-  readonly formula: RowFormula;
-  readonly precision: Precision;
-  readonly rowAxes: number;
-  readonly scalars: number;
-  readonly outputs: number;
-  readonly tensors: readonly { readonly dtype: DType; readonly spacing: Spacing }[];
-}
+export type RowSpec = ReturnType<typeof specOf>;
 
 export const viewsOf = ({ outputs, inputs }: RowProblem): View[] => [...outputs, ...inputs];
 
-/** The innermost of the axes that number the rows. */
-export const acrossOf = ({ rows }: RowProblem): JointAxis => lastOf(rows);
-
 /** Whether memory runs across the rows and not along them, with at least `count` of them side by side. */
 export function rowsAreAdjacent(problem: RowProblem, count: number): boolean {
-  const across = acrossOf(problem);
+  const across = lastOf(problem.rows);
   return across.size >= count && across.strides[0] < problem.along.strides[0];
 }
 
-/** `vectorAxis` is the axis that a vector's lanes run along. */
-export function specOf(problem: RowProblem, vectorAxis: JointAxis = problem.along): RowSpec {
+/** What a row kernel is specialised on. `vectorAxis` is the axis that a vector's lanes run along. */
+export function specOf(problem: RowProblem, vectorAxis: JointAxis = problem.along) {
   const { formula, rows, scalars, outputs } = problem;
   const views = viewsOf(problem);
   const tensors = views.map(({ dtype }, i) => ({ dtype, spacing: spacingOf(vectorAxis.strides[i]) }));
-  return {
-    formula,
-    precision: precisionOfAll(views),
-    rowAxes: rows.length,
-    scalars: scalars.length,
-    outputs: outputs.length,
-    tensors,
-  };
+  const precision = precisionOfAll(views);
+  return { formula, precision, rowAxes: rows.length, scalars: scalars.length, outputs: outputs.length, tensors };
 }
 
 export function rowParams({ tensors, outputs, rowAxes, scalars, precision }: RowSpec) {

@@ -1,7 +1,7 @@
 // What a window formula can ask for.
 import type { Integer, Real } from "../../core/arithmetic.js";
 import { isHuge, meanTimes, RANGES } from "../rescaling.js";
-import type { KernelRule, Span } from "./rule.js";
+import { type KernelRule, type Span, spanOf } from "./rule.js";
 
 export interface Axis<I, V> {
   /** The windows of this launch. */
@@ -55,6 +55,8 @@ export interface Pixel<I, V> extends Conversions<I, V> {
 export interface WindowFormula {
   /** Names the kernel, and identifies the formula in caches. */
   readonly name: string;
+  /** Set for a gradient, which runs on the inverse of the forward windows. */
+  readonly isBackward?: boolean;
   /** Set if the one output is a weighted mean of the one input. The engine then redoes sums that overflow. */
   readonly isMean?: boolean;
   /** Adds taps, weights or a count to the span of cells. */
@@ -65,6 +67,15 @@ export interface WindowFormula {
   ): Partial<Footprint<I, V>>;
   /** The outputs' values. */
   gather<I extends Integer<I>, V extends Real<V>>(pixel: Pixel<I, V>): readonly Lanes<V>[];
+}
+
+export function footprintOf<I extends Integer<I>, V extends Real<V>>(
+  formula: WindowFormula,
+  axis: Axis<I, V>,
+  position: I,
+  convert: Conversions<I, V>,
+): Footprint<I, V> {
+  return { position, ...spanOf(axis.window, position), ...formula.footprint?.(axis, position, convert) };
 }
 
 /** Replaces each huge mean by one that is computed again from scaled-down inputs. */

@@ -2,10 +2,8 @@ import { memoize } from "../../core/collections.js";
 import { ceilDiv, product } from "../../core/integers.js";
 import { axisOrder, type Layout, layoutOf } from "../../core/shapes.js";
 import {
-  block,
   type Divisor,
   elementType,
-  exit,
   type Float,
   f32,
   type I32,
@@ -15,7 +13,6 @@ import {
   loop,
   type Pred,
   range,
-  thread,
   type U32,
   u32,
   unravel,
@@ -24,12 +21,11 @@ import {
   variable,
 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
-import { dot, sizeParams } from "../axes.js";
-import { offsetOf } from "../gpu.js";
+import { sizeParams } from "../axes.js";
+import { offsetOf, threadItem } from "../gpu.js";
 import { isHuge } from "../rescaling.js";
-import { type Conversions, type Pixel, rescaleHugeMeans } from "./formula.js";
+import { type Conversions, footprintOf, type Pixel, rescaleHugeMeans } from "./formula.js";
 import {
-  footprintOf,
   keepsBits,
   specOf,
   viewsOf,
@@ -58,15 +54,8 @@ interface Mapping {
 }
 
 function kernelRule(rule: Omit<Rule<I32>, "divisor"> & { divisor: Divisor }, known?: number): KernelRule<I32> {
-  return {
-    ...rule,
-    divisor: rule.divisor.value.to(i32),
-    divide: (value) =>
-      value
-        .to(u32)
-        .div(known ?? rule.divisor)
-        .to(i32),
-  };
+  const by = known ?? rule.divisor;
+  return { ...rule, divisor: rule.divisor.value.to(i32), divide: (value) => value.to(u32).div(by).to(i32) };
 }
 
 function walker(
@@ -106,8 +95,7 @@ const windowKernel = memoize((spec: WindowSpec, { layout, lanes, widths, unrolle
   };
   const params = { ...windowParams(spec), sizes: sizeParams(rank) };
   return kernel({ name: formula.name, threads: THREADS, params }, (p) => {
-    const item = block.x.mul(THREADS).add(thread.x);
-    exit(item.ge(p.items));
+    const item = threadItem(THREADS, p.items);
     const order = axisOrder(rank, layout);
     const coordinatesOf = (index: U32): U32[] => {
       const ordered = unravel(index, p.sizes);
@@ -120,9 +108,9 @@ const windowKernel = memoize((spec: WindowSpec, { layout, lanes, widths, unrolle
     }));
     const piecesOf = (tensor: number) => {
       const { strides } = [...p.inputs, ...p.outputs][tensor];
-      const { spacing } = [...spec.inputs, ...spec.outputs][tensor];
+      const { channelSpacing } = [...spec.inputs, ...spec.outputs][tensor];
       const width = widths[tensor];
-      const step = spacing === "contiguous" ? i64.of(1) : strides[1];
+      const step = channelSpacing === "contiguous" ? i64.of(1) : strides[1];
       return range(lanes / width).map((piece) => ({ first: piece * width, width, offset: step.mul(piece * width) }));
     };
 
@@ -138,12 +126,8 @@ const windowKernel = memoize((spec: WindowSpec, { layout, lanes, widths, unrolle
         splat: (value) => range(lanes).map(() => (typeof value === "number" ? real.of(value) : value)),
         read(tensor, cells) {
           const { data, strides } = p.inputs[tensor];
-          const at = data.at(offsetOf(coordinates.slice(0, 2), strides)).at(
-            dot(
-              cells.map((cell) => cell.to(i64)),
-              strides.slice(2),
-            ),
-          );
+          const plane = data.at(offsetOf(coordinates.slice(0, 2), strides));
+          const at = plane.at(offsetOf(cells, strides.slice(2)));
           return piecesOf(tensor).flatMap(({ offset, width }) => at.load(offset, { width }).lanes.map(widen));
         },
       };
@@ -170,11 +154,11 @@ const windowKernel = memoize((spec: WindowSpec, { layout, lanes, widths, unrolle
 });
 
 function mappingFor(problem: WindowProblem): Mapping {
-  const [source] = problem.inputs;
-  const layout = layoutOf(problem.outputs[0]);
+  const [result] = problem.outputs;
+  const layout = layoutOf(result);
   const widest = viewsOf(problem).map((view) => view.widthAlong(1));
   const lanes =
-    layout === "contiguous" ? (PLANES.find((count) => source.shape[1] % count === 0) ?? 1) : Math.max(...widest);
+    layout === "contiguous" ? (PLANES.find((count) => result.shape[1] % count === 0) ?? 1) : Math.max(...widest);
   const cells = problem.axes.map(({ window }) => maxCellsOf(window));
   return {
     layout,

@@ -22,12 +22,11 @@ import { u32 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import { dot, sizeParams } from "../axes.js";
-import { forEachItem, hostOf, share, withSuitedVectors } from "../host.js";
+import { forEachItem, hostOf, launchItems, withSuitedVectors } from "../host.js";
 import { isHuge } from "../rescaling.js";
 import { precisionOfAll } from "../views.js";
-import { type Conversions, type Footprint, type Pixel, rescaleHugeMeans } from "./formula.js";
+import { type Conversions, type Footprint, footprintOf, type Pixel, rescaleHugeMeans } from "./formula.js";
 import {
-  footprintOf,
   keepsBits,
   specOf,
   viewsOf,
@@ -43,6 +42,9 @@ import { withStaging } from "./staging.js";
 const VECTORS = 4;
 /** The longest span whose weights are kept in a table. */
 const MAX_TABULATED = 64;
+
+type HostFootprint = Footprint<HostInt, HostVector>;
+type HostPixel = Pixel<HostInt, HostVector>;
 
 function conversionsFor(precision: Precision, lanes: number): Conversions<HostInt, HostVector> {
   return {
@@ -67,7 +69,7 @@ function kernelRule(rule: Rule<HostInt>, known?: number): KernelRule<HostInt> {
   return { ...rule, divide: (value) => value.div(known ?? rule.divisor) };
 }
 
-function walker(footprints: readonly Footprint<HostInt, HostVector>[]): Pixel<HostInt, HostVector>["over"] {
+function walker(footprints: readonly HostFootprint[]): HostPixel["over"] {
   return (axis, initial, next) => {
     const state = initial.map((lanes) => lanes.map((value) => new VectorVariable(value)));
     loop(footprints[axis], (cell) => {
@@ -79,11 +81,7 @@ function walker(footprints: readonly Footprint<HostInt, HostVector>[]): Pixel<Ho
 }
 
 /** Works out a span's weights once. They are reused for each cell of the other axes and each vector of channels. */
-function tabulate(
-  footprint: Footprint<HostInt, HostVector>,
-  precision: Precision,
-  lanes: number,
-): Footprint<HostInt, HostVector> {
+function tabulate(footprint: HostFootprint, precision: Precision, lanes: number): HostFootprint {
   const { from, weightOf } = footprint;
   if (!weightOf) return footprint;
   const table = scratch(precision, MAX_TABULATED * lanes);
@@ -104,20 +102,22 @@ const windowKernel = memoize((spec: WindowSpec, hasShortSpans: boolean, target: 
       window: kernelRule(axis.window, spec.divisors[i]),
       forward: kernelRule(axis.forward),
     }));
-    const footprintAt = (position: HostInt, axis: number): Footprint<HostInt, HostVector> => {
+    const footprintAt = (position: HostInt, axis: number): HostFootprint => {
       const footprint = footprintOf(formula, axes[axis], position, convert);
       return hasShortSpans ? tabulate(footprint, precision, lanes) : footprint;
     };
     const tensors = [...p.inputs, ...p.outputs];
     const strideOf = (tensor: number): HostInt | undefined =>
-      [...spec.inputs, ...spec.outputs][tensor].spacing === "contiguous" ? undefined : tensors[tensor].strides[1];
+      [...spec.inputs, ...spec.outputs][tensor].channelSpacing === "contiguous"
+        ? undefined
+        : tensors[tensor].strides[1];
 
     const gather = (
       starts: HostPointer[],
-      footprints: Footprint<HostInt, HostVector>[],
+      footprints: HostFootprint[],
       channel: HostInt,
       vectors: number,
-      adjust: (pixel: Pixel<HostInt, HostVector>, values: readonly HostVector[]) => readonly HostVector[],
+      adjust: (pixel: HostPixel, values: readonly HostVector[]) => readonly HostVector[],
       count?: HostInt,
     ): void => {
       const firsts = starts.map((start, tensor) => start.at(channel.mul(strideOf(tensor) ?? 1)));
@@ -125,7 +125,7 @@ const windowKernel = memoize((spec: WindowSpec, hasShortSpans: boolean, target: 
         const at = firsts[tensor].at(dot(cells, tensors[tensor].strides.slice(2)));
         return range(vectors).map((i) => at.at(strideOf(tensor)?.mul(i * lanes) ?? i * lanes));
       };
-      const pixel: Pixel<HostInt, HostVector> = {
+      const pixel: HostPixel = {
         ...convert,
         axes,
         footprints,
@@ -133,15 +133,11 @@ const windowKernel = memoize((spec: WindowSpec, hasShortSpans: boolean, target: 
         splat: (value) => range(vectors).map(() => (typeof value === "number" ? HostVector.of(value) : value)),
         read: (tensor, cells) => placesOf(tensor, cells).map((at) => at.load({ count, stride: strideOf(tensor) })),
       };
-      for (const [i, values] of formula
-        .gather(pixel)
-        .map((found) => adjust(pixel, found))
-        .entries()) {
+      const results = formula.gather(pixel).map((found) => adjust(pixel, found));
+      const positions = footprints.map(({ position }) => position);
+      for (const [i, values] of results.entries()) {
         const tensor = p.inputs.length + i;
-        for (const [k, at] of placesOf(
-          tensor,
-          footprints.map(({ position }) => position),
-        ).entries())
+        for (const [k, at] of placesOf(tensor, positions).entries())
           at.store(values[k], { count, stride: strideOf(tensor) });
       }
     };
@@ -170,8 +166,7 @@ const windowKernel = memoize((spec: WindowSpec, hasShortSpans: boolean, target: 
         when(next.lt(p.channels), () => gather(starts, footprints, next, 1, tally(lastLanes), p.channels.sub(next)));
       });
       if (!formula.isMean) return;
-      const rescale = (pixel: Pixel<HostInt, HostVector>, means: readonly HostVector[]) =>
-        rescaleHugeMeans(formula, pixel, means);
+      const rescale = (pixel: HostPixel, means: readonly HostVector[]) => rescaleHugeMeans(formula, pixel, means);
       rarely((isHuge(total.abs()) as HostVector).any(), () =>
         loop(p.width, (position) => {
           const footprints = [...outer, footprintAt(position, rank - 3)];
@@ -189,10 +184,10 @@ function launch(planner: Planner, problem: WindowProblem): void {
   const sizes = spatial.slice(0, -1);
   const width = lastOf(spatial);
   const items = images * product(sizes);
-  const { chunks, perChunk } = share(planner.hardware, items, (source.count + result.count) / items);
-  const args = { ...windowArguments(problem), sizes, channels, width, items, perChunk };
+  const args = { ...windowArguments(problem), sizes, channels, width, items };
   const hasShortSpans = problem.axes.every(({ window }) => maxCellsOf(window) <= MAX_TABULATED);
-  planner.launchHost(windowKernel(specOf(problem), hasShortSpans, hostOf(planner.hardware).target), chunks, args);
+  const kernel = windowKernel(specOf(problem), hasShortSpans, hostOf(planner.hardware).target);
+  launchItems(planner, kernel, (source.count + result.count) / items, args);
 }
 
 export const hostWindows: Algorithm<WindowProblem> = defineAlgorithm(

@@ -27,13 +27,13 @@ export interface Windows extends Rule {
 export function planWindows(
   planner: Planner,
   formula: WindowFormula,
-  direction: "forward" | "backward",
   windows: readonly Windows[],
-  { inputs, outputs }: { readonly inputs: readonly View[]; readonly outputs: readonly View[] },
+  outputs: readonly View[],
+  inputs: readonly View[],
 ): void {
   const axes = windows.map(({ positions, margin = 0, ratio = 0, ...forward }) => {
-    const window = direction === "forward" ? forward : invert(forward, positions);
-    const last = (direction === "forward" ? positions : forward.size) - 1;
+    const window = formula.isBackward ? invert(forward, positions) : forward;
+    const last = (formula.isBackward ? forward.size : positions) - 1;
     if (
       Math.max(forward.size, (positions - 1) * forward.step + forward.end, last * window.step + window.end) > MAX_INT32
     ) {

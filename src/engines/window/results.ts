@@ -1,9 +1,10 @@
 // The shapes and result tensors of operators on windows over `[N, C, ...spatial]`.
 
 import { fail } from "../../core/errors.js";
-import { checkShape, layoutOf, type Shape, showShape } from "../../core/shapes.js";
+import { checkShape, type Shape, showShape } from "../../core/shapes.js";
 import type { Results, View } from "../../runtime/operator/index.js";
-import { checkOptionalReal, checkShaped } from "../checks.js";
+import { checkShaped } from "../checks.js";
+import { resultLike } from "../results.js";
 import type { Windows } from "./index.js";
 
 export interface InputShapeOption {
@@ -23,15 +24,8 @@ export function spatialSizes(name: string, shape: Shape): number[] {
 const outputShapeOf = (shape: Shape, windows: readonly Windows[]): Shape =>
   checkShape("the result", [...shape.slice(0, 2), ...windows.map(({ positions }) => positions)]);
 
-export function forwardResult(
-  results: Results,
-  x: View,
-  windows: readonly Windows[],
-  out: unknown,
-  name = "out",
-): View {
-  const spec = { shape: outputShapeOf(x.shape, windows), dtype: x.dtype, layout: layoutOf(x) };
-  return results.add(spec, checkOptionalReal(name, out), { name });
+export function forwardResult(results: Results, x: View, windows: readonly Windows[], out: unknown, name = "out") {
+  return resultLike(results, x, out, { shape: outputShapeOf(x.shape, windows), name });
 }
 
 /** Checks `gradOutput`, and declares the gradient of an input of `shape`, with the dtype and layout of `like`. */
@@ -42,5 +36,5 @@ export function backwardResult(
   { gradOutput, like = gradOutput, out }: { gradOutput: View; like?: View; out: unknown },
 ): View {
   checkShaped("gradOutput", gradOutput, outputShapeOf(shape, windows), "like the forward result");
-  return results.add({ shape, dtype: like.dtype, layout: layoutOf(like) }, checkOptionalReal("out", out));
+  return resultLike(results, like, out, { shape });
 }

@@ -106,11 +106,10 @@ function defineArithmetic(
  * @example
  * add(hidden, update, { out: hidden }); // in place
  */
-export const add: (a: Tensor, b: Tensor | number | bigint, options?: OutOption) => Tensor = defineArithmetic(
-  "add",
-  ["37x200 200", "2x5x7x3:channels-last 5x1x1", "37x9:i64:-999..999 9:i8"],
-  { title: "Add", rules: ["wide-accesses", "fewest-bytes"] },
-);
+export const add = defineArithmetic("add", ["37x200 200", "2x5x7x3:channels-last 5x1x1", "37x9:i64:-999..999 9:i8"], {
+  title: "Add",
+  rules: ["wide-accesses", "fewest-bytes"],
+});
 
 /**
  * a − b, with broadcasting.
@@ -118,10 +117,7 @@ export const add: (a: Tensor, b: Tensor | number | bigint, options?: OutOption) 
  * @example
  * const error = sub(predicted, target);
  */
-export const sub: (a: Tensor, b: Tensor | number | bigint, options?: OutOption) => Tensor = defineArithmetic("sub", [
-  "37x200 37x1",
-  "37x9:u8 3.0",
-]);
+export const sub = defineArithmetic("sub", ["37x200 37x1", "37x9:u8 3.0"]);
 
 /**
  * a × b, element by element, with broadcasting.
@@ -129,10 +125,7 @@ export const sub: (a: Tensor, b: Tensor | number | bigint, options?: OutOption) 
  * @example
  * const gated = mul(values, gates);
  */
-export const mul: (a: Tensor, b: Tensor | number | bigint, options?: OutOption) => Tensor = defineArithmetic("mul", [
-  "37x200 37x200",
-  "9x7:transposed 0.5",
-]);
+export const mul = defineArithmetic("mul", ["37x200 37x200", "9x7:transposed 0.5"]);
 
 /**
  * a / b, with broadcasting. Integers give f32; `binary(a, b, "floorDiv")` keeps them whole.
@@ -140,10 +133,7 @@ export const mul: (a: Tensor, b: Tensor | number | bigint, options?: OutOption) 
  * @example
  * const scaled = div(pixels, 255);
  */
-export const div: (a: Tensor, b: Tensor | number | bigint, options?: OutOption) => Tensor = defineArithmetic("div", [
-  "37x200 200:1..2",
-  "37x9:u8 255.0",
-]);
+export const div = defineArithmetic("div", ["37x200 200:1..2", "37x9:u8 255.0"]);
 
 /**
  * Applies a function of two arguments to each pair of elements, with broadcasting.

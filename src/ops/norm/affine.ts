@@ -3,10 +3,11 @@
 import type { Real } from "../../core/arithmetic.js";
 import { checkNumber, checkOptions } from "../../core/check.js";
 import { lastOf, memoize } from "../../core/collections.js";
-import { layoutOf, type Shape } from "../../core/shapes.js";
+import type { Shape } from "../../core/shapes.js";
 import { type Activation, activationGradient, applyActivation, checkActivation } from "../../engines/activation.js";
 import { checkOptionalReal, checkPerChannel, checkShaped } from "../../engines/checks.js";
 import { type ReduceFormula, sumsInRange } from "../../engines/reduce/index.js";
+import { resultLike } from "../../engines/results.js";
 import type { Planned, Results, Tensor, View } from "../../runtime/operator/index.js";
 import { standardise } from "./statistics.js";
 
@@ -94,12 +95,6 @@ export const affineGradients = memoize(
   }),
 );
 
-/** Declares a result shaped like `x`. The caller's `out` may be exactly one of `inPlace`. */
-export function resultLike(results: Results, x: View, out: unknown, name = "out", inPlace = [x]): View {
-  const spec = { shape: x.shape, dtype: x.dtype, layout: layoutOf(x) };
-  return results.add(spec, checkOptionalReal(name, out), { name, inPlace });
-}
-
 export type GradientViews = { readonly gradInput: View; readonly gradWeight: View; readonly gradBias?: View };
 
 /** Checks `gradOutput`, and declares a norm's gradients. A norm that takes no bias has no `gradBias`. */
@@ -118,7 +113,7 @@ export function gradientResults(
     return results.add({ shape: parameterShape, dtype }, checkOptionalReal(name, out[key]), { name });
   };
   return {
-    gradInput: resultLike(results, x, out.gradInput, "out.gradInput", []),
+    gradInput: resultLike(results, x, out.gradInput, { name: "out.gradInput" }),
     gradWeight: parameterGradient("gradWeight", weight ?? x),
     ...(takesBias && { gradBias: parameterGradient("gradBias", bias ?? weight ?? x) }),
   };

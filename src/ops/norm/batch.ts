@@ -5,6 +5,7 @@ import { showShape } from "../../core/shapes.js";
 import { checkOptionalReal, checkPerChannel, type OutOption } from "../../engines/checks.js";
 import { COPY, planMap } from "../../engines/map/index.js";
 import { planReduce } from "../../engines/reduce/index.js";
+import { resultLike } from "../../engines/results.js";
 import { precisionOfAll } from "../../engines/views.js";
 import { defineOperator, type Planned, type Planner, type Tensor, type View } from "../../runtime/operator/index.js";
 import {
@@ -14,9 +15,8 @@ import {
   NORM_OPTIONS,
   type NormGradients,
   type NormOptions,
-  resultLike,
 } from "./affine.js";
-import { batchStatistics, COUNT_LOST, GIVEN_STATISTICS, groupStatistics } from "./channel-formulas.js";
+import { batchStatistics, COUNT_LOST, GIVEN_STATISTICS } from "./channel-formulas.js";
 import { checkChannels, Grouping, unstack } from "./grouping.js";
 import { STATISTICS } from "./statistics.js";
 
@@ -63,8 +63,7 @@ function recomputeLostStatistics(planner: Planner, grouping: Grouping, statistic
   const [prescale, , scale] = statistics;
   const gate = planner.scratch({ shape: scale.shape.map(() => 1), dtype: scale.dtype });
   planReduce(planner, COUNT_LOST, { inputs: [prescale, scale], outputs: [gate] });
-  const scalars = [1 / grouping.count, Math.sqrt(eps)];
-  planReduce(planner, groupStatistics(eps, scale.dtype), { inputs: [grouping.x], outputs: statistics, scalars, gate });
+  grouping.measure(statistics, eps, gate);
 }
 
 const GIVEN = "mean=@6 variance=@6:1..2";
@@ -82,7 +81,7 @@ export const batchNorm: (x: Tensor, options: BatchNormOptions) => Tensor = defin
   options: ["mean", "variance", ...NORM_OPTIONS],
   infer: (results, x, options) => ({
     ...checkGivenStatistics(x, options),
-    result: resultLike(results, x, options.out),
+    result: resultLike(results, x, options.out, { inPlace: [x] }),
   }),
   plan(planner, problem) {
     const { grouping, statistics } = planGivenStatistics(planner, problem);
@@ -118,7 +117,7 @@ export const batchNormTraining: (
     const running = (isTracking ? (["runningMean", "runningVariance"] as const) : []).map((name) =>
       results.add(spec, checkPerChannel(name, options[name], channels, x.dtype), { name }),
     );
-    const output = resultLike(results, x, out.output, "out.output");
+    const output = resultLike(results, x, out.output, { name: "out.output", inPlace: [x] });
     const [mean, variance] = (["mean", "variance"] as const).map((key) =>
       results.add(spec, checkOptionalReal(`out.${key}`, out[key]), { name: `out.${key}` }),
     );

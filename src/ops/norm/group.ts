@@ -3,7 +3,7 @@
 import { checkInteger } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import type { OutOption } from "../../engines/checks.js";
-import { planReduce } from "../../engines/reduce/index.js";
+import { resultLike } from "../../engines/results.js";
 import { defineOperator, type Planned, type Planner, type Tensor, type View } from "../../runtime/operator/index.js";
 import {
   type Backward,
@@ -13,9 +13,7 @@ import {
   NORM_OPTIONS,
   type NormGradients,
   type NormOptions,
-  resultLike,
 } from "./affine.js";
-import { groupStatistics } from "./channel-formulas.js";
 import { checkChannels, Grouping, unstack } from "./grouping.js";
 import { STATISTICS } from "./statistics.js";
 
@@ -42,11 +40,7 @@ type Groups = ReturnType<typeof checkGroups>;
 function planStatistics(planner: Planner, { x, groups, affine }: Groups) {
   const grouping = new Grouping(planner, x, groups, "image");
   const statistics = grouping.statistics(STATISTICS);
-  planReduce(planner, groupStatistics(affine.eps, statistics.dtype), {
-    inputs: [grouping.x],
-    outputs: unstack(statistics),
-    scalars: [1 / grouping.count, Math.sqrt(affine.eps)],
-  });
+  grouping.measure(unstack(statistics), affine.eps);
   return { grouping, statistics: grouping.spread(statistics) };
 }
 
@@ -75,7 +69,7 @@ export const groupNorm: (x: Tensor, options: GroupNormOptions) => Tensor = defin
   options: ["groups", ...NORM_OPTIONS],
   infer: (results, x, options) => ({
     ...checkGroups(x, options, checkInteger("groups", options.groups, 1)),
-    result: resultLike(results, x, options.out),
+    result: resultLike(results, x, options.out, { inPlace: [x] }),
   }),
   plan: planForward,
   examples: [`${X} groups=3`, `${X}:channels-last groups=3 ${AFFINE}`],
@@ -112,7 +106,10 @@ export const instanceNorm: (x: Tensor, options?: InstanceNormOptions) => Tensor 
   name: "instanceNorm",
   parameters: ["x"],
   options: NORM_OPTIONS,
-  infer: (results, x, options) => ({ ...checkGroups(x, options), result: resultLike(results, x, options.out) }),
+  infer: (results, x, options) => ({
+    ...checkGroups(x, options),
+    result: resultLike(results, x, options.out, { inPlace: [x] }),
+  }),
   plan: planForward,
   examples: [X, `${X}:channels-last ${AFFINE}`],
   workloads: [{ call: "8x64x128x128" }],

@@ -2,16 +2,23 @@
 
 import { type Precision, precisionOf } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
-import { product } from "../../core/integers.js";
+import { product, range } from "../../core/integers.js";
 import { type Shape, showShape } from "../../core/shapes.js";
 import { checkReal } from "../../engines/checks.js";
 import { COPY, planMap } from "../../engines/map/index.js";
 import { planReduce } from "../../engines/reduce/index.js";
-import { splitAxis } from "../../engines/split.js";
+import { pick, splitAxis } from "../../engines/split.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
 import type { Affine, GradientViews } from "./affine.js";
-import { CORRECTIONS, inputGradient, normalise, partialGradients, SUM_PAIRS } from "./channel-formulas.js";
+import {
+  CORRECTIONS,
+  groupStatistics,
+  inputGradient,
+  normalise,
+  partialGradients,
+  SUM_PAIRS,
+} from "./channel-formulas.js";
 
 /** Checks that x is `[N, C, ...spatial]`, and returns C. */
 export function checkChannels(x: View): number {
@@ -53,6 +60,12 @@ export class Grouping {
   /** Room for `count` statistics of each group, stacked along a new first axis. */
   statistics(count: number, dtype: Precision = this.precision): View {
     return this.scratch(count, 1, dtype);
+  }
+
+  /** Finds the statistics of x. With a `gate` of zero, it leaves them as they are. */
+  measure(statistics: readonly View[], eps: number, gate?: View): void {
+    const tensors = { inputs: [this.x], outputs: statistics, scalars: [1 / this.count, Math.sqrt(eps)], gate };
+    planReduce(this.planner, groupStatistics(eps, statistics[0].dtype), tensors);
   }
 
   normalise(output: View, statistics: readonly View[], { spec, views }: Affine): void {
@@ -102,8 +115,4 @@ export class Grouping {
   }
 }
 
-export function unstack(stacked: View): View[] {
-  const shape = stacked.shape.slice(1);
-  const strides = stacked.strides.slice(1);
-  return Array.from({ length: stacked.shape[0] }, (_, i) => stacked.restride(shape, strides, i * stacked.strides[0]));
-}
+export const unstack = (stacked: View): View[] => range(stacked.shape[0]).map((i) => pick(stacked, i));

@@ -6,6 +6,7 @@ import { range } from "../../core/integers.js";
 import type { Shape } from "../../core/shapes.js";
 import { checkReal, checkShaped, type OutOption } from "../../engines/checks.js";
 import { planReduce } from "../../engines/reduce/index.js";
+import { resultLike } from "../../engines/results.js";
 import { planRows } from "../../engines/row/index.js";
 import { precisionOfAll } from "../../engines/views.js";
 import { type Planned, type Planner, type Results, type Tensor, View } from "../../runtime/operator/index.js";
@@ -16,7 +17,6 @@ import {
   type GradientViews,
   gradientResults,
   type NormOptions,
-  resultLike,
 } from "./affine.js";
 import { type RowNormSpec, rowNormBackwardFormula, rowNormFormula } from "./row-formulas.js";
 import { STATISTICS } from "./statistics.js";
@@ -43,11 +43,8 @@ function checkNorm(name: string, kind: Kind, x: View, options: Planned<Options>)
   const parameterShape: Shape = isOneGain ? (weight?.shape ?? []) : [length];
   const affine = checkAffine(isOneGain ? { ...options, weight: weight?.restride([length], [0]) } : options, length, x);
   const power = p === 1 ? "power1" : p === 2 ? "power2" : "power";
-  const spec: RowNormSpec = {
-    ...affine.spec,
-    name,
-    measurer: kind === "power" ? power : kind === "layer" ? kind : "rms",
-  };
+  const measurer = kind === "power" ? power : kind === "layer" ? kind : "rms";
+  const spec: RowNormSpec = { ...affine.spec, name, measurer };
   const scalars = [kind === "scale" ? 1 : 1 / length, affine.eps, Math.sqrt(affine.eps), p];
   return { x, spec, affine, scalars, parameterShape };
 }
@@ -60,7 +57,7 @@ export const forward = <K extends Kind>(name: string, kind: K) => ({
   options: OPTIONS[kind],
   infer: (results: Results, x: View, options: Planned<Options & OutOption>) => ({
     ...checkNorm(name, kind, x, options),
-    result: resultLike(results, x, options.out),
+    result: resultLike(results, x, options.out, { inPlace: [x] }),
   }),
   plan(planner: Planner, { result, x, spec, affine, scalars }: RowNorm & { result: View }): void {
     const inputs = [x, ...affine.views];
@@ -76,8 +73,8 @@ export const afterAdd = <K extends Kind>(name: string, kind: K) => ({
     const norm = checkNorm(name, kind, x, options);
     const out = checkOptions("out", options.out ?? {}, ["output", "sum"]);
     const inPlace = [x, checkShaped("residual", residual, x.shape, "like x")];
-    const output = resultLike(results, x, out.output, "out.output", inPlace);
-    const sum = resultLike(results, x, out.sum, "out.sum", inPlace);
+    const output = resultLike(results, x, out.output, { name: "out.output", inPlace });
+    const sum = resultLike(results, x, out.sum, { name: "out.sum", inPlace });
     return { ...norm, result: { output, sum }, residual };
   },
   plan(planner: Planner, problem: RowNorm & { result: { output: View; sum: View }; residual: View }): void {

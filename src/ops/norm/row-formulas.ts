@@ -102,18 +102,20 @@ function measureRms<V extends Real<V>, Place>(row: Row<V, Place>, x: Term<V, Pla
   return { statistics: [prescale, zero, scale], xHat: (at) => x(at).mul(prescale).mul(scale) };
 }
 
-const MEASURERS = {
+const MEASURERS: Record<"layer" | "rms" | "power1" | "power2" | "power", Measurer> = {
   layer: measureLayer,
   rms: measureRms,
   power1: powerMeasurer(same, same, (base) => base.constant(1)),
   power2: powerMeasurer(square, (base) => base.sqrt(), same),
   power: powerMeasurer(raise, raise, raise),
-} satisfies Record<string, Measurer>;
+};
 
 export interface RowNormSpec extends AffineSpec {
   readonly name: string;
   readonly measurer: keyof typeof MEASURERS;
 }
+
+const valuesAt = <V, Place>(terms: readonly Term<V, Place>[], at: Place): V[] => terms.map((term) => term(at));
 
 /** The outputs are the norm, then the sum. The inputs are x, the residual if there is one, and `Affine.views`. */
 export const rowNormFormula = memoize(
@@ -126,14 +128,8 @@ export const rowNormFormula = memoize(
       const parameters = row.inputs.slice(hasResidual ? 2 : 1);
       // The norm sees the sum as stored, just as it would after a separate `add`.
       const x = hasResidual ? row.store(1, (at) => given(at).add(residual(at))) : given;
-      const { xHat } = (MEASURERS[spec.measurer] as Measurer)(row, x);
-      row.store(0, (at) =>
-        applyAffine(
-          spec,
-          xHat(at),
-          parameters.map((term) => term(at)),
-        ),
-      );
+      const { xHat } = MEASURERS[spec.measurer](row, x);
+      row.store(0, (at) => applyAffine(spec, xHat(at), valuesAt(parameters, at)));
     },
   }),
 );
@@ -147,11 +143,11 @@ export const rowNormBackwardFormula = memoize(
     apply(row) {
       const [x, gradOutput, ...parameters] = row.inputs;
       const [share] = row.scalars;
-      const { statistics, xHat, direction = xHat } = (MEASURERS[spec.measurer] as Measurer)(row, x);
+      const { statistics, xHat, direction = xHat } = MEASURERS[spec.measurer](row, x);
       const [prescale, , scale] = statistics;
       for (const [i, value] of statistics.entries()) row.report(1 + i, value);
       const gradient = row.keep((at) => {
-        const values = parameters.map((term) => term(at));
+        const values = valuesAt(parameters, at);
         return throughActivation(spec, gradOutput(at), xHat(at), values).mul(gainOf(spec, values));
       });
       const projections = row.sumsInRange((factor) => {

@@ -1,7 +1,6 @@
 import { checkBoolean } from "../../core/check.js";
 import { checkShape } from "../../core/shapes.js";
 import { checkReal, type OutOption } from "../../engines/checks.js";
-import { planReduce } from "../../engines/reduce/index.js";
 import { planWindows } from "../../engines/window/index.js";
 import { backwardResult, forwardResult, type InputShapeOption } from "../../engines/window/results.js";
 import {
@@ -16,9 +15,9 @@ import { AVG_POOL, AVG_POOL_BACKWARD, GLOBAL_AVG_POOL } from "./formulas.js";
 import {
   ADAPTIVE,
   type AdaptiveOptions,
-  asReduction,
   type Geometry,
   type Pooling,
+  planPooling,
   SLIDING,
   type SlidingOptions,
 } from "./geometry.js";
@@ -48,11 +47,7 @@ const forward = <Options>(geometry: Geometry<Options>) => ({
     const windows = geometry.windows("x", checkReal("x", x).shape, options);
     return { result: forwardResult(results, x, windows, options.out), input: x, windows };
   },
-  plan(planner: Planner, { result, input, windows }: Pooling): void {
-    const reduction = asReduction(windows, input, result);
-    if (reduction) planReduce(planner, GLOBAL_AVG_POOL, reduction);
-    else planWindows(planner, AVG_POOL, "forward", windows, { inputs: [input], outputs: [result] });
-  },
+  plan: (planner: Planner, pooling: Pooling): void => planPooling(planner, pooling, AVG_POOL, GLOBAL_AVG_POOL),
 });
 
 const backward = <Options>(geometry: Geometry<Options>) => ({
@@ -64,7 +59,7 @@ const backward = <Options>(geometry: Geometry<Options>) => ({
     return { result: backwardResult(results, inputShape, windows, { gradOutput, out }), input: gradOutput, windows };
   },
   plan: (planner: Planner, { result, input, windows }: Pooling): void =>
-    planWindows(planner, AVG_POOL_BACKWARD, "backward", windows, { inputs: [input], outputs: [result] }),
+    planWindows(planner, AVG_POOL_BACKWARD, windows, [result], [input]),
 });
 
 /**

@@ -1,6 +1,6 @@
-import type { Integer, Real } from "../../core/arithmetic.js";
+import type { Integer } from "../../core/arithmetic.js";
 import { maximum } from "../../core/functions.js";
-import { MEAN, type ReduceFormula } from "../../engines/reduce/index.js";
+import { combining, MEAN, type ReduceFormula } from "../../engines/reduce/index.js";
 import {
   type Axis,
   type Conversions,
@@ -38,10 +38,8 @@ export const MAX_POOL: WindowFormula = {
 export const MAX_POOL_WITH_INDICES: WindowFormula = {
   name: "maxPoolWithIndices",
   gather(pixel) {
-    const first = indexOf(
-      pixel,
-      pixel.footprints.map(({ from }) => from),
-    );
+    const starts = pixel.footprints.map(({ from }) => from);
+    const first = indexOf(pixel, starts);
     return scan(pixel, [pixel.splat(-Infinity), pixel.splat(first)], (cells, [best, places]) => {
       const values = pixel.read(0, cells);
       const index = indexOf(pixel, cells);
@@ -61,21 +59,16 @@ export const MAX_POOL_INDICES: WindowFormula = {
 /** The inputs are the gradient and the indices. */
 export const MAX_POOL_BACKWARD: WindowFormula = {
   name: "maxPoolBackward",
+  isBackward: true,
   gather(pixel) {
-    const own = indexOf(
-      pixel,
-      pixel.footprints.map(({ position }) => position),
-    );
+    const positions = pixel.footprints.map(({ position }) => position);
+    const own = indexOf(pixel, positions);
     const zeros = pixel.splat(0);
-    return [
-      weightedSum(pixel, {
-        term(cells) {
-          const gradients = pixel.read(0, cells);
-          const indices = pixel.read(1, cells);
-          return indices.map((index, lane) => index.eq(own).select(gradients[lane], zeros[lane]));
-        },
-      }),
-    ];
+    const term = (cells: Readonly<typeof positions>) => {
+      const gradients = pixel.read(0, cells);
+      return pixel.read(1, cells).map((index, lane) => index.eq(own).select(gradients[lane], zeros[lane]));
+    };
+    return [weightedSum(pixel, { term })];
   },
 };
 
@@ -89,12 +82,8 @@ function countOf<I extends Integer<I>, V>(
   const start = origin.add(forward.begin);
   const to = forward.divide(origin.add(forward.end));
   const padding = start.min(0).mul(-1).min(margin);
-  return real(
-    to
-      .min(forward.size.add(margin))
-      .sub(forward.divide(start.max(0)))
-      .add(padding),
-  );
+  const end = to.min(forward.size.add(margin));
+  return real(end.sub(forward.divide(start.max(0))).add(padding));
 }
 
 export const AVG_POOL: WindowFormula = {
@@ -109,6 +98,7 @@ export const AVG_POOL: WindowFormula = {
 
 export const AVG_POOL_BACKWARD: WindowFormula = {
   name: "avgPoolBackward",
+  isBackward: true,
   footprint: (axis, _, convert) => ({
     weightOf: (cell) => axis.ratio.constant(1).quickDiv(countOf(axis, cell, convert)),
   }),
@@ -118,12 +108,4 @@ export const AVG_POOL_BACKWARD: WindowFormula = {
 /** The scalar is the number of cells. */
 export const GLOBAL_AVG_POOL: ReduceFormula = { ...MEAN, name: "globalAvgPool" };
 
-const largest = <V extends Real<V>>(states: readonly (readonly V[])[]): V[] => [states.map(([x]) => x).reduce(maximum)];
-
-export const GLOBAL_MAX_POOL: ReduceFormula = {
-  name: "globalMaxPool",
-  identity: [-Infinity],
-  start: largest,
-  merge: (a, b) => largest([a, b]),
-  finish: (state) => state,
-};
+export const GLOBAL_MAX_POOL = combining("globalMaxPool", -Infinity, maximum);

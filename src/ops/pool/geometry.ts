@@ -4,9 +4,10 @@ import { fail } from "../../core/errors.js";
 import { gcd, product } from "../../core/integers.js";
 import { type Shape, showShape } from "../../core/shapes.js";
 import type { PerAxis } from "../../engines/checks.js";
-import type { ReduceTensors } from "../../engines/reduce/index.js";
-import type { Windows } from "../../engines/window/index.js";
+import { planReduce, type ReduceFormula, type ReduceTensors } from "../../engines/reduce/index.js";
+import { planWindows, type WindowFormula, type Windows } from "../../engines/window/index.js";
 import { spatialSizes } from "../../engines/window/results.js";
+import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
 
 export interface SlidingOptions {
@@ -84,7 +85,7 @@ const MAX_OVERLAP = 4;
  * Global or large windows, if they are all alike and take no padding, as tensors for the reduce engine: each spatial
  * axis becomes the windows along it, and the cells of one. The scalar is the number of cells.
  */
-export function asReduction(windows: readonly Windows[], x: View, output: View): ReduceTensors | undefined {
+function asReduction({ result: output, input: x, windows }: Pooling): ReduceTensors | undefined {
   const cells = product(windows.map(({ end }) => end));
   const areAlike = windows.every(
     ({ positions, step, begin, end, divisor, size }) =>
@@ -99,4 +100,16 @@ export function asReduction(windows: readonly Windows[], x: View, output: View):
     outputs: [windows.reduce((view, _, i) => view.unsqueeze(2 * i + 3), output)],
     scalars: [cells],
   };
+}
+
+/** Plans by the reduce engine where that suits the windows, and else by the window engine. */
+export function planPooling(
+  planner: Planner,
+  pooling: Pooling,
+  byWindow: WindowFormula,
+  byReduction: ReduceFormula,
+): void {
+  const reduction = asReduction(pooling);
+  if (reduction) planReduce(planner, byReduction, reduction);
+  else planWindows(planner, byWindow, pooling.windows, [pooling.result], [pooling.input]);
 }

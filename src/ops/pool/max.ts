@@ -1,10 +1,9 @@
 import { checkBoolean, checkOptions } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { product } from "../../core/integers.js";
-import { layoutOf, sameShape, showShape } from "../../core/shapes.js";
-import { checkReal, checkTyped, type OutOption } from "../../engines/checks.js";
+import { layoutOf, showShape } from "../../core/shapes.js";
+import { checkReal, checkSizes, checkTyped, type OutOption } from "../../engines/checks.js";
 import { asI32, checkIndices } from "../../engines/indices.js";
-import { planReduce } from "../../engines/reduce/index.js";
 import { planWindows } from "../../engines/window/index.js";
 import { backwardResult, forwardResult } from "../../engines/window/results.js";
 import {
@@ -19,9 +18,9 @@ import { GLOBAL_MAX_POOL, MAX_POOL, MAX_POOL_BACKWARD, MAX_POOL_INDICES, MAX_POO
 import {
   ADAPTIVE,
   type AdaptiveOptions,
-  asReduction,
   type Geometry,
   type Pooling,
+  planPooling,
   SLIDING,
   type SlidingOptions,
 } from "./geometry.js";
@@ -79,18 +78,11 @@ const forward = <Options>(geometry: Geometry<Options>) => ({
     const output = forwardResult(results, x, windows, out.output, "out.output");
     const spec = { shape: output.shape, dtype: "i32", layout: layoutOf(x) } as const;
     const given = out.indices === undefined ? undefined : checkTyped("out.indices", out.indices, ["i32"]);
-    const indices = results.add(spec, given, { name: "out.indices" });
-    return { result: { output, indices }, input: x, windows };
+    return { result: { output, indices: results.add(spec, given, { name: "out.indices" }) }, input: x, windows };
   },
   plan(planner: Planner, { result, input, windows }: MaxPooling): void {
-    const inputs = [input];
-    if ("indices" in result) {
-      planWindows(planner, MAX_POOL_WITH_INDICES, "forward", windows, { inputs, outputs: Object.values(result) });
-      return;
-    }
-    const reduction = asReduction(windows, input, result);
-    if (reduction) planReduce(planner, GLOBAL_MAX_POOL, reduction);
-    else planWindows(planner, MAX_POOL, "forward", windows, { inputs, outputs: [result] });
+    if ("indices" in result) planWindows(planner, MAX_POOL_WITH_INDICES, windows, Object.values(result), [input]);
+    else planPooling(planner, { result, input, windows }, MAX_POOL, GLOBAL_MAX_POOL);
   },
 });
 
@@ -100,11 +92,9 @@ const backward = <Options>(geometry: Geometry<Options>) => ({
   infer(results: Results, x: View, gradOutput: View, options: Options & Planned<IndicesOption>) {
     const windows = geometry.windows("x", checkReal("x", x).shape, options);
     const result = backwardResult(results, x.shape, windows, { gradOutput, like: x, out: options.out });
-    const { shape } = gradOutput;
     const given = options.indices === undefined ? undefined : checkIndices("indices", options.indices);
     checkIndexable(x);
-    if (given && !sameShape(given.shape, shape))
-      fail("INVALID_SHAPE", `indices must be ${showShape(shape)}, like gradOutput, got ${showShape(given.shape)}`);
+    if (given) checkSizes("indices", given, gradOutput.shape, ", like gradOutput");
     return { result, input: gradOutput, windows, x, given };
   },
   plan(planner: Planner, { result, input, windows, x, given }: Pooling & { x: View; given?: View }): void {
@@ -112,8 +102,8 @@ const backward = <Options>(geometry: Geometry<Options>) => ({
       ? asI32(planner, given)
       : planner.scratch({ shape: input.shape, dtype: "i32", layout: layoutOf(x) });
     if (given) checkInWindows(planner, given, windows);
-    else planWindows(planner, MAX_POOL_INDICES, "forward", windows, { inputs: [x], outputs: [indices] });
-    planWindows(planner, MAX_POOL_BACKWARD, "backward", windows, { inputs: [input, indices], outputs: [result] });
+    else planWindows(planner, MAX_POOL_INDICES, windows, [indices], [x]);
+    planWindows(planner, MAX_POOL_BACKWARD, windows, [result], [input, indices]);
   },
 });
 

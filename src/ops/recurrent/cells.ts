@@ -104,10 +104,7 @@ export function planStep(planner: Planner, layer: Layer, { gates, before, after,
     // An ended sequence's unprojected hidden state is never used, so its cell stands in for the old one, which is not
     // kept.
     apply(kind, [unprojected, after[1]], [...parts, before[1], before[1]]);
-    apply(
-      undefined,
-      [after[0], output],
-      [planLinear(planner, unprojected, projection, undefined, allowTf32), before[0]],
-    );
+    const projected = planLinear(planner, unprojected, projection, undefined, allowTf32);
+    apply(undefined, [after[0], output], [projected, before[0]]);
   });
 }

@@ -17,6 +17,7 @@ import {
 import { checkIndices } from "../../engines/indices.js";
 import { asFloats, COPY, planMap } from "../../engines/map/index.js";
 import { between, checkRange } from "../../engines/range-check.js";
+import { pick } from "../../engines/split.js";
 import type { Definition, Planner, Results, Tensor, View } from "../../runtime/operator/index.js";
 import { planCumsum } from "../scan/plan.js";
 import { type Progress, planLinear, planStep } from "./cells.js";
@@ -104,10 +105,6 @@ export const cellDefinition = (kind: CellKind, examples: readonly string[]): Def
   },
   examples,
 });
-
-/** One index of the first axis. */
-const pick = (view: View, index: number): View =>
-  view.restride(view.shape.slice(1), view.strides.slice(1), index * view.strides[0]);
 
 interface Pass {
   /** `[time, batch, features]` */

@@ -56,11 +56,8 @@ export function checkLayers(
   const [[first]] = suffixes;
   const isProjected = kind === "lstm" && `weight_hr${first}` in weights;
   const stems = isProjected ? [...STEMS, "weight_hr"] : STEMS;
-  checkOptions(
-    "weights",
-    weights,
-    suffixes.flat().flatMap((suffix) => stems.map((stem) => stem + suffix)),
-  );
+  const names = suffixes.flat().flatMap((suffix) => stems.map((stem) => stem + suffix));
+  checkOptions("weights", weights, names);
 
   const { shape } = checkView(`weights.weight_hh${first}`, weights[`weight_hh${first}`]);
   const rows = shape[0];

@@ -1,24 +1,21 @@
 // The formulas of `reduce`. Each reads its input once.
+
 import type { Real } from "../../core/arithmetic.js";
 import { maximum, minimum } from "../../core/functions.js";
 import { log } from "../../core/logarithms.js";
-import { MEAN, moments, NORM, type ReduceFormula, SUM, TOTAL } from "../../engines/reduce/index.js";
+import {
+  type Combine,
+  combining,
+  MEAN,
+  moments,
+  NORM,
+  type ReduceFormula,
+  SUM,
+  TOTAL,
+} from "../../engines/reduce/index.js";
 import type { Int } from "../../kernel.js";
 import { truthOf } from "../numeric.js";
 import { PRODUCT } from "./product.js";
-
-type Combine = <V extends Real<V>>(a: V, b: V) => V;
-
-/** A reduction whose state is one number, which is also its result. */
-function combining(name: string, identity: number, combine: Combine): ReduceFormula {
-  return {
-    name,
-    identity: [identity],
-    start: (elements) => [elements.map(([x]) => x).reduce((a, b) => combine(a, b))],
-    merge: ([a], [b]) => [combine(a, b)],
-    finish: (state) => state,
-  };
-}
 
 /** What is subtracted before the exponential: the largest element, unless that is infinite. */
 const shiftOf = <V extends Real<V>>(max: V): V => max.abs().lt(Infinity).select(max, max.constant(0));

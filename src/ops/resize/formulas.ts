@@ -58,6 +58,7 @@ export const resizeFormula = memoize(
 export const resizeBackwardFormula = memoize(
   (mode: ResizeMode): WindowFormula => ({
     name: `resizeBackward_${mode}`,
+    isBackward: true,
     footprint: (axis, own, convert) => ({
       // At an edge, several taps of one position fall on the same cell.
       weightOf(position) {

@@ -44,14 +44,8 @@ function blendingWindows(size: number, positions: number, radius: number, alignC
       : positions === 1
         ? [1, 1, 0]
         : [...inLowestTerms(size - 1, positions - 1), 0];
-  return {
-    step,
-    begin: offset - (radius - 1) * divisor,
-    end: offset + (radius + 1) * divisor,
-    divisor,
-    size,
-    positions,
-  };
+  const begin = offset - (radius - 1) * divisor;
+  return { step, begin, end: begin + 2 * radius * divisor, divisor, size, positions };
 }
 
 function checkResize(name: string, shape: Shape, size: unknown, options: Omit<ResizeOptions, "size" | "out">) {
@@ -87,8 +81,7 @@ export const resize: (x: Tensor, options: ResizeOptions) => Tensor = defineOpera
     const { mode, windows } = checkResize("x", checkReal("x", x).shape, options.size, options);
     return { result: forwardResult(results, x, windows, options.out), x, mode, windows };
   },
-  plan: (planner, { result, x, mode, windows }) =>
-    planWindows(planner, resizeFormula(mode), "forward", windows, { inputs: [x], outputs: [result] }),
+  plan: (planner, { result, x, mode, windows }) => planWindows(planner, resizeFormula(mode), windows, [result], [x]),
   examples: [
     "2x3x7x9 size=11,5",
     "2x16x7x9:channels-last size=11,5 mode=bilinear",
@@ -117,7 +110,7 @@ export const resizeBackward: (gradOutput: Tensor, options: ResizeBackwardOptions
     return { result, gradOutput, mode, windows };
   },
   plan: (planner, { result, gradOutput, mode, windows }) =>
-    planWindows(planner, resizeBackwardFormula(mode), "backward", windows, { inputs: [gradOutput], outputs: [result] }),
+    planWindows(planner, resizeBackwardFormula(mode), windows, [result], [gradOutput]),
   examples: [
     "2x3x11x5 inputShape=2x3x7x9",
     "2x16x11x5:channels-last inputShape=2x16x7x9 mode=bilinear",

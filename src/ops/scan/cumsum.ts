@@ -31,13 +31,8 @@ export const cumsum: (x: Tensor, options?: CumsumOptions) => Tensor = defineOper
   },
   plan(planner, { result, x, along }) {
     const overflow = overflowOf(x, result, x.shape[along] ?? 1);
-    planCumsum(
-      planner,
-      rowsAlong(result, along),
-      rowsAlong(x, along),
-      overflow ? "i64" : accumulatorOf(x, result),
-      overflow,
-    );
+    const accumulator = overflow ? "i64" : accumulatorOf(x, result);
+    planCumsum(planner, rowsAlong(result, along), rowsAlong(x, along), accumulator, overflow);
   },
   examples: ["37x200:0..1", "9x37:0..1 axis=0", "2x1300:0..1", "5x37:u8", "5x37:i32:-999..999"],
   workloads: [{ call: "16384x4096" }],

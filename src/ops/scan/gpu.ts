@@ -41,12 +41,8 @@ const scanKernel = memoize((spec: ScanSpec, team: number, width: number) =>
     const seenBits = p.flag && variable(i64.of(0));
     loop({ to: p.length, step: IN_FLIGHT * team * width }, (first) => {
       const pieces = range(IN_FLIGHT).map((i) => {
-        const column = first.add(
-          thread.x
-            .rem(team)
-            .add(i * team)
-            .mul(width),
-        );
+        const piece = thread.x.rem(team).add(i * team);
+        const column = first.add(piece.mul(width));
         const [to, from] = p.steps.map((step, tensor) => starts[tensor].add(column.to(i64).mul(width > 1 ? 1 : step)));
         const mask = column.lt(p.length);
         return { to, mask, values: widen(p.inputs[0].load(from, { width, mask }), spec.dtypes[1], type) };

@@ -23,7 +23,7 @@ import { lastOf, memoize } from "../../core/collections.js";
 import { sizeOf } from "../../core/dtypes.js";
 import { ceilDiv, product, roundUp } from "../../core/integers.js";
 import { dot } from "../../engines/axes.js";
-import { forEachItem, hostOf, laneTypeOf, narrowTarget, share } from "../../engines/host.js";
+import { forEachItem, hostOf, laneTypeOf, launchItems, narrowTarget } from "../../engines/host.js";
 import { refuseOnHost } from "../../engines/range-check.js";
 import { range, u32 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
@@ -128,11 +128,8 @@ const scanKernel = memoize((spec: HostScanSpec, target: HostTarget) => {
       );
       const rows = p.width.sub(first).min(p.span);
       if (spec.sweeps) return sweepAcross(spec, p, starts, sink, rows);
-      when(
-        rows.lt(lanes),
-        () => walk(spec, lanes, p, starts, sink, rows),
-        () => walk(spec, lanes, p, starts, sink),
-      );
+      const walkRows = (count?: HostInt): void => walk(spec, lanes, p, starts, sink, count);
+      when(rows.lt(lanes), () => walkRows(rows), walkRows);
     });
     if (flag) when(new HostWords(seenBits).shr(bits).ne(0).any(), () => refuseOnHost(flag, 0));
   });
@@ -151,9 +148,8 @@ export const hostScan: Algorithm<ScanProblem> = defineAlgorithm("scan/host-scan"
     const sweeps = contiguous.every(Boolean) && Math.min(width, perThread) >= 4 * lanes;
     const span = sweeps ? Math.min(roundUp(perThread, 4 * lanes), MAX_SPAN) : lanes;
     const args = argumentsOf(problem, [...rows.slice(0, -1), { size: ceilDiv(width, span) }]);
-    const { chunks, perChunk } = share(planner.hardware, args.items, along.size * Math.min(width, span));
     const liesAlong = args.steps.every((step) => step === 1);
     const chosen = scanKernel({ ...specOf(problem), contiguous, liesAlong, sweeps }, target);
-    planner.launchHost(chosen, chunks, { ...args, width, span, perChunk });
+    launchItems(planner, chosen, along.size * Math.min(width, span), { ...args, width, span });
   },
 });

@@ -1,10 +1,7 @@
-import { range } from "../../core/integers.js";
-import { coalesce, jointAxes } from "../../core/shapes.js";
-import { atLeastOneAxis } from "../../engines/axes.js";
 import { COPY, planMap } from "../../engines/map/index.js";
 import type { FlagArguments } from "../../engines/range-check.js";
 import { type Accumulator, planReduce, SUM, TOTAL } from "../../engines/reduce/index.js";
-import { splitLarge } from "../../engines/split.js";
+import { splitIntoRows } from "../../engines/split.js";
 import { solve } from "../../runtime/plan/algorithm.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
@@ -25,36 +22,18 @@ function segmentOf({ hardware }: Planner, { shape, strides, rank, count }: View)
   return rows < ENOUGH_ROWS[hardware.host ? "host" : "gpu"] ? SHORT_SEGMENT : LONG_SEGMENT;
 }
 
-/** Scans along the last axis. `tensors` are the output, the input, and optionally each row's starting value. */
-function planScan(planner: Planner, accumulator: Accumulator, tensors: readonly View[], flag?: FlagArguments): void {
-  const { shape, rank, count } = tensors[0];
-  if (count === 0) return;
-  for (const views of splitLarge(
-    tensors.map((view) => view.broadcast("an input", shape)),
-    range(rank - 1),
-  )) {
-    const axes = jointAxes(views[0].shape, views);
-    const rows = atLeastOneAxis(coalesce(axes.slice(0, -1).sort((a, b) => b.strides[0] - a.strides[0])), views.length);
-    solve([gpuScan, hostScan], { accumulator, views, rows, along: axes[rank - 1], flag }, planner);
-  }
-}
-
-/** The CPU must refuse before it writes, so there the check is a pass of its own, and the sums then need only 32 bits. */
+/** Each scan runs along the last axis. Its views are the output, the input, and optionally each row's starting value. */
 function planScans(planner: Planner, accumulator: Accumulator, scans: readonly View[][], overflow?: string): void {
+  const parts = scans.flatMap((views) => (views[0].count > 0 ? splitIntoRows(views, views[0].rank - 1) : []));
   const planAll = (dtype: Accumulator, flag?: FlagArguments): void => {
-    for (const tensors of scans) planScan(planner, dtype, tensors, flag);
+    for (const part of parts) solve([gpuScan, hostScan], { ...part, accumulator: dtype, flag }, planner);
   };
-  if (!overflow) {
-    planAll(accumulator);
-    return;
-  }
-  planner.checking(() =>
-    planAll(
-      accumulator,
-      planner.flag(() => overflow),
-    ),
-  );
-  if (planner.hardware.host) planAll("i32");
+  if (overflow) {
+    const flag = planner.flag(() => overflow);
+    planner.checking(() => planAll(accumulator, flag));
+    // The CPU must refuse before it writes, so there the check is a pass of its own. The sums then need only 32 bits.
+    if (planner.hardware.host) planAll("i32");
+  } else planAll(accumulator);
 }
 
 /**

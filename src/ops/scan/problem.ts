@@ -1,5 +1,5 @@
 // What the GPU and host kernels of a running sum share.
-import { type DType, sizeOf } from "../../core/dtypes.js";
+import { sizeOf } from "../../core/dtypes.js";
 import { product } from "../../core/integers.js";
 import type { JointAxis } from "../../core/shapes.js";
 import { sizeArguments, sizeParams, strideArguments, strideParams } from "../../engines/axes.js";
@@ -18,14 +18,9 @@ export interface ScanProblem {
   readonly flag?: FlagArguments;
 }
 
-export interface ScanSpec {
-  readonly accumulator: Accumulator;
-  readonly dtypes: readonly DType[];
-  readonly axes: number;
-  readonly checks: boolean;
-}
+export type ScanSpec = ReturnType<typeof specOf>;
 
-export const specOf = ({ accumulator, views, rows, flag }: ScanProblem): ScanSpec => ({
+export const specOf = ({ accumulator, views, rows, flag }: ScanProblem) => ({
   accumulator,
   dtypes: views.map(({ dtype }) => dtype),
   axes: rows.length,

@@ -33,10 +33,8 @@ export const concat: (tensors: readonly Tensor[], options?: ConcatOptions) => Te
         `tensors[${i}] is ${showShape(shape)}, and must be ${showShape(first.shape)} like the first, except along axis ${along}`,
       );
     }
-    const shape = first.shape.with(
-      along,
-      parts.reduce((sum, part) => sum + part.shape[along], 0),
-    );
+    const length = parts.reduce((sum, part) => sum + part.shape[along], 0);
+    const shape = first.shape.with(along, length);
     const promoted = floatDTypeOf(parts) ?? integerDTypeOf(parts);
     // PyTorch has no rule for fp8 with integers. fp8 holds few integers, so the result is f32.
     const dtype =

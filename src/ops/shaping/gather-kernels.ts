@@ -3,9 +3,9 @@ import { lastOf, memoize } from "../../core/collections.js";
 import { type DType, sizeOf } from "../../core/dtypes.js";
 import { ceilDiv, product } from "../../core/integers.js";
 import type { JointAxis } from "../../core/shapes.js";
-import { dot, sizeArguments, sizeParams, strideArguments, strideParams } from "../../engines/axes.js";
+import { dot, sizeParams, strideArguments, strideParams } from "../../engines/axes.js";
 import { offsetOf } from "../../engines/gpu.js";
-import { forEachItem, narrowTarget, share } from "../../engines/host.js";
+import { forEachItem, launchItems, narrowTarget } from "../../engines/host.js";
 import { FLAG_PARAMS, type FlagArguments, refuse } from "../../engines/range-check.js";
 import { block, elementType, i64, input, kernel, output, range, thread, u32, unravel } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
@@ -40,21 +40,12 @@ function paramsOf(dtype: DType, axes: number) {
   };
 }
 
-function argumentsOf(
-  { views: [result, indices, source], axes, limit, step }: GatherProblem,
-  sizes: readonly { size: number }[],
-) {
+/** Items are numbered through the axes, with `lastSize` of them along the last. */
+function argumentsOf({ views, axes, limit, step }: GatherProblem, lastSize: number) {
+  const [output, indices, source] = views;
   const strides = range(3).map((i) => strideArguments(axes, i));
-  return {
-    output: result,
-    indices,
-    source,
-    strides,
-    sizes: sizeArguments(sizes),
-    items: product(sizes.map(({ size }) => size)),
-    limit,
-    step,
-  };
+  const sizes = axes.map(({ size }) => size).with(-1, lastSize);
+  return { output, indices, source, strides, sizes: sizes.slice(1), items: product(sizes), limit, step };
 }
 
 /** Whether each index names a run of elements that lie side by side, in the source as in the result. */
@@ -67,21 +58,15 @@ const gpuKernel = memoize((dtype: DType, axes: number, width: number, hasFlag: b
   const params = { ...paramsOf(dtype, axes), flag: hasFlag ? FLAG_PARAMS : undefined };
   return kernel({ name: "gather", threads: THREADS, params }, (p) => {
     const elements = range(IN_FLIGHT).map((i) => {
-      const item = block.x
-        .mul(IN_FLIGHT * THREADS)
-        .add(thread.x)
-        .add(i * THREADS);
+      const first = block.x.mul(IN_FLIGHT * THREADS).add(thread.x);
+      const item = first.add(i * THREADS);
       const coordinates = unravel(item, p.sizes).map((it, axis) => (axis === axes - 1 ? it.mul(width) : it));
       const [to, at, from] = p.strides.map((strides) => offsetOf(coordinates, strides));
       const mask = item.lt(p.items);
       // Read as unsigned, a negative index is past the limit too.
       const index = p.indices.load(at, { mask });
-      return {
-        to,
-        mask,
-        index,
-        value: p.source.load(from.add(index.to(i64).mul(p.step)), { width, mask: mask.and(index.lt(p.limit)) }),
-      };
+      const value = p.source.load(from.add(index.to(i64).mul(p.step)), { width, mask: mask.and(index.lt(p.limit)) });
+      return { to, mask, index, value };
     });
     for (const { to, mask, value } of elements) p.output.store(to, value, { mask });
     if (p.flag) for (const { mask, index } of elements) refuse(p.flag, mask.and(index.ge(p.limit)), index);
@@ -96,7 +81,7 @@ export const gpuGather: Algorithm<GatherProblem> = defineAlgorithm("gather/gathe
     const length = lastOf(axes).size;
     const widths = [0, 2].map((i) => views[i].accessWidth([length, step, ...outer.map(({ strides }) => strides[i])]));
     const width = copiesRuns(problem) ? Math.min(...widths) : 1;
-    const args = argumentsOf(problem, [...outer, { size: length / width }]);
+    const args = argumentsOf(problem, length / width);
     const chosen = gpuKernel(args.output.dtype, axes.length, width, flag !== undefined);
     planner.launch(chosen, ceilDiv(args.items, IN_FLIGHT * THREADS), { ...args, flag });
   },
@@ -149,9 +134,8 @@ export const hostGather: Algorithm<GatherProblem> = defineAlgorithm("gather/host
   plan(problem, planner) {
     const { axes } = problem;
     const length = lastOf(axes).size;
-    const args = argumentsOf(problem, [...axes.slice(0, -1), { size: ceilDiv(length, HOST_SEGMENT) }]);
-    const { chunks, perChunk } = share(planner.hardware, args.items, 4 * Math.min(length, HOST_SEGMENT));
+    const args = argumentsOf(problem, ceilDiv(length, HOST_SEGMENT));
     const chosen = hostKernel(args.output.dtype, axes.length, copiesRuns(problem), narrowTarget(planner.hardware));
-    planner.launchHost(chosen, chunks, { ...args, length, perChunk });
+    launchItems(planner, chosen, 4 * Math.min(length, HOST_SEGMENT), { ...args, length });
   },
 });

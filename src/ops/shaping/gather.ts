@@ -7,7 +7,7 @@ import { checkRefusesOutOfRange, type OutOfRangeOption, type OutOption } from ".
 import { asI32, checkIndices } from "../../engines/indices.js";
 import { COPY, planMap } from "../../engines/map/index.js";
 import { between, checkRangeInKernel } from "../../engines/range-check.js";
-import { splitLarge } from "../../engines/split.js";
+import { repeatAround, splitLarge } from "../../engines/split.js";
 import { checkView, defineOperator, type Tensor, type View } from "../../runtime/operator/index.js";
 import { solve } from "../../runtime/plan/algorithm.js";
 import { gpuGather, hostGather } from "./gather-kernels.js";
@@ -19,11 +19,7 @@ export interface GatherOptions extends OutOption, OutOfRangeOption {
 
 /** Broadcasts the indices to the result's shape. */
 function spread(x: View, indices: View, axis: number): View {
-  if (indices.rank === 1)
-    return indices.restride(
-      x.shape.with(axis, indices.count),
-      x.shape.map((_, i) => (i === axis ? indices.strides[0] : 0)),
-    );
+  if (indices.rank === 1) return repeatAround(indices, axis, x.shape.with(axis, indices.count));
   if (indices.rank === x.rank && indices.shape.every((size, i) => i === axis || size <= x.shape[i])) return indices;
   return fail(
     "INVALID_SHAPE",

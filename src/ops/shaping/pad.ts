@@ -3,8 +3,8 @@ import { fail, show } from "../../core/errors.js";
 import { checkShape, layoutOf } from "../../core/shapes.js";
 import { checkList, type OutOption } from "../../engines/checks.js";
 import { COPY, planMap } from "../../engines/map/index.js";
-import { checkView, defineOperator, type Planner, type Tensor, type View } from "../../runtime/operator/index.js";
-import { checkFill, type Scalar } from "../numeric.js";
+import { checkView, defineOperator, type Tensor, type View } from "../../runtime/operator/index.js";
+import { checkFill } from "../numeric.js";
 
 const MODES = ["constant", "reflect", "replicate", "circular"] as const;
 type Mode = (typeof MODES)[number];
@@ -46,40 +46,6 @@ function borderOf(inner: View, mode: Exclude<Mode, "constant">, axis: number, co
   return inner.restride(inner.shape.with(axis, count), inner.strides.with(axis, step * stride), first * stride);
 }
 
-interface PadProblem {
-  readonly result: View;
-  readonly x: View;
-  /** `[before, after]` for every axis. */
-  readonly sides: readonly (readonly number[])[];
-  readonly mode: Mode;
-  readonly fill: Scalar;
-}
-
-function planPad(planner: Planner, { result, x, sides, mode, fill }: PadProblem): void {
-  const kept = sides.reduce(
-    (view, [before, after], axis) => view.slice(axis, Math.max(-before, 0), x.shape[axis] + Math.min(after, 0)),
-    x,
-  );
-  const starts = sides.map(([before]) => Math.max(before, 0));
-  /** The result, with its first `axes` axes cut down to the cells that `x` covers. */
-  const inside = (axes: number): View =>
-    starts.slice(0, axes).reduce((view, start, axis) => view.slice(axis, start, start + kept.shape[axis]), result);
-  planMap(planner, COPY, inside(x.rank), [kept]);
-  // Each axis extends what the later ones have filled, which takes care of the corners.
-  for (let axis = x.rank - 1; axis >= 0; axis--) {
-    const outer = inside(axis);
-    const inner = inside(axis + 1);
-    const borders = [
-      outer.slice(axis, 0, starts[axis]),
-      outer.slice(axis, starts[axis] + kept.shape[axis], result.shape[axis]),
-    ];
-    for (const [side, border] of borders.entries())
-      planMap(planner, COPY, border, [
-        mode === "constant" ? fill : borderOf(inner, mode, axis, border.shape[axis], side === 0),
-      ]);
-  }
-}
-
 /**
  * Adds cells at the ends of the last axes. Unlike PyTorch's, `padding` lists the axes in their own order.
  *
@@ -102,14 +68,34 @@ export const pad: (x: Tensor, options: PadOptions) => Tensor = defineOperator({
     const sides = x.shape.map((size, axis) =>
       axis < skipped ? [0, 0] : checkSides(`padding[${axis - skipped}]`, padding[axis - skipped], mode, size),
     );
-    const shape = checkShape(
-      "the result",
-      x.shape.map((size, axis) => size + sides[axis][0] + sides[axis][1]),
-    );
-    const result = results.add({ shape, dtype, layout: layoutOf(x) }, out);
+    const sizes = x.shape.map((size, axis) => size + sides[axis][0] + sides[axis][1]);
+    const result = results.add({ shape: checkShape("the result", sizes), dtype, layout: layoutOf(x) }, out);
     return { result, x, sides, mode, fill: checkFill("value", value ?? 0, result.dtype) };
   },
-  plan: planPad,
+  plan(planner, { result, x, sides, mode, fill }) {
+    const kept = sides.reduce(
+      (view, [before, after], axis) => view.slice(axis, Math.max(-before, 0), x.shape[axis] + Math.min(after, 0)),
+      x,
+    );
+    const starts = sides.map(([before]) => Math.max(before, 0));
+    /** The result, with its first `axes` axes cut down to the cells that `x` covers. */
+    const inside = (axes: number): View =>
+      starts.slice(0, axes).reduce((view, start, axis) => view.slice(axis, start, start + kept.shape[axis]), result);
+    planMap(planner, COPY, inside(x.rank), [kept]);
+    // Each axis extends what the later ones have filled, which takes care of the corners.
+    for (let axis = x.rank - 1; axis >= 0; axis--) {
+      const outer = inside(axis);
+      const inner = inside(axis + 1);
+      const borders = [
+        outer.slice(axis, 0, starts[axis]),
+        outer.slice(axis, starts[axis] + kept.shape[axis], result.shape[axis]),
+      ];
+      for (const [side, border] of borders.entries())
+        planMap(planner, COPY, border, [
+          mode === "constant" ? fill : borderOf(inner, mode, axis, border.shape[axis], side === 0),
+        ]);
+    }
+  },
   examples: [
     "37x200 padding=[1,[2,0]]",
     "2x3x7x9:channels-last padding=[2,[3,-1]] mode=reflect",

@@ -115,7 +115,7 @@ const longKernel = memoize((spec: LongSpec, stage: Stage) => {
 /** Whether to use these kernels and not the row engine. The rows run along the last axis of both views. */
 export function areLong({ host }: Hardware, x: View, y: View): boolean {
   const last = x.rank - 1;
-  const length = x.shape[x.rank - 1];
+  const length = x.shape[last];
   if (host || x.count === 0 || length > MAX_INT32 || x.strides[last] !== 1 || y.strides[last] !== 1) return false;
   return length > MAX_IN_REGISTERS[Math.min(x.widthAlong(last), y.widthAlong(last)) > 1 ? "aligned" : "unaligned"];
 }

@@ -1,6 +1,7 @@
 import { checkAxis } from "../../core/check.js";
-import { layoutOf } from "../../core/shapes.js";
-import { checkOptionalReal, checkReal, type OutOption } from "../../engines/checks.js";
+import { checkGradOutput, checkReal, type OutOption } from "../../engines/checks.js";
+import { scaled } from "../../engines/rescaling.js";
+import { resultLike } from "../../engines/results.js";
 import { planRows, type RowFormula } from "../../engines/row/index.js";
 import { rowsAlong } from "../../engines/row-reader.js";
 import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
@@ -32,10 +33,8 @@ export const softmax: (x: Tensor, options?: SoftmaxOptions) => Tensor = defineOp
   parameters: ["x"],
   options: ["axis", "out"],
   infer(results, x, { axis = -1, out }) {
-    const { shape, dtype, rank } = checkReal("x", x);
-    const along = checkAxis("axis", axis, Math.max(rank, 1));
-    const result = results.add({ shape, dtype, layout: layoutOf(x) }, checkOptionalReal("out", out), { inPlace: [x] });
-    return { result, x, along };
+    const along = checkAxis("axis", axis, Math.max(checkReal("x", x).rank, 1));
+    return { result: resultLike(results, x, out, { inPlace: [x] }), x, along };
   },
   plan(planner, { result, x, along }) {
     const [from, to] = [x, result].map((view) => rowsAlong(view, along));
@@ -47,4 +46,35 @@ export const softmax: (x: Tensor, options?: SoftmaxOptions) => Tensor = defineOp
     { call: "16384x4096", code: { title: "Softmax", rules: ["wide-accesses", "fewest-bytes"] } },
     { call: "512x4096", demo: { small: "8x512" } },
   ],
+});
+
+const SOFTMAX_BACKWARD: RowFormula = {
+  name: "softmaxBackward",
+  apply(row) {
+    const [y, gradient] = row.inputs;
+    const { sums, factor, unit } = row.sumsInRange((down) => [(at) => y(at).mul(scaled(gradient(at), down))]);
+    const shift = sums[0].neg();
+    row.store(0, (at) => gradient(at).fma(factor, shift).mul(y(at)).mul(unit));
+  },
+};
+
+/**
+ * The gradient of `softmax` with respect to its input, from its output `y`.
+ *
+ * @example
+ * const gradScores = softmaxBackward(probabilities, gradProbabilities);
+ */
+export const softmaxBackward: (y: Tensor, gradOutput: Tensor, options?: SoftmaxOptions) => Tensor = defineOperator({
+  name: "softmaxBackward",
+  parameters: ["y", "gradOutput"],
+  options: ["axis", "out"],
+  infer(results, y, gradOutput, { axis = -1, out }) {
+    const inputs = [y, checkGradOutput(gradOutput, checkReal("y", y).shape)];
+    const along = checkAxis("axis", axis, Math.max(y.rank, 1));
+    return { result: resultLike(results, y, out, { inPlace: inputs }), inputs, along };
+  },
+  plan: (planner, { result, inputs, along }) =>
+    planRows(planner, SOFTMAX_BACKWARD, along, { outputs: [result.rank === 0 ? result.unsqueeze(0) : result], inputs }),
+  examples: ["37x200 37x200", "5x9x7 5x9x7 axis=1"],
+  workloads: [{ call: "16384x4096 16384x4096" }],
 });

@@ -1,11 +1,19 @@
 import { checkAxis, checkChoice, checkInteger, checkNumber, checkOptions, MAX_INT32 } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
-import { layoutOf, sameShape, showShape } from "../../core/shapes.js";
-import { checkFraction, checkGradOutput, checkOptionalReal, checkReal, type OutOption } from "../../engines/checks.js";
+import { showShape } from "../../core/shapes.js";
+import {
+  checkFraction,
+  checkGradOutput,
+  checkOptionalReal,
+  checkReal,
+  checkSizes,
+  type OutOption,
+} from "../../engines/checks.js";
 import { checkIndices } from "../../engines/indices.js";
 import { COPY, planMap } from "../../engines/map/index.js";
 import { between, checkRange } from "../../engines/range-check.js";
 import { planReduce } from "../../engines/reduce/index.js";
+import { resultLike } from "../../engines/results.js";
 import { MAX_NUMBERED_COLUMNS } from "../../engines/row/formula.js";
 import { planRows } from "../../engines/row/index.js";
 import { precisionOfAll } from "../../engines/views.js";
@@ -43,11 +51,8 @@ function checkProblem(logits: View, targets: View, options: Planned<Omit<CrossEn
   const axis = checkAxis("axis", options.axis ?? -1, checkReal("logits", logits).rank);
   const classes = logits.shape[axis];
   const rows = logits.shape.toSpliced(axis, 1);
-  if (!sameShape(checkIndices("targets", targets, ["u32", "u8"]).shape, rows))
-    fail(
-      "INVALID_SHAPE",
-      `targets must be ${showShape(rows)}, a class for each row of logits along axis ${axis}, got ${showShape(targets.shape)}`,
-    );
+  checkIndices("targets", targets, ["u32", "u8"]);
+  checkSizes("targets", targets, rows, `, a class for each row of logits along axis ${axis}`);
   if (classes === 0) fail("INVALID_SHAPE", `logits is ${showShape(logits.shape)}, with no classes along axis ${axis}`);
   if (classes > MAX_NUMBERED_COLUMNS)
     fail("UNSUPPORTED", `there may be up to ${MAX_NUMBERED_COLUMNS} classes, got ${classes}`);
@@ -74,13 +79,9 @@ function planLoss(
   const classes = logits.shape[axis];
   const dtype = precisionOfAll([logits, loss]);
   const isMean = reduction === "mean";
+  const ones = logits.shape.map(() => 1);
   const withAllAxes = (view: View): View =>
-    reduction === "none"
-      ? view.unsqueeze(axis)
-      : view.broadcast(
-          "the loss",
-          logits.shape.map(() => 1),
-        );
+    reduction === "none" ? view.unsqueeze(axis) : view.broadcast("the loss", ones);
   if (targets.count === 0) {
     planMap(planner, COPY, loss, [isMean ? Number.NaN : 0]);
     return;
@@ -94,16 +95,12 @@ function planLoss(
 
   const losses = reduction === "none" ? withAllAxes(loss) : planner.scratch({ shape: targets.shape, dtype });
   const isScaled = typeof gradOutput !== "number";
-  planRows(
-    planner,
-    rowFormula({ isSmoothed: smoothing > 0, hasGradient: gradInput !== undefined, isScaled, isMean }),
-    axis,
-    {
-      outputs: gradInput ? [gradInput, losses] : [losses.broadcast("the loss", logits.shape)],
-      inputs: [logits, codes, ...(isScaled ? [withAllAxes(gradOutput)] : []), ...counts],
-      scalars: [1 - smoothing, smoothing / classes, isScaled ? 1 : gradOutput, reduction === "none" ? LOSS_UNIT : 1],
-    },
-  );
+  const formula = rowFormula({ isSmoothed: smoothing > 0, hasGradient: gradInput !== undefined, isScaled, isMean });
+  planRows(planner, formula, axis, {
+    outputs: gradInput ? [gradInput, losses] : [losses.broadcast("the loss", logits.shape)],
+    inputs: [logits, codes, ...(isScaled ? [withAllAxes(gradOutput)] : []), ...counts],
+    scalars: [1 - smoothing, smoothing / classes, isScaled ? 1 : gradOutput, reduction === "none" ? LOSS_UNIT : 1],
+  });
   if (reduction !== "none")
     planReduce(planner, TOTAL_LOSS, { outputs: [withAllAxes(loss)], inputs: [losses], extras: counts });
 }
@@ -150,11 +147,7 @@ export const crossEntropyBackward: (
         ? checkNumber("gradOutput", gradOutput)
         : checkGradOutput(gradOutput, problem.lossSpec.shape);
     const loss = results.add(problem.lossSpec, checkOptionalReal("out.loss", out.loss), { name: "out.loss" });
-    const spec = { shape: logits.shape, dtype: logits.dtype, layout: layoutOf(logits) };
-    const gradInput = results.add(spec, checkOptionalReal("out.gradInput", out.gradInput), {
-      name: "out.gradInput",
-      inPlace: [logits],
-    });
+    const gradInput = resultLike(results, logits, out.gradInput, { name: "out.gradInput", inPlace: [logits] });
     return { result: { loss, gradInput }, problem, scale };
   },
   plan: (planner, { result, problem, scale }) => planLoss(planner, problem, result.loss, result.gradInput, scale),

@@ -1,8 +1,9 @@
 import { checkInteger } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
-import { layoutOf, showShape } from "../../core/shapes.js";
-import { checkFraction, checkOptionalReal, checkReal, checkTyped, type OutOption } from "../../engines/checks.js";
+import { showShape } from "../../core/shapes.js";
+import { checkFraction, checkReal, checkTyped, type OutOption } from "../../engines/checks.js";
 import { type MapFormula, planMap } from "../../engines/map/index.js";
+import { resultLike } from "../../engines/results.js";
 import { defineOperator, type Tensor, View } from "../../runtime/operator/index.js";
 
 export interface DropoutOptions extends OutOption {
@@ -45,10 +46,10 @@ export const dropout: (x: Tensor, options: DropoutOptions) => Tensor = defineOpe
   parameters: ["x"],
   options: ["probability", "seed", "counter", "out"],
   infer(results, x, { probability = 0.5, seed, counter = 0, out }) {
-    const { shape, dtype } = checkReal("x", x);
+    checkReal("x", x);
     const noise = { seed: checkInteger("seed", seed, 0, Number.MAX_SAFE_INTEGER), counter: checkCounter(counter) };
     const threshold = Math.round(checkFraction("probability", probability) * RESOLUTION) / RESOLUTION;
-    const result = results.add({ shape, dtype, layout: layoutOf(x) }, checkOptionalReal("out", out), { inPlace: [x] });
+    const result = resultLike(results, x, out, { inPlace: [x] });
     return { result, inputs: [x, noise, threshold, 1 / (1 - probability)] };
   },
   plan: (planner, { result, inputs }) => planMap(planner, DROPOUT, result, inputs),

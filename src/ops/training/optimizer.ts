@@ -133,11 +133,18 @@ class Optimizer implements Disposable {
 
 limitArguments(Optimizer, { step: 1 });
 
-function makeOptimizer(rule: RuleName, parameters: Tensors, options: SgdOptions & AdamOptions): Optimizer {
-  const own = rule === "sgd" ? (["momentum", "dampening", "nesterov"] as const) : (["betas", "eps"] as const);
-  const known = ["learningRate", ...own, "weightDecay"] as const;
-  const { learningRate = DEFAULT_RATE, ...rest } = checkOptions("the options", options, known);
-  return new Optimizer(parameters, learningRate, rule, rest);
+function defineOptimizer<Options extends SgdOptions | AdamOptions>(
+  rule: RuleName,
+  own: readonly (keyof Options & string)[],
+) {
+  return publicFunction(rule, 2, (parameters: Tensors, options: Options = {} as Options): Optimizer => {
+    const { learningRate = DEFAULT_RATE, ...rest } = checkOptions("the options", options, [
+      "learningRate",
+      ...own,
+      "weightDecay",
+    ]);
+    return new Optimizer(parameters, learningRate, rule, rest);
+  });
 }
 
 /**
@@ -147,11 +154,7 @@ function makeOptimizer(rule: RuleName, parameters: Tensors, options: SgdOptions 
  * const optimizer = sgd({ weight, bias }, { learningRate: 0.1, momentum: 0.9 });
  * optimizer.step({ weight: gradWeight, bias: gradBias });
  */
-export const sgd = publicFunction(
-  "sgd",
-  2,
-  (parameters: Tensors, options: SgdOptions = {}): Optimizer => makeOptimizer("sgd", parameters, options),
-);
+export const sgd = defineOptimizer<SgdOptions>("sgd", ["momentum", "dampening", "nesterov"]);
 
 /**
  * Adam (Kingma and Ba, 2015).
@@ -160,11 +163,7 @@ export const sgd = publicFunction(
  * const optimizer = adam([weight, bias]);
  * optimizer.step([gradWeight, gradBias]);
  */
-export const adam = publicFunction(
-  "adam",
-  2,
-  (parameters: Tensors, options: AdamOptions = {}): Optimizer => makeOptimizer("adam", parameters, options),
-);
+export const adam = defineOptimizer<AdamOptions>("adam", ["betas", "eps"]);
 
 /**
  * Adam with decoupled weight decay (Loshchilov and Hutter, 2019).
@@ -172,8 +171,4 @@ export const adam = publicFunction(
  * @example
  * const optimizer = adamW(parameters, { learningRate: 3e-4, weightDecay: 0.1 });
  */
-export const adamW = publicFunction(
-  "adamW",
-  2,
-  (parameters: Tensors, options: AdamOptions = {}): Optimizer => makeOptimizer("adamW", parameters, options),
-);
+export const adamW = defineOptimizer<AdamOptions>("adamW", ["betas", "eps"]);

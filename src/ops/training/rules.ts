@@ -107,6 +107,7 @@ function checkBeta(name: string, value: unknown): number {
 function adamRule(name: RuleName, options: AdamOptions): Rule {
   const [beta1, beta2] = checkList("betas", options.betas ?? [0.9, 0.999], checkBeta, 2);
   const weightDecay = checkNumber("weightDecay", options.weightDecay ?? (name === "adamW" ? 0.01 : 0), 0);
+  const eps = checkNumber("eps", options.eps ?? 1e-8, 0);
   const decays = weightDecay > 0 ? name : undefined;
   const formula: MapFormula = {
     name,
@@ -114,28 +115,17 @@ function adamRule(name: RuleName, options: AdamOptions): Rule {
     apply([parameter, mean, meanSquare, given, stepSize, correction, shrink, ...scalars]) {
       const [oneMinusBeta1, beta2, oneMinusBeta2, eps, decay] = scalars;
       const gradient = decays === "adam" ? parameter.fma(decay, given) : given;
-      const [direction, nextMean, nextSquare] = adamStep(gradient, [mean, meanSquare], {
-        oneMinusBeta1,
-        beta2,
-        oneMinusBeta2,
-        correction,
-        eps,
-      });
-      return [
-        direction.fma(stepSize, decays === "adamW" ? parameter.fma(shrink, parameter) : parameter),
-        nextMean,
-        nextSquare,
-      ];
+      const coefficients = { oneMinusBeta1, beta2, oneMinusBeta2, correction, eps };
+      const [direction, ...nextState] = adamStep(gradient, [mean, meanSquare], coefficients);
+      const decayed = decays === "adamW" ? parameter.fma(shrink, parameter) : parameter;
+      return [direction.fma(stepSize, decayed), ...nextState];
     },
   };
   return {
     slots: ["mean", "meanSquare"],
     coefficients: 3,
     prepare: { formula: PREPARE_ADAM, scalars: [Math.log(beta1), Math.log(beta2), weightDecay] },
-    update: {
-      formula,
-      scalars: [1 - beta1, beta2, 1 - beta2, checkNumber("eps", options.eps ?? 1e-8, 0), weightDecay],
-    },
+    update: { formula, scalars: [1 - beta1, beta2, 1 - beta2, eps, weightDecay] },
   };
 }
 

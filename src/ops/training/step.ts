@@ -1,27 +1,17 @@
 // The two operators that make up an optimizer's step. Their arguments name the rule, so all optimizers share them.
 import { checkList, checkReal } from "../../engines/checks.js";
-import { type MapFormula, type MapInput, planMap } from "../../engines/map/index.js";
-import { defineOperator, type Planner, type Results, type Tensor, type View } from "../../runtime/operator/index.js";
+import { type MapFormula, planMap } from "../../engines/map/index.js";
+import { defineOperator, type Results, type Tensor, type View } from "../../runtime/operator/index.js";
 import { type RuleName, type RuleOptions, ruleOf } from "./rules.js";
 
 const OPTIONS = ["momentum", "dampening", "nesterov", "weightDecay", "betas", "eps"] as const;
 
 type Stage = (state: readonly Tensor[], inputs: readonly Tensor[], rule: RuleName, options: RuleOptions) => Tensor[];
 
-interface StageProblem {
-  readonly result: readonly View[];
-  readonly formula: MapFormula;
-  readonly inputs: readonly MapInput[];
-}
-
 /** Declares `count` tensors of one shape, which the call overwrites. */
 function addState(results: Results, state: unknown, count: number): View[] {
   const views = checkList("state", state, checkReal, count);
   return views.map((view, i) => results.add(views[0], view, { name: `state[${i}]` }));
-}
-
-function planStage(planner: Planner, { result, formula, inputs }: StageProblem): void {
-  planMap(planner, formula, result, inputs);
 }
 
 /**
@@ -43,7 +33,7 @@ export const prepareStep: Stage = defineOperator({
     const [rate] = checkList("inputs", inputs, checkReal, 1);
     return { result, formula: { ...prepare.formula, apply }, inputs: [result[0], rate, ...prepare.scalars] };
   },
-  plan: planStage,
+  plan: (planner, { result, formula, inputs }) => planMap(planner, formula, result, inputs),
   examples: [
     '["@1:f64:3","@1","@1"] ["@1:f64:0.1"] sgd momentum=0.9 dampening=0.1',
     '["@1:f64:3","@1","@1","@1"] ["@1:f64:0.1"] adamW betas=0.8,0.9',
@@ -61,7 +51,7 @@ export const updateParameter: Stage = defineOperator({
     const read = checkList("inputs", inputs, checkReal, 1 + coefficients);
     return { result, formula: update.formula, inputs: [...result, ...read, ...update.scalars] };
   },
-  plan: planStage,
+  plan: (planner, { result, formula, inputs }) => planMap(planner, formula, result, inputs),
   examples: [
     '["@37x200"] ["@37x200","@1:-0.1","@1:1"] sgd',
     '["@37x9","@37x9"] ["@37x9","@1:-0.1","@1:1"] sgd momentum=0.9 nesterov=true weightDecay=0.01',
