@@ -11,6 +11,7 @@ import {
   type HostVector,
   type LaneKind,
   loop,
+  reduceLanes,
 } from "../compiler/host/index.js";
 import type { Precision } from "../core/dtypes.js";
 import { ceilDiv, clamp } from "../core/integers.js";
@@ -113,6 +114,8 @@ export function forEachItem(
   const from = chunk.mul(perChunk);
   loop({ from, to: from.add(items.sub(from).min(perChunk)) }, body);
 }
+
+export const sumLanes = (value: HostVector): HostVector => reduceLanes(value, (a, b) => a.add(b));
 
 /** Elements of one tensor along the axis that vectors run along. `count` marks a partial vector. */
 export interface Line {

@@ -1,16 +1,12 @@
 // How the direct, Winograd and FFT kernels take an epilogue. A convolution has no `alpha` or `beta`.
 import type { HostInt, HostParamsOf, HostVector, IntLike } from "../../compiler/host/index.js";
-import type { DType, Precision } from "../../core/dtypes.js";
-import type { Activation } from "../../engines/activation.js";
-import { type Affine, type Channels, type Epilogue, foldChannel, mapChannels } from "../../engines/epilogue.js";
+import type { Precision } from "../../core/dtypes.js";
+import { type Affine, type Epilogue, foldChannel, mapChannels } from "../../engines/epilogue.js";
 import { elementType, type Float, i64, input, type ParamsOf, type Type, type U32 } from "../../kernel.js";
 
-export interface EpilogueSpec {
-  readonly channels: Channels<DType>;
-  readonly activation?: Activation;
-}
+export type EpilogueSpec = ReturnType<typeof epilogueSpec>;
 
-export function epilogueSpec({ channels, activation }: Epilogue): EpilogueSpec {
+export function epilogueSpec({ channels, activation }: Epilogue) {
   return { channels: mapChannels(channels, ({ dtype }) => dtype), activation };
 }
 

@@ -22,8 +22,7 @@ import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js
 import { type Planner, unallocated } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
 import type { TensorSpec } from "../../runtime/tensor-spec.js";
-import type { Geometry } from "./geometry.js";
-import { pixelCount } from "./geometry.js";
+import { type Geometry, pixelCount } from "./geometry.js";
 import type { ConvProblem } from "./problem.js";
 
 /** The product's K axis (its depth) runs through taps and channels in the order of the input's memory. */
@@ -128,22 +127,26 @@ export function gatherCost(hardware: Hardware, patches: Operand): number {
 /** With fewer pixels than this the weight is read about once, and a copy would gain nothing. */
 const REPACKING_PIXELS = 256;
 
-/** A GPU would gather a channels-first weight an element at a time to meet a channels-last input, so a copy is kept. */
-function withMatchingWeight(problem: ConvProblem, { host }: Hardware, repack: (spec: TensorSpec) => View): ConvProblem {
-  const { x, weight, output } = problem;
-  const liesAcross = x.widthAlong(1) > 1 && weight.shape[1] > 1 && weight.strides[0] !== 1 && weight.strides[1] !== 1;
-  if (host || !liesAcross || output.count < REPACKING_PIXELS * output.shape[1]) return problem;
-  return { ...problem, weight: repack({ shape: weight.shape, dtype: weight.dtype, layout: "channels-last" }) };
+const channelsLastSpec = ({ shape, dtype }: View): TensorSpec => ({ shape, dtype, layout: "channels-last" });
+
+/** The copy is kept until the weight is next written. */
+export function channelsLastCopy(planner: Planner, weight: View): View {
+  return planner.derived(weight, "channels-last", channelsLastSpec(weight), (into) =>
+    planMap(planner, COPY, into, [weight]),
+  );
 }
 
-const toEstimate = (problem: ConvProblem, hardware: Hardware): Product =>
-  productOn(hardware, withMatchingWeight(problem, hardware, unallocated));
-
-function toPlan(problem: ConvProblem, planner: Planner): Product {
-  const { weight } = problem;
-  const repack = (spec: TensorSpec): View =>
-    planner.derived(weight, "channels-last", spec, (into) => planMap(planner, COPY, into, [weight]));
-  return productOn(planner.hardware, withMatchingWeight(problem, planner.hardware, repack));
+/**
+ * A GPU would gather a channels-first weight an element at a time to meet a channels-last input, so it gets a copy.
+ * Without a `planner` the product serves only for costs.
+ */
+function matchedProduct(problem: ConvProblem, hardware: Hardware, planner?: Planner): Product {
+  const { x, weight, output } = problem;
+  const liesAcross = x.widthAlong(1) > 1 && weight.shape[1] > 1 && weight.strides[0] !== 1 && weight.strides[1] !== 1;
+  if (hardware.host || !liesAcross || output.count < REPACKING_PIXELS * output.shape[1])
+    return productOn(hardware, problem);
+  const copy = planner ? channelsLastCopy(planner, weight) : unallocated(channelsLastSpec(weight));
+  return productOn(hardware, { ...problem, weight: copy });
 }
 
 export const implicitGemm: Algorithm<ConvProblem> = defineAlgorithm("conv/implicit-gemm", "any", {
@@ -155,24 +158,20 @@ export const implicitGemm: Algorithm<ConvProblem> = defineAlgorithm("conv/implic
       : undefined;
   },
   cost(problem, hardware) {
-    const product = toEstimate(problem, hardware);
+    const product = matchedProduct(problem, hardware);
     return gemmCost(hardware, product) + gatherCost(hardware, product.a);
   },
-  plan: (problem, planner) => planGemm(planner, toPlan(problem, planner)),
+  plan: (problem, planner) => planGemm(planner, matchedProduct(problem, planner.hardware, planner)),
 });
 
 /** Split-K. On one image, a network's last layers have only a handful of tiles but a depth of thousands. */
-export const splitImplicitGemm: Algorithm<ConvProblem> = defineAlgorithm<ConvProblem>(
-  "conv/implicit-gemm-split",
-  "gpu",
-  {
-    name: implicitGemm.name,
-    obstacle(problem, hardware) {
-      const obstacle = implicitGemm.obstacle(problem, hardware);
-      if (obstacle) return obstacle;
-      return splitImplicitGemm.cost(problem, hardware) < Infinity ? undefined : "its depth is not worth splitting";
-    },
-    cost: (problem, hardware) => splitKGemmCost(hardware, toEstimate(problem, hardware)),
-    plan: (problem, planner) => planSplitKGemm(planner, toPlan(problem, planner)),
-  },
-);
+export const splitImplicitGemm: Algorithm<ConvProblem> = defineAlgorithm("conv/implicit-gemm-split", "gpu", {
+  name: implicitGemm.name,
+  obstacle: (problem, hardware) =>
+    implicitGemm.obstacle(problem, hardware) ??
+    (splitKGemmCost(hardware, matchedProduct(problem, hardware)) < Infinity
+      ? undefined
+      : "its depth is not worth splitting"),
+  cost: (problem, hardware) => splitKGemmCost(hardware, matchedProduct(problem, hardware)),
+  plan: (problem, planner) => planSplitKGemm(planner, matchedProduct(problem, planner.hardware, planner)),
+});

@@ -1,15 +1,16 @@
 // The options that a convolution, its gradients and its transpose share, and the checks of their operands.
+
 import { checkChoice } from "../../core/check.js";
-import { layoutOf, type Shape } from "../../core/shapes.js";
+import type { Shape } from "../../core/shapes.js";
 import {
   checkAllowsTf32,
-  checkOptionalReal,
   checkReal,
   checkTyped,
   type OutOption,
   type PrecisionOption,
   spatialRankOf,
 } from "../../engines/checks.js";
+import { resultLike } from "../../engines/results.js";
 import type { DeviceBuffer } from "../../runtime/memory/buffer.js";
 import type { Planned, Results, View } from "../../runtime/operator/index.js";
 import { ALGORITHM_NAMES, type ConvAlgorithm } from "./algorithms.js";
@@ -48,7 +49,6 @@ export function inferShared(
   residual?: View,
 ) {
   const algorithm = checkChoice("algorithm", options.algorithm ?? "auto", ALGORITHM_NAMES);
-  const spec = { shape, dtype: like.dtype, layout: layoutOf(like) };
-  const output = results.add(spec, checkOptionalReal("out", options.out), { inPlace: [residual] });
+  const output = resultLike(results, like, options.out, { shape, inPlace: [residual] });
   return { result: output, output, algorithm, allowTf32: checkAllowsTf32(options) };
 }

@@ -1,6 +1,6 @@
 import { fail } from "../../../core/errors.js";
 import { planGemm } from "../../../engines/gemm/index.js";
-import { narrowTarget, share } from "../../../engines/host.js";
+import { launchItems, narrowTarget } from "../../../engines/host.js";
 import { COPY, planMap } from "../../../engines/map/index.js";
 import { repeatAround } from "../../../engines/split.js";
 import { type Algorithm, defineAlgorithm, obstacleOf, solve } from "../../../runtime/plan/algorithm.js";
@@ -26,10 +26,7 @@ function asForward(problem: DataGradientProblem, swapped: View, phase: readonly 
     },
     x: gradOutput,
     weight: swapped,
-    output: select(
-      output,
-      phase.map(({ cells }) => cells),
-    ),
+    output: select(output, phase, "cells"),
     epilogue: { channels: bias ? { bias } : {} },
     allowTf32,
   };
@@ -50,13 +47,10 @@ function checkForced(forced: ConvAlgorithm, phase: ConvProblem, { hardware }: Pl
 function planRedo(problem: DataGradientProblem, planner: Planner, algorithm: string): void {
   const { hardware } = planner;
   const spec = redoSpec(problem);
-  const items = problem.output.shape[1];
+  const args = { ...redoArguments(problem), items: problem.output.shape[1] };
   planner.algorithm = algorithm;
-  if (hardware.host) {
-    const { chunks, perChunk } = share(hardware, items, 1);
-    const kernel = hostRedoKernel(spec, narrowTarget(hardware));
-    planner.launchHost(kernel, chunks, { ...redoArguments(problem), items, perChunk });
-  } else planner.launch(gpuRedoKernel(spec), items, redoArguments(problem));
+  if (hardware.host) launchItems(planner, hostRedoKernel(spec, narrowTarget(hardware)), 1, args);
+  else planner.launch(gpuRedoKernel(spec), args.items, args);
   planner.algorithm = "";
 }
 
@@ -68,10 +62,7 @@ function planPhases(problem: DataGradientProblem, planner: Planner, forced: Conv
   if (!coversInput(phases, axes)) planMap(planner, COPY, output, [bias ? repeatAround(bias, 1, output.shape) : 0]);
   let algorithm = "";
   for (const phase of phases) {
-    const taps = select(
-      problem.weight,
-      phase.map((it) => it.taps),
-    );
+    const taps = select(problem.weight, phase, "taps");
     const forward = asForward(problem, swappedTaps(taps, problem, planner), phase);
     checkForced(forced, forward, planner);
     planner.reusingScratch(() => {

@@ -57,8 +57,9 @@ export function isPadded(phase: readonly AxisPhase[]): boolean {
   );
 }
 
-/** A view of one progression along each spatial axis. */
-export function select(view: View, along: readonly Progression[]): View {
+/** A view of the phase's cells, or of its taps. */
+export function select(view: View, phase: readonly AxisPhase[], part: "cells" | "taps"): View {
+  const along = phase.map((it) => it[part]);
   const strides = view.strides.slice(2);
   return view.restride(
     [...view.shape.slice(0, 2), ...along.map(({ count }) => count)],

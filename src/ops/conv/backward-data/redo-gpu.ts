@@ -63,14 +63,8 @@ export const gpuRedoKernel = memoize((spec: RedoSpec) =>
     const { data, strides } = p.output;
     const probe = variable(real.of(0));
     const phaseCounts = p.axes.map(({ phases }) => phases);
-    forEach(phaseCounts, (cell) =>
-      probe.update((it) =>
-        data
-          .load(offsetOf([block.x, ...cell], strides.slice(1)))
-          .to(real)
-          .fma(0, it),
-      ),
-    );
+    const firstImageAt = (cell: U32[]) => data.load(offsetOf([block.x, ...cell], strides.slice(1))).to(real);
+    forEach(phaseCounts, (cell) => probe.update((it) => firstImageAt(cell).fma(0, it)));
     when(probe.get().eq(0).not(), () => {
       // Every thread must have read the probed cells before any thread overwrites one.
       block.sync();

@@ -24,12 +24,11 @@ import {
 import { tapCount } from "../geometry.js";
 import type { FilterGradientProblem } from "../problem.js";
 import {
+  DEPTHWISE,
   type DepthwiseSpec,
   depthwiseArguments,
-  depthwiseObstacle,
   depthwiseParams,
   depthwiseSpec,
-  depthwiseTarget,
   hasAdjacentChannels,
 } from "./depthwise.js";
 import type { PartialSums } from "./partials.js";
@@ -86,7 +85,7 @@ const depthwiseKernel = memoize((spec: DepthwiseSpec, { width, across, taps }: M
 
     comment("Add up the lanes of each warp, then the warps.");
     const columns = across * width;
-    const entries = taps * across * width;
+    const entries = taps * columns;
     const ofWarps = shared(real, WARPS * entries);
     const own = ofWarps.at(thread.warp.mul(entries).add(column));
     for (const [tap, { sums }] of held.entries()) {
@@ -117,22 +116,15 @@ function mappingFor(problem: FilterGradientProblem): Mapping & { filterBlocks: n
   const across =
     gradOutput.strides[1] === 1 ? Math.min(ceilPowerOfTwo(vectors), width > 1 ? MAX_ACROSS : WARP_SIZE) : 1;
   const tapBlocks = ceilDiv(tapCount(problem.geometry), MAX_TAPS);
-  return {
-    width,
-    across,
-    taps: ceilDiv(tapCount(problem.geometry), tapBlocks),
-    filterBlocks: ceilDiv(vectors, across),
-    tapBlocks,
-  };
+  const taps = ceilDiv(tapCount(problem.geometry), tapBlocks);
+  return { width, across, taps, filterBlocks: ceilDiv(vectors, across), tapBlocks };
 }
 
 /** The final reduction takes about as long as this many more pixels for each thread. */
 const REDUCTION_PIXELS = 4;
 
 export const gpuDepthwise: PartialSums = {
-  name: "direct",
-  obstacle: depthwiseObstacle,
-  target: depthwiseTarget,
+  ...DEPTHWISE,
   cost(problem, hardware, into, partPixels) {
     const { width, across, filterBlocks, tapBlocks } = mappingFor(problem);
     const waves = ceilDiv(into.shape[0] * filterBlocks * tapBlocks, hardware.target.multiprocessors);
@@ -143,10 +135,11 @@ export const gpuDepthwise: PartialSums = {
   },
   plan(problem, planner, into, partPixels) {
     const { filterBlocks, tapBlocks, ...mapping } = mappingFor(problem);
-    planner.launch(depthwiseKernel(depthwiseSpec(problem, into), mapping), into.shape[0] * filterBlocks * tapBlocks, {
-      ...depthwiseArguments(problem, into, partPixels),
-      filterBlocks,
-      tapBlocks,
-    });
+    const args = { ...depthwiseArguments(problem, into, partPixels), filterBlocks, tapBlocks };
+    planner.launch(
+      depthwiseKernel(depthwiseSpec(problem, into), mapping),
+      into.shape[0] * filterBlocks * tapBlocks,
+      args,
+    );
   },
 };

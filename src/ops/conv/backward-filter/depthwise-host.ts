@@ -9,7 +9,6 @@ import {
   lanesOf,
   loop,
   rarely,
-  reduceLanes,
   scratch,
   unravel,
   VectorVariable,
@@ -24,16 +23,16 @@ import { forEachRun } from "../../../engines/gemm/host/runs.js";
 import { CPU, hostOf, suitedTo } from "../../../engines/host.js";
 import { hasNonFinite } from "../../../engines/host-finite.js";
 import { u32 } from "../../../kernel.js";
+import { sumLanes } from "../../attention/host/slow-path.js";
 import type { SpatialAxis } from "../geometry.js";
 import { marginOf } from "../loops.js";
 import type { FilterGradientProblem } from "../problem.js";
 import {
+  DEPTHWISE,
   type DepthwiseSpec,
   depthwiseArguments,
-  depthwiseObstacle,
   depthwiseParams,
   depthwiseSpec,
-  depthwiseTarget,
   hasAdjacentChannels,
 } from "./depthwise.js";
 import { addAlongFilters, addAlongPixels } from "./depthwise-rows.js";
@@ -164,25 +163,16 @@ const depthwiseKernel = memoize((spec: DepthwiseSpec, { along, filters, tapGroup
     );
     rarely(hasNonFinite(probe).ne(0), () => loop({ from: start, to: start.add(pixels) }, addPadding));
 
-    const store = (into: HostPointer, values: readonly HostVector[]): void => {
+    const store = (coordinates: readonly HostInt[], own: readonly HostPointer[]): void => {
+      const into = p.into.data.at(dot([part, ...coordinates, filter], p.into.strides));
+      const values = own.map((total) => total.load());
       const stride = p.into.strides[rank + 1];
-      if (along === "filters")
-        for (const [i, value] of values.entries()) into.at(stride.mul(i * lanes)).store(value, { stride });
-      else
-        into.store(
-          reduceLanes(values[0].add(values[1]), (a, b) => a.add(b)),
-          { count: 1 },
-        );
+      if (along !== "filters") into.store(sumLanes(values[0].add(values[1])), { count: 1 });
+      else for (const [i, value] of values.entries()) into.at(stride.mul(i * lanes)).store(value, { stride });
     };
     loop(tapGroups, (index) => {
-      for (const { coordinates, totals: own } of membersOf(index)) {
-        when(coordinates[rank - 1].lt(p.rowTaps), () =>
-          store(
-            p.into.data.at(dot([part, ...coordinates, filter], p.into.strides)),
-            own.map((total) => total.load()),
-          ),
-        );
-      }
+      for (const { coordinates, totals: own } of membersOf(index))
+        when(coordinates[rank - 1].lt(p.rowTaps), () => store(coordinates, own));
     });
   });
 });
@@ -203,13 +193,8 @@ function workOf(problem: FilterGradientProblem, hardware: Hardware, parts: numbe
   const [filters, , ...taps] = problem.output.shape;
   const rowTaps = lastOf(taps);
   const tapGroups = product(taps.with(-1, ceilDiv(rowTaps, mapping.tapGroup)));
-  return {
-    target,
-    mapping,
-    rowTaps,
-    tapGroups,
-    chunks: parts * ceilDiv(filters, mapping.filters) * ceilDiv(tapGroups, MAX_TAP_GROUPS),
-  };
+  const chunks = parts * ceilDiv(filters, mapping.filters) * ceilDiv(tapGroups, MAX_TAP_GROUPS);
+  return { target, mapping, rowTaps, tapGroups, chunks };
 }
 
 /** Whether a window could hold nothing but padding. */
@@ -221,9 +206,7 @@ function mayMissInput({ input, taps, output, stride, dilation, before }: Spatial
 const CYCLES = { filters: 4, "adjacent pixels": 0.5, "spaced pixels": 2.5, row: 40 } as const;
 
 export const hostDepthwise: PartialSums = {
-  name: "direct",
-  obstacle: depthwiseObstacle,
-  target: depthwiseTarget,
+  ...DEPTHWISE,
   cost(problem, hardware, into, partPixels) {
     const { mapping, tapGroups, chunks } = workOf(problem, hardware, into.shape[0]);
     const perPixel = CYCLES[mapping.along] + CYCLES.row / problem.gradOutput.shape[problem.gradOutput.rank - 1];
@@ -234,11 +217,7 @@ export const hostDepthwise: PartialSums = {
     const { target, mapping, rowTaps, tapGroups, chunks } = workOf(problem, planner.hardware, into.shape[0]);
     const chosen = depthwiseKernel(depthwiseSpec(problem, into), mapping, target);
     const hidesPixels = Number(tapGroups > MAX_TAP_GROUPS || problem.geometry.axes.some(mayMissInput));
-    planner.launchHost(chosen, chunks, {
-      ...depthwiseArguments(problem, into, partPixels),
-      tapGroups,
-      rowTaps,
-      hidesPixels,
-    });
+    const args = depthwiseArguments(problem, into, partPixels);
+    planner.launchHost(chosen, chunks, { ...args, tapGroups, rowTaps, hidesPixels });
   },
 };

@@ -9,11 +9,8 @@ import { byGroup, filtersOf, patchesOf, swapSides } from "../implicit-gemm.js";
 import type { FilterGradientProblem } from "../problem.js";
 import type { PartialSums } from "./partials.js";
 
-function asProduct(
-  { geometry, x, gradOutput, allowTf32 }: FilterGradientProblem,
-  output: View,
-  partDepth: number,
-): Product {
+function asProduct(problem: FilterGradientProblem, output: View, partDepth: number): Product {
+  const { geometry, x, gradOutput, allowTf32 } = problem;
   const a = swapSides(denseOperand(byGroup(gradOutput, geometry.groups), 1));
   return { a, b: swapSides(patchesOf(x, geometry)), output, partDepth, allowTf32 };
 }

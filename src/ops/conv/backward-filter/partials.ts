@@ -5,12 +5,12 @@ import type { Hardware } from "../../../backends/backend.js";
 import { precisionOf, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, roundUp } from "../../../core/integers.js";
 import { PART_MULTIPLE } from "../../../engines/gemm/problem.js";
-import type { Method } from "../../../runtime/plan/algorithm.js";
+import { leastCost, type Method, solve } from "../../../runtime/plan/algorithm.js";
 import { type Planner, unallocated } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { pixelCount } from "../geometry.js";
 import type { FilterGradientProblem } from "../problem.js";
-import { planSum, sumCost } from "./sum.js";
+import { SUMS } from "./sum.js";
 
 /** A way to sum over some of the pixels. `into` is `[parts, ...target's shape]`. */
 export interface PartialSums {
@@ -22,12 +22,6 @@ export interface PartialSums {
   plan(problem: FilterGradientProblem, planner: Planner, into: View, partPixels: number): void;
 }
 
-interface Cut {
-  readonly parts: number;
-  readonly partPixels: number;
-  readonly seconds: number;
-}
-
 /** Rounding errors grow with the length of a running sum, so a longer one is cut even where that gains no speed. */
 const MAX_RUNNING_PIXELS = 2 ** 15;
 /** The partial sums never take more memory than this, even if the running sums then grow longer. */
@@ -35,7 +29,7 @@ const MAX_PARTIAL_BYTES = 2 ** 27;
 /** Each number of parts that is tried is about this much larger than the last. */
 const GROWTH = 1.1;
 
-function cutsOf(method: PartialSums, problem: FilterGradientProblem, hardware: Hardware, room: number): Cut[] {
+function cutsOf(method: PartialSums, problem: FilterGradientProblem, hardware: Hardware, room: number) {
   const target = method.target(problem);
   const pixels = pixelCount(problem.geometry);
   const precision = precisionOf(problem.x.dtype);
@@ -44,13 +38,14 @@ function cutsOf(method: PartialSums, problem: FilterGradientProblem, hardware: H
   const fewest = Math.max(Math.min(ceilDiv(pixels, MAX_RUNNING_PIXELS), most), 1);
   const enough = Math.max(fewest, 4 * (hardware.host?.threads ?? hardware.target.multiprocessors));
 
-  const cuts: Cut[] = [];
+  const cuts = [];
   for (let wanted = fewest; wanted <= Math.min(most, enough); wanted = Math.ceil(wanted * GROWTH)) {
     const partPixels = roundUp(ceilDiv(Math.max(pixels, 1), wanted), PART_MULTIPLE);
     const parts = Math.max(ceilDiv(pixels, partPixels), 1);
     const into = parts > 1 ? unallocated({ shape: [parts, ...target.shape], dtype: precision }) : target.unsqueeze(0);
     const seconds =
-      method.cost(problem, hardware, into, partPixels) + (parts > 1 ? sumCost(hardware, into, target) : 0);
+      method.cost(problem, hardware, into, partPixels) +
+      (parts > 1 ? leastCost(SUMS, { partials: into, target }, hardware) : 0);
     cuts.push({ parts, partPixels, seconds });
   }
   return cuts;
@@ -72,13 +67,10 @@ export function withPartialSums(method: PartialSums): Method<FilterGradientProbl
         (cut) => cut.seconds,
         (cut) => cut.partPixels,
       );
-      if (parts === 1) {
-        method.plan(problem, planner, target.unsqueeze(0), partPixels);
-        return;
-      }
-      const partials = planner.scratch({ shape: [parts, ...target.shape], dtype: precisionOf(problem.x.dtype) });
+      const spec = { shape: [parts, ...target.shape], dtype: precisionOf(problem.x.dtype) };
+      const partials = parts > 1 ? planner.scratch(spec) : target.unsqueeze(0);
       method.plan(problem, planner, partials, partPixels);
-      planSum(planner, partials, target);
+      if (parts > 1) solve(SUMS, { partials, target }, planner);
     },
   };
 }

@@ -1,15 +1,14 @@
 // Adds dense partial sums, `[parts, ...shape]`, into an output of that shape with any strides.
-import type { Hardware } from "../../../backends/backend.js";
+
 import * as host from "../../../compiler/host/index.js";
 import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { lastOf, memoize } from "../../../core/collections.js";
-import { type DType, type Precision, precisionOf, sizeOf } from "../../../core/dtypes.js";
+import { precisionOf, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, ceilPowerOfTwo, clamp } from "../../../core/integers.js";
-import { coalesce, type JointAxis, jointAxes } from "../../../core/shapes.js";
+import { coalesce, jointAxes } from "../../../core/shapes.js";
 import {
   atLeastOneAxis,
   dot,
-  type Spacing,
   sizeArguments,
   sizeParams,
   spacingOf,
@@ -18,7 +17,7 @@ import {
 } from "../../../engines/axes.js";
 import { forEachRun } from "../../../engines/gemm/host/runs.js";
 import { offsetOf, streamingCost } from "../../../engines/gpu.js";
-import { forEachItem, hostOf, hostStreamingCost, lineAt, share } from "../../../engines/host.js";
+import { forEachItem, hostOf, hostStreamingCost, launchItems, lineAt } from "../../../engines/host.js";
 import { bytesOf } from "../../../engines/views.js";
 import {
   block,
@@ -38,8 +37,7 @@ import {
   variable,
   warp,
 } from "../../../kernel.js";
-import { type Algorithm, defineAlgorithm, leastCost, solve } from "../../../runtime/plan/algorithm.js";
-import type { Planner } from "../../../runtime/plan/planner.js";
+import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import type { View } from "../../../runtime/plan/view.js";
 
 interface SumProblem {
@@ -47,12 +45,7 @@ interface SumProblem {
   readonly target: View;
 }
 
-interface SumSpec {
-  readonly precision: Precision;
-  readonly dtype: DType;
-  readonly axes: number;
-  readonly spacing: Spacing;
-}
+type SumSpec = ReturnType<typeof describe>["spec"];
 
 const THREADS = 128;
 /** Threads that one multiprocessor should have, to hide the latency of memory. */
@@ -70,7 +63,7 @@ const sumParams = ({ precision, dtype, axes }: SumSpec) => ({
 });
 
 function describe({ partials, target }: SumProblem) {
-  const axes: readonly JointAxis[] = atLeastOneAxis(coalesce(jointAxes(target.shape, [target])), 1, 1);
+  const axes = atLeastOneAxis(coalesce(jointAxes(target.shape, [target])), 1, 1);
   const strides = strideArguments(axes, 0);
   const run = lastOf(axes).size;
   const spacing = spacingOf(strides[axes.length - 1]);
@@ -117,10 +110,8 @@ const gpuSum: Algorithm<SumProblem> = defineAlgorithm("conv-filter/sum", "gpu", 
     const vectors = args.count / width;
     const spare = (RESIDENT_THREADS * planner.hardware.target.multiprocessors) / vectors;
     const sharing = clamp(ceilPowerOfTwo(Math.min(spare, args.parts) / 2), 1, WARP_SIZE);
-    planner.launch(gpuKernel(spec, width), ceilDiv(vectors * sharing, THREADS), {
-      ...args,
-      across: WARP_SIZE / sharing,
-    });
+    const across = WARP_SIZE / sharing;
+    planner.launch(gpuKernel(spec, width), ceilDiv(vectors * sharing, THREADS), { ...args, across });
   },
 });
 
@@ -148,16 +139,9 @@ const hostSum: Algorithm<SumProblem> = defineAlgorithm("conv-filter/host-sum", "
   plan(problem, planner) {
     const { spec, args, run } = describe(problem);
     const items = ceilDiv(args.count, SEGMENT);
-    const { chunks, perChunk } = share(planner.hardware, items, SEGMENT * args.parts);
-    planner.launchHost(hostKernel(spec, hostOf(planner.hardware).target), chunks, { ...args, run, items, perChunk });
+    const kernel = hostKernel(spec, hostOf(planner.hardware).target);
+    launchItems(planner, kernel, SEGMENT * args.parts, { ...args, run, items });
   },
 });
 
-export function planSum(planner: Planner, partials: View, target: View): void {
-  solve([gpuSum, hostSum], { partials, target }, planner);
-}
-
-export function sumCost(hardware: Hardware, partials: View, target: View): number {
-  const problem = { partials, target };
-  return leastCost([gpuSum, hostSum], problem, hardware);
-}
+export const SUMS = [gpuSum, hostSum];

@@ -1,7 +1,7 @@
 // Sampling is a sparse product: each row of the columns blends four rows of the input. A row is the channels that share
 // their offsets, at one pixel.
 
-import type { DType, Precision } from "../../../core/dtypes.js";
+import type { Precision } from "../../../core/dtypes.js";
 import { elementType, input, output, u32 } from "../../../kernel.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
@@ -41,15 +41,8 @@ export interface Blender {
   sourceGradients(planner: Planner, blend: Blend, gradColumns: View, gradSource: View): void;
 }
 
-export interface BlendSpec {
-  readonly dtype: DType;
-  readonly precision: Precision;
-}
-
-export const specOf = ({ source, weights }: Blend): BlendSpec => ({
-  dtype: source.dtype,
-  precision: weights.dtype as Precision,
-});
+export const specOf = ({ source, weights }: Blend) => ({ dtype: source.dtype, precision: weights.dtype as Precision });
+export type BlendSpec = ReturnType<typeof specOf>;
 
 export function blendParams({ dtype, precision }: BlendSpec) {
   const stored = elementType(dtype);

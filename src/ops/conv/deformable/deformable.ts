@@ -1,10 +1,9 @@
 import { checkOptions, MAX_INT32 } from "../../../core/check.js";
 import { precisionOf } from "../../../core/dtypes.js";
 import { fail } from "../../../core/errors.js";
-import { layoutOf, sameShape, showShape } from "../../../core/shapes.js";
+import { sameShape, showShape } from "../../../core/shapes.js";
 import {
   checkAllowsTf32,
-  checkOptionalReal,
   checkReal,
   checkShaped,
   checkTyped,
@@ -12,6 +11,7 @@ import {
   type PrecisionOption,
 } from "../../../engines/checks.js";
 import { checkStage, type StageOptions } from "../../../engines/epilogue.js";
+import { resultLike } from "../../../engines/results.js";
 import { defineOperator, type Planned, type Tensor, type View } from "../../../runtime/operator/index.js";
 import { checkGeometry, GEOMETRY_OPTIONS, type GeometryOptions, outputShapeOf } from "../geometry.js";
 import { CORNERS } from "./blend.js";
@@ -61,16 +61,8 @@ function checkProblem(x: View, offsets: View, weight: View, options: Planned<Sam
   const places = shape[0] && shape[2] * shape[3] * offsetGroups;
   if (Math.max(places, CORNERS * samples) >= MAX_INT32)
     fail("UNSUPPORTED", `an image takes ${samples} samples from ${places} places, and the limits are 2^29 and 2^31`);
-  return {
-    ...geometry,
-    x,
-    weight,
-    offsets,
-    mask,
-    offsetGroups,
-    precision: precisionOf(dtype),
-    allowTf32: checkAllowsTf32(options),
-  };
+  const allowTf32 = checkAllowsTf32(options);
+  return { ...geometry, x, weight, offsets, mask, offsetGroups, precision: precisionOf(dtype), allowTf32 };
 }
 
 const PLAIN = "2x6x5x7 2x18x5x7 4x6x3x3";
@@ -91,8 +83,7 @@ export const deformConv: (x: Tensor, offsets: Tensor, weight: Tensor, options?: 
     options: [...SAMPLING_OPTIONS, "bias", "batchNorm", "activation"],
     infer(results, x, offsets, weight, options) {
       const problem = checkProblem(x, offsets, weight, options);
-      const spec = { shape: outputShapeOf(problem), dtype: x.dtype, layout: layoutOf(x) };
-      const result = results.add(spec, checkOptionalReal("out", options.out));
+      const result = resultLike(results, x, options.out, { shape: outputShapeOf(problem) });
       return { result, problem, epilogue: checkStage(options, weight.shape[0], x.dtype) };
     },
     plan: (planner, { result, problem, epilogue }) => planDeformConv(planner, problem, result, epilogue),
@@ -121,11 +112,8 @@ export const deformConvBackward: (
     checkTyped("gradOutput", gradOutput, [x.dtype]);
     const { mask, out = {} } = options;
     checkOptions("out", out, ["gradInput", "gradOffsets", "gradWeight", ...(mask ? (["gradMask"] as const) : [])]);
-    const resultFor = (key: keyof typeof out, like: View): View => {
-      const name = `out.${key}`;
-      const spec = { shape: like.shape, dtype: like.dtype, layout: layoutOf(like) };
-      return results.add(spec, checkOptionalReal(name, out[key]), { name });
-    };
+    const resultFor = (key: keyof typeof out, like: View) =>
+      resultLike(results, like, out[key], { name: `out.${key}` });
     const result = {
       gradInput: resultFor("gradInput", x),
       gradOffsets: resultFor("gradOffsets", offsets),

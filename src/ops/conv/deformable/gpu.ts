@@ -2,7 +2,7 @@ import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { memoize } from "../../../core/collections.js";
 import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, ceilPowerOfTwo, commonAlignment } from "../../../core/integers.js";
-import { dot } from "../../../engines/axes.js";
+import { offsetOf, threadItem } from "../../../engines/gpu.js";
 import {
   block,
   elementType,
@@ -34,20 +34,11 @@ const TABLE_THREADS = 128;
 /** A thread takes one sample. */
 const tableKernel = memoize((spec: TableSpec) =>
   kernel({ name: "deformTable", threads: TABLE_THREADS, params: tableParams(spec) }, (p) => {
-    const sample = block.x.mul(TABLE_THREADS).add(thread.x);
-    exit(sample.ge(p.items));
+    const sample = threadItem(TABLE_THREADS, p.items);
     const entries = cornersOf(
       p,
       unravel(sample, p.sizes).map((it) => it.to(i32)),
-      ({ data, strides }, coordinates): Float =>
-        data
-          .load(
-            dot(
-              coordinates.map((it) => it.to(i64)),
-              strides,
-            ),
-          )
-          .to(p.weights.type),
+      ({ data, strides }, coordinates): Float => data.load(offsetOf(coordinates, strides)).to(p.weights.type),
       (value) => value.to(i32),
     );
     p.corners.store(sample.mul(CORNERS), Vec.of(entries.map(({ corner }) => corner.to(u32))));
@@ -63,12 +54,12 @@ interface Team {
   readonly width: number;
 }
 
-function teamFor({ channels }: Blend, { dtype }: View): Team {
-  const width = commonAlignment(16 / sizeOf(dtype), [channels]);
-  return { width, size: Math.min(ceilPowerOfTwo(channels / width), WARP_SIZE) };
+/** One team for each of `items` rows, whose accesses suit the dtype of `rows`. */
+function teamsFor({ channels }: Blend, rows: View, items: number) {
+  const width = commonAlignment(16 / sizeOf(rows.dtype), [channels]);
+  const size = Math.min(ceilPowerOfTwo(channels / width), WARP_SIZE);
+  return { team: { width, size }, items, blocks: ceilDiv(items, THREADS / size) };
 }
-
-const blocksFor = (items: number, { size }: Team): number => ceilDiv(items, THREADS / size);
 
 /** This thread's row, the bounds of its loop over the channels, and a function that finds a row in a dense tensor. */
 function shareOf({ size, width }: Team, channels: U32) {
@@ -142,20 +133,16 @@ export const gpuBlender: Blender = {
     planner.launch(tableKernel(spec), ceilDiv(blend.samples, TABLE_THREADS), { ...args, items: blend.samples });
   },
   sample(planner, blend, columns) {
-    const team = teamFor(blend, columns);
-    const items = blend.samples;
-    planner.launch(sampleKernel(specOf(blend), team), blocksFor(items, team), { ...blend, columns, items });
+    const { team, items, blocks } = teamsFor(blend, columns, blend.samples);
+    planner.launch(sampleKernel(specOf(blend), team), blocks, { ...blend, columns, items });
   },
   weightGradients(planner, blend, gradColumns, gradWeights) {
-    const team = teamFor(blend, blend.source);
-    const items = blend.samples;
-    const args = { ...blend, gradColumns, gradWeights, items };
-    planner.launch(weightKernel(specOf(blend), team), blocksFor(items, team), args);
+    const { team, items, blocks } = teamsFor(blend, blend.source, blend.samples);
+    planner.launch(weightKernel(specOf(blend), team), blocks, { ...blend, gradColumns, gradWeights, items });
   },
   sourceGradients(planner, blend, gradColumns, gradSource) {
-    const team = teamFor(blend, gradSource);
-    const items = blend.pixels;
+    const { team, items, blocks } = teamsFor(blend, gradSource, blend.pixels);
     const args = { ...blend, ...planLists(planner, blend), gradColumns, gradSource, items };
-    planner.launch(sourceKernel(specOf(blend), team), blocksFor(items, team), args);
+    planner.launch(sourceKernel(specOf(blend), team), blocks, args);
   },
 };

@@ -6,7 +6,6 @@ import {
   hostKernel,
   IntVariable,
   loop,
-  reduceLanes,
   sweep,
   unravel,
   VectorVariable,
@@ -15,10 +14,10 @@ import {
 import { memoize } from "../../../core/collections.js";
 import { ceilDiv, range } from "../../../core/integers.js";
 import { dot } from "../../../engines/axes.js";
-import { forEachItem, hostOf, narrowTarget, share } from "../../../engines/host.js";
+import { forEachItem, hostOf, launchItems, narrowTarget } from "../../../engines/host.js";
 import { COPY, planMap } from "../../../engines/map/index.js";
 import { u32 } from "../../../kernel.js";
-import type { Planner } from "../../../runtime/plan/planner.js";
+import { sumLanes } from "../../attention/host/slow-path.js";
 import { nested } from "../loops.js";
 import { type Blender, type BlendSpec, blendParams, CORNERS, specOf } from "./blend.js";
 import { cornersOf, describeTable, type TableSpec, tableParams } from "./samples.js";
@@ -72,10 +71,8 @@ const sampleKernel = memoize((spec: BlendSpec, target: HostTarget) => {
       const result = p.columns.at(sample.mul(p.channels));
       sweep(p.channels, (channel, count) => {
         const [first, ...rest] = rows.map((row) => row.at(channel).load({ count }));
-        result.at(channel).store(
-          rest.reduce((sum, value, i) => value.fma(weights[i + 1], sum), first.mul(weights[0])),
-          { count },
-        );
+        const blended = rest.reduce((sum, value, i) => value.fma(weights[i + 1], sum), first.mul(weights[0]));
+        result.at(channel).store(blended, { count });
       });
     }),
   );
@@ -97,10 +94,7 @@ const weightKernel = memoize((spec: BlendSpec, target: HostTarget) => {
         }
       });
       for (const [i, entry] of entriesOf(p.gradWeights, sample).entries())
-        entry.store(
-          reduceLanes(totals[i], (a, b) => a.add(b)),
-          { count: 1 },
-        );
+        entry.store(sumLanes(totals[i]), { count: 1 });
     }),
   );
 });
@@ -132,32 +126,27 @@ const sourceKernel = memoize((spec: BlendSpec, target: HostTarget) => {
   );
 });
 
-/** Deals `items` out to the threads. Each costs about as much as streaming `weight` elements. */
-function deal({ hardware }: Planner, items: number, weight: number) {
-  return { ...share(hardware, items, weight), items, target: hostOf(hardware).target };
-}
-
 export const hostBlender: Blender = {
   table(planner, sampling, blend, neighbours) {
     const { spec, args } = describeTable(sampling, blend, neighbours);
-    const rows = blend.images * sampling.axes[0].output;
-    const { chunks, ...dealt } = deal(planner, rows, (TABLE_WEIGHT * blend.samples) / Math.max(rows, 1));
-    planner.launchHost(tableKernel(spec, narrowTarget(planner.hardware)), chunks, { ...args, ...dealt });
+    const items = blend.images * sampling.axes[0].output;
+    const weight = (TABLE_WEIGHT * blend.samples) / Math.max(items, 1);
+    launchItems(planner, tableKernel(spec, narrowTarget(planner.hardware)), weight, { ...args, items });
   },
   sample(planner, blend, columns) {
-    const { chunks, target, ...dealt } = deal(planner, blend.samples, CORNERS * blend.channels);
-    planner.launchHost(sampleKernel(specOf(blend), target), chunks, { ...blend, ...dealt, columns });
+    const kernel = sampleKernel(specOf(blend), hostOf(planner.hardware).target);
+    launchItems(planner, kernel, CORNERS * blend.channels, { ...blend, columns, items: blend.samples });
   },
   weightGradients(planner, blend, gradColumns, gradWeights) {
-    const { chunks, target, ...dealt } = deal(planner, blend.samples, CORNERS * blend.channels);
-    planner.launchHost(weightKernel(specOf(blend), target), chunks, { ...blend, ...dealt, gradColumns, gradWeights });
+    const kernel = weightKernel(specOf(blend), hostOf(planner.hardware).target);
+    const args = { ...blend, gradColumns, gradWeights, items: blend.samples };
+    launchItems(planner, kernel, CORNERS * blend.channels, args);
   },
   sourceGradients(planner, blend, gradColumns, gradSource) {
     const segments = ceilDiv(blend.channels, SEGMENT);
     const perImage = blend.samples / Math.max(blend.images, 1);
-    const { chunks, target, ...dealt } = deal(planner, blend.images * segments, perImage * SEGMENT);
-    const args = { ...blend, ...dealt, gradColumns, gradSource, perImage, segments };
+    const args = { ...blend, gradColumns, gradSource, perImage, segments, items: blend.images * segments };
     planMap(planner, COPY, gradSource, [0]);
-    planner.launchHost(sourceKernel(specOf(blend), target), chunks, args);
+    launchItems(planner, sourceKernel(specOf(blend), hostOf(planner.hardware).target), perImage * SEGMENT, args);
   },
 };

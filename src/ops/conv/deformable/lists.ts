@@ -2,16 +2,14 @@
 // Atomics on integers link them in any order, and sorting then fixes the order of the sum.
 import { lazy } from "../../../core/collections.js";
 import { ceilDiv } from "../../../core/integers.js";
+import { threadItem } from "../../../engines/gpu.js";
 import { COPY, planMap } from "../../../engines/map/index.js";
 import {
-  block,
-  exit,
   input,
   kernel,
   loopWhile,
   output,
   range,
-  thread,
   type U32,
   u32,
   type Variable,
@@ -30,8 +28,7 @@ const params = { corners: input(u32), heads: output(u32), next: output(u32), ent
 
 const linkKernel = lazy(() =>
   kernel({ name: "deformLink", threads: THREADS, params }, (p) => {
-    const entry = block.x.mul(THREADS).add(thread.x);
-    exit(entry.ge(p.entries));
+    const entry = threadItem(THREADS, p.entries);
     const row = p.corners.load(entry);
     when(row.lt(p.pixels), () => p.next.store(entry, p.heads.atomic("exchange", row, entry)));
   }),
@@ -40,8 +37,7 @@ const linkKernel = lazy(() =>
 /** A radix sort, a bit at a time. It takes no memory, and stays linear even if every corner falls on one row. */
 const sortKernel = lazy(() =>
   kernel({ name: "deformSort", threads: THREADS, params }, (p) => {
-    const row = block.x.mul(THREADS).add(thread.x);
-    exit(row.ge(p.pixels));
+    const row = threadItem(THREADS, p.pixels);
     const head = variable(p.heads.load(row));
     const walk = (visit: (entry: U32) => void): void => {
       const cursor = variable(head.get());

@@ -7,12 +7,12 @@ import type { Epilogue } from "../../../engines/epilogue.js";
 import { denseOperand, type Operand, planDenseGemm } from "../../../engines/gemm/index.js";
 import { COPY, planMap } from "../../../engines/map/index.js";
 import { planReduce, sumsFormula } from "../../../engines/reduce/index.js";
-import { splitAxis } from "../../../engines/split.js";
+import { pick, splitAxis } from "../../../engines/split.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { imagesPerPart } from "../batches.js";
 import type { Geometry } from "../geometry.js";
-import { byGroup, epilogueByGroup, swapSides } from "../implicit-gemm.js";
+import { byGroup, channelsLastCopy, epilogueByGroup, swapSides } from "../implicit-gemm.js";
 import { type Blend, type Blender, CORNERS, type Sampling } from "./blend.js";
 import { gpuBlender } from "./gpu.js";
 import { hostBlender } from "./host.js";
@@ -39,11 +39,8 @@ const asFilters = (weight: View, { groups }: Geometry): View => splitAxis(weight
 /** The filters as an operand whose depth has the same order as the columns'. A GPU keeps a copy in that order. */
 function filtersOf(planner: Planner, problem: DeformProblem): Operand {
   const { weight } = problem;
-  const spec = { shape: weight.shape, dtype: weight.dtype, layout: "channels-last" } as const;
-  const isFit = planner.hardware.host || isDense(weight, spec.layout);
-  const ordered = isFit
-    ? weight
-    : planner.derived(weight, spec.layout, spec, (into) => planMap(planner, COPY, into, [weight]));
+  const isFit = planner.hardware.host || isDense(weight, "channels-last");
+  const ordered = isFit ? weight : channelsLastCopy(planner, weight);
   return denseOperand(asFilters(ordered, problem), 1, 3);
 }
 
@@ -103,13 +100,13 @@ export function planDeformConvBackward(
   planner: Planner,
   problem: DeformProblem,
   gradOutput: View,
-  results: DeformGradients<View>,
+  { gradInput, gradOffsets, gradWeight, gradMask }: DeformGradients<View>,
 ): void {
   const { groups, precision, allowTf32 } = problem;
   const parts = partsOf(problem);
   const blender = blenderFor(planner);
   const filters = swapSides(filtersOf(planner, problem));
-  const gradFilters = asFilters(results.gradWeight, problem);
+  const gradFilters = asFilters(gradWeight, problem);
   const partials = planner.scratch({ shape: [parts.length, ...gradFilters.shape], dtype: precision });
   for (const [i, { part, cut }] of parts.entries()) {
     planner.reusingScratch(() => {
@@ -117,29 +114,18 @@ export function planDeformConvBackward(
       const neighbours = planner.scratch({ shape: [part.x.shape[0] * samplesPerImage(part), CORNERS], dtype: "u32" });
       const { blend, columns } = planColumns(planner, part, neighbours);
       const gradients = denseOperand(byGroup(cut(gradOutput), groups), 1);
-      const partial = partials.restride(gradFilters.shape, partials.strides.slice(1), i * partials.strides[0]);
-      planDenseGemm(planner, {
-        a: swapSides(gradients),
-        b: swapSides(denseOperand(columns, 1, 3)),
-        output: partial,
-        allowTf32,
-      });
+      const patches = swapSides(denseOperand(columns, 1, 3));
+      planDenseGemm(planner, { a: swapSides(gradients), b: patches, output: pick(partials, i), allowTf32 });
 
       const gradColumns = columnsFor(planner, part, precision);
       planDenseGemm(planner, { a: gradients, b: filters, output: gradColumns, allowTf32 });
       const gradWeights = planner.scratch({ shape: blend.weights.shape, dtype: precision });
       blender.weightGradients(planner, { ...blend, corners: neighbours }, gradColumns, gradWeights);
-      planOffsetGradients(
-        planner,
-        part,
-        gradWeights,
-        cut(results.gradOffsets),
-        results.gradMask && cut(results.gradMask),
-      );
+      planOffsetGradients(planner, part, gradWeights, cut(gradOffsets), gradMask && cut(gradMask));
 
       const gradSource = planner.scratch({ shape: [blend.pixels, blend.channels], dtype: precision });
       blender.sourceGradients(planner, blend, gradColumns, gradSource);
-      planMap(planner, COPY, cut(results.gradInput), [asImages(gradSource, part.x)]);
+      planMap(planner, COPY, cut(gradInput), [asImages(gradSource, part.x)]);
     });
   }
   planReduce(planner, SUM_PARTS, { inputs: [partials], outputs: [gradFilters.unsqueeze(0)] });

@@ -1,12 +1,11 @@
 // A sample is what one tap reads for one output pixel and one group of offsets. Samples are numbered through images,
 // output rows and columns, the filter's rows and columns, and groups.
 import type { Integer, Real } from "../../../core/arithmetic.js";
-import type { DType, Precision } from "../../../core/dtypes.js";
 import { denseStrides } from "../../../core/shapes.js";
-import { strideParams } from "../../../engines/axes.js";
+import { stridedInput } from "../../../engines/axes.js";
 import { type MapFormula, planMap } from "../../../engines/map/index.js";
 import { withStrides } from "../../../engines/views.js";
-import { divisor, elementType, i32, input, output, range, u32 } from "../../../kernel.js";
+import { divisor, elementType, i32, output, range, u32 } from "../../../kernel.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { type Blend, CORNERS, type Sampling } from "./blend.js";
@@ -22,18 +21,12 @@ function splitOffset<V extends Real<V>>(given: V): { whole: V; shares: V[] } {
   return { whole, shares: [offset.sub(whole).neg().add(1), offset.sub(whole)] };
 }
 
-export interface TableSpec {
-  readonly precision: Precision;
-  readonly offsets: DType;
-  readonly mask?: DType;
-  readonly keepsNeighbours: boolean;
-}
+export type TableSpec = ReturnType<typeof describeTable>["spec"];
 
 export function tableParams({ precision, offsets, mask, keepsNeighbours }: TableSpec) {
-  const strided = (dtype: DType) => ({ data: input(elementType(dtype)), strides: strideParams(4) });
   return {
-    offsets: strided(offsets),
-    mask: mask && strided(mask),
+    offsets: stridedInput(offsets, 4),
+    mask: mask && stridedInput(mask, 4),
     axes: range(2).map(() => ({ input: i32, taps: i32, stride: i32, dilation: i32, before: i32 })),
     sizes: range(5).map(() => divisor),
     groups: i32,
@@ -45,11 +38,8 @@ export function tableParams({ precision, offsets, mask, keepsNeighbours }: Table
   };
 }
 
-export function describeTable(
-  { axes, offsetGroups, offsets, mask, precision }: Sampling,
-  blend: Blend,
-  neighbours?: View,
-) {
+export function describeTable(sampling: Sampling, blend: Blend, neighbours?: View) {
+  const { axes, offsetGroups, offsets, mask, precision } = sampling;
   const sizes = [...axes.map(({ output }) => output), ...axes.map(({ taps }) => taps), offsetGroups];
   const tensors = { offsets: withStrides(offsets), mask: mask && withStrides(mask), neighbours };
   return {

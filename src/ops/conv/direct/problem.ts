@@ -1,13 +1,12 @@
 // What the direct kernels of both back ends are told about a convolution. The separable kernels take the same.
 
-import { type DType, type Precision, precisionOf } from "../../../core/dtypes.js";
-import { strideParams } from "../../../engines/axes.js";
+import { type DType, precisionOf } from "../../../core/dtypes.js";
+import { stridedInput, stridedOutput } from "../../../engines/axes.js";
 import { MAX_EXTENT } from "../../../engines/gemm/problem.js";
 import { withStrides } from "../../../engines/views.js";
-import { divisor, elementType, i32, input, output, range, u32 } from "../../../kernel.js";
-import { type EpilogueSpec, epilogueArguments, epilogueParams, epilogueSpec } from "../epilogue.js";
-import type { Geometry } from "../geometry.js";
-import { filterCount, lastAxisOf, pixelCount } from "../geometry.js";
+import { divisor, i32, range, u32 } from "../../../kernel.js";
+import { epilogueArguments, epilogueParams, epilogueSpec } from "../epilogue.js";
+import { filterCount, type Geometry, lastAxisOf, pixelCount } from "../geometry.js";
 import type { ConvProblem } from "../problem.js";
 
 /** A convolution without its output, which a fused separable kernel never stores. */
@@ -34,20 +33,16 @@ export function slideOf(geometry: Geometry): Slide | undefined {
 }
 
 /** What every kernel is specialised on. */
-export interface FilteringSpec extends EpilogueSpec {
-  readonly dtype: DType;
-  readonly precision: Precision;
-  readonly spatialRank: number;
-}
+export type FilteringSpec = ReturnType<typeof filteringSpec>;
 
-export function filteringSpec({ geometry, x, epilogue }: Filtering): FilteringSpec {
+export function filteringSpec({ geometry, x, epilogue }: Filtering) {
   const { dtype } = x;
   return { ...epilogueSpec(epilogue), dtype, precision: precisionOf(dtype), spatialRank: geometry.axes.length };
 }
 
 export function filteringParams(spec: FilteringSpec) {
   const { dtype, spatialRank } = spec;
-  const tensor = { data: input(elementType(dtype)), strides: strideParams(spatialRank + 2) };
+  const tensor = stridedInput(dtype, spatialRank + 2);
   const axis = { input: u32, taps: u32, output: u32, stride: i32, dilation: i32, before: i32 };
   return {
     x: tensor,
@@ -72,11 +67,8 @@ export function filteringArguments({ geometry, x, weight, epilogue }: Filtering)
 }
 
 export function destinationParams(spatialRank: number, outputDType: DType, addendDType: DType | undefined) {
-  const strides = strideParams(spatialRank + 2);
-  return {
-    output: { data: output(elementType(outputDType)), strides },
-    addend: addendDType && { data: input(elementType(addendDType)), strides },
-  };
+  const rank = spatialRank + 2;
+  return { output: stridedOutput(outputDType, rank), addend: addendDType && stridedInput(addendDType, rank) };
 }
 
 export function destinationArguments({ output: view, epilogue: { addend } }: ConvProblem) {

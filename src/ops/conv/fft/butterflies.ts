@@ -11,17 +11,16 @@ type Read<T> = (index: number) => T;
 type Write<T> = (index: number, value: T) => void;
 type Transform<From, To> = (points: number, read: Read<From>, write: Write<To>) => void;
 
+const real = <V extends Real<V>>(re: V): Complex<V> => ({ re, im: re.constant(0) });
+
 /** The transforms of the even and of the odd inputs. */
 function halves<From, To>(transform: Transform<From, To>, points: number, read: Read<From>): To[][] {
   return [0, 1].map((parity) => {
     const results: To[] = [];
-    transform(
-      points / 2,
-      (index) => read(2 * index + parity),
-      (index, value) => {
-        results[index] = value;
-      },
-    );
+    const write: Write<To> = (index, value) => {
+      results[index] = value;
+    };
+    transform(points / 2, (index) => read(2 * index + parity), write);
     return results;
   });
 }
@@ -56,7 +55,6 @@ export function complexFft<V extends Real<V>>(points: number, read: Read<Complex
 
 /** The frequencies 0 to points / 2 of real inputs. The others are their conjugates. */
 export function realFft<V extends Real<V>>(points: number, read: Read<V>, write: Write<Complex<V>>): void {
-  const real = (re: V): Complex<V> => ({ re, im: re.constant(0) });
   if (points === 1) {
     write(0, real(read(0)));
     return;
@@ -79,7 +77,6 @@ export function inverseRealFft<V extends Real<V>>(points: number, read: Read<Com
     write(0, read(0).re);
     return;
   }
-  const real = (re: V): Complex<V> => ({ re, im: re.constant(0) });
   const first = read(0).re;
   const last = read(points / 2).re;
   const even = [real(first.add(last))];

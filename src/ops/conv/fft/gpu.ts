@@ -55,11 +55,8 @@ const passKernel = memoize((spec: PassSpec, exchanges: boolean) => {
 
     const start = p.origin.add(offsetOf(coordinates, signal.loops));
     const cells = signal.data.at(start);
-    const margin = marginsOf(
-      spec,
-      p,
-      coordinates.map((coordinate) => coordinate.to(i32)),
-    );
+    const signed = coordinates.map((coordinate) => coordinate.to(i32));
+    const margin = marginsOf(spec, p, signed);
     const exists = (n: number): Pred => margin(i32.of(n)).ge(0);
     const exchange = exchanges ? new LineExchange(real, range(points).map(exists), start) : undefined;
     if (kind === "real") {
@@ -97,10 +94,7 @@ export const gpuPass: Algorithm<Pass> = defineAlgorithm("fft/pass", "gpu", {
   },
   plan(pass, planner) {
     const items = sizeOfAxes(pass.loops);
-    planner.launch(passKernel(passSpec(pass), exchangesLines(pass)), ceilDiv(items, THREADS), {
-      ...passArguments(pass),
-      items,
-      storeStride: pass.line.spectrum,
-    });
+    const args = { ...passArguments(pass), items, storeStride: pass.line.spectrum };
+    planner.launch(passKernel(passSpec(pass), exchangesLines(pass)), ceilDiv(items, THREADS), args);
   },
 });

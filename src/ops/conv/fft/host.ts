@@ -20,7 +20,7 @@ import { ceilDiv, range } from "../../../core/integers.js";
 import { dot, type Spacing } from "../../../engines/axes.js";
 import { finish } from "../../../engines/epilogue.js";
 import { sizeOfAxes } from "../../../engines/gemm/operand.js";
-import { CPU, forEachItem, hostOf, type Line, lineAt, share } from "../../../engines/host.js";
+import { CPU, forEachItem, hostOf, type Line, launchItems, lineAt } from "../../../engines/host.js";
 import { KeptAffine } from "../../../engines/kept-affine.js";
 import { u32 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
@@ -58,11 +58,8 @@ function butterflies({ kind, points }: PassSpec, column: HostPointer): void {
   else inverseRealFft(points, read, (n, value) => row(n).store(value));
 }
 
-function moveSpectrum(
-  { spec, p: { spectrum }, coordinates, width, block }: Item,
-  way: "in" | "out",
-  lanes: number,
-): void {
+function moveSpectrum({ spec, p, coordinates, width, block }: Item, way: "in" | "out", lanes: number): void {
+  const { spectrum } = p;
   const start = spectrum.data.at(dot(coordinates, spectrum.loops));
   const eachRow = (copy: (far: HostPointer, near: HostPointer) => void): void =>
     void loop(spectrumCells(spec.kind, spec.points) / 2, (k) => {
@@ -183,13 +180,7 @@ export const hostPass: Algorithm<Pass> = defineAlgorithm("fft/host-pass", "cpu",
   plan(pass, planner) {
     const lanes = lastOf(pass.loops);
     const loops = pass.loops.with(-1, { ...lanes, size: ceilDiv(lanes.size, WIDTH) });
-    const items = sizeOfAxes(loops);
-    const { chunks, perChunk } = share(planner.hardware, items, 4 * pass.line.size * WIDTH);
-    planner.launchHost(passKernel(passSpec(pass), hostOf(planner.hardware).target), chunks, {
-      ...passArguments({ ...pass, loops }),
-      length: lanes.size,
-      items,
-      perChunk,
-    });
+    const args = { ...passArguments({ ...pass, loops }), length: lanes.size, items: sizeOfAxes(loops) };
+    launchItems(planner, passKernel(passSpec(pass), hostOf(planner.hardware).target), 4 * pass.line.size * WIDTH, args);
   },
 });

@@ -9,7 +9,7 @@ import { type Allocate, type Planner, unallocated } from "../../../runtime/plan/
 import type { View } from "../../../runtime/plan/view.js";
 import { imagesPerPart, someImages, splitBatch } from "../batches.js";
 import type { ConvProblem } from "../problem.js";
-import { CONTRACTIONS, type Contraction } from "./contraction.js";
+import { CONTRACTIONS } from "./contraction.js";
 import { gpuPass } from "./gpu.js";
 import { hostPass } from "./host.js";
 import type { Pass } from "./pass.js";
@@ -48,12 +48,7 @@ function partSize(problem: ConvProblem, tiling: Tiling): number {
   return imagesPerPart(problem.geometry.images, bytes);
 }
 
-function stepsOf(
-  problem: ConvProblem,
-  tiling: Tiling,
-  filters: View,
-  allocate: Allocate,
-): { forward: Pass[]; contraction: Contraction; inverse: Pass[] } {
+function stepsOf(problem: ConvProblem, tiling: Tiling, filters: View, allocate: Allocate) {
   const { geometry, x, allowTf32 } = problem;
   const { tiles, tapPhases } = tiling;
   const [input, output] = [tapPhases * x.shape[1], problem.output.shape[1]].map((channels) =>

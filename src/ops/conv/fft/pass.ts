@@ -2,19 +2,13 @@
 
 import type { Integer } from "../../../core/arithmetic.js";
 import { lastOf } from "../../../core/collections.js";
-import type { DType, Precision } from "../../../core/dtypes.js";
-import { type Spacing, sizeArguments, sizeParams, spacingOf, strideParams } from "../../../engines/axes.js";
+import type { Precision } from "../../../core/dtypes.js";
+import { sizeArguments, sizeParams, spacingOf, strideParams } from "../../../engines/axes.js";
 import { type Epilogue, NO_EPILOGUE } from "../../../engines/epilogue.js";
 import type { Window } from "../../../engines/gemm/operand.js";
 import { elementType, i32, i64, input, output, u32 } from "../../../kernel.js";
 import type { View } from "../../../runtime/plan/view.js";
-import {
-  type EpilogueSpec,
-  epilogueArguments,
-  epilogueParams,
-  epilogueSpec,
-  hasContiguousChannels,
-} from "../epilogue.js";
+import { epilogueArguments, epilogueParams, epilogueSpec, hasContiguousChannels } from "../epilogue.js";
 import { marginOf } from "../loops.js";
 
 export interface Loop {
@@ -50,34 +44,19 @@ export interface Pass {
   readonly epilogue?: Epilogue;
 }
 
-interface TensorSpec {
-  readonly dtype: DType;
-  /** The spacing along the last loop. */
-  readonly spacing: Spacing;
-}
+export type PassSpec = ReturnType<typeof passSpec>;
 
-/** What a kernel is specialised on. */
-export interface PassSpec extends EpilogueSpec {
-  readonly kind: Pass["kind"];
-  readonly points: number;
-  readonly precision: Precision;
-  /** For each loop, the window that it moves, or −1. */
-  readonly moves: readonly number[];
-  readonly windows: number;
-  readonly signal?: TensorSpec;
-  readonly addend?: TensorSpec;
-  readonly hasDenseChannels: boolean;
-}
-
-export function passSpec(pass: Pass): PassSpec {
+/** What a kernel is specialised on. A tensor's spacing is along the last loop. */
+export function passSpec(pass: Pass) {
   const { kind, spectrum, line, loops, signal, windows = [], epilogue = NO_EPILOGUE } = pass;
   const { addend } = epilogue;
   const lanes = lastOf(loops);
-  const describe = ({ dtype }: View, stride = 0): TensorSpec => ({ dtype, spacing: spacingOf(stride) });
+  const describe = ({ dtype }: View, stride = 0) => ({ dtype, spacing: spacingOf(stride) });
   return {
     kind,
     points: line.size,
     precision: spectrum.dtype as Precision,
+    /** For each loop, the window that it moves, or −1. */
     moves: loops.map(({ window = -1 }) => window),
     windows: windows.length,
     signal: signal && describe(signal, lanes.signal),

@@ -8,23 +8,9 @@ import {
   operandSpec,
   type Side,
 } from "../../../engines/gemm/operand.js";
-import { offsetOf, streamingCost } from "../../../engines/gpu.js";
+import { offsetOf, streamingCost, threadItem } from "../../../engines/gpu.js";
 import { bytesOf } from "../../../engines/views.js";
-import {
-  allOf,
-  block,
-  divisor,
-  exit,
-  i32,
-  i64,
-  kernel,
-  type ParamsOf,
-  range,
-  thread,
-  type U32,
-  u32,
-  unravel,
-} from "../../../kernel.js";
+import { allOf, divisor, i32, i64, kernel, type ParamsOf, range, type U32, u32, unravel } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { sidesOf, type UnfoldProblem, unfoldArguments, unfoldParams } from "./problem.js";
 
@@ -38,8 +24,7 @@ const unfoldKernel = memoize((spec: OperandSpec, width: number) => {
   const params = { ...unfoldParams(spec), lines: divisor, threadsPerLine: divisor };
   return kernel({ name: "im2col", threads: THREADS, params }, (p) => {
     const operand: ParamsOf<OperandParams> = p.operand;
-    const item = block.x.mul(THREADS).add(thread.x);
-    exit(item.ge(p.items));
+    const item = threadItem(THREADS, p.items);
     const [line, piece] = unravel(item, [p.threadsPerLine]);
     const [batch, fixed] = unravel(line, [p.lines]);
     const locate = (side: Side, index: U32) => {
@@ -76,11 +61,7 @@ export const gpuUnfold: Algorithm<UnfoldProblem> = defineAlgorithm("conv/unfold"
     const [batches, lines, length] = matrix.shape;
     const threadsPerLine = ceilDiv(length * sizeOf(spec.dtype), STORE_BYTES);
     const items = batches * lines * threadsPerLine;
-    planner.launch(unfoldKernel(spec, accessWidth(operand, spec.major)), ceilDiv(items, THREADS), {
-      ...unfoldArguments(problem),
-      lines,
-      threadsPerLine,
-      items,
-    });
+    const args = { ...unfoldArguments(problem), lines, threadsPerLine, items };
+    planner.launch(unfoldKernel(spec, accessWidth(operand, spec.major)), ceilDiv(items, THREADS), args);
   },
 });

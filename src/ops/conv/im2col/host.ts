@@ -4,7 +4,7 @@ import { precisionOf } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
 import { lineReader } from "../../../engines/gemm/host/reader.js";
 import { type OperandSpec, operandSpec } from "../../../engines/gemm/operand.js";
-import { forEachItem, hostOf, hostStreamingCost, share } from "../../../engines/host.js";
+import { forEachItem, hostOf, hostStreamingCost, launchItems } from "../../../engines/host.js";
 import { bytesOf } from "../../../engines/views.js";
 import { u32 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
@@ -40,14 +40,8 @@ export const hostUnfold: Algorithm<UnfoldProblem> = defineAlgorithm("conv/host-u
   plan(problem, planner) {
     const [batches, lines, length] = problem.matrix.shape;
     const segments = ceilDiv(length, SEGMENT);
-    const items = batches * lines * segments;
-    const { chunks, perChunk } = share(planner.hardware, items, Math.min(length, SEGMENT));
-    planner.launchHost(unfoldKernel(operandSpec(problem.operand), hostOf(planner.hardware).target), chunks, {
-      ...unfoldArguments(problem),
-      lines,
-      segments,
-      items,
-      perChunk,
-    });
+    const args = { ...unfoldArguments(problem), lines, segments, items: batches * lines * segments };
+    const kernel = unfoldKernel(operandSpec(problem.operand), hostOf(planner.hardware).target);
+    launchItems(planner, kernel, Math.min(length, SEGMENT), args);
   },
 });

@@ -3,7 +3,7 @@ import type { Hardware } from "../../../backends/backend.js";
 import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, product, roundUp } from "../../../core/integers.js";
 import { denseStrides } from "../../../core/shapes.js";
-import { type Axis, gemmCost, type Product, planGemm } from "../../../engines/gemm/index.js";
+import { type Axis, gemmCost, planGemm } from "../../../engines/gemm/index.js";
 import { operandSpec, simplifyOperand, sizeOfAxes } from "../../../engines/gemm/operand.js";
 import { MAX_EXTENT } from "../../../engines/gemm/problem.js";
 import { type Algorithm, defineAlgorithm, leastCost, solve } from "../../../runtime/plan/algorithm.js";
@@ -14,7 +14,7 @@ import { productOn } from "../implicit-gemm.js";
 import type { ConvProblem } from "../problem.js";
 import { gpuUnfold } from "./gpu.js";
 import { hostUnfold } from "./host.js";
-import { sidesOf, type UnfoldProblem } from "./problem.js";
+import { sidesOf } from "./problem.js";
 
 const UNFOLDS = [gpuUnfold, hostUnfold];
 
@@ -32,11 +32,7 @@ function packed(axes: readonly Axis[], unit: number): Axis[] {
 }
 
 /** The matrix keeps the input's orientation, so that both its reads and its writes are contiguous. */
-function stepsOf(
-  problem: ConvProblem,
-  hardware: Hardware,
-  allocate: Allocate,
-): { unfold: UnfoldProblem; multiply: Product } {
+function stepsOf(problem: ConvProblem, hardware: Hardware, allocate: Allocate) {
   const { x, geometry } = problem;
   const implicit = productOn(hardware, problem);
   const patches = implicit.a;

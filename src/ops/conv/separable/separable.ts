@@ -1,20 +1,14 @@
 import { checkChoice, checkOptions } from "../../../core/check.js";
 import { fail } from "../../../core/errors.js";
-import { layoutOf, showShape } from "../../../core/shapes.js";
-import {
-  checkAllowsTf32,
-  checkOptionalReal,
-  checkReal,
-  checkTyped,
-  type OutOption,
-  type PrecisionOption,
-  spatialRankOf,
-} from "../../../engines/checks.js";
+import { showShape } from "../../../core/shapes.js";
+import { checkAllowsTf32, checkTyped, type OutOption, type PrecisionOption } from "../../../engines/checks.js";
 import { checkStage, type Epilogue, type StageOptions } from "../../../engines/epilogue.js";
+import { resultLike } from "../../../engines/results.js";
 import type { DeviceBuffer } from "../../../runtime/memory/buffer.js";
 import { defineOperator, type Planned, type Tensor, type View } from "../../../runtime/operator/index.js";
 import { solve } from "../../../runtime/plan/algorithm.js";
 import { checkGeometry, type GeometryOptions, outputShapeOf } from "../geometry.js";
+import { checkOperands } from "../options.js";
 import { SEPARABLE_WORKLOADS } from "../workloads.js";
 import { hostFused } from "./host/algorithm.js";
 import { gpuStrips } from "./strips/algorithm.js";
@@ -34,9 +28,9 @@ export interface SeparableConvOptions extends Omit<GeometryOptions, "groups">, P
 const ALGORITHMS = [hostFused, gpuTiles, gpuStrips, unfused];
 
 function checkWeights(x: View, depthwise: View, pointwise: View): void {
-  const rank = spatialRankOf("x", checkReal("x", x));
-  checkTyped("depthwiseWeight", depthwise, [x.dtype]);
+  checkOperands("x", x, "depthwiseWeight", depthwise);
   checkTyped("pointwiseWeight", pointwise, [x.dtype]);
+  const rank = x.rank - 2;
   const channels = x.shape[1];
   const filters = depthwise.shape[0];
   if (channels === 0) fail("INVALID_SHAPE", `x must have at least one channel, got ${showShape(x.shape)}`);
@@ -93,10 +87,7 @@ export const separableConv: (
     const allowTf32 = checkAllowsTf32(options);
     const { fused } = options;
     const forced = fused === undefined ? "auto" : checkChoice("fused", fused, [true, false]) ? "fused" : "unfused";
-    const output = results.add(
-      { shape: outputShapeOf(geometry), dtype: x.dtype, layout: layoutOf(x) },
-      checkOptionalReal("out", options.out),
-    );
+    const output = resultLike(results, x, options.out, { shape: outputShapeOf(geometry) });
     const pointwise = { geometry, weight: pointwiseWeight, output, epilogue, allowTf32 };
     return { result: output, depthwise, pointwise, forced };
   },

@@ -38,11 +38,8 @@ function filterGradientSchemes({ x, output }: FilterGradientProblem): Scheme[] {
 const byRun = (points: View, runs: number): Operand =>
   denseOperand(splitAxis(points, TILE, runs).permute([3, 0, 1, 2, 4]), 3);
 
-export function filterGradient(
-  pipeline: Pipeline,
-  { geometry, x, gradOutput, output }: FilterGradientProblem,
-  scheme: Scheme,
-): void {
+export function filterGradient(pipeline: Pipeline, problem: FilterGradientProblem, scheme: Scheme): void {
+  const { geometry, x, gradOutput, output } = problem;
   const { groups, inputChannels, outputChannels } = geometry;
   const precision = precisionOf(x.dtype);
   const { tiling, count } = tilesOf(geometry, scheme.tile);
@@ -65,10 +62,10 @@ export function filterGradient(
       starts: [0, 0],
     },
     inputStage(geometry, x, scheme),
-  ].map((it) => ({ ...it, tiling, points: pointsFor(pipeline, it.image, scheme, tiles, precision) }));
+  ].map((it) => ({ ...it, tiling, points: pointsFor(pipeline, it.image, scheme.points, tiles, precision) }));
   const image = filterImageOf(output, groups);
   // Each run's result is one more set of points.
-  const stacked = pointsFor(pipeline, image, { ...scheme, points: runs * scheme.points }, outputChannels, precision);
+  const stacked = pointsFor(pipeline, image, runs * scheme.points, outputChannels, precision);
   const sums = splitAxis(stacked, 0, runs).transpose();
   const [a, b] = gathers.map(({ points }) => byRun(points, runs));
   pipeline.forEachBatch(count, tiles, (firstTile) => {

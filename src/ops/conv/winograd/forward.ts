@@ -3,7 +3,7 @@
 import type { Hardware } from "../../../backends/backend.js";
 import { type Precision, precisionOf } from "../../../core/dtypes.js";
 import { denseOperand } from "../../../engines/gemm/index.js";
-import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
+import { defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import type { View } from "../../../runtime/plan/view.js";
 import type { ConvProblem } from "../problem.js";
 import { asPoints, hostProductCost, panelShape, planHostProduct } from "./host-product.js";
@@ -38,41 +38,33 @@ function forwardSchemes({ geometry, x, output }: ConvProblem, { host }: Hardware
   return isTooDeep || (host && tilesOf(geometry, F4.tile).count < MIN_F4_TILES) ? [F2] : [F2, F4];
 }
 
-/** Gives the function that multiplies the input's points by the filters'. */
-function prepareFilters(
-  pipeline: Pipeline,
-  filters: View,
-  scheme: Scheme,
-  precision: Precision,
-): (inputs: View, sums: View) => void {
+/** Multiplies the input's points by the filters'. */
+type Multiply = (inputs: View, sums: View) => void;
+
+function prepareFilters(pipeline: Pipeline, filters: View, scheme: Scheme, precision: Precision): Multiply {
   const { hardware, planner } = pipeline;
   const stage = { ...WHOLE_FILTER, name: "winograd_filter", matrix: scheme.filter, starts: [0, 0] };
   if (!hardware.host) {
-    const points = pointsFor(pipeline, filters, scheme, filters.shape[0], precision);
+    const points = pointsFor(pipeline, filters, scheme.points, filters.shape[0], precision);
     pipeline.gather({ ...stage, image: filters, points });
     const b = denseOperand(points.transpose(), 2);
     return (inputs, sums) => pipeline.multiply({ a: denseOperand(inputs.transpose(), 2), b, output: sums.transpose() });
   }
-  if (!planner) return (inputs, sums) => pipeline.charge(hostProductCost(hardware, inputs, sums));
+  const fill = (into: View): void =>
+    pipeline.gather({ ...stage, image: filters.permute([2, 1, 0, 3, 4]), ...asPoints(into, filters.shape[0]) });
   // On the CPU the transformed filters are kept until the weight is next written.
   let panels: View | undefined;
   return (inputs, sums) => {
-    panels ??= planner.derived(
-      filters,
-      "winograd",
-      { shape: panelShape(hardware, inputs, sums), dtype: precision },
-      (into) =>
-        pipeline.gather({ ...stage, image: filters.permute([2, 1, 0, 3, 4]), ...asPoints(into, filters.shape[0]) }),
-    );
-    planHostProduct(planner, inputs, panels, sums);
+    if (planner) {
+      const spec = { shape: panelShape(hardware, inputs, sums), dtype: precision };
+      panels ??= planner.derived(filters, "winograd", spec, fill);
+      planHostProduct(planner, inputs, panels, sums);
+    } else pipeline.seconds += hostProductCost(hardware, inputs, sums);
   };
 }
 
-export function forward(
-  pipeline: Pipeline,
-  { geometry, x, weight, output, epilogue }: ConvProblem,
-  scheme: Scheme,
-): void {
+export function forward(pipeline: Pipeline, problem: ConvProblem, scheme: Scheme): void {
+  const { geometry, x, weight, output, epilogue } = problem;
   const { groups } = geometry;
   const precision = precisionOf(x.dtype);
   const { tiling, count } = tilesOf(geometry, scheme.tile);
@@ -90,7 +82,7 @@ export function forward(
   };
   const multiply = prepareFilters(pipeline, filters, scheme, precision);
   const batch = evenPart(count, Math.max(tilesPerBatch(pipeline.hardware, geometry, scheme, precision), MIN_BATCH));
-  const buffers = [gather, scatter].map(({ image }) => pointsFor(pipeline, image, scheme, batch, precision));
+  const buffers = [gather, scatter].map(({ image }) => pointsFor(pipeline, image, scheme.points, batch, precision));
   pipeline.forEachBatch(count, batch, (firstTile) => {
     const [inputs, sums] = buffers.map((points) => points.slice(TILE, 0, Math.min(count - firstTile, batch)));
     pipeline.gather({ ...gather, points: inputs, firstTile });
@@ -100,13 +92,7 @@ export function forward(
 }
 
 /** Each output of F(2×2) is made of its own window alone. In F(4×4) the rest of the tile only cancels. */
-export const winogradF2: Algorithm<ConvProblem> = defineAlgorithm(
-  "conv/winograd-f2",
-  "any",
-  winograd(() => [F2], forward),
-);
-export const winogradAnyTile: Algorithm<ConvProblem> = defineAlgorithm(
-  "conv/winograd",
-  "any",
-  winograd(forwardSchemes, forward),
-);
+const onlyF2 = (): Scheme[] => [F2];
+
+export const winogradF2 = defineAlgorithm<ConvProblem>("conv/winograd-f2", "any", winograd(onlyF2, forward));
+export const winogradAnyTile = defineAlgorithm<ConvProblem>("conv/winograd", "any", winograd(forwardSchemes, forward));

@@ -5,12 +5,10 @@ import { chunked, memoize } from "../../../core/collections.js";
 import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, commonAlignment, roundUp } from "../../../core/integers.js";
 import { finish } from "../../../engines/epilogue.js";
-import { offsetOf, streamingCost } from "../../../engines/gpu.js";
+import { offsetOf, streamingCost, threadItem } from "../../../engines/gpu.js";
 import {
   allOf,
-  block,
   elementType,
-  exit,
   type Float,
   type I32,
   type I64,
@@ -21,7 +19,6 @@ import {
   type ParamsOf,
   type Pred,
   range,
-  thread,
   type U32,
   u32,
   unravel,
@@ -80,8 +77,7 @@ interface Position {
 
 /** Finds the thread's work, and ends a thread that has none. */
 function locate(p: ParamsOf<typeof EXTENT_PARAMS>, { along, width }: Mapping, side: number, starts?: readonly I32[]) {
-  const item = block.x.mul(THREADS).add(thread.x);
-  exit(item.ge(p.items));
+  const item = threadItem(THREADS, p.items);
   const [group, middle, last] = unravel(item, p.sizes);
   const [tile, channel] = along === "channels" ? [middle, last.mul(width)] : [last, middle.mul(width)];
   const [image, ...place] = unravel(tile.add(p.firstTile), [p.down, p.across]);
@@ -119,12 +115,8 @@ function transformTile(
   write: (row: number, values: readonly Vec<Float>[]) => void,
 ): void {
   const byLane = (line: readonly Vec<Float>[]): Vec<Float>[] => {
-    const lanes = line[0].lanes.map((_, lane) =>
-      transform(
-        matrix,
-        line.map((it) => it.lanes[lane]),
-      ),
-    );
+    const laneOf = (lane: number): Float[] => line.map((it) => it.lanes[lane]);
+    const lanes = line[0].lanes.map((_, lane) => transform(matrix, laneOf(lane)));
     return matrix.map((_, i) => Vec.of(lanes.map((values) => values[i])));
   };
   const side = range(matrix[0].length);
@@ -229,11 +221,7 @@ const scatterKernel = memoize((spec: ScatterSpec, mapping: Mapping) => {
   });
 });
 
-function mappingOf(
-  { points, tiling }: Stage,
-  images: readonly View[],
-  firstColumn = 0,
-): { mapping: Mapping; work: number[]; blocks: number } {
+function mappingOf({ points, tiling }: Stage, images: readonly View[], firstColumn = 0) {
   const [, groups, channels, tiles] = points.shape;
   const width = Math.min(...[points, ...images].map((view) => view.widthAlong(CHANNEL)));
   const along = points.strides[CHANNEL] === 1 ? "channels" : "tiles";
@@ -241,7 +229,8 @@ function mappingOf(
   const run =
     width > 1 ? 1 : commonAlignment(Math.min(...images.map((view) => view.widthAlong(COLUMN))), [tiling.step]);
   const lead = roundUp(firstColumn, run) - firstColumn;
-  return { mapping: { along, width, run, lead }, work, blocks: ceilDiv((groups * tiles * channels) / width, THREADS) };
+  const mapping: Mapping = { along, width, run, lead };
+  return { mapping, work, blocks: ceilDiv((groups * tiles * channels) / width, THREADS) };
 }
 
 /** The overlap of the tiles comes from the cache. */

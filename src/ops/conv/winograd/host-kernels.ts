@@ -31,11 +31,11 @@ import { i64, u32 } from "../../../kernel.js";
 import { foldOnHost } from "../epilogue.js";
 import { marginOf } from "../loops.js";
 import { TAPS, transform } from "./matrices.js";
-import type { OperandParams } from "./stages.js";
 import {
   CHANNEL,
   type EXTENT_PARAMS,
   gatherParams,
+  type OperandParams,
   POINT,
   ROW,
   type ScatterSpec,
@@ -97,18 +97,13 @@ export const gatherKernel = memoize((spec: StageSpec, spacing: Spacing, target: 
         });
         const to = halfway.at(j.mul(PITCH));
         // Lanes past the last channel are cleared, since stale subnormals would be slow to multiply.
+        const cleared = (): HostVector[] => matrix.map(() => HostVector.of(0));
         loop({ from: count.div(lanes).mul(lanes), to: filled, step: lanes }, (index) =>
-          storeLines(
-            to.at(index),
-            side * PITCH,
-            matrix.map(() => HostVector.of(0)),
-          ),
+          storeLines(to.at(index), side * PITCH, cleared()),
         );
         sweep(count, (index, partial) => {
-          const values = transform(
-            matrix,
-            lines.map((line) => line.load(index, partial)),
-          );
+          const cells = lines.map((line) => line.load(index, partial));
+          const values = transform(matrix, cells);
           const mask = partial && firstLanes(partial);
           storeLines(to.at(index), side * PITCH, mask ? values.map((value) => value.bitwise("and", mask)) : values);
         });
@@ -184,15 +179,9 @@ export const scatterKernel = memoize((spec: ScatterSpec, spacings: readonly Spac
       loop(side, (j) => {
         const from = range(side).map((i) => first.at(j.add(i * side).mul(p.points.strides[POINT])));
         const to = halfway.at(j.mul(PITCH));
+        const loadAll = (index: HostInt): HostVector[] => from.map((line) => line.at(index).load());
         loop({ to: count, step: lanes }, (index) =>
-          storeLines(
-            to.at(index),
-            side * PITCH,
-            transform(
-              matrix,
-              from.map((line) => line.at(index).load()),
-            ),
-          ),
+          storeLines(to.at(index), side * PITCH, transform(matrix, loadAll(index))),
         );
       });
       loop(p.rows.sub(top).min(height), (i) => {
@@ -223,11 +212,8 @@ export const scatterKernel = memoize((spec: ScatterSpec, spacings: readonly Spac
           const line = sums.at(j.mul(PITCH));
           sweep(count, (index, partial) => {
             const affine = folded.load(index);
-            output?.store(
-              index,
-              finish(line.at(index).load(), affine, spec.activation, addend?.load(index, partial)),
-              partial,
-            );
+            const value = finish(line.at(index).load(), affine, spec.activation, addend?.load(index, partial));
+            output?.store(index, value, partial);
           });
         });
       });

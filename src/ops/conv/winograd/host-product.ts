@@ -5,6 +5,7 @@ import type { Hardware } from "../../../backends/backend.js";
 import {
   CACHE_LINE_BYTES,
   HostInt,
+  type HostParamsOf,
   HostPointer,
   type HostTarget,
   hostKernel,
@@ -22,7 +23,7 @@ import { type Precision, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, range, roundUp } from "../../../core/integers.js";
 import { dot } from "../../../engines/axes.js";
 import { panelWidth } from "../../../engines/gemm/host/blocking.js";
-import { CPU, forEachItem, hostComputeCost, hostOf, share } from "../../../engines/host.js";
+import { CPU, forEachItem, hostComputeCost, hostOf, launchItems } from "../../../engines/host.js";
 import { elementType, i64, input, output, u32 } from "../../../kernel.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
@@ -37,22 +38,30 @@ const stripRows = ({ tile }: HostTarget): number => Math.min(tile.rows, 6);
 
 /** One panel of filters times a few tiles. */
 interface Strip {
-  readonly target: HostTarget;
-  readonly precision: Precision;
   readonly inputs: HostPointer;
-  readonly inputPitch: HostInt;
   readonly sums: HostPointer;
-  readonly sumPitch: HostInt;
   readonly panel: HostPointer;
-  readonly depth: HostInt;
-  readonly run: HostInt;
   /** The next address to prefetch, and how far it moves for each vector of depth. */
   readonly ahead: IntVariable;
   readonly aheadStep: HostInt;
 }
 
-function multiplyStrip(strip: Strip, rows: number): void {
-  const { target, precision, panel, depth, run, ahead } = strip;
+function productParams(precision: Precision) {
+  const real = elementType(precision);
+  const strides = { point: i64, group: i64, tile: i64 };
+  const tensors = {
+    inputs: { data: input(real), ...strides },
+    sums: { data: output(real), ...strides },
+    filters: input(real),
+  };
+  return { ...tensors, groups: u32, panels: u32, depth: u32, run: u32, tiles: u32, items: u32, perChunk: u32 };
+}
+
+type Params = HostParamsOf<ReturnType<typeof productParams>>;
+
+function multiplyStrip(target: HostTarget, precision: Precision, p: Params, strip: Strip, rows: number): void {
+  const { depth, run } = p;
+  const { panel, ahead } = strip;
   const lanes = lanesOf(target, precision);
   const width = panelWidth(target, precision);
   const size = sizeOf(precision);
@@ -61,18 +70,15 @@ function multiplyStrip(strip: Strip, rows: number): void {
   const filters = new IntVariable(panel.address);
   const totals = scratch(precision, rows * width);
   const lines = range(rows).map((row) => ({
-    address: new IntVariable(strip.inputs.at(strip.inputPitch.mul(row)).address),
+    address: new IntVariable(strip.inputs.at(p.inputs.tile.mul(row)).address),
     cells: offsets.map((offset) => ({ sum: new VectorVariable(0), total: totals.at(row * width + offset) })),
   }));
   const cells = lines.flatMap((line) => line.cells);
   const step = target.unroll > 1 ? lanes : 1;
   const multiplyStep = (): void => {
     for (const k of range(step)) {
-      const weights = offsets.map((offset) =>
-        at(filters)
-          .at(k * width + offset)
-          .load(),
-      );
+      const weightAt = (offset: number) => at(filters).at(k * width + offset);
+      const weights = offsets.map((offset) => weightAt(offset).load());
       for (const line of lines) {
         const value = at(line.address).at(k).splat();
         for (const [i, { sum }] of line.cells.entries()) sum.set(value.fma(weights[i], sum));
@@ -90,12 +96,8 @@ function multiplyStrip(strip: Strip, rows: number): void {
         sum.set(0);
       }
     });
-    const end = filters.add(
-      depth
-        .sub(first)
-        .min(run)
-        .mul(width * size),
-    );
+    const length = depth.sub(first).min(run);
+    const end = filters.add(length.mul(width * size));
     loopWhile(
       () => filters.lt(end),
       () => {
@@ -108,27 +110,14 @@ function multiplyStrip(strip: Strip, rows: number): void {
     });
   });
   for (const [row, line] of lines.entries()) {
-    const to = strip.sums.at(strip.sumPitch.mul(row));
+    const to = strip.sums.at(p.sums.tile.mul(row));
     for (const [i, { sum }] of line.cells.entries()) to.at(offsets[i]).store(sum);
   }
 }
 
 /** An item is one panel of one point and group. Items follow the filters' memory. */
 const gemmKernel = memoize((target: HostTarget, precision: Precision) => {
-  const real = elementType(precision);
-  const strides = { point: i64, group: i64, tile: i64 };
-  const params = {
-    inputs: { data: input(real), ...strides },
-    sums: { data: output(real), ...strides },
-    filters: input(real),
-    groups: u32,
-    panels: u32,
-    depth: u32,
-    run: u32,
-    tiles: u32,
-    items: u32,
-    perChunk: u32,
-  };
+  const params = productParams(precision);
   return hostKernel({ name: "winograd_product", target, precision, params }, (p, chunk) => {
     const width = panelWidth(target, precision);
     const strips = p.tiles.ceilDiv(stripRows(target));
@@ -140,29 +129,16 @@ const gemmKernel = memoize((target: HostTarget, precision: Precision) => {
       const panel = p.filters.at(item.mul(p.depth).mul(width));
       const ahead = new IntVariable(panel.at(p.depth.mul(width)).address);
       const first = new IntVariable(0);
-      const common = {
-        target,
-        precision,
-        panel,
-        ahead,
-        aheadStep,
-        depth: p.depth,
-        run: p.run,
-        inputPitch: p.inputs.tile,
-        sumPitch: p.sums.tile,
-      };
       // The first few strips have one row more than the rest.
       const fewest = p.tiles.div(strips);
       const taller = p.tiles.rem(strips);
       loop(strips, (index) => {
         const rows = fewest.add(taller.sub(index).max(0).min(1));
-        const strip = {
-          ...common,
-          inputs: inputs.at(first.mul(p.inputs.tile)),
-          sums: sums.at(first.mul(p.sums.tile).add(across.mul(width))),
-        };
+        const from = inputs.at(first.mul(p.inputs.tile));
+        const to = sums.at(first.mul(p.sums.tile).add(across.mul(width)));
+        const strip = { inputs: from, sums: to, panel, ahead, aheadStep };
         for (let height = 1; height <= stripRows(target); height++)
-          when(rows.eq(height), () => multiplyStrip(strip, height));
+          when(rows.eq(height), () => multiplyStrip(target, precision, p, strip, height));
         first.set(first.add(rows));
       });
     });
@@ -210,18 +186,9 @@ export function planHostProduct(planner: Planner, inputs: View, filters: View, s
   const [points, groups, panels, depth, width] = filters.shape;
   const tiles = inputs.shape[TILE];
   const items = points * groups * panels;
-  const { chunks, perChunk } = share(planner.hardware, items, (tiles * depth * width) / 16);
   const strided = (data: View) => ({ data, point: data.strides[0], group: data.strides[1], tile: data.strides[TILE] });
-  planner.launchHost(gemmKernel(hostOf(planner.hardware).target, inputs.dtype as Precision), chunks, {
-    inputs: strided(inputs),
-    sums: strided(sums),
-    filters,
-    groups,
-    panels,
-    depth,
-    tiles,
-    items,
-    perChunk,
-    run: runFor(points),
-  });
+  const kernel = gemmKernel(hostOf(planner.hardware).target, inputs.dtype as Precision);
+  const tensors = { inputs: strided(inputs), sums: strided(sums), filters };
+  const args = { ...tensors, groups, panels, depth, tiles, items, run: runFor(points) };
+  launchItems(planner, kernel, (tiles * depth * width) / 16, args);
 }

@@ -4,7 +4,7 @@ import { lanesOf } from "../../../compiler/host/index.js";
 import type { Precision } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
 import { spacingOf } from "../../../engines/axes.js";
-import { hostComputeCost, hostOf, share } from "../../../engines/host.js";
+import { hostComputeCost, hostOf, launchItems } from "../../../engines/host.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { BLOCK, gatherKernel, scatterKernel } from "./host-kernels.js";
@@ -20,10 +20,10 @@ import {
   stageSpec,
 } from "./stages.js";
 
-function deal({ points }: Stage, blockWidth: number, hardware: Hardware) {
+/** The items along each of three axes, and the weight of one. An item is a block of channels of one tile. */
+function workOf({ points }: Stage, blockWidth: number) {
   const [count, groups, channels, tiles] = points.shape;
-  const work = [groups, ceilDiv(channels, blockWidth), tiles];
-  return { work, ...share(hardware, groups * work[1] * tiles, count * Math.min(channels, blockWidth)) };
+  return { work: [groups, ceilDiv(channels, blockWidth), tiles], weight: count * Math.min(channels, blockWidth) };
 }
 
 /** Rough costs in cycles: per point of an item and of a vector, and per element that is moved alone. */
@@ -47,14 +47,10 @@ export const hostGather: Algorithm<Gather> = defineAlgorithm("winograd/host-gath
     const { target } = hostOf(planner.hardware);
     const { panels } = stage;
     const { width: blockWidth = BLOCK, stride: blockStride = BLOCK } = panels ?? {};
-    const { work, chunks, perChunk } = deal(stage, blockWidth, planner.hardware);
-    planner.launchHost(gatherKernel(spec, spacingOf(stage.image.strides[CHANNEL]), target), chunks, {
-      ...gatherArguments(stage, work),
-      perChunk,
-      blockWidth,
-      blockStride,
-      fillsTo: panels?.width ?? lanesOf(target, spec.precision),
-    });
+    const fillsTo = panels?.width ?? lanesOf(target, spec.precision);
+    const { work, weight } = workOf(stage, blockWidth);
+    const kernel = gatherKernel(spec, spacingOf(stage.image.strides[CHANNEL]), target);
+    launchItems(planner, kernel, weight, { ...gatherArguments(stage, work), blockWidth, blockStride, fillsTo });
   },
 });
 
@@ -63,10 +59,8 @@ export const hostScatter: Algorithm<Scatter> = defineAlgorithm("winograd/host-sc
   cost: (stage, hardware) => stageCost(stage, imagesOf(stage), stage.matrix.length ** 2, hardware),
   plan(stage, planner) {
     const spacings = imagesOf(stage).map(({ strides }) => spacingOf(strides[CHANNEL]));
-    const { work, chunks, perChunk } = deal(stage, BLOCK, planner.hardware);
-    planner.launchHost(scatterKernel(scatterSpec(stage), spacings, hostOf(planner.hardware).target), chunks, {
-      ...scatterArguments(stage, work),
-      perChunk,
-    });
+    const { work, weight } = workOf(stage, BLOCK);
+    const kernel = scatterKernel(scatterSpec(stage), spacings, hostOf(planner.hardware).target);
+    launchItems(planner, kernel, weight, scatterArguments(stage, work));
   },
 });

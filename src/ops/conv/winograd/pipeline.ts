@@ -12,7 +12,7 @@ import { streamingCost } from "../../../engines/gpu.js";
 import { withSuitedVectors } from "../../../engines/host.js";
 import { type MapFormula, planMap } from "../../../engines/map/index.js";
 import { splitAxis } from "../../../engines/split.js";
-import { type Algorithm, leastCost, type Method, solve } from "../../../runtime/plan/algorithm.js";
+import { leastCost, type Method, solve } from "../../../runtime/plan/algorithm.js";
 import { type Planner, unallocated } from "../../../runtime/plan/planner.js";
 import { MAX_ALIGNMENT, type View } from "../../../runtime/plan/view.js";
 import type { Geometry } from "../geometry.js";
@@ -21,66 +21,52 @@ import { hostGather, hostScatter } from "./host.js";
 import { type Scheme, TAPS } from "./matrices.js";
 import { CHANNEL, COLUMN, type Gather, ROW, type Scatter, type Tiling, tilingOf } from "./stages.js";
 
-export interface Pipeline {
-  readonly hardware: Hardware;
-  /** Absent while costs are added up. */
-  readonly planner?: Planner;
-  scratch(count: number, dtype: Precision): View;
-  /** Calls `body` with the first tile of each batch, and once even if there are no tiles. */
-  forEachBatch(tiles: number, batch: number, body: (firstTile: number) => void): void;
-  gather(stage: Gather): void;
-  multiply(product: Product): void;
-  /** sum += addend */
-  accumulate(sum: View, addend: View): void;
-  scatter(stage: Scatter): void;
-  /** Counts the cost of work that is planned by other means. */
-  charge(seconds: number): void;
-}
-
 const GATHERS = [gpuGather, hostGather];
 const SCATTERS = [gpuScatter, hostScatter];
 
 const SUM: MapFormula = { name: "sum", apply: ([a, b]) => a.add(b) };
 
-function planning(planner: Planner): Pipeline {
-  const run = <S extends Gather | Scatter>(algorithms: readonly Algorithm<S>[], stage: S): void => {
-    if (stage.points.count > 0) solve(algorithms, stage, planner);
-  };
-  return {
-    hardware: planner.hardware,
-    planner,
-    scratch: (count, dtype) => planner.scratch({ shape: [count], dtype }),
-    forEachBatch(tiles, batch, body) {
-      for (let first = 0; first < Math.max(tiles, 1); first += batch) body(first);
-    },
-    gather: (stage) => run(GATHERS, stage),
-    multiply: (it) => planGemm(planner, it),
-    accumulate: (sum, addend) => planMap(planner, SUM, sum, [sum, addend]),
-    scatter: (stage) => run(SCATTERS, stage),
-    charge: () => undefined,
-  };
-}
+/** With a `planner` it plans each step. Without one it adds the step's cost to `seconds`. */
+export class Pipeline {
+  seconds = 0;
 
-function costOf(hardware: Hardware, describe: (pipeline: Pipeline) => void): number {
-  let total = 0;
-  const charge = (seconds: number): void => {
-    total += seconds;
-  };
-  describe({
-    hardware,
-    scratch: (count, dtype) => unallocated({ shape: [count], dtype }),
-    forEachBatch(tiles, batch, body) {
-      const before = total;
-      body(0);
-      charge((total - before) * Math.max(ceilDiv(tiles, batch) - 1, 0));
-    },
-    gather: (stage) => charge(leastCost(GATHERS, stage, hardware)),
-    multiply: (it) => charge(gemmCost(hardware, it)),
-    accumulate: ({ count, dtype }) => charge(streamingCost(hardware, 3 * count * sizeOf(dtype))),
-    scatter: (stage) => charge(leastCost(SCATTERS, stage, hardware)),
-    charge,
-  });
-  return total;
+  constructor(
+    readonly hardware: Hardware,
+    readonly planner?: Planner,
+  ) {}
+
+  scratch(count: number, dtype: Precision): View {
+    return this.planner?.scratch({ shape: [count], dtype }) ?? unallocated({ shape: [count], dtype });
+  }
+
+  /** Calls `body` with the first tile of each batch, and once even if there are no tiles. */
+  forEachBatch(tiles: number, batch: number, body: (firstTile: number) => void): void {
+    const before = this.seconds;
+    body(0);
+    if (this.planner) for (let first = batch; first < tiles; first += batch) body(first);
+    else this.seconds += (this.seconds - before) * Math.max(ceilDiv(tiles, batch) - 1, 0);
+  }
+
+  gather(stage: Gather): void {
+    if (!this.planner) this.seconds += leastCost(GATHERS, stage, this.hardware);
+    else if (stage.points.count > 0) solve(GATHERS, stage, this.planner);
+  }
+
+  scatter(stage: Scatter): void {
+    if (!this.planner) this.seconds += leastCost(SCATTERS, stage, this.hardware);
+    else if (stage.points.count > 0) solve(SCATTERS, stage, this.planner);
+  }
+
+  multiply(product: Product): void {
+    if (this.planner) planGemm(this.planner, product);
+    else this.seconds += gemmCost(this.hardware, product);
+  }
+
+  /** sum += addend */
+  accumulate(sum: View, addend: View): void {
+    if (this.planner) planMap(this.planner, SUM, sum, [sum, addend]);
+    else this.seconds += streamingCost(this.hardware, 3 * sum.count * sizeOf(sum.dtype));
+  }
 }
 
 /** Kernels number tiles, and their pieces of work, in 32 bits. */
@@ -105,8 +91,11 @@ export function winograd<Problem extends { readonly geometry: Geometry; readonly
   schemesFor: (problem: Problem, hardware: Hardware) => readonly Scheme[],
   describe: (pipeline: Pipeline, problem: Problem, scheme: Scheme) => void,
 ): Method<Problem> {
-  const secondsOf = (problem: Problem, hardware: Hardware, scheme: Scheme): number =>
-    costOf(hardware, (it) => describe(it, problem, scheme));
+  const secondsOf = (problem: Problem, hardware: Hardware, scheme: Scheme): number => {
+    const pipeline = new Pipeline(hardware);
+    describe(pipeline, problem, scheme);
+    return pipeline.seconds;
+  };
   const fewerChannels = ({ geometry }: Problem): number => Math.min(geometry.inputChannels, geometry.outputChannels);
   return withSuitedVectors(fewerChannels, {
     name: "winograd",
@@ -118,16 +107,14 @@ export function winograd<Problem extends { readonly geometry: Geometry; readonly
     plan(problem, planner) {
       if (problem.output.count === 0) return;
       const all = schemesFor(problem, planner.hardware);
-      const bytesOf = (it: Scheme): number => planner.workspaceAfter((dry) => describe(planning(dry), problem, it));
+      const planBy = (to: Planner, it: Scheme): void => describe(new Pipeline(to.hardware, to), problem, it);
+      const bytesOf = (it: Scheme): number => planner.workspaceAfter((dry) => planBy(dry, it));
       const limit = planner.workspaceLimit;
       const fitting = limit === Infinity ? all : all.filter((it) => bytesOf(it) <= limit);
       const schemes = fitting.length > 0 ? fitting : [minBy(all, bytesOf)];
       const cost = (it: Scheme): number => secondsOf(problem, planner.hardware, it);
-      describe(
-        planning(planner),
-        problem,
-        planner.pick("winograd tile", schemes, cost, ({ tile }) => tile),
-      );
+      const scheme = planner.pick("winograd tile", schemes, cost, ({ tile }) => tile);
+      planBy(planner, scheme);
     },
   });
 }
@@ -152,11 +139,7 @@ export const imageOf = (view: View, groups: number): View => splitAxis(view, 1, 
 export const filterImageOf = (view: View, groups: number): View => splitAxis(view, 0, groups).permute([1, 0, 2, 3, 4]);
 
 /** The gather of the input, which reads no pixel that is in no window, even for a tile that overhangs the output. */
-export function inputStage(
-  { groups, axes }: Geometry,
-  x: View,
-  { input }: Scheme,
-): Omit<Gather, "points" | "tiling" | "firstTile"> {
+export function inputStage({ groups, axes }: Geometry, x: View, { input }: Scheme) {
   const [rows, columns] = axes.map((axis) => Math.max(Math.min(axis.input, axis.output + TAPS - 1 - axis.before), 0));
   return {
     name: "winograd_input",
@@ -170,15 +153,11 @@ export function inputStage(
 const BATCH_BYTES = { host: 4 * 2 ** 20, gpu: 256 * 2 ** 20 } as const;
 
 /** How many tiles fit in that workspace. */
-export function tilesPerBatch(
-  { host }: Hardware,
-  geometry: Geometry,
-  { points }: Scheme,
-  precision: Precision,
-): number {
+export function tilesPerBatch({ host }: Hardware, geometry: Geometry, scheme: Scheme, precision: Precision): number {
   const { groups, inputChannels, outputChannels } = geometry;
   const step = host ? panelWidth(host, precision) : 8;
-  const bytes = points * groups * (roundUp(inputChannels, step) + roundUp(outputChannels, step)) * sizeOf(precision);
+  const channels = groups * (roundUp(inputChannels, step) + roundUp(outputChannels, step));
+  const bytes = scheme.points * channels * sizeOf(precision);
   return Math.max(Math.floor(BATCH_BYTES[host ? "host" : "gpu"] / bytes), 1);
 }
 
@@ -191,13 +170,7 @@ export function evenPart(count: number, most: number): number {
  * Workspace for `tiles` tiles of `image`. On a GPU the points follow the image's layout, so that both sides of a
  * transform coalesce. On the CPU their channels are contiguous, and padded to whole panels.
  */
-export function pointsFor(
-  pipeline: Pipeline,
-  image: View,
-  { points }: Scheme,
-  tiles: number,
-  precision: Precision,
-): View {
+export function pointsFor(pipeline: Pipeline, image: View, points: number, tiles: number, precision: Precision): View {
   const [, groups, channels] = image.shape;
   const { host } = pipeline.hardware;
   const size = sizeOf(precision);

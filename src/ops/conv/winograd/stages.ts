@@ -3,12 +3,12 @@
 
 import type { DType, Precision } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
-import { strideParams } from "../../../engines/axes.js";
+import { stridedInput, stridedOutput } from "../../../engines/axes.js";
 import type { Epilogue } from "../../../engines/epilogue.js";
 import { withStrides } from "../../../engines/views.js";
-import { divisor, elementType, i32, input, output, u32 } from "../../../kernel.js";
+import { divisor, i32, u32 } from "../../../kernel.js";
 import type { View } from "../../../runtime/plan/view.js";
-import { type EpilogueSpec, epilogueArguments, epilogueParams, epilogueSpec } from "../epilogue.js";
+import { epilogueArguments, epilogueParams, epilogueSpec } from "../epilogue.js";
 import type { Matrix } from "./matrices.js";
 
 /** The axes of an image, and of the points. */
@@ -65,24 +65,15 @@ export function tilingOf(step: number, rows: number, columns: number): Tiling {
   return { step, down: ceilDiv(rows, step), across: ceilDiv(columns, step) };
 }
 
+export type StageSpec = ReturnType<typeof stageSpec>;
+export type ScatterSpec = ReturnType<typeof scatterSpec>;
+
 /** What a kernel is specialised on. */
-export interface StageSpec {
-  readonly name: string;
-  readonly matrix: Matrix;
-  readonly dtype: DType;
-  readonly precision: Precision;
-}
-
-export interface ScatterSpec extends StageSpec, EpilogueSpec {
-  readonly addend?: DType;
-  readonly operands?: DType;
-}
-
-export function stageSpec({ name, matrix, image, points }: Stage): StageSpec {
+export function stageSpec({ name, matrix, image, points }: Stage) {
   return { name, matrix, dtype: image.dtype, precision: points.dtype as Precision };
 }
 
-export function scatterSpec(stage: Scatter): ScatterSpec {
+export function scatterSpec(stage: Scatter) {
   const { epilogue, operands } = stage;
   return {
     ...stageSpec(stage),
@@ -109,14 +100,14 @@ export const EXTENT_PARAMS = {
 export function gatherParams({ dtype, precision }: StageSpec) {
   return {
     ...EXTENT_PARAMS,
-    image: { data: input(elementType(dtype)), strides: strideParams(5) },
-    points: { data: output(elementType(precision)), strides: strideParams(4) },
+    image: stridedInput(dtype, 5),
+    points: stridedOutput(precision, 4),
     starts: [i32, i32],
   };
 }
 
 function operandParams(dtype: DType) {
-  const tensor = { data: input(elementType(dtype)), strides: strideParams(5) };
+  const tensor = stridedInput(dtype, 5);
   return { x: tensor, filters: tensor, starts: [i32, i32], channels: u32, rows: u32, columns: u32 };
 }
 
@@ -131,9 +122,9 @@ export function scatterParams(spec: ScatterSpec) {
   const { dtype, precision, addend, operands } = spec;
   return {
     ...EXTENT_PARAMS,
-    image: { data: output(elementType(dtype)), strides: strideParams(5) },
-    points: { data: input(elementType(precision)), strides: strideParams(4) },
-    addend: addend && { data: input(elementType(addend)), strides: strideParams(5) },
+    image: stridedOutput(dtype, 5),
+    points: stridedInput(precision, 4),
+    addend: addend && stridedInput(addend, 5),
     epilogue: epilogueParams(spec, precision),
     operands: operands && operandParams(operands),
   };

@@ -13,7 +13,7 @@ import {
   VectorVariable,
   when,
 } from "../../../../compiler/host/index.js";
-import { sizeOf } from "../../../../core/dtypes.js";
+import { type DType, sizeOf } from "../../../../core/dtypes.js";
 import { range } from "../../../../core/integers.js";
 import { finish } from "../../../../engines/epilogue.js";
 import { MAX_BLOCK } from "../../../../engines/gemm/host/blocking.js";
@@ -25,11 +25,11 @@ import {
   firstTapAt,
   type Grid,
   inside,
+  paddingSum,
   type Span,
   strideOf,
   tapPitches,
 } from "./band.js";
-import { paddingSum } from "./padding.js";
 import type { HostParams, HostSpec } from "./spec.js";
 
 /** A register tile. Its accumulators fill AVX2's registers, beside one input and either one weight or a row of taps. */
@@ -104,15 +104,10 @@ export function filterAlongChannels(
     const addTaps = (source: HostInt, firstWeights: HostInt): void => {
       const { taps: tapCount, stride } = slide ?? { taps: 1, stride: 1 };
       for (const vector of range(vectors)) {
-        const weights = series(firstWeights, steps[last].weights, tapCount, (address) =>
-          HostPointer.from(precision, address)
-            .at(vector * lanes)
-            .load(),
-        );
+        const vectorAt = (type: DType, address: HostInt) => HostPointer.from(type, address).at(vector * lanes);
+        const weights = series(firstWeights, steps[last].weights, tapCount, (at) => vectorAt(precision, at).load());
         series(source, slide ? steps[last].source : pixelBytes, (pixels - 1) * stride + tapCount, (address, column) => {
-          const value = HostPointer.from(dtype, address)
-            .at(vector * lanes)
-            .load({ count });
+          const value = vectorAt(dtype, address).load({ count });
           for (const [pixel, { [vector]: sum }] of sums.entries()) {
             const weight = weights[column - pixel * stride];
             if (weight) sum.set(value.fma(weight, sum));

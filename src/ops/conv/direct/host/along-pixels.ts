@@ -25,10 +25,10 @@ import {
   firstTapAt,
   type Grid,
   inside,
+  paddingSum,
   strideOf,
   tapPitches,
 } from "./band.js";
-import { paddingSum } from "./padding.js";
 import { BAND, type HostParams, type HostSpec } from "./spec.js";
 
 const UNROLL = 4;

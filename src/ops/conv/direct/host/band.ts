@@ -2,13 +2,17 @@
 import {
   HostInt,
   type HostPointer,
+  type HostVector,
   type IntLike,
   IntVariable,
+  loop,
   loopWhile,
   unravel,
+  VectorVariable,
   when,
 } from "../../../../compiler/host/index.js";
 import type { Affine } from "../../../../engines/epilogue.js";
+import { marginOf } from "../../loops.js";
 import { BAND, type HostParams } from "./spec.js";
 
 /** A part of one row of output pixels, or several whole rows. */
@@ -98,4 +102,26 @@ export function forEachBand(
       done.set(done.add(width.mul(rows ?? 1)));
     },
   );
+}
+
+/** Zero if all the weights are finite. Only then may the kernels skip the taps in the padding, which add zero. */
+export function countNonFinite(p: HostParams): HostInt {
+  const count = new IntVariable(0);
+  loop(p.packedRows, (row) => count.set(count.add(p.nonFinite.at(row).loadInt())));
+  return count;
+}
+
+/** What the padding of the first axes adds to the output at their `coordinates`, for a vector of filters: 0 or NaN. */
+export function paddingSum(p: HostParams, weights: HostPointer, coordinates: readonly HostInt[]): HostVector {
+  const sum = new VectorVariable(0);
+  const tapCounts = p.axes.map(({ taps }) => taps);
+  loop(p.packedRows, (row) => {
+    const [, ...tap] = unravel(row, tapCounts);
+    const margin = coordinates.reduce((least, coordinate, i) => {
+      const position = firstTapAt(p.axes[i], coordinate).add(tap[i].mul(p.axes[i].dilation));
+      return least.min(marginOf(position, p.axes[i].input));
+    }, HostInt.of(0));
+    when(margin.lt(0), () => sum.set(weights.at(row.mul(p.pitch)).load().fma(0, sum)));
+  });
+  return sum;
 }

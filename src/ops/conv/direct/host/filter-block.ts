@@ -5,8 +5,7 @@ import { KeptAffine } from "../../../../engines/kept-affine.js";
 import { foldOnHost } from "../../epilogue.js";
 import { filterAlongChannels } from "./along-channels.js";
 import { bandPitch, filterAlongPixels } from "./along-pixels.js";
-import { type Band, type Destination, forEachBand } from "./band.js";
-import { countNonFinite } from "./padding.js";
+import { type Band, countNonFinite, type Destination, forEachBand } from "./band.js";
 import { BAND, type HostParams, type HostSpec } from "./spec.js";
 
 /** A separable convolution uses a block of filters as one K block of its product, so the two have the same size. */

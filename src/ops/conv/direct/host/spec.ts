@@ -133,15 +133,8 @@ export type HostParams = HostParamsOf<ReturnType<typeof hostParams>>;
 const packKernel = memoize((spec: FilteringSpec, target: HostTarget) => {
   const { precision } = spec;
   const { weight, axes, groups, outputChannels } = filteringParams(spec);
-  const params = {
-    weight,
-    axes,
-    groups,
-    outputChannels,
-    packed: output(elementType(precision)),
-    pitch: u32,
-    nonFinite: output(u32),
-  };
+  const packed = output(elementType(precision));
+  const params = { weight, axes, groups, outputChannels, packed, pitch: u32, nonFinite: output(u32) };
   return hostKernel({ name: "pack_filters", target, precision, params }, (p, row) => {
     const [filterStride, ...strides] = p.weight.strides;
     const taps = p.axes.map((axis) => axis.taps);

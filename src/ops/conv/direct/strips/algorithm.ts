@@ -3,7 +3,7 @@
 import type { Hardware } from "../../../../backends/backend.js";
 import { blocksBySharedMemory, type Target } from "../../../../compiler/ptx/targets.js";
 import { sizeOf } from "../../../../core/dtypes.js";
-import { ceilDiv, ceilPowerOfTwo } from "../../../../core/integers.js";
+import { ceilDiv, ceilPowerOfTwo, clamp } from "../../../../core/integers.js";
 import { LAUNCH_SECONDS, overlapped, SATURATING_BYTES } from "../../../../engines/gpu.js";
 import { bytesOf } from "../../../../engines/views.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
@@ -25,7 +25,6 @@ interface Schedule {
   /** A block takes one slab of channels along one stretch of steps. */
   readonly slabs: number;
   readonly stretches: number;
-  readonly seconds: number;
 }
 
 /** With up to this many accumulators per row, a thread needs at most 168 registers, so a third block fits. */
@@ -46,12 +45,10 @@ function startsWithin({ steps, stripSteps }: Cut, stretches: number): number {
   return Number.isInteger(each) && stripSteps % each === 0 ? stretches - whole : stretches - 1;
 }
 
-type Sharing = Omit<Schedule, "seconds">;
-
 /** All multiprocessors share the memory, whose throughput depends on the bytes in flight. */
-function streamingSeconds({ geometry, x, output }: ConvProblem, sharing: Sharing, target: Target): number {
+function streamingSeconds({ geometry, x, output }: ConvProblem, schedule: Schedule, target: Target): number {
   const { multiprocessors } = target;
-  const { spec, cut, resident, slabs, stretches } = sharing;
+  const { spec, cut, resident, slabs, stretches } = schedule;
   const { down, across, rows, stages } = spec;
   const [vertical, horizontal] = geometry.axes;
   const rowsAgain = (startsWithin(cut, stretches) * (down.taps - down.stride)) / cut.strips;
@@ -65,8 +62,8 @@ function streamingSeconds({ geometry, x, output }: ConvProblem, sharing: Sharing
   );
 }
 
-function secondsOf(problem: ConvProblem, sharing: Sharing, target: Target): number {
-  const { spec, cut, resident, slabs, stretches } = sharing;
+function secondsOf(problem: ConvProblem, schedule: Schedule, target: Target): number {
+  const { spec, cut, resident, slabs, stretches } = schedule;
   const blocksEach = ceilDiv(slabs * stretches, target.multiprocessors);
   const waves = ceilDiv(blocksEach, resident);
   const stepsEach = ceilDiv(cut.steps, stretches);
@@ -74,7 +71,7 @@ function secondsOf(problem: ConvProblem, sharing: Sharing, target: Target): numb
   // One block's warps issue no faster for being alone.
   const arithmetic = Math.max(blocksEach, 2 * waves) * issuingSeconds(spec, stepsEach, leadIns, target);
   return (
-    (waves - 1) * START_SECONDS + overlapped(streamingSeconds(problem, sharing, target), arithmetic, waves * stepsEach)
+    (waves - 1) * START_SECONDS + overlapped(streamingSeconds(problem, schedule, target), arithmetic, waves * stepsEach)
   );
 }
 
@@ -86,11 +83,8 @@ function schedulesOf(problem: ConvProblem, spec: StripSpec, target: Target): Sch
   const slabs = ceilDiv(problem.geometry.groups, stripShape(spec).channels);
   const inParts = [1, 2, 4].map((parts) => (parts * cut.steps) / cut.stripSteps);
   const even = [2, resident].map((blocks) => Math.floor((blocks * target.multiprocessors) / slabs));
-  const counts = new Set([...inParts, ...even].map((count) => Math.min(Math.max(count, 1), cut.steps)));
-  return [...counts].map((stretches) => {
-    const sharing = { spec, cut, resident, slabs, stretches };
-    return { ...sharing, seconds: secondsOf(problem, sharing, target) };
-  });
+  const counts = new Set([...inParts, ...even].map((count) => clamp(count, 1, cut.steps)));
+  return [...counts].map((stretches) => ({ spec, cut, resident, slabs, stretches }));
 }
 
 function schedulesFor(problem: ConvProblem, { target }: Hardware): Schedule[] {
@@ -115,12 +109,12 @@ export const depthwiseStrips: Algorithm<ConvProblem> = defineAlgorithm("conv/str
     return stripObstacle(problem, hardware);
   },
   cost: (problem, hardware) =>
-    LAUNCH_SECONDS + Math.min(...schedulesFor(problem, hardware).map(({ seconds }) => seconds)),
+    LAUNCH_SECONDS + Math.min(...schedulesFor(problem, hardware).map((it) => secondsOf(problem, it, hardware.target))),
   plan(problem, planner) {
     const { spec, cut, resident, slabs, stretches } = planner.pick(
       "depthwise strips",
       schedulesFor(problem, planner.hardware),
-      ({ seconds }) => seconds,
+      (it) => secondsOf(problem, it, planner.hardware.target),
       ({ spec: { window, rows, stages }, stretches }) => ({
         lanes: window.lanes,
         run: window.run,

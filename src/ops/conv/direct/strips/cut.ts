@@ -6,16 +6,10 @@ import type { Geometry } from "../../geometry.js";
 import { type Filtering, filteringArguments } from "../problem.js";
 import { carriedRows, type StripSpec, stripShape } from "./spec.js";
 
-export interface Cut {
-  /** The number of strips side by side in one image. */
-  readonly strips: number;
-  readonly stripColumns: number;
-  readonly stripSteps: number;
-  /** The steps of all strips of all images together. */
-  readonly steps: number;
-}
+export type Cut = ReturnType<typeof cutIntoStrips>;
 
-export function cutIntoStrips({ images, axes: [vertical, horizontal] }: Geometry, spec: StripSpec): Cut {
+/** `strips` lie side by side in one image. `steps` counts those of all strips of all images. */
+export function cutIntoStrips({ images, axes: [vertical, horizontal] }: Geometry, spec: StripSpec) {
   const stripSteps = ceilDiv(vertical.output, spec.rows);
   const strips = ceilDiv(horizontal.output, stripShape(spec).columns);
   return { strips, stripColumns: ceilDiv(horizontal.output, strips), stripSteps, steps: images * strips * stripSteps };
@@ -23,10 +17,8 @@ export function cutIntoStrips({ images, axes: [vertical, horizontal] }: Geometry
 
 /** A copy of padding reads nothing, but still has an address. The stride of an axis of one could misalign that. */
 function alignedInPadding(x: View): View {
-  return x.restride(
-    x.shape,
-    x.strides.map((stride, axis) => (x.shape[axis] > 1 ? stride : 0)),
-  );
+  const strides = x.strides.map((stride, axis) => (x.shape[axis] > 1 ? stride : 0));
+  return x.restride(x.shape, strides);
 }
 
 /** The steps are divided into `stretches`, which must not outnumber them. */

@@ -50,24 +50,15 @@ export function stripSpecs(problem: Filtering, assignment: Assignment, threads: 
   return STAGE_COUNTS.map((stages) => ({ element, window, down, across, threads, rows, stages }));
 }
 
-export interface StripShape {
-  /** A block's channels, rounded up. */
-  readonly channels: number;
-  /** The runs of pixels that lie side by side in a strip, and the most columns that it can have. */
-  readonly runs: number;
-  readonly columns: number;
-  /** The input's columns from one run to the next. */
-  readonly span: number;
-  /** The places for pixels in one row of a stage. The last run's windows reach into runs beyond the strip. */
-  readonly slots: number;
-  /** The size of one step's input rows. */
-  readonly inputBytes: number;
-}
-
-export function stripShape({ element, window, down, across, threads, rows }: StripSpec): StripShape {
+/** `columns` is the most that a strip can have, and `inputBytes` the size of one step's input rows. */
+export function stripShape({ element, window, down, across, threads, rows }: StripSpec) {
+  // A block's channels, rounded up.
   const channels = window.lanes * window.width;
+  // The runs of pixels that lie side by side in a strip.
   const runs = threads / window.lanes;
+  // The input's columns from one run to the next.
   const span = window.run * across.stride;
+  // The places for pixels in one row of a stage. The last run's windows reach into runs beyond the strip.
   const slots = span * (runs + Math.max(1, ceilDiv(across.taps - across.stride, span)));
   const inputBytes = rows * down.stride * slots * channels * sizeOf(element);
   return { channels, runs, columns: runs * window.run, span, slots, inputBytes };

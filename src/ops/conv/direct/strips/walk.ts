@@ -28,19 +28,14 @@ export interface BlockWork {
   readonly firstChannel: U32;
 }
 
-export interface Walk {
-  readonly iterations: U32;
-  iterationAt(index: U32): Iteration;
-}
-
-export function walkOf(p: StripParams, { stretch }: BlockWork, rows: number): Walk {
+export function walkOf(p: StripParams, { stretch }: BlockWork, rows: number) {
   const firstStepOf = (index: U32): U32 => index.mul(p.stretchSteps).add(index.min(p.longStretches));
   const iterationBefore = (step: U32): U32 => step.add(step.div(p.stripSteps));
   const first = iterationBefore(firstStepOf(stretch));
   const last = iterationBefore(firstStepOf(stretch.add(1)).sub(1)).add(1);
   return {
     iterations: last.sub(first).add(1),
-    iterationAt(index) {
+    iterationAt(index: U32): Iteration {
       const [image, strip, inStrip] = unravel(first.add(index), [p.strips, p.stripIterations]);
       return {
         isLeadIn: index.min(inStrip).eq(0),

@@ -118,11 +118,8 @@ export const hostFused: Algorithm<SeparableProblem> = defineAlgorithm(
       const key = `separable panels ${blockDepth} ${problem.depthwise.geometry.groups}`;
       const panels = planner.derived(b.view, key, { shape: [k, paddedColumns], dtype: precision }, (packed) => {
         const args = { b: operandArguments(b), packed, n, k, paddedColumns, blockDepth };
-        planner.launchHost(
-          packKernel({ spec: operandSpec(b), target, precision }),
-          ceilDiv(n, MAX_BLOCK.columns),
-          args,
-        );
+        const kernel = packKernel({ spec: operandSpec(b), target, precision });
+        planner.launchHost(kernel, ceilDiv(n, MAX_BLOCK.columns), args);
       });
       const depthwise = withRows(problem.depthwise);
       planner.launchHost(fusedKernel(hostSpec(depthwise, target), resultSpec(result)), schedule.chunks, {

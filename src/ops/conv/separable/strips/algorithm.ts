@@ -10,10 +10,9 @@ import { LAUNCH_SECONDS, SATURATING_BYTES } from "../../../../engines/gpu.js";
 import { Mma } from "../../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import { sizeObstacle } from "../../direct/problem.js";
-import { type Cut, cutIntoStrips, issuingSeconds, stripArguments } from "../../direct/strips/cut.js";
+import { cutIntoStrips, issuingSeconds, stripArguments } from "../../direct/strips/cut.js";
 import { stripObstacle, stripSpecs } from "../../direct/strips/spec.js";
-import type { Geometry } from "../../geometry.js";
-import { filterCount } from "../../geometry.js";
+import { filterCount, type Geometry } from "../../geometry.js";
 import { pointwiseArguments, productOf, type SeparableProblem } from "../problem.js";
 import { stripKernel } from "./kernel.js";
 import { CHUNK, type FusedSpec, fusedLayout } from "./spec.js";
@@ -64,17 +63,10 @@ function legalSpecs(problem: SeparableProblem, target: Target): FusedSpec[] {
     .filter((spec) => fusedLayout(spec).bytes <= target.sharedBytes);
 }
 
-interface Schedule {
-  readonly spec: FusedSpec;
-  readonly cut: Cut;
-  readonly blocks: number;
-  readonly seconds: number;
-}
-
 /** The share of the tensor cores' peak that is left beside their reads and the epilogue, as for the largest tiles. */
 const TENSOR_EFFICIENCY = 0.6;
 
-function schedule(geometry: Geometry, filters: number, spec: FusedSpec, target: Target): Schedule {
+function schedule(geometry: Geometry, filters: number, spec: FusedSpec, target: Target) {
   const { down, across, rows, stages } = spec;
   const { channels, pixels, weightBytes, stageBytes } = fusedLayout(spec);
   const cut = cutIntoStrips(geometry, spec);
@@ -97,7 +89,7 @@ function schedule(geometry: Geometry, filters: number, spec: FusedSpec, target: 
   return { spec, cut, blocks, seconds };
 }
 
-const schedulesFor = (problem: SeparableProblem, { target }: Hardware): Schedule[] =>
+const schedulesFor = (problem: SeparableProblem, { target }: Hardware) =>
   legalSpecs(problem, target).map((spec) =>
     schedule(problem.depthwise.geometry, filterCount(problem.pointwise.geometry), spec, target),
   );

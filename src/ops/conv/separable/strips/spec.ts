@@ -5,16 +5,9 @@ import { sizeOf } from "../../../../core/dtypes.js";
 import { ceilPowerOfTwo } from "../../../../core/integers.js";
 import type { ResultSpec } from "../../../../engines/gemm/result.js";
 import type { LoaderSpec } from "../../../../engines/gemm/sm80/loader.js";
-import { type Patch, patchFor } from "../../../../engines/gemm/sm80/store.js";
+import { patchFor } from "../../../../engines/gemm/sm80/store.js";
 import type { ParamsOf } from "../../../../kernel.js";
-import {
-  CHUNK_BYTES,
-  type StripShape,
-  type StripSpec,
-  stageBytesOf,
-  stripParams,
-  stripShape,
-} from "../../direct/strips/spec.js";
+import { CHUNK_BYTES, type StripSpec, stageBytesOf, stripParams, stripShape } from "../../direct/strips/spec.js";
 import { pointwiseParams } from "../problem.js";
 
 /** The 16-bit elements in one access. */
@@ -29,20 +22,11 @@ export interface FusedSpec extends StripSpec {
   readonly hasSpareChannels: boolean;
 }
 
-export interface FusedLayout extends StripShape {
-  /** Pixels in one step. */
-  readonly pixels: number;
-  /** Each warp's part of a step's result. */
-  readonly warp: { readonly pixels: number; readonly filters: number };
-  readonly patch: Patch;
-  /** Shared memory holds the pointwise weights, the intermediate, and the stages, in that order. */
-  readonly weightBytes: number;
-  readonly intermediateBytes: number;
-  readonly stageBytes: number;
-  readonly bytes: number;
-}
-
-export function fusedLayout(spec: FusedSpec): FusedLayout {
+/**
+ * A step has `pixels` pixels, and `warp` is each warp's part of its result. Shared memory holds the pointwise weights,
+ * the intermediate, and the stages, in that order.
+ */
+export function fusedLayout(spec: FusedSpec) {
   const { window, threads, filters, rows, stages } = spec;
   const shape = stripShape(spec);
   const size = sizeOf(spec.element);

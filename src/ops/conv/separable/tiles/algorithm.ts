@@ -13,7 +13,7 @@ import { bytesOf } from "../../../../engines/views.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import { EFFICIENCY } from "../../direct/gpu/algorithm.js";
 import { runCount, windowArguments, windowSpec } from "../../direct/gpu/spec.js";
-import { sizeObstacle } from "../../direct/problem.js";
+import { type Filtering, sizeObstacle } from "../../direct/problem.js";
 import { filterCount, lastAxisOf, tapCount } from "../../geometry.js";
 import { pointwiseArguments, productOf, type SeparableProblem, weightsOf } from "../problem.js";
 import { fusedKernel } from "./kernel.js";
@@ -25,12 +25,7 @@ const SLAB_STEPS = 2;
 const RESIDENT_THREADS = 384;
 const MAX_SPANS = 16;
 
-function specialise(
-  { depthwise }: SeparableProblem,
-  product: GemmProblem,
-  hardware: Hardware,
-  tiling: Tiling,
-): FusedSpec {
+function specialise(depthwise: Filtering, product: GemmProblem, hardware: Hardware, tiling: Tiling): FusedSpec {
   const { geometry, x } = depthwise;
   const { result } = product;
   const core = tensorCoreGemm.obstacle(product, hardware) ? "fma" : "mma";
@@ -57,7 +52,7 @@ function specialise(
 
 function legalSpecs(problem: SeparableProblem, hardware: Hardware): FusedSpec[] {
   const product = productOf(problem);
-  const all = TILINGS.map((tiling) => specialise(problem, product, hardware, tiling));
+  const all = TILINGS.map((tiling) => specialise(problem.depthwise, product, hardware, tiling));
   // Doubles, and weights that come in small pieces, leave no registers for a larger tile.
   const hasRegisters = ({ tiling, element, weights, window }: FusedSpec): boolean =>
     tiling === SMALL_TILING || (element !== "f64" && weights.width === window.width);
@@ -69,21 +64,8 @@ function legalSpecs(problem: SeparableProblem, hardware: Hardware): FusedSpec[] 
   ];
 }
 
-interface Schedule {
-  readonly spec: FusedSpec;
-  readonly blocks: number;
-  readonly spans: number;
-  readonly spanFilters: number;
-  readonly seconds: number;
-}
-
 /** Few pixels cannot fill a GPU. Several blocks then share a tile of them, and each repeats the depthwise stage. */
-function schedule(
-  { depthwise, pointwise }: SeparableProblem,
-  spec: FusedSpec,
-  wanted: number,
-  target: Target,
-): Schedule {
+function schedule({ depthwise, pointwise }: SeparableProblem, spec: FusedSpec, wanted: number, target: Target) {
   const { tiling, window, holdsAll } = spec;
   const size = sizeOf(spec.element);
   const filterTiles = ceilDiv(filterCount(pointwise.geometry), tiling.filters);
@@ -111,7 +93,7 @@ function schedule(
   return { spec, blocks, spans, spanFilters: tilesEach * tiling.filters, seconds };
 }
 
-function schedulesFor(problem: SeparableProblem, hardware: Hardware): Schedule[] {
+function schedulesFor(problem: SeparableProblem, hardware: Hardware) {
   return legalSpecs(problem, hardware).flatMap((spec) =>
     range(MAX_SPANS).map((more) => schedule(problem, spec, more + 1, hardware.target)),
   );
