@@ -3,6 +3,8 @@
 import type { Hardware } from "../backends/backend.js";
 import { sizeOf } from "../core/dtypes.js";
 import { block, exit, type I32, type I64, i64, thread, type U32 } from "../kernel.js";
+import type { Method } from "../runtime/plan/algorithm.js";
+import type { Planner } from "../runtime/plan/planner.js";
 import { MAX_ALIGNMENT, type View } from "../runtime/plan/view.js";
 import { dot } from "./axes.js";
 
@@ -49,4 +51,28 @@ export function overlapped(streaming: number, arithmetic: number, rounds: number
 /** The cost of a PTX kernel that does little but move `bytes`. */
 export function streamingCost({ target }: Hardware, bytes: number): number {
   return LAUNCH_SECONDS + bytes / (target.rates.bytes * target.multiprocessors);
+}
+
+/** A kernel's legal tilings for one problem. */
+export interface Tilings<Tiling> {
+  readonly all: readonly Tiling[];
+  seconds(tiling: Tiling): number;
+  plan(planner: Planner, tiling: Tiling): void;
+}
+
+/** The cost and the plan of an algorithm that takes its fastest tiling. Tuning records know the choice as `what`. */
+export function withBestTiling<Problem, Tiling>(
+  what: string,
+  tilingsOf: (problem: Problem, target: Hardware["target"]) => Tilings<Tiling>,
+): Pick<Method<Problem>, "cost" | "plan"> {
+  return {
+    cost(problem, { target }) {
+      const { all, seconds } = tilingsOf(problem, target);
+      return LAUNCH_SECONDS + Math.min(...all.map(seconds));
+    },
+    plan(problem, planner) {
+      const { all, seconds, plan } = tilingsOf(problem, planner.hardware.target);
+      plan(planner, planner.pick(what, all, seconds));
+    },
+  };
 }

@@ -1,5 +1,6 @@
 // In a grouped product only the device knows where each group's rows end. So a first launch lists the tiles' rows, and
 // the product is launched for the most tiles that there could be.
+
 import * as host from "../../compiler/host/index.js";
 import { lazy, memoize } from "../../core/collections.js";
 import { ceilDiv } from "../../core/integers.js";
@@ -27,16 +28,23 @@ import { offsetOf } from "../gpu.js";
 import { narrowTarget } from "../host.js";
 import type { GemmProblem } from "./problem.js";
 
+type Rows = Pick<GemmProblem, "m" | "groups">;
+
 const THREADS = 128;
 /** An entry of the list holds a group, its tile's first row and the group's end. Padding lets one access load it. */
-export const ROW_TILE_WORDS = 4;
+const ROW_TILE_WORDS = 4;
 
 /** The most tiles of `rows` rows that one batch may need along M. */
-export function rowTileCount({ m, groups }: GemmProblem, rows: number): number {
+export function rowTileCount({ m, groups }: Rows, rows: number): number {
   if (!groups) return ceilDiv(m, rows);
   // At worst each group starts with a tile of one row.
   const busy = Math.min(groups.count, m);
   return busy + Math.floor((m - busy) / rows);
+}
+
+/** The most tiles of this size that all the batches and parts of a product may need. */
+export function tileCount(problem: GemmProblem, { rows, columns }: { rows: number; columns: number }): number {
+  return problem.parts * problem.batches * rowTileCount(problem, rows) * ceilDiv(problem.n, columns);
 }
 
 const PARAMS = { ends: input(i32), endStride: i64, groups: u32, m: i32, rows: divisor, tiles: u32, list: output(u32) };
@@ -84,7 +92,7 @@ const hostListKernel = memoize((target: host.HostTarget) =>
 );
 
 /** Plans the list of row tiles, if the product is grouped. Spare entries have no rows. */
-export function planRowTiles(problem: GemmProblem, rows: number, planner: Planner): View | undefined {
+export function planRowTiles(problem: Rows, rows: number, planner: Planner): View | undefined {
   const { groups: ends, m } = problem;
   const tiles = rowTileCount(problem, rows);
   if (!ends) return undefined;
@@ -98,5 +106,10 @@ export function planRowTiles(problem: GemmProblem, rows: number, planner: Planne
 
 export function rowTileAt(list: ConstPointer<U32>, tile: U32): { group: U32; firstRow: U32; endRow: U32 } {
   const [group, firstRow, endRow] = list.load(offsetOf([tile], [ROW_TILE_WORDS]), { width: ROW_TILE_WORDS }).lanes;
+  return { group, firstRow, endRow };
+}
+
+export function hostRowTileAt(list: host.HostPointer, tile: host.HostInt) {
+  const [group, firstRow, endRow] = range(3).map((word) => list.at(tile.mul(ROW_TILE_WORDS).add(word)).loadInt());
   return { group, firstRow, endRow };
 }

@@ -102,34 +102,20 @@ function absorbChannels(operand: Required<Operand>, side: Side): Required<Operan
   const rescale = (axis: Axis): Axis =>
     axis.window === window ? { ...axis, step: (axis.step ?? 0) * channels.size } : axis;
   const rescaled = { outer: operand.outer.map(rescale), depth: operand.depth.map(rescale) };
-  return {
-    ...operand,
-    ...rescaled,
-    [side]: [
-      ...rescaled[side].slice(0, -2),
-      { size: taps.size * channels.size, stride: channels.stride, window, step: 1 },
-    ],
-    windows: operand.windows.with(window, { start: start * channels.size, size: size * channels.size }),
-  };
+  const run = { size: taps.size * channels.size, stride: channels.stride, window, step: 1 };
+  const windows = operand.windows.with(window, { start: start * channels.size, size: size * channels.size });
+  return { ...operand, ...rescaled, [side]: [...rescaled[side].slice(0, -2), run], windows };
 }
 
 /** The same operand in as few axes and windows as will do. */
 export function simplifyOperand(operand: Operand): Required<Operand> {
   const { view, batch, offset = 0, isWeight = false } = operand;
   const { outer, depth, windows } = dropIdleWindows(operand);
-  const joined = {
-    view,
-    offset,
-    isWeight,
-    windows,
-    batch: joinAxes(batch, false),
-    outer: joinAxes(outer, true),
-    depth: joinAxes(depth, false),
-  };
-  return absorbChannels(absorbChannels(joined, "depth"), "outer");
+  const joined = { batch: joinAxes(batch, false), outer: joinAxes(outer, true), depth: joinAxes(depth, false) };
+  return absorbChannels(absorbChannels({ view, offset, isWeight, windows, ...joined }, "depth"), "outer");
 }
 
-export interface SideSpec {
+interface SideSpec {
   /** For each axis, the window that it moves, or −1. */
   readonly windows: readonly number[];
   /** Whether the last axis has a stride of one. */
@@ -152,14 +138,8 @@ export function operandSpec({ view, batch, outer, depth, windows }: Required<Ope
   });
   const spread = (axes: readonly Axis[]): number => Math.abs(lastOf(axes).stride) || Infinity;
   const major = spread(depth) <= spread(outer) ? "k" : "mn";
-  return {
-    dtype: view.dtype,
-    major,
-    batchAxes: batch.length,
-    windows: windows.length,
-    outer: side(outer),
-    depth: side(depth),
-  };
+  const sides = { outer: side(outer), depth: side(depth) };
+  return { dtype: view.dtype, major, batchAxes: batch.length, windows: windows.length, ...sides };
 }
 
 /** The most elements that one aligned access can take along the major index without straddling a window's edge. */
@@ -170,11 +150,8 @@ export function accessWidth({ view, offset, batch, outer, depth, windows }: Requ
   const width = view.accessWidth([offset, along.size, ...others.map(({ stride }) => stride)]);
   if (along.window === undefined) return width;
   const { start, size } = windows[along.window];
-  return commonAlignment(width, [
-    start,
-    size,
-    ...others.map(({ window, step = 0 }) => (window === along.window ? step : 0)),
-  ]);
+  const steps = others.map(({ window, step = 0 }) => (window === along.window ? step : 0));
+  return commonAlignment(width, [start, size, ...steps]);
 }
 
 export function operandParams(spec: OperandSpec) {

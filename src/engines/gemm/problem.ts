@@ -3,8 +3,8 @@ import { type DType, type Precision, precisionOf } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import type { View } from "../../runtime/plan/view.js";
 import { type Epilogue, NO_EPILOGUE } from "../epilogue.js";
-import { type Operand, simplifyOperand, sizeOfAxes } from "./operand.js";
-import { describeResult, type Result, transposeResult } from "./result.js";
+import { type Operand, operandArguments, simplifyOperand, sizeOfAxes } from "./operand.js";
+import { describeResult, type Result, resultArguments, transposeResult } from "./result.js";
 
 /** Split-K cuts K at multiples of this, so that no vector access straddles two parts. */
 export const PART_MULTIPLE = 64;
@@ -59,14 +59,8 @@ export interface GemmProblem extends Pick<Product, "groups" | "picks"> {
 export const MAX_EXTENT = 2 ** 31 - 2 ** 12;
 
 export function toProblem(product: Product): GemmProblem {
-  const { a, b, output, epilogue = NO_EPILOGUE, allowTf32 = false, partDepth, groups, picks } = product;
-  const upright = describeResult(
-    output,
-    epilogue,
-    a.batch.length + (partDepth ? 1 : 0),
-    a.outer.length,
-    product.rowScale,
-  );
+  const { a, b, output, epilogue = NO_EPILOGUE, rowScale, allowTf32 = false, partDepth, groups, picks } = product;
+  const upright = describeResult(output, epilogue, a.batch.length + (partDepth ? 1 : 0), a.outer.length, rowScale);
   const spread = (direction: "rows" | "columns"): number => {
     const { size, strides } = lastOf(upright[direction]);
     return size > 1 ? strides[0] : Infinity;
@@ -100,4 +94,9 @@ export function toProblem(product: Product): GemmProblem {
     groups,
     picks,
   };
+}
+
+/** What every kernel takes that reads both operands by their rules. */
+export function productArguments({ a, b, result, m, n, k }: GemmProblem) {
+  return { a: operandArguments(a), b: operandArguments(b), result: resultArguments(result), m, n, k };
 }

@@ -19,7 +19,7 @@ import { type Channels, type Epilogue, mapChannels } from "../epilogue.js";
 
 export type Direction = "rows" | "columns";
 
-/** Each axis has one stride for each view that `viewsOf` gives, in that order. */
+/** Each axis has one stride for each tensor: the output, the addend, the channels' parameters and `crossScale`. */
 export interface Result extends Record<"batch" | Direction, readonly JointAxis[]> {
   readonly output: View;
   readonly epilogue: Epilogue;
@@ -27,12 +27,6 @@ export interface Result extends Record<"batch" | Direction, readonly JointAxis[]
   readonly channelsAlong: Direction;
   /** Scales the accumulator before the epilogue. It varies in the direction that the channels do not. */
   readonly crossScale?: View;
-}
-
-export function viewsOf({ output, epilogue, crossScale }: Pick<Result, "output" | "epilogue" | "crossScale">): View[] {
-  return [output, epilogue.addend, ...Object.values(epilogue.channels), crossScale].filter(
-    (view) => view !== undefined,
-  );
 }
 
 /**
@@ -46,7 +40,7 @@ export function describeResult(
   rowAxes: number,
   crossScale?: View,
 ): Result {
-  const views = viewsOf({ output, epilogue, crossScale });
+  const views = [output, epilogue.addend, ...Object.values(epilogue.channels), crossScale].filter((it) => !!it);
   const axes = jointAxes(output.shape, views);
   const group = (from: number, to: number, stride: number): readonly JointAxis[] =>
     atLeastOneAxis(coalesce(axes.slice(from, to)), views.length, stride);
@@ -102,13 +96,8 @@ function mapTensors<T>(
 }
 
 export function resultSpec(result: Result): ResultSpec {
-  const {
-    batch,
-    rows,
-    columns,
-    channelsAlong,
-    epilogue: { alpha = 1, beta = 1, activation },
-  } = result;
+  const { batch, rows, columns, channelsAlong } = result;
+  const { alpha = 1, beta = 1, activation } = result.epilogue;
   const { strides } = lastOf(columns);
   return {
     ...mapTensors(result, ({ dtype }, index) => ({ dtype, spacing: spacingOf(strides[index]) })),
@@ -152,12 +141,8 @@ export function resultParams(spec: ResultSpec, precision: Precision) {
 export type ResultParams = ReturnType<typeof resultParams>;
 
 export function resultArguments(result: Result) {
-  const {
-    batch,
-    rows,
-    columns,
-    epilogue: { alpha, beta, eps },
-  } = result;
+  const { batch, rows, columns } = result;
+  const { alpha, beta, eps } = result.epilogue;
   const { addend, crossScale, ...tensors } = mapTensors(result, (data, index) => ({
     data,
     batch: strideArguments(batch, index),

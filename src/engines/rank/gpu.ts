@@ -9,7 +9,6 @@ import {
   divisor,
   exit,
   type I32,
-  type I64,
   i32,
   i64,
   input,
@@ -60,14 +59,8 @@ function lanesWithSame(id: U32, valid: Pred, bits: U32): U32 {
 
 /** Step 1: a warp goes through one segment in order. It ranks within the segment, and stores the segment's tallies. */
 const rankKernel = memoize((axes: number) => {
-  const params = {
-    ...idParams(axes),
-    ranks: output(u32),
-    tallies: output(u32),
-    segments: u32,
-    segmentLength: u32,
-    idBits: u32,
-  };
+  const outputs = { ranks: output(u32), tallies: output(u32) };
+  const params = { ...idParams(axes), ...outputs, segments: u32, segmentLength: u32, idBits: u32 };
   return kernel({ name: "rankAssignments", threads: THREADS, params }, (p) => {
     const [segment, lane] = itemAndRank(WARP_SIZE, THREADS);
     exit(segment.ge(p.segments));
@@ -129,18 +122,11 @@ export const rankedParams = (spec: RankSpec) => ({
   markStrides: strideParams(spec.axes),
 });
 
-interface Ranked {
-  /** The assignment's index in row-major order. */
-  readonly index: U32;
-  /** The assignment's place in `marks`. */
-  readonly markOffset: I64;
-  readonly expert: U32;
-  readonly rank: U32;
-  readonly isKept: Pred;
-}
-
-/** Step 3 is the caller's kernel, with a thread for each assignment. A thread that has none exits here. */
-export function rankOfThread(p: ParamsOf<ReturnType<typeof rankedParams>>): Ranked {
+/**
+ * Step 3 is the caller's kernel, with a thread for each assignment. A thread that has none exits here. `index` counts
+ * the assignments in row-major order, and `markOffset` is this one's place in `marks`.
+ */
+export function rankOfThread(p: ParamsOf<ReturnType<typeof rankedParams>>) {
   const index = block.x.mul(THREADS).add(thread.x);
   exit(index.ge(p.count));
   const coordinates = unravel(index, p.sizes);

@@ -3,31 +3,24 @@ import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { hostOf, withSuitedVectors } from "../../host.js";
-import { planRowTiles, rowTileCount } from "../groups.js";
+import { planRowTiles, tileCount } from "../groups.js";
 import { operandArguments, operandSpec } from "../operand.js";
-import type { GemmProblem } from "../problem.js";
-import { resultArguments, resultSpec } from "../result.js";
+import { type GemmProblem, productArguments } from "../problem.js";
+import { resultSpec } from "../result.js";
 import { blockingFor, MAX_BLOCK, packsRows, panelWidth, pickBlocking } from "./blocking.js";
 import { hostGemmKernel } from "./kernel.js";
 import { packKernel } from "./pack.js";
 
 /** The weights in panels, kept until they are next written. */
-function packedWeights(
-  { b, batches, n, k, precision }: GemmProblem,
-  planner: Planner,
-  paddedColumns: number,
-  blockDepth: number,
-): View {
+function packedWeights(problem: GemmProblem, planner: Planner, paddedColumns: number, blockDepth: number): View {
+  const { b, batches, n, k, precision } = problem;
   const { target } = hostOf(planner.hardware);
   const { view, ...layout } = b;
   const key = `panels ${blockDepth} ${JSON.stringify(layout)}`;
   return planner.derived(view, key, { shape: [batches, k, paddedColumns], dtype: precision }, (packed) => {
     const args = { b: operandArguments(b), packed, n, k, paddedColumns, blockDepth };
-    planner.launchHost(
-      packKernel({ spec: operandSpec(b), target, precision }),
-      batches * ceilDiv(n, MAX_BLOCK.columns),
-      args,
-    );
+    const chunks = batches * ceilDiv(n, MAX_BLOCK.columns);
+    planner.launchHost(packKernel({ spec: operandSpec(b), target, precision }), chunks, args);
   });
 }
 
@@ -41,9 +34,10 @@ export const hostGemm: Algorithm<GemmProblem> = defineAlgorithm(
     name: "host-product",
     cost: (problem, hardware) => blockingFor(problem, hardware).seconds,
     plan(problem, planner) {
-      const { a, b, result, batches, m, n, k, parts, partDepth, precision } = problem;
+      const { a, b, result, batches, n, parts, partDepth, precision } = problem;
       const { target } = hostOf(planner.hardware);
-      const { blockRows, blockColumns, blockDepth } = pickBlocking(problem, planner);
+      const blocking = pickBlocking(problem, planner);
+      const { blockRows, blockColumns, blockDepth } = blocking;
       const paddedColumns = roundUp(n, panelWidth(target, precision));
       const packed = b.isWeight && parts === 1 ? packedWeights(problem, planner, paddedColumns, blockDepth) : undefined;
       const chosen = hostGemmKernel({
@@ -56,22 +50,14 @@ export const hostGemm: Algorithm<GemmProblem> = defineAlgorithm(
         b: packed ? undefined : operandSpec(b),
         result: resultSpec(result),
       });
-      const blocksDown = rowTileCount(problem, blockRows);
       const list = planRowTiles(problem, blockRows, planner);
-      planner.launchHost(chosen, parts * batches * blocksDown * ceilDiv(n, blockColumns), {
-        a: operandArguments(a),
-        b: operandArguments(b),
+      planner.launchHost(chosen, tileCount(problem, { rows: blockRows, columns: blockColumns }), {
+        ...productArguments(problem),
+        ...blocking,
         packed,
-        result: resultArguments(result),
-        m,
-        n,
-        k,
-        rowTiles: list && { list, count: blocksDown },
+        rowTiles: list && { list, count: list.shape[0] },
         splitK: { batches, partDepth },
         paddedColumns,
-        blockRows,
-        blockColumns,
-        blockDepth,
         keepsAccumulators: partDepth > blockDepth ? 1 : 0,
       });
     },

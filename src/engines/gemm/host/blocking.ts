@@ -1,4 +1,5 @@
 // Cache blocking on the CPU. A block of B stays in L2 while strips of A, each in L1, pass over it.
+
 import type { Hardware } from "../../../backends/backend.js";
 import { type HostTarget, lanesOf } from "../../../compiler/host/index.js";
 import { minBy } from "../../../core/collections.js";
@@ -12,7 +13,7 @@ import type { GemmProblem } from "../problem.js";
 /** Upper bounds on a block, in elements. They size the kernels' scratch memory. */
 export const MAX_BLOCK = { rows: 516, columns: 256, depth: 576 } as const;
 
-export interface Blocking {
+interface Blocking {
   readonly blockRows: number;
   readonly blockColumns: number;
   readonly blockDepth: number;
@@ -60,11 +61,8 @@ function blockingsFor(problem: GemmProblem, hardware: Hardware, { depthParts, wi
     roundUp(ceilDiv(Math.max(size, 1), parts), multiple);
   const blockDepth = evenly(k, Math.max(ceilDiv(k, MAX_BLOCK.depth), 1) * depthParts, 16);
   const cached = (width * target.cacheBytes) / 2 / sizeOf(precision) / blockDepth;
-  const mostColumns = clamp(
-    Math.floor(roundUp(cached, 64) / panel) * panel,
-    panel,
-    MAX_BLOCK.columns * Math.min(width, 1),
-  );
+  const widest = MAX_BLOCK.columns * Math.min(width, 1);
+  const mostColumns = clamp(Math.floor(roundUp(cached, 64) / panel) * panel, panel, widest);
   // If K fits one block, no accumulators outlive their strip, so a block can be of any height.
   const mostRows = k > blockDepth || packsRows(problem) ? MAX_BLOCK.rows : m;
 

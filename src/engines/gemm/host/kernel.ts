@@ -15,7 +15,7 @@ import {
 import { memoize } from "../../../core/collections.js";
 import type { Precision } from "../../../core/dtypes.js";
 import { elementType, input, u32 } from "../../../kernel.js";
-import { ROW_TILE_WORDS } from "../groups.js";
+import { hostRowTileAt } from "../groups.js";
 import { type OperandSpec, operandParams } from "../operand.js";
 import { type ResultSpec, resultParams } from "../result.js";
 import { MAX_BLOCK } from "./blocking.js";
@@ -24,7 +24,7 @@ import { type Block, packBlock, packedBlock, packRows } from "./pack.js";
 import { lineReader } from "./reader.js";
 import { rowWriter } from "./writer.js";
 
-export interface HostGemmSpec {
+interface HostGemmSpec {
   readonly target: HostTarget;
   readonly precision: Precision;
   readonly a: OperandSpec;
@@ -74,15 +74,13 @@ export const hostGemmKernel = memoize((spec: HostGemmSpec) => {
   };
   return hostKernel({ name: "product", target, precision, params }, (p, chunk) => {
     const lanes = lanesOf(target, precision);
-    const [place, across, down] = unravel(chunk, [
-      p.n.ceilDiv(p.blockColumns),
-      p.rowTiles?.count ?? p.m.ceilDiv(p.blockRows),
-    ]);
-    const listed = (word: number) => p.rowTiles?.list.at(down.mul(ROW_TILE_WORDS).add(word)).loadInt();
-    const [part, batch] = p.splitK ? unravel(place, [p.splitK.batches]) : [HostInt.of(0), listed(0) ?? place];
-    const firstRow = listed(1) ?? down.mul(p.blockRows);
+    const blocksDown = p.rowTiles?.count ?? p.m.ceilDiv(p.blockRows);
+    const [place, across, down] = unravel(chunk, [p.n.ceilDiv(p.blockColumns), blocksDown]);
+    const listed = p.rowTiles && hostRowTileAt(p.rowTiles.list, down);
+    const [part, batch] = p.splitK ? unravel(place, [p.splitK.batches]) : [HostInt.of(0), listed?.group ?? place];
+    const firstRow = listed?.firstRow ?? down.mul(p.blockRows);
     const firstColumn = across.mul(p.blockColumns);
-    const height = (listed(2) ?? p.m).sub(firstRow).min(p.blockRows);
+    const height = (listed?.endRow ?? p.m).sub(firstRow).min(p.blockRows);
     const columns = p.n.sub(firstColumn).min(p.blockColumns);
     const readA = lineReader(spec.a, p.a, batch, lanes);
     const write = rowWriter(p.result, { spec: spec.result, precision, batch: place, firstColumn, columns });
@@ -106,10 +104,8 @@ export const hostGemmKernel = memoize((spec: HostGemmSpec) => {
       const address = new IntVariable(next(firstColumn, below));
       when(p.k.le(below), () => address.set(next(firstColumn.add(p.blockColumns), HostInt.of(0))));
       const bytesPerIteration = HostInt.of(target.unroll * target.tile.vectors * target.vectorBytes);
-      return {
-        address,
-        step: bytesPerIteration.ceilDiv(height.ceilDiv(target.tile.rows).max(1)).min(CACHE_LINE_BYTES),
-      };
+      const strips = height.ceilDiv(target.tile.rows).max(1);
+      return { address, step: bytesPerIteration.ceilDiv(strips).min(CACHE_LINE_BYTES) };
     };
 
     const partStart = part.mul(p.splitK?.partDepth ?? 0);
@@ -120,20 +116,10 @@ export const hostGemmKernel = memoize((spec: HostGemmSpec) => {
       const depth = partDepth.sub(done).min(p.blockDepth);
       const panels = panelsOf({ firstColumn, columns, firstDepth, depth });
       const ahead = p.packed && aheadOf(p.packed, firstDepth.add(depth));
+      const ofBlock = { target, precision, panels, columns, depth, firstDepth: done, ahead };
       const multiply = (strip: Strip, first: HostInt, rows: HostInt): void => {
         const accumulators = blockAccumulators.at(first.mul(p.keepsAccumulators).mul(PITCH.accumulators));
-        multiplyStrip({
-          target,
-          precision,
-          strip,
-          rows,
-          panels,
-          columns,
-          depth,
-          accumulators,
-          firstDepth: done,
-          ahead,
-        });
+        multiplyStrip({ ...ofBlock, strip, rows, accumulators });
         when(partDepth.le(done.add(depth)), () =>
           loop(rows, (row) => write(firstRow.add(first).add(row), accumulators.at(row.mul(PITCH.accumulators)))),
         );

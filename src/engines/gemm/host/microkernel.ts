@@ -43,16 +43,15 @@ export interface StripProduct {
 }
 
 /** The microkernel: a tile of accumulators stays in registers, and each k adds an outer product to it. */
-function multiplyRows(
-  { target, precision, strip, panels, columns, depth, accumulators, firstDepth, ahead }: StripProduct,
-  rows: number,
-): void {
+function multiplyRows(product: StripProduct, rows: number): void {
+  const { target, precision, strip, panels, columns, depth, accumulators, firstDepth, ahead } = product;
   const lanes = lanesOf(target, precision);
   const size = sizeOf(precision);
   const { vectors } = target.tile;
   const panel = vectors * lanes;
   const depthBytes = strip.depthPitch * size;
   const right = new IntVariable(panels.address);
+  const pointerTo = (address: HostInt): HostPointer => HostPointer.from(precision, address);
   loop({ to: columns, step: panel }, (column) => {
     const origin = accumulators.at(column);
     const tile = range(rows * vectors).map((i) => {
@@ -67,21 +66,18 @@ function multiplyRows(
     const advance = (from: HostInt, to: HostInt, steps: number): HostInt =>
       loop({ from, to, step: steps * depthBytes }, (left) => {
         for (const k of range(steps)) {
-          const b = range(vectors).map((vector) =>
-            HostPointer.from(precision, right)
-              .at(k * panel + vector * lanes)
-              .load(),
-          );
+          const b = range(vectors).map((vector) => pointerTo(right).at(k * panel + vector * lanes));
+          const loaded = b.map((place) => place.load());
           for (const row of range(rows)) {
-            const a = HostPointer.from(precision, left)
+            const a = pointerTo(left)
               .at(row * strip.rowPitch + k * strip.depthPitch)
               .splat();
-            for (const { sum, vector } of tile.filter((it) => it.row === row)) sum.set(a.fma(b[vector], sum));
+            for (const { sum, vector } of tile.filter((it) => it.row === row)) sum.set(a.fma(loaded[vector], sum));
           }
         }
         right.set(right.add(steps * panel * size));
         if (!ahead || steps === 1) return;
-        HostPointer.from(precision, ahead.address).prefetch();
+        pointerTo(ahead.address).prefetch();
         ahead.address.set(ahead.address.add(ahead.step));
       });
     const end = strip.start.at(depth.mul(strip.depthPitch)).address;

@@ -29,19 +29,15 @@ export interface Block {
   readonly depth: HostInt;
 }
 
-export interface Packer {
+interface Packer {
   readonly spec: OperandSpec;
   readonly target: HostTarget;
   readonly precision: Precision;
 }
 
 /** Columns past the edge become zeros: stale bits might be subnormal, which some processors multiply slowly. */
-export function packBlock(
-  { spec, target, precision }: Packer,
-  read: LineReader,
-  { firstColumn, columns, firstDepth, depth }: Block,
-  to: HostPointer,
-): void {
+export function packBlock({ spec, target, precision }: Packer, read: LineReader, block: Block, to: HostPointer): void {
+  const { firstColumn, columns, firstDepth, depth } = block;
   const panel = panelWidth(target, precision);
   const lanes = lanesOf(target, precision);
   const vectors = range(target.tile.vectors).map((i) => i * lanes);
@@ -133,12 +129,8 @@ export const packKernel = memoize((packer: Packer) => {
     const read = lineReader(spec, p.b, batch, lanesOf(target, precision));
     const firstColumn = across.mul(MAX_BLOCK.columns);
     loop({ to: p.k, step: p.blockDepth }, (firstDepth) => {
-      const block = {
-        firstColumn,
-        columns: p.n.sub(firstColumn).min(MAX_BLOCK.columns),
-        firstDepth,
-        depth: p.k.sub(firstDepth).min(p.blockDepth),
-      };
+      const columns = p.n.sub(firstColumn).min(MAX_BLOCK.columns);
+      const block = { firstColumn, columns, firstDepth, depth: p.k.sub(firstDepth).min(p.blockDepth) };
       packBlock(packer, read, block, packedBlock(p.packed, batch, block, p.paddedColumns, p.k));
     });
   });

@@ -13,9 +13,9 @@ type Params = HostParamsOf<ResultParams>;
 type TensorParams = Params["output"];
 
 /** Applies the epilogue to one row of a block's accumulators, and stores it. */
-export type RowWriter = (row: HostInt, accumulators: HostPointer) => void;
+type RowWriter = (row: HostInt, accumulators: HostPointer) => void;
 
-export interface WriterOptions {
+interface WriterOptions {
   readonly spec: ResultSpec;
   readonly precision: Precision;
   readonly batch: HostInt;
@@ -27,19 +27,21 @@ export function rowWriter(p: Params, { spec, precision, batch, firstColumn, colu
   const batchCoordinates = unravel(batch, p.sizes.batch);
   const originOf = (tensor: TensorParams): HostPointer => tensor.data.at(dot(batchCoordinates, tensor.batch));
   const columnAxes = { sizes: p.sizes.columns, run: p.run };
-  const lineOf = (
-    start: HostPointer,
-    tensor: TensorParams,
-    { spacing }: TensorSpec,
-    coordinates: readonly HostInt[],
-  ): Line => lineAt(start.at(dot(coordinates, tensor.columns)), spacing, lastOf(tensor.columns));
+  /** Finds a tensor's run of columns by the coordinates of its row and of its first column. */
+  const linesOf = (tensor: TensorParams, { spacing }: TensorSpec) => {
+    const origin = originOf(tensor);
+    return (row: readonly HostInt[] | undefined, column: readonly HostInt[]): Line => {
+      const start = row ? origin.at(dot(row, tensor.rows)) : origin;
+      return lineAt(start.at(dot(column, tensor.columns)), spacing, lastOf(tensor.columns));
+    };
+  };
 
   // Channels that run along the columns are folded once for the block, into scratch memory.
   const folded = new KeptAffine(precision, PITCH.accumulators);
   if (spec.channelsAlong === "columns") {
     forEachRun(columnAxes, firstColumn, columns, ({ coordinates, done, length }) => {
       const lines = mapChannels(p.channels, (tensor, name) =>
-        lineOf(originOf(tensor), tensor, spec.channels[name] as TensorSpec, coordinates),
+        linesOf(tensor, spec.channels[name] as TensorSpec)(undefined, coordinates),
       );
       sweep(length, (index, count) => {
         const values = mapChannels(lines, (line) => line.load(index, count));
@@ -47,31 +49,17 @@ export function rowWriter(p: Params, { spec, precision, batch, firstColumn, colu
       });
     });
   }
-  const outputOrigin = originOf(p.output);
-  const addendOrigin = p.addend && originOf(p.addend);
+  const outputs = linesOf(p.output, spec.output);
+  const addends = p.addend && spec.addend && linesOf(p.addend, spec.addend);
 
   return (row, accumulators) => {
-    const rowCoordinates = unravel(row, p.sizes.rows);
-    const inRow = (origin: HostPointer, tensor: TensorParams): HostPointer =>
-      origin.at(dot(rowCoordinates, tensor.rows));
-    const ofRow =
-      spec.channelsAlong === "rows"
-        ? foldChannel(
-            mapChannels(p.channels, (tensor) => inRow(originOf(tensor), tensor).splat()),
-            p,
-          )
-        : undefined;
+    const place = unravel(row, p.sizes.rows);
+    const readInRow = (tensor: TensorParams) => originOf(tensor).at(dot(place, tensor.rows)).splat();
+    const ofRow = spec.channelsAlong === "rows" ? foldChannel(mapChannels(p.channels, readInRow), p) : undefined;
     forEachRun(columnAxes, firstColumn, columns, ({ coordinates, done, length }) => {
-      const output = lineOf(inRow(outputOrigin, p.output), p.output, spec.output, coordinates);
-      const addend =
-        addendOrigin &&
-        p.addend &&
-        spec.addend &&
-        lineOf(inRow(addendOrigin, p.addend), p.addend, spec.addend, coordinates);
-      const scales =
-        p.crossScale &&
-        spec.crossScale &&
-        lineOf(inRow(originOf(p.crossScale), p.crossScale), p.crossScale, spec.crossScale, coordinates);
+      const output = outputs(place, coordinates);
+      const addend = addends?.(place, coordinates);
+      const scales = p.crossScale && spec.crossScale && linesOf(p.crossScale, spec.crossScale)(place, coordinates);
       sweep(length, (index, count) => {
         const column = done.add(index);
         const affine = ofRow ?? folded.load(column);

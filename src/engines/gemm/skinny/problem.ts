@@ -1,21 +1,14 @@
 // A skinny product multiplies a few vectors by one large matrix, and takes as long as reading that matrix does.
+
 import { type Precision, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, roundUp } from "../../../core/integers.js";
 import { divisor, input, u32 } from "../../../kernel.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { NO_EPILOGUE } from "../../epilogue.js";
-import { type Operand, type OperandSpec, operandArguments, operandParams, operandSpec } from "../operand.js";
-import type { GemmProblem } from "../problem.js";
-import {
-  describeResult,
-  type Result,
-  type ResultSpec,
-  resultArguments,
-  resultParams,
-  resultSpec,
-  transposeResult,
-} from "../result.js";
+import { type Operand, type OperandSpec, operandParams, operandSpec } from "../operand.js";
+import { type GemmProblem, productArguments } from "../problem.js";
+import { describeResult, type Result, type ResultSpec, resultParams, resultSpec, transposeResult } from "../result.js";
 
 export const MAX_VECTORS = 16;
 
@@ -57,12 +50,8 @@ export interface Partition {
 }
 
 /** Cuts the depth into at most `mostSlices` even slices, each a multiple of `step`. */
-export function partition(
-  { batches, n, k }: GemmProblem,
-  tileLines: number,
-  mostSlices: number,
-  step: number,
-): Partition {
+export function partition(problem: GemmProblem, tileLines: number, mostSlices: number, step: number): Partition {
+  const { batches, n, k } = problem;
   const sliceDepth = roundUp(ceilDiv(k, mostSlices), step);
   const tiles = ceilDiv(n, tileLines);
   const slices = ceilDiv(k, sliceDepth);
@@ -110,8 +99,8 @@ export type SkinnyParams = ReturnType<typeof skinnyParams>;
  * `[batches × slices, m, n]`; a second launch must add them up, in a fixed order, and apply the epilogue.
  */
 export function planSlices(problem: GemmProblem, cut: Partition, planner: Planner, rowTiles?: View) {
-  const { a, b, batches, m, n, k, precision, picks } = problem;
-  const partials: View | undefined =
+  const { a, b, batches, m, n, precision, picks } = problem;
+  const partials =
     cut.slices > 1 ? planner.scratch({ shape: [batches * cut.slices, m, n], dtype: precision }) : undefined;
   const result: Result = partials ? describeResult(partials, NO_EPILOGUE, 1, 1) : problem.result;
   const spec: SkinnySpec = {
@@ -122,17 +111,5 @@ export function planSlices(problem: GemmProblem, cut: Partition, planner: Planne
     isPicked: picks !== undefined,
     isGrouped: rowTiles !== undefined,
   };
-  const { parts: _, ...sizes } = cut;
-  const args = {
-    a: operandArguments(a),
-    b: operandArguments(b),
-    result: resultArguments(result),
-    picks,
-    rowTiles,
-    m,
-    n,
-    k,
-    ...sizes,
-  };
-  return { spec, args, partials };
+  return { spec, args: { ...productArguments({ ...problem, result }), ...cut, picks, rowTiles }, partials };
 }

@@ -1,13 +1,12 @@
-import type { Hardware } from "../../../backends/backend.js";
 import type { Target } from "../../../compiler/ptx/targets.js";
 import { type DType, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
-import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
-import { LAUNCH_SECONDS } from "../../gpu.js";
-import { planRowTiles, rowTileCount } from "../groups.js";
-import { accessWidth, type Operand, operandArguments, operandSpec } from "../operand.js";
-import type { GemmProblem } from "../problem.js";
-import { resultArguments, resultSpec, resultWidth } from "../result.js";
+import { defineAlgorithm } from "../../../runtime/plan/algorithm.js";
+import { type Tilings, withBestTiling } from "../../gpu.js";
+import { planRowTiles, rowTileCount, tileCount } from "../groups.js";
+import { accessWidth, type Operand, operandSpec } from "../operand.js";
+import { type GemmProblem, productArguments } from "../problem.js";
+import { resultSpec, resultWidth } from "../result.js";
 import { type GemmSpec, gemmKernel } from "./kernel.js";
 import type { LoaderSpec } from "./loader.js";
 import { tileOrderArguments } from "./tile-order.js";
@@ -19,12 +18,7 @@ const MAX_INT8_DEPTH = 2 ** 31 / 128 ** 2 - 1;
 /**
  * Whether tensor cores take 8-bit operands as they are. Both must be K-major, since 8-bit tiles cannot be transposed.
  */
-export function multipliesBytes(
-  { dtype, a, b, partDepth }: GemmProblem,
-  target: Target,
-  instruction: "mma" | "wgmma",
-): boolean {
-  const takesFp8 = instruction === "mma" ? target.hasFp8Mma : target.hasWgmma;
+export function multipliesBytes({ dtype, a, b, partDepth }: GemmProblem, takesFp8: boolean): boolean {
   const isOffered = dtype === "i8" ? partDepth <= MAX_INT8_DEPTH : takesFp8;
   return isOffered && [a, b].every((operand) => operandSpec(operand).major === "k");
 }
@@ -33,11 +27,11 @@ function elementOf(core: GemmSpec["core"], problem: GemmProblem, target: Target)
   if (core === "fma") return problem.precision;
   if (sizeOf(problem.dtype) > 1) return problem.dtype;
   // f16 holds every int8 and fp8 exactly.
-  return multipliesBytes(problem, target, "mma") ? problem.a.view.dtype : "f16";
+  return multipliesBytes(problem, target.hasFp8Mma) ? problem.a.view.dtype : "f16";
 }
 
-function specialise(core: GemmSpec["core"], problem: GemmProblem, { target }: Hardware) {
-  const { precision, result } = problem;
+function tilingsOf(core: GemmSpec["core"], problem: GemmProblem, target: Target): Tilings<Tiling> {
+  const { precision, result, batches, n, partDepth } = problem;
   const element = elementOf(core, problem, target);
   const loader = (operand: Required<Operand>): LoaderSpec => {
     const spec = operandSpec(operand);
@@ -57,55 +51,29 @@ function specialise(core: GemmSpec["core"], problem: GemmProblem, { target }: Ha
     isGrouped: problem.groups !== undefined,
   };
   return {
-    spec,
-    tilings: legalTilings(spec, target),
-    seconds: (tiling: Tiling): number => tilingSeconds(problem, spec, tiling, target),
+    all: legalTilings(spec, target),
+    seconds: (tiling) => tilingSeconds(problem, spec, tiling, target),
+    plan: (planner, tiling) =>
+      planner.launch(gemmKernel({ ...spec, tiling }), tileCount(problem, tiling), {
+        ...productArguments(problem),
+        rowTiles: planRowTiles(problem, tiling.rows, planner),
+        splitK: { batches, partDepth },
+        ...tileOrderArguments(rowTileCount(problem, tiling.rows), ceilDiv(n, tiling.columns)),
+      }),
   };
 }
 
-function gpuProduct(
-  name: string,
-  core: GemmSpec["core"],
-  obstacle: Algorithm<GemmProblem>["obstacle"],
-): Algorithm<GemmProblem> {
-  return defineAlgorithm(`gemm/${name}`, "gpu", {
-    name,
-    obstacle,
-    cost(problem, hardware) {
-      const { tilings, seconds } = specialise(core, problem, hardware);
-      return LAUNCH_SECONDS + Math.min(...tilings.map(seconds));
-    },
-    plan(problem, planner) {
-      const { batches, m, n, k, parts, partDepth } = problem;
-      const { spec, tilings, seconds } = specialise(core, problem, planner.hardware);
-      const tiling = planner.pick(`${core} tiling`, tilings, seconds);
-      const tilesDown = rowTileCount(problem, tiling.rows);
-      const tilesAcross = ceilDiv(n, tiling.columns);
-      planner.launch(gemmKernel({ ...spec, tiling }), parts * batches * tilesDown * tilesAcross, {
-        a: operandArguments(problem.a),
-        b: operandArguments(problem.b),
-        result: resultArguments(problem.result),
-        m,
-        n,
-        k,
-        rowTiles: planRowTiles(problem, tiling.rows, planner),
-        splitK: { batches, partDepth },
-        ...tileOrderArguments(tilesDown, tilesAcross),
-      });
-    },
-  });
-}
+export const fmaGemm = defineAlgorithm<GemmProblem>("gemm/fma", "gpu", {
+  name: "fma",
+  ...withBestTiling("fma tiling", (problem, target) => tilingsOf("fma", problem, target)),
+});
 
-export const fmaGemm: Algorithm<GemmProblem> = gpuProduct("fma", "fma", () => undefined);
-
-export const tensorCoreGemm: Algorithm<GemmProblem> = gpuProduct(
-  "tensor-core",
-  "mma",
-  ({ dtype, allowTf32 }, { host, target }) => {
-    if (host) return "the CPU has no tensor cores";
+export const tensorCoreGemm = defineAlgorithm<GemmProblem>("gemm/tensor-core", "gpu", {
+  name: "tensor-core",
+  obstacle({ dtype, allowTf32 }, { target }) {
     if (dtype === "f64" || (dtype === "f32" && !allowTf32)) return `tensor cores would round ${dtype}`;
-    return (dtype === "bf16" && !target.hasBf16) || (dtype === "f32" && !target.hasTf32)
-      ? `the tensor cores of ${target.name} do not take ${dtype}`
-      : undefined;
+    const isMissing = (dtype === "bf16" && !target.hasBf16) || (dtype === "f32" && !target.hasTf32);
+    return isMissing ? `the tensor cores of ${target.name} do not take ${dtype}` : undefined;
   },
-);
+  ...withBestTiling("mma tiling", (problem, target) => tilingsOf("mma", problem, target)),
+});

@@ -27,7 +27,7 @@ import { operandParams } from "../operand.js";
 import { type ResultSpec, resultParams } from "../result.js";
 import { type Core, fmaCore, tensorCore } from "./cores.js";
 import { gatherLoader, type Loader, type LoaderSpec, type Strip } from "./loader.js";
-import { storeAccumulators } from "./store.js";
+import { prepareStores } from "./store.js";
 import { TILE_ORDER_PARAMS, tileAt } from "./tile-order.js";
 import { sharedLayout, type Tiling } from "./tilings.js";
 import { type ColumnWriter, columnWriter } from "./writer.js";
@@ -49,7 +49,7 @@ export interface GemmSpec {
 }
 
 /** How a kernel loads B. The quantized kernels supply their own loader. */
-export interface SourceOfB<S extends Schema> {
+interface SourceOfB<S extends Schema> {
   /** Ends the kernel's name. */
   readonly suffix?: string;
   readonly params: S;
@@ -126,10 +126,7 @@ export function gemmKernelFrom<S extends Schema>(spec: GemmSpec, source: SourceO
       fill(stage, step) {
         const [tileA, tileB] = tilesOf(stage);
         const from = step.mul(depth).add(firstDepth);
-        const deposits = [a.start(tileA, from), b.start(tileB, from)];
-        return () => {
-          for (const deposit of deposits) deposit();
-        };
+        return [a.start(tileA, from), b.start(tileB, from)];
       },
       read: (stage, slice) => core.read(...tilesOf(stage), slice * core.sliceDepth),
       use: core.multiply,
@@ -143,17 +140,10 @@ export function gemmKernelFrom<S extends Schema>(spec: GemmSpec, source: SourceO
       return (row, { lanes }) =>
         write(row, Vec.of(chunked(lanes, merged).map(([first, second]) => source.merge?.(first, second) ?? first)));
     };
-    storeAccumulators(
-      accumulators.map((sum) => sum.to(real)),
-      {
-        core,
-        patch,
-        memory: memory.as(real).at(thread.warp.mul(patch.elements)),
-        firstRow: firstRow.add(warpRow),
-        firstColumn: firstColumn.add(warpColumn),
-        width: merged * spec.width,
-        writerFor,
-      },
-    );
+    const sums = accumulators.map((sum) => sum.to(real));
+    const ownPatch = memory.as(real).at(thread.warp.mul(patch.elements));
+    const top = firstRow.add(warpRow);
+    const warpColumns = { core, patch, firstColumn: firstColumn.add(warpColumn), width: merged * spec.width };
+    prepareStores({ ...warpColumns, writerFor })(sums, ownPatch, (row) => top.add(row));
   });
 }

@@ -1,8 +1,6 @@
 import {
   allOf,
   type Deposit,
-  type I32,
-  type I64,
   i32,
   type ParamsOf,
   type Pointer,
@@ -43,13 +41,12 @@ export interface Loader {
   start(tile: SharedTile<Value>, firstDepth: U32): Deposit;
 }
 
-/** What one of the two indices adds to an element's offset, and to its position in each window. */
-interface Share {
-  readonly offset: I64;
-  readonly positions: readonly I32[];
-}
+/** Where one batch of an operand starts. */
+export const batchStart = (p: ParamsOf<OperandParams>, batch: U32) =>
+  p.data.at(p.offset.add(offsetOf(unravel(batch, p.batch.sizes), p.batch.strides)));
 
-function shareOf(spec: OperandSpec, p: ParamsOf<OperandParams>, side: Side, index: U32): Share {
+/** What one of the two indices adds to an element's offset, and to its position in each window. */
+export function shareOf(spec: OperandSpec, p: ParamsOf<OperandParams>, side: Side, index: U32) {
   const { sizes, strides, steps } = p[side];
   const { windows, isContiguous } = spec[side];
   const coordinates = unravel(index, sizes);
@@ -65,7 +62,7 @@ export function gatherLoader(spec: LoaderSpec, p: ParamsOf<OperandParams>, strip
   const [rows, columns] = isKMajor ? [strip.extent, strip.stageDepth] : [strip.stageDepth, strip.extent];
   const copy = new TileCopy({ rows, columns, chunk }, spec.width);
   const [outerIndices, depthIndices] = isKMajor ? [copy.rows, copy.columns] : [copy.columns, copy.rows];
-  const base = p.data.at(p.offset.add(offsetOf(unravel(strip.batch, p.batch.sizes), p.batch.strides)));
+  const base = batchStart(p, strip.batch);
 
   // Rows past the edge repeat the last one. Their results are never stored, and the main loop needs no mask for them.
   const last = strip.outerSize.sub(isKMajor ? 1 : spec.width);

@@ -34,14 +34,8 @@ const UNROLL = 8;
 /** `lanes` threads share one sum. */
 const reduceKernel = memoize((spec: ResultSpec, precision: Precision, lanes: number) => {
   const real = elementType(precision);
-  const params = {
-    partials: input(real),
-    result: resultParams(spec, precision),
-    m: divisor,
-    n: u32,
-    tiles: divisor,
-    slices: u32,
-  };
+  const result = resultParams(spec, precision);
+  const params = { partials: input(real), result, m: divisor, n: u32, tiles: divisor, slices: u32 };
   return kernel({ name: `split_k_reduce_${precision}`, threads: THREADS, params }, (p) => {
     const [batch, row, tile] = unravel(block.x, [p.m, p.tiles]);
     const m = p.m.value;
@@ -62,11 +56,8 @@ const reduceKernel = memoize((spec: ResultSpec, precision: Precision, lanes: num
   });
 });
 
-export function planSplitKReduce(
-  { result, precision, batches, m, n }: GemmProblem,
-  partials: View,
-  planner: Planner,
-): void {
+export function planSplitKReduce(problem: GemmProblem, partials: View, planner: Planner): void {
+  const { result, precision, batches, m, n } = problem;
   const slices = partials.shape[0] / batches;
   const lanes = clamp(ceilPowerOfTwo(slices / UNROLL), 1, WARP_SIZE);
   const tiles = ceilDiv(n, THREADS / lanes);

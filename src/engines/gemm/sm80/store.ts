@@ -26,7 +26,7 @@ export function patchFor(warpRows: number, columns: number, budget: number): Pat
   return { rows, columns, elements: rows * (columns + PADDING) };
 }
 
-export interface ColumnOptions {
+interface ColumnOptions {
   readonly core: Pick<Core, "position" | "places" | "run">;
   readonly patch: Patch;
   /** The first column of the warp's tile, counted in the whole result. */
@@ -36,14 +36,10 @@ export interface ColumnOptions {
 }
 
 /** `memory` is the warp's patch, and `rowAt` gives the row of the result for each row of the warp's part. */
-export type AccumulatorStore = (
-  accumulators: readonly Float[],
-  memory: Pointer<Float, "shared">,
-  rowAt: (row: U32) => U32,
-) => void;
+type Store = (accumulators: readonly Float[], memory: Pointer<Float, "shared">, rowAt: (row: U32) => U32) => void;
 
 /** Computes once what depends only on the columns, for a warp that stores many rows in the same columns. */
-export function prepareStores({ core, patch, firstColumn, width, writerFor }: ColumnOptions): AccumulatorStore {
+export function prepareStores({ core, patch, firstColumn, width, writerFor }: ColumnOptions): Store {
   const pitch = patch.columns + PADDING;
   const lanesPerRow = Math.min(patch.columns / width, WARP_SIZE);
   const writers = range(patch.columns / (lanesPerRow * width)).map((group) => {
@@ -66,7 +62,7 @@ export function prepareStores({ core, patch, firstColumn, width, writerFor }: Co
       return isSplit ? Vec.concat([0, secondHalf].map((at) => first.load(at, { width: 4 }))) : first.load(0, { width });
     };
     const own = memory.at(core.position[0].mul(pitch).add(placeOf(core.position[1])));
-    const runs = chunked(accumulators, core.run).map((values, i) => ({ values, place: core.places[i * core.run] }));
+
     // Where eight lanes read two rows at once, they take rows that are two apart, which lie in different banks.
     const rank = thread.lane.div(lanesPerRow);
     const laneRow = isSplit && lanesPerRow === 4 ? rank.and(4).add(rank.and(1).mul(2)).add(rank.shr(1).and(1)) : rank;
@@ -74,10 +70,8 @@ export function prepareStores({ core, patch, firstColumn, width, writerFor }: Co
 
     for (let top = 0; top < height; top += patch.rows) {
       if (top > 0) warp.sync();
-      for (const {
-        values,
-        place: [down, across],
-      } of runs) {
+      for (const [i, values] of chunked(accumulators, core.run).entries()) {
+        const [down, across] = core.places[i * core.run];
         if (down >= top && down < top + patch.rows)
           own.at(placeOf(u32.of(across))).store((down - top) * pitch, Vec.of(values));
       }
@@ -87,11 +81,4 @@ export function prepareStores({ core, patch, firstColumn, width, writerFor }: Co
       });
     }
   };
-}
-
-export function storeAccumulators(
-  accumulators: readonly Float[],
-  options: ColumnOptions & { readonly memory: Pointer<Float, "shared">; readonly firstRow: U32 },
-): void {
-  prepareStores(options)(accumulators, options.memory, (row) => options.firstRow.add(row));
 }

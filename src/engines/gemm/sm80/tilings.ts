@@ -3,7 +3,7 @@
 import { type Target, WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { type Precision, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, roundUp } from "../../../core/integers.js";
-import { rowTileCount } from "../groups.js";
+import { tileCount } from "../groups.js";
 import type { GemmProblem } from "../problem.js";
 import type { GemmSpec } from "./kernel.js";
 import type { LoaderSpec } from "./loader.js";
@@ -21,32 +21,21 @@ export interface Tiling {
   readonly efficiency: number;
 }
 
-function tiling(
-  rows: number,
-  columns: number,
-  depthBytes: number,
-  [warpsDown, warpsAcross]: readonly number[],
-  stages: number,
-  efficiency: number,
-): Tiling {
-  return { rows, columns, depthBytes, warpsDown, warpsAcross, stages, efficiency };
-}
-
 /** The last tiling of each list needs so few registers that it is always legal. */
 const TILINGS: Readonly<Record<GemmSpec["core"], readonly Tiling[]>> = {
   mma: [
-    tiling(128, 256, 128, [2, 4], 3, 0.92),
-    tiling(128, 256, 64, [2, 4], 4, 0.88),
-    tiling(128, 128, 64, [2, 2], 4, 0.85),
-    tiling(128, 128, 64, [2, 4], 4, 0.72),
-    tiling(128, 64, 64, [2, 2], 4, 0.66),
-    tiling(64, 128, 64, [2, 2], 4, 0.66),
-    tiling(64, 64, 64, [2, 2], 4, 0.5),
+    { rows: 128, columns: 256, depthBytes: 128, warpsDown: 2, warpsAcross: 4, stages: 3, efficiency: 0.92 },
+    { rows: 128, columns: 256, depthBytes: 64, warpsDown: 2, warpsAcross: 4, stages: 4, efficiency: 0.88 },
+    { rows: 128, columns: 128, depthBytes: 64, warpsDown: 2, warpsAcross: 2, stages: 4, efficiency: 0.85 },
+    { rows: 128, columns: 128, depthBytes: 64, warpsDown: 2, warpsAcross: 4, stages: 4, efficiency: 0.72 },
+    { rows: 128, columns: 64, depthBytes: 64, warpsDown: 2, warpsAcross: 2, stages: 4, efficiency: 0.66 },
+    { rows: 64, columns: 128, depthBytes: 64, warpsDown: 2, warpsAcross: 2, stages: 4, efficiency: 0.66 },
+    { rows: 64, columns: 64, depthBytes: 64, warpsDown: 2, warpsAcross: 2, stages: 4, efficiency: 0.5 },
   ],
   fma: [
-    tiling(128, 128, 64, [4, 2], 3, 0.85),
-    tiling(128, 64, 64, [4, 1], 3, 0.8),
-    tiling(64, 64, 64, [2, 2], 3, 0.65),
+    { rows: 128, columns: 128, depthBytes: 64, warpsDown: 4, warpsAcross: 2, stages: 3, efficiency: 0.85 },
+    { rows: 128, columns: 64, depthBytes: 64, warpsDown: 4, warpsAcross: 1, stages: 3, efficiency: 0.8 },
+    { rows: 64, columns: 64, depthBytes: 64, warpsDown: 2, warpsAcross: 2, stages: 3, efficiency: 0.65 },
   ],
 };
 
@@ -59,11 +48,8 @@ function usesAsyncCopy({ dtype, width }: LoaderSpec, { element }: Untiled, targe
   return target.hasAsyncCopy && dtype === element && width * sizeOf(element) >= 4;
 }
 
-function estimateRegisters(
-  spec: Untiled,
-  { rows, columns, depthBytes, warpsDown, warpsAcross }: Tiling,
-  target: Target,
-): number {
+function estimateRegisters(spec: Untiled, tiling: Tiling, target: Target): number {
+  const { rows, columns, depthBytes, warpsDown, warpsAcross } = tiling;
   const threads = warpsDown * warpsAcross * WARP_SIZE;
   const down = rows / warpsDown;
   const across = columns / warpsAcross;
@@ -82,10 +68,8 @@ function estimateRegisters(
 }
 
 /** A block's shared memory, which holds the ring of stages and afterwards each warp's patch. */
-export function sharedLayout(
-  { rows, columns, depthBytes, warpsDown, warpsAcross, stages }: Tiling,
-  precision: Precision,
-): { patch: Patch; bytes: number } {
+export function sharedLayout(tiling: Tiling, precision: Precision): { patch: Patch; bytes: number } {
+  const { rows, columns, depthBytes, warpsDown, warpsAcross, stages } = tiling;
   const ringBytes = stages * (rows + columns) * depthBytes;
   const patchScale = warpsDown * warpsAcross * sizeOf(precision);
   const patch = patchFor(rows / warpsDown, columns / warpsAcross, ringBytes / patchScale);
@@ -106,13 +90,9 @@ export function legalTilings(spec: Untiled, target: Target): Tiling[] {
 const OVERHEAD_BYTES = 256;
 
 export function tilingSeconds(problem: GemmProblem, spec: Untiled, it: Tiling, target: Target): number {
-  const { batches, n, parts, partDepth } = problem;
   const size = sizeOf(spec.element);
   const peak = target.rates[spec.core][size];
-  const waves = ceilDiv(
-    parts * batches * rowTileCount(problem, it.rows) * ceilDiv(n, it.columns),
-    target.multiprocessors,
-  );
-  const depth = roundUp(partDepth, it.depthBytes / size) + OVERHEAD_BYTES / size;
+  const waves = ceilDiv(tileCount(problem, it), target.multiprocessors);
+  const depth = roundUp(problem.partDepth, it.depthBytes / size) + OVERHEAD_BYTES / size;
   return (waves * 2 * it.rows * it.columns * depth) / (peak * it.efficiency);
 }

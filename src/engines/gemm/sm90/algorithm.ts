@@ -1,9 +1,9 @@
-import type { Hardware } from "../../../backends/backend.js";
 import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
+import type { Target } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
-import { LAUNCH_SECONDS } from "../../gpu.js";
-import { planRowTiles, rowTileCount } from "../groups.js";
+import { type Tilings, withBestTiling } from "../../gpu.js";
+import { planRowTiles, rowTileCount, tileCount } from "../groups.js";
 import type { GemmProblem } from "../problem.js";
 import { resultArguments, resultSpec, resultWidth } from "../result.js";
 import { multipliesBytes, tensorCoreGemm } from "../sm80/algorithms.js";
@@ -14,21 +14,46 @@ import { hasTaps, type MappedOperands, mapOperands } from "./operands.js";
 import { mapResult } from "./store.js";
 import { legalTilings, type Tiling, tilingSeconds } from "./tilings.js";
 
-function describe(problem: GemmProblem, { target }: Hardware) {
+function tilingsOf(problem: GemmProblem, target: Target): Tilings<Tiling> {
+  const { batches, m, n, parts, result } = problem;
   const operands = mapOperands(problem) as MappedOperands;
   // A TMA store's box would spill from one group into the next.
   const resultMap = problem.groups ? undefined : mapResult(problem);
+  const spec = {
+    a: loaderSpec(operands.a),
+    b: loaderSpec(operands.b),
+    result: resultSpec(result),
+    width: resultMap ? undefined : resultWidth(result),
+    isGrouped: problem.groups !== undefined,
+  };
   return {
-    operands,
-    resultMap,
-    tilings: legalTilings(problem, operands, resultMap !== undefined, target),
-    seconds: (tiling: Tiling): number => tilingSeconds(problem, operands, tiling, target),
+    all: legalTilings(problem, operands, resultMap !== undefined, target),
+    seconds: (tiling) => tilingSeconds(problem, operands, tiling, target),
+    plan(planner, tiling) {
+      const { rows, columns, cluster } = tiling;
+      const count = tileCount(problem, { rows: rows * cluster, columns });
+      const depth = tiling.depthBytes / sizeOf(problem.dtype);
+      const perTap = ceilDiv(operands.run, depth);
+      const total = operands.taps * perTap;
+      const clusters = Math.min(count, Math.floor(target.multiprocessors / cluster));
+      planner.launch(hopperKernel({ ...spec, tiling }), clusters * cluster, {
+        a: loaderArguments(operands.a),
+        b: loaderArguments(operands.b),
+        resultMap,
+        result: resultArguments(result),
+        m,
+        n,
+        batches,
+        steps: { total, perTap, perPart: parts > 1 ? problem.partDepth / depth : total },
+        rowTiles: planRowTiles(problem, rows, planner),
+        tiles: { count, ...tileOrderArguments(rowTileCount(problem, rows * cluster), ceilDiv(n, columns)) },
+      });
+    },
   };
 }
 
 export const hopperGemm: Algorithm<GemmProblem> = defineAlgorithm("gemm/wgmma", "gpu", {
   name: "wgmma",
-
   obstacle(problem, hardware) {
     if (!hardware.target.hasWgmma) return "only Hopper has wgmma";
     const size = sizeOf(problem.dtype);
@@ -41,46 +66,8 @@ export const hopperGemm: Algorithm<GemmProblem> = defineAlgorithm("gemm/wgmma", 
       return "it cuts a depth of taps only where whole stages fill each tap";
     if (size !== 2 && (operands.a.major !== "k" || operands.b.major !== "k"))
       return "wgmma transposes only 16-bit operands";
-    if (size === 1 && !multipliesBytes(problem, hardware.target, "wgmma")) return "the sums could overflow 32 bits";
+    if (size === 1 && !multipliesBytes(problem, true)) return "the sums could overflow 32 bits";
     return tensorCoreGemm.obstacle(problem, hardware);
   },
-
-  cost(problem, hardware) {
-    const { tilings, seconds } = describe(problem, hardware);
-    return LAUNCH_SECONDS + Math.min(...tilings.map(seconds));
-  },
-
-  plan(problem, planner) {
-    const { batches, m, n, parts, result } = problem;
-    const { operands, resultMap, tilings, seconds } = describe(problem, planner.hardware);
-    const tiling = planner.pick("wgmma tiling", tilings, seconds);
-    const { rows, columns, cluster } = tiling;
-    const a = loaderSpec(operands.a);
-    const b = loaderSpec(operands.b);
-    const width = resultMap ? undefined : resultWidth(result);
-    const down = rowTileCount(problem, rows * cluster);
-    const across = ceilDiv(n, columns);
-    const count = parts * batches * down * across;
-    const depth = tiling.depthBytes / sizeOf(problem.dtype);
-    const perTap = ceilDiv(operands.run, depth);
-    const total = operands.taps * perTap;
-    const rowTiles = planRowTiles(problem, rows, planner);
-    const clusters = Math.min(count, Math.floor(planner.hardware.target.multiprocessors / cluster));
-    planner.launch(
-      hopperKernel({ tiling, a, b, result: resultSpec(result), width, isGrouped: rowTiles !== undefined }),
-      clusters * cluster,
-      {
-        a: loaderArguments(operands.a),
-        b: loaderArguments(operands.b),
-        resultMap,
-        result: resultArguments(result),
-        m,
-        n,
-        batches,
-        steps: { total, perTap, perPart: parts > 1 ? problem.partDepth / depth : total },
-        rowTiles,
-        tiles: { count, ...tileOrderArguments(down, across) },
-      },
-    );
-  },
+  ...withBestTiling("wgmma tiling", tilingsOf),
 });

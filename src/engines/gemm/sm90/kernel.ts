@@ -39,7 +39,7 @@ import { type LoaderSpec, loaderParams, stageTile, tmaLoader } from "./loader.js
 import { resultMap, rowStore, stagingBytes, tmaStore } from "./store.js";
 import { needsPromotion, type Tiling } from "./tilings.js";
 
-export interface HopperSpec {
+interface HopperSpec {
   readonly tiling: Tiling;
   readonly a: LoaderSpec;
   readonly b: LoaderSpec;
@@ -169,8 +169,10 @@ export const hopperKernel = memoize((spec: HopperSpec) => {
         ];
       };
       forEachTile(({ batch, row, endRow, column, steps }) => {
+        const options = { spec: spec.result, real: f32, width: spec.width ?? 1, batch, m: endRow, n: p.n };
         const part = {
-          ...{ spec: spec.result, real: f32, width: spec.width ?? 1, batch, m: endRow, n: p.n, columns },
+          ...options,
+          columns,
           memory: memory.at(stages * stageBytes).at(thread.warp.mul(stagingBytes(usesTma))),
           firstRow: row.add(thread.warp.mul(Mma.ROWS)),
           firstColumn: column,

@@ -1,4 +1,4 @@
-import { type DType, sizeOf } from "../../../core/dtypes.js";
+import { sizeOf } from "../../../core/dtypes.js";
 import {
   divisor,
   elementType,
@@ -6,7 +6,6 @@ import {
   i32,
   im2colMap,
   input,
-  type Major,
   type Mbarrier,
   type ParamsOf,
   type Pointer,
@@ -22,15 +21,6 @@ import { sizeArguments, sizeParams } from "../../axes.js";
 import { sizeOfAxes } from "../operand.js";
 import type { Patches, Tiles, Walk } from "./operands.js";
 
-/** What a kernel is specialised on. */
-export interface LoaderSpec {
-  readonly kind: "tiles" | "patches";
-  readonly dtype: DType;
-  readonly major: Major;
-  readonly batchAxes: number;
-  readonly tapAxes: number;
-}
-
 /** One stage's share of an operand. */
 export interface Strip {
   /** Rows of A, or columns of B. */
@@ -40,9 +30,13 @@ export interface Strip {
   readonly multicast: number;
 }
 
-export function loaderSpec({ kind, tensor, major, batch, taps }: Tiles | Patches): LoaderSpec {
+/** What a kernel is specialised on. */
+export function loaderSpec({ kind, tensor, major, batch, taps }: Tiles | Patches) {
   return { kind, dtype: tensor.dtype, major, batchAxes: batch.length, tapAxes: taps.length };
 }
+
+export type LoaderSpec = ReturnType<typeof loaderSpec>;
+type LoaderParams = ParamsOf<ReturnType<typeof loaderParams>>;
 
 const walkParams = (axes: number) => ({
   sizes: sizeParams(Math.max(axes, 1)),
@@ -65,14 +59,11 @@ export function loaderParams(spec: LoaderSpec, strip: Strip) {
   const isTransposed = kind === "patches" && spec.major === "mn";
   const pointer = input(elementType(spec.dtype));
   const shape = shapeOf(spec, strip);
+  const columns = isTransposed ? SharedTile.LINE_BYTES / sizeOf(spec.dtype) : shape.columns;
   return {
     map:
       kind === "patches"
-        ? im2colMap(pointer, {
-            rank: tapAxes + 2,
-            ...shape,
-            ...(isTransposed && { columns: SharedTile.LINE_BYTES / sizeOf(spec.dtype) }),
-          })
+        ? im2colMap(pointer, { rank: tapAxes + 2, ...shape, columns })
         : tensorMap(pointer, { rank: batchAxes + tapAxes + 2, ...shape, multicast: strip.multicast }),
     batch: walkParams(batchAxes),
     taps: walkParams(tapAxes),
@@ -99,12 +90,7 @@ export function stageTile(spec: LoaderSpec, strip: Strip, memory: Pointer<Value,
 export type Load = (tile: SharedTile<Value>, barrier: Mbarrier, tap: U32, depth: U32) => void;
 
 /** The loader of the strip that starts at row or column `first`. */
-export function tmaLoader(
-  spec: LoaderSpec,
-  p: ParamsOf<ReturnType<typeof loaderParams>>,
-  batch: U32,
-  first: U32,
-): Load {
+export function tmaLoader(spec: LoaderSpec, p: LoaderParams, batch: U32, first: U32): Load {
   const inBatch = coordinatesOf(p.batch, batch);
   const { pixels, transposed } = p;
   if (!pixels) {
@@ -113,13 +99,7 @@ export function tmaLoader(
       p.map.load(tile, [...inBatch, ...coordinatesOf(p.taps, tap), ...origin], barrier);
     };
   }
-  const loadPatches = (
-    tile: SharedTile<Value>,
-    barrier: Mbarrier,
-    pixel: readonly I32[],
-    tap: U32,
-    channel: U32,
-  ): void => {
+  const loadPatches = (tile: SharedTile<Value>, barrier: Mbarrier, pixel: I32[], tap: U32, channel: U32): void => {
     const offsets = coordinatesOf(p.taps, tap).map((offset) => offset.to(u32));
     p.map.load(tile, [...pixel, inBatch[0].add(channel.to(i32))], barrier, offsets);
   };

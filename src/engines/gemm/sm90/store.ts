@@ -30,7 +30,7 @@ import { isLong } from "../../activation.js";
 import { type Affine, finish } from "../../epilogue.js";
 import type { GemmProblem } from "../problem.js";
 import type { ResultSpec } from "../result.js";
-import { patchFor, storeAccumulators } from "../sm80/store.js";
+import { patchFor, prepareStores } from "../sm80/store.js";
 import { columnWriter, lineReader, type WriterOptions, type WriterParams } from "../sm80/writer.js";
 import { isAddressable } from "./operands.js";
 
@@ -67,7 +67,7 @@ export const resultMap = ({ output: { dtype }, axes }: ResultSpec) =>
   });
 
 /** One warp's part of a tile. */
-export interface WarpTile extends WriterOptions {
+interface WarpTile extends WriterOptions {
   readonly memory: Pointer<Value, "shared">;
   readonly firstRow: U32;
   readonly firstColumn: U32;
@@ -75,7 +75,7 @@ export interface WarpTile extends WriterOptions {
 }
 
 /** Applies the epilogue and stores a warp's values, which come in the order of `Accumulator.get`. */
-export type Store = (accumulators: readonly F32[]) => void;
+type Store = (accumulators: readonly F32[]) => void;
 
 /** Where a lane's accumulator lies, relative to `Mma.position`. */
 const placeOf = (sum: number): [down: number, across: number] => [(sum & 2) * 4, (sum >> 2) * 8 + (sum & 1)];
@@ -86,15 +86,14 @@ export function rowStore(p: WriterParams, tile: WarpTile): Store {
   return (accumulators) =>
     chunked(accumulators, PATCH.columns / 2).forEach((piece, index) => {
       warp.sync();
-      storeAccumulators(piece, {
+      const store = prepareStores({
         core: { position: Mma.position, places: range(piece.length).map(placeOf), run: 2 },
         patch: PATCH,
-        memory: tile.memory.as(real),
-        firstRow,
         firstColumn: tile.firstColumn.add(index * PATCH.columns),
         width,
         writerFor: (column) => columnWriter(p, tile, column),
       });
+      store(piece, tile.memory.as(real), (row) => firstRow.add(row));
     });
 }
 
@@ -136,11 +135,8 @@ export function tmaStore(p: WriterParams, map: TileMap<Value>, tile: WarpTile): 
         const affines = [0, 1].map((beside) => affineOf(index * pieceColumns + 8 * group + beside));
         return four.map((sum: Float, i) => finish(rowScales[i >> 1]?.mul(sum) ?? sum, affines[i & 1], spec.activation));
       });
-      const piece = new SharedTile(
-        tile.memory.as(type).at((index % buffers) * Mma.ROWS * pieceColumns),
-        Mma.ROWS,
-        pieceColumns,
-      );
+      const buffer = tile.memory.as(type).at((index % buffers) * Mma.ROWS * pieceColumns);
+      const piece = new SharedTile(buffer, Mma.ROWS, pieceColumns);
       tma.waitUntilRead(buffers - 1);
       warp.sync();
       deposit(piece, Vec.of(values).to(type));

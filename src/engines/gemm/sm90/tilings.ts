@@ -3,7 +3,7 @@
 import type { Target } from "../../../compiler/ptx/targets.js";
 import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
-import { rowTileCount } from "../groups.js";
+import { tileCount } from "../groups.js";
 import type { GemmProblem } from "../problem.js";
 import { hasTaps, type MappedOperands } from "./operands.js";
 import { stagingBytes } from "./store.js";
@@ -38,12 +38,7 @@ const RESERVED_BYTES = 1024;
 /** The tensor cores keep only about 14 bits of an fp8 accumulator, so each stage's result is promoted to f32. */
 export const needsPromotion = (dtype: string): boolean => dtype === "e4m3" || dtype === "e5m2";
 
-export function legalTilings(
-  problem: GemmProblem,
-  operands: MappedOperands,
-  usesTma: boolean,
-  target: Target,
-): Tiling[] {
+export function legalTilings(problem: GemmProblem, operands: MappedOperands, usesTma: boolean, target: Target) {
   const size = sizeOf(problem.dtype);
   const runBytes = operands.run * size;
   const partBytes = problem.parts > 1 ? problem.partDepth * size : 0;
@@ -69,8 +64,8 @@ export function legalTilings(
 const OVERHEAD_BYTES = { tile: 256, stage: 16 } as const;
 
 export function tilingSeconds(problem: GemmProblem, { taps, run }: MappedOperands, it: Tiling, target: Target): number {
-  const { batches, n, parts, partDepth } = problem;
-  const tiles = parts * batches * rowTileCount(problem, it.rows) * ceilDiv(n, it.columns);
+  const { parts, partDepth } = problem;
+  const tiles = tileCount(problem, it);
   const waves = ceilDiv(tiles, target.multiprocessors);
   const stepsOver = (depth: number): number => ceilDiv(depth * sizeOf(problem.dtype), it.depthBytes);
   const steps = parts > 1 ? stepsOver(partDepth) : taps * stepsOver(run);

@@ -1,4 +1,5 @@
 // How each skinny GPU kernel is shaped for a problem, how far K is split, and what that is likely to cost.
+
 import type { Hardware } from "../../../../backends/backend.js";
 import { type Target, WARP_SIZE } from "../../../../compiler/ptx/targets.js";
 import { minBy } from "../../../../core/collections.js";
@@ -49,11 +50,16 @@ interface Design {
 
 const majorOf = (operand: Required<Operand>) => operandSpec(operand).major;
 
-function fmaSeconds({ b, precision }: GemmProblem, vectors: number, { rates }: Target): number {
+/** What the two FMA kernels have in common. */
+function fmaDesign(problem: GemmProblem, { rates }: Target, lines: number, depth: number): Omit<Design, "kernel"> {
+  const { b, m, n, dtype, precision } = problem;
+  const vectors = ceilPowerOfTwo(m);
   const conversions = b.view.dtype === precision ? 0 : 1;
   // Loads and conversions take issue slots too, so a GPU that could issue an FMA in every slot gains nothing by that.
   const rate = Math.min(rates.fma[sizeOf(precision)], rates.instructions);
-  return (2 * (vectors + conversions)) / (rate * FMA_EFFICIENCY);
+  const elementSeconds = (2 * (vectors + conversions)) / (rate * FMA_EFFICIENCY);
+  const exposedShare = sizeOf(dtype) === 2 ? EXPOSED_SHARES[vectors] : 0;
+  return { lines, depth, inFlight: Math.min(lines, n) * depth, elementSeconds, exposedShare };
 }
 
 function rowDesign(problem: GemmProblem, target: Target): Design {
@@ -69,16 +75,8 @@ function rowDesign(problem: GemmProblem, target: Target): Design {
     ceilPowerOfTwo(k / width / lanes),
   );
   const shape = { vectors, lanes, lines, width, vectorWidth: Math.min(accessWidth(a, "k"), width), unroll };
-  const blockLines = (THREADS / lanes) * lines;
-  const depth = lanes * width * unroll;
-  return {
-    lines: blockLines,
-    depth,
-    inFlight: Math.min(blockLines, n) * depth,
-    elementSeconds: fmaSeconds(problem, vectors, target),
-    exposedShare: sizeOf(problem.dtype) === 2 ? EXPOSED_SHARES[vectors] : 0,
-    kernel: (spec) => rowKernel(spec, shape),
-  };
+  const design = fmaDesign(problem, target, (THREADS / lanes) * lines, lanes * width * unroll);
+  return { ...design, kernel: (spec) => rowKernel(spec, shape) };
 }
 
 function columnDesign(problem: GemmProblem, target: Target): Design {
@@ -89,16 +87,8 @@ function columnDesign(problem: GemmProblem, target: Target): Design {
   const lanes = Math.min(ceilPowerOfTwo(n / width), width > 1 ? WARP_SIZE / 2 : WARP_SIZE);
   const cachedDepth = Math.min(VECTOR_CACHE_BYTES / sizeOf(precision) / vectors, 1024);
   const unroll = Math.min(LOADS_IN_FLIGHT, (cachedDepth * lanes) / THREADS);
-  const lines = lanes * width;
-  const depth = (THREADS / lanes) * unroll;
-  return {
-    lines,
-    depth,
-    inFlight: Math.min(lines, n) * depth,
-    elementSeconds: fmaSeconds(problem, vectors, target),
-    exposedShare: sizeOf(problem.dtype) === 2 ? EXPOSED_SHARES[vectors] : 0,
-    kernel: (spec) => columnKernel(spec, { vectors, lanes, width, unroll, cachedDepth }),
-  };
+  const design = fmaDesign(problem, target, lanes * width, (THREADS / lanes) * unroll);
+  return { ...design, kernel: (spec) => columnKernel(spec, { vectors, lanes, width, unroll, cachedDepth }) };
 }
 
 function tensorCoreDesign({ a, b, n, dtype }: GemmProblem, { hasAsyncCopy, rates }: Target): Design {
@@ -116,14 +106,9 @@ function tensorCoreDesign({ a, b, n, dtype }: GemmProblem, { hasAsyncCopy, rates
   };
 }
 
-function memorySeconds(
-  bytes: number,
-  blocks: number,
-  bytesInFlight: number,
-  { multiprocessors, rates }: Target,
-): number {
-  const saturated = Math.min(multiprocessors, blocks * Math.min(bytesInFlight / SATURATING_BYTES, 1));
-  return bytes / (rates.bytes * saturated);
+function memorySeconds(bytes: number, blocks: number, bytesInFlight: number, target: Target): number {
+  const saturated = Math.min(target.multiprocessors, blocks * Math.min(bytesInFlight / SATURATING_BYTES, 1));
+  return bytes / (target.rates.bytes * saturated);
 }
 
 /** Splits K until the blocks fill the GPU, unless the second launch would cost more than that gains. */

@@ -6,7 +6,6 @@ import {
   block,
   comment,
   elementType,
-  type Float,
   kernel,
   loop,
   range,
@@ -17,9 +16,9 @@ import {
   warp,
 } from "../../../../kernel.js";
 import { type SkinnySpec, skinnyParams } from "../problem.js";
-import { type BlockShare, blockShare, operandReader, THREADS, WARPS } from "./share.js";
+import { blockShare, operandReader, THREADS, WARPS } from "./share.js";
 
-export interface ColumnShape {
+interface ColumnShape {
   readonly vectors: number;
   /** How many threads lie side by side. The others take other depths of the same lines. */
   readonly lanes: number;
@@ -33,30 +32,6 @@ export interface ColumnShape {
 /** Loads that a thread has in flight while it fills the cache. */
 const FILL_UNROLL = 4;
 
-/** Adds up the threads that took the same lines: by shuffles within a warp, and then through shared memory. */
-function reduceAndStore(
-  accumulators: readonly Float[],
-  { vectors, lanes, width }: ColumnShape,
-  share: BlockShare,
-): void {
-  const totals = accumulators.map((sum) => {
-    let total = sum;
-    for (let distance = lanes; distance < WARP_SIZE; distance *= 2) total = total.add(warp.shuffleXor(total, distance));
-    return total;
-  });
-  const lines = lanes * width;
-  const perWarp = vectors * lanes * width;
-  const ofWarps = shared(Vec.of(totals).type, WARPS * perWarp);
-  const own = ofWarps.at(thread.warp.mul(perWarp).add(thread.lane.mul(width)));
-  for (const [row, values] of chunked(totals, width).entries())
-    own.store(row * lines, Vec.of(values), { mask: thread.lane.lt(lanes) });
-  block.sync();
-  loop({ from: thread.index, to: perWarp, step: THREADS }, (index) => {
-    const total = Vec.of(range(WARPS).map((i) => ofWarps.at(index).load(i * perWarp))).sum();
-    share.write(index.div(lines), share.firstLine.add(index.rem(lines)), total);
-  });
-}
-
 export const columnKernel = memoize((spec: SkinnySpec, shape: ColumnShape) => {
   const { vectors, lanes, width, unroll, cachedDepth } = shape;
   const real = elementType(spec.precision);
@@ -69,7 +44,7 @@ export const columnKernel = memoize((spec: SkinnySpec, shape: ColumnShape) => {
     const a = operandReader(spec.a, p.a, share.batch);
     const b = operandReader(spec.b, p.b, share.matrixBatch);
     // Lines and vectors past the edge repeat the last ones, and their results are dropped.
-    const lines = b.line(share.firstLine.add(thread.index.rem(lanes).mul(width)).min(p.n.sub(width)));
+    const ownLines = b.line(share.firstLine.add(thread.index.rem(lanes).mul(width)).min(p.n.sub(width)));
     const ownVector = a.line(thread.index.rem(vectors).min(p.m.sub(1)));
     const cache = shared(real, cachedDepth * vectors);
     const accumulators = range(vectors * width).map(() => variable(real.of(0)));
@@ -93,7 +68,7 @@ export const columnKernel = memoize((spec: SkinnySpec, shape: ColumnShape) => {
         const steps = range(unroll).map((i) => {
           const depth = start.add(i * groups);
           const mask = i > 0 ? depth.lt(count) : undefined;
-          return { mask, piece: lines.load(b.depthOffset(top.add(depth)), { width, mask }) };
+          return { mask, piece: ownLines.load(b.depthOffset(top.add(depth)), { width, mask }) };
         });
         const cached = cache.at(start.mul(vectors));
         for (const [i, { mask, piece }] of steps.entries()) {
@@ -106,10 +81,21 @@ export const columnKernel = memoize((spec: SkinnySpec, shape: ColumnShape) => {
       block.sync();
     });
 
-    reduceAndStore(
-      accumulators.map((sum) => sum.get()),
-      shape,
-      share,
-    );
+    // The threads that took the same lines add up their sums: by shuffles in a warp, and then through shared memory.
+    const totals = accumulators.map((sum) => sum.get());
+    for (const i of totals.keys())
+      for (let distance = lanes; distance < WARP_SIZE; distance *= 2)
+        totals[i] = totals[i].add(warp.shuffleXor(totals[i], distance));
+    const lines = lanes * width;
+    const perWarp = vectors * lines;
+    const ofWarps = shared(real, WARPS * perWarp);
+    const own = ofWarps.at(thread.warp.mul(perWarp).add(thread.lane.mul(width)));
+    for (const [row, values] of chunked(totals, width).entries())
+      own.store(row * lines, Vec.of(values), { mask: thread.lane.lt(lanes) });
+    block.sync();
+    loop({ from: thread.index, to: perWarp, step: THREADS }, (index) => {
+      const total = Vec.of(range(WARPS).map((i) => ofWarps.at(index).load(i * perWarp))).sum();
+      share.write(index.div(lines), share.firstLine.add(index.rem(lines)), total);
+    });
   });
 });

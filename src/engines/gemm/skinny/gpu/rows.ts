@@ -1,4 +1,5 @@
 // The kernel for a matrix that is K-major: each output is a dot product that a warp reduces.
+
 import { memoize } from "../../../../core/collections.js";
 import {
   elementType,
@@ -11,13 +12,14 @@ import {
   thread,
   type U32,
   u32,
+  Vec,
   variable,
   warp,
 } from "../../../../kernel.js";
 import { type SkinnySpec, skinnyParams } from "../problem.js";
-import { blockShare, loadRun, operandReader, THREADS } from "./share.js";
+import { blockShare, operandReader, THREADS } from "./share.js";
 
-export interface RowShape {
+interface RowShape {
   readonly vectors: number;
   /** How many lanes share a line: fewer than a warp where lines are short. */
   readonly lanes: number;
@@ -33,10 +35,7 @@ export interface RowShape {
  * A reduce-scatter: adds up each value over a group of lanes, and leaves each lane some totals. At each step a lane
  * keeps half of its values and sends the rest, so n values take about n shuffles, not n log(lanes).
  */
-function reduceScatter(
-  values: readonly Float[],
-  lanes: number,
-): { totals: readonly Float[]; first: U32; isOwner: Pred } {
+function reduceScatter(values: Float[], lanes: number): { totals: Float[]; first: U32; isOwner: Pred } {
   let totals = values;
   let first = u32.of(0);
   let isOwner = pred.of(1);
@@ -80,23 +79,23 @@ export const rowKernel = memoize((spec: SkinnySpec, shape: RowShape) => {
       // All the loads of the matrix go first, so that they are in flight together.
       const steps = range(unroll).map((i) => {
         const depth = start.add(i * step);
-        const run = { depth, count: width, mask: i > 0 ? depth.lt(share.endDepth) : undefined };
-        return { run, pieces: matrixLines.map((line) => loadRun(b, line, { ...run, width })) };
+        const mask = i > 0 ? depth.lt(share.endDepth) : undefined;
+        const pieces = matrixLines.map((line) => line.load(b.depthOffset(depth), { width, mask }));
+        return { depth, mask, pieces };
       });
-      for (const { run, pieces } of steps) {
+      for (const { depth, mask, pieces } of steps) {
         const weights = pieces.map((piece) => piece.to(real).lanes);
         for (const [row, vectorLine] of vectorLines.entries()) {
-          const x = loadRun(a, vectorLine, { ...run, width: vectorWidth }).to(real).lanes;
+          const offsets = range(width / vectorWidth).map((piece) => a.depthOffset(depth.add(piece * vectorWidth)));
+          const x = Vec.concat(offsets.map((at) => vectorLine.load(at, { width: vectorWidth, mask }))).to(real).lanes;
           for (const [line, weight] of weights.entries())
             accumulators[row * lines + line].update((sum) => weight.reduce((total, it, i) => it.fma(x[i], total), sum));
         }
       }
     });
 
-    const { totals, first, isOwner } = reduceScatter(
-      accumulators.map((sum) => sum.get()),
-      lanes,
-    );
+    const sums = accumulators.map((sum) => sum.get());
+    const { totals, first, isOwner } = reduceScatter(sums, lanes);
     for (const [i, total] of totals.entries()) {
       const index = first.add(i);
       share.write(isOwner.select(index.div(lines), p.m), firstLine.add(index.rem(lines)), total);

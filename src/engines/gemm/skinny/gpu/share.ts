@@ -8,31 +8,19 @@ import {
   type Float,
   type I64,
   type ParamsOf,
-  type Pred,
-  range,
   type U32,
   unravel,
   Vec,
 } from "../../../../kernel.js";
-import { offsetOf } from "../../../gpu.js";
-import type { OperandParams, OperandSpec, Side } from "../../operand.js";
+import type { OperandParams, OperandSpec } from "../../operand.js";
+import { batchStart, shareOf } from "../../sm80/loader.js";
 import { columnWriter } from "../../sm80/writer.js";
 import type { SkinnyParams, SkinnySpec } from "../problem.js";
 
 export const WARPS = 4;
 export const THREADS: number = WARPS * WARP_SIZE;
 
-export interface BlockShare {
-  readonly batch: U32;
-  readonly matrixBatch: U32;
-  readonly firstLine: U32;
-  readonly firstDepth: U32;
-  readonly endDepth: U32;
-  /** Applies the epilogue to one output, and stores it. Rows and lines past the edge are dropped. */
-  write(row: U32, line: U32, sum: Float): void;
-}
-
-export function blockShare({ result, precision }: SkinnySpec, p: ParamsOf<SkinnyParams>): BlockShare {
+export function blockShare({ result, precision }: SkinnySpec, p: ParamsOf<SkinnyParams>) {
   const [sliceOfAll, tile] = unravel(block.x, [p.tiles]);
   const [batch, slice] = unravel(sliceOfAll, [p.slices]);
   const firstDepth = slice.mul(p.sliceDepth);
@@ -43,33 +31,17 @@ export function blockShare({ result, precision }: SkinnySpec, p: ParamsOf<Skinny
     firstLine: tile.mul(p.tileLines),
     firstDepth,
     endDepth: firstDepth.add(p.sliceDepth).min(p.k),
-    write: (row, line, sum) => columnWriter(p.result, options, line)(row, Vec.of([sum])),
+    /** Applies the epilogue to one output, and stores it. Rows and lines past the edge are dropped. */
+    write: (row: U32, line: U32, sum: Float): void => columnWriter(p.result, options, line)(row, Vec.of([sum])),
   };
 }
 
-export interface OperandReader {
-  /** Where one of the vectors, or one line of the matrix, starts. */
-  line(index: U32): ConstPointer<Float, "global">;
-  /** An element's offset from the start of its line. */
-  depthOffset(depth: U32): I64;
-}
-
-export function operandReader(spec: OperandSpec, p: ParamsOf<OperandParams>, batch: U32): OperandReader {
-  const data = p.data as ConstPointer<Float, "global">;
-  const base = data.at(p.offset.add(offsetOf(unravel(batch, p.batch.sizes), p.batch.strides)));
-  const along = (side: Side, index: U32): I64 => {
-    const { sizes, strides } = p[side];
-    return offsetOf(unravel(index, sizes), spec[side].isContiguous ? [...strides.slice(0, -1), 1] : strides);
+export function operandReader(spec: OperandSpec, p: ParamsOf<OperandParams>, batch: U32) {
+  const base = batchStart(p, batch) as ConstPointer<Float, "global">;
+  return {
+    /** Where one of the vectors, or one line of the matrix, starts. */
+    line: (index: U32) => base.at(shareOf(spec, p, "outer", index).offset),
+    /** An element's offset from the start of its line. */
+    depthOffset: (depth: U32): I64 => shareOf(spec, p, "depth", depth).offset,
   };
-  return { line: (index) => base.at(along("outer", index)), depthOffset: (depth) => along("depth", depth) };
-}
-
-/** `count` elements of a line from `depth` on, in accesses of `width`. */
-export function loadRun(
-  reader: OperandReader,
-  line: ConstPointer<Float, "global">,
-  { depth, count, width, mask }: { depth: U32; count: number; width: number; mask?: Pred },
-): Vec<Float> {
-  const offsets = range(count / width).map((piece) => reader.depthOffset(depth.add(piece * width)));
-  return Vec.concat(offsets.map((offset) => line.load(offset, { width, mask })));
 }

@@ -1,4 +1,5 @@
 // Sixteen vectors are too many for the FMA units to keep up with memory, and exactly one tensor-core fragment.
+
 import { memoize } from "../../../../core/collections.js";
 import type { RealDType } from "../../../../core/dtypes.js";
 import {
@@ -26,7 +27,7 @@ export const LINES = 64;
 export const CHUNK = 8;
 const LINES_PER_WARP = 16;
 
-export interface TensorCoreShape {
+interface TensorCoreShape {
   readonly element: RealDType;
   /** Elements in one access to the matrix, and to the vectors. */
   readonly width: number;
@@ -38,18 +39,17 @@ export interface TensorCoreShape {
 
 export const tensorCoreKernel = memoize((spec: SkinnySpec, shape: TensorCoreShape) => {
   const element = elementType(shape.element);
-  const lines = LINES;
-  const depth = shape.depth;
-  const name = `skinny_mma_${shape.element}_${Mma.ROWS}x${lines}x${depth}`;
+  const { depth } = shape;
+  const name = `skinny_mma_${shape.element}_${Mma.ROWS}x${LINES}x${depth}`;
 
   return kernel({ name, threads: THREADS, params: skinnyParams(spec), minBlocks: 1 }, (p) => {
     const { batch, matrixBatch, firstLine, firstDepth, endDepth, write } = blockShare(spec, p);
     const slice = { batch, depthSize: endDepth, stageDepth: depth };
     const ofVectors = { ...slice, first: u32.of(0), extent: Mma.ROWS, outerSize: p.m };
-    const ofMatrix = { ...slice, batch: matrixBatch, first: firstLine, extent: lines, outerSize: p.n };
+    const ofMatrix = { ...slice, batch: matrixBatch, first: firstLine, extent: LINES, outerSize: p.n };
     const a = gatherLoader({ ...spec.a, width: shape.vectorWidth }, p.a, ofVectors, CHUNK);
     const b = gatherLoader({ ...spec.b, width: shape.width }, p.b, ofMatrix, CHUNK);
-    const [ringA, ringB] = [Mma.ROWS, lines].map((extent) => {
+    const [ringA, ringB] = [Mma.ROWS, LINES].map((extent) => {
       const memory = shared(element, shape.stages * extent * depth, { align: 128 });
       return (stage: U32) => memory.at(stage.mul(extent * depth));
     });
@@ -71,12 +71,7 @@ export const tensorCoreKernel = memoize((spec: SkinnySpec, shape: TensorCoreShap
       initial: core.places.map(() => elementType(spec.precision).of(0)),
       fill(stage, step) {
         const from = firstDepth.add(step.mul(depth));
-        const depositA = a.start(a.tile(ringA(stage)), from);
-        const depositB = b.start(b.tile(ringB(stage)), from);
-        return () => {
-          depositA();
-          depositB();
-        };
+        return [a.start(a.tile(ringA(stage)), from), b.start(b.tile(ringB(stage)), from)];
       },
       read: (stage, part) => core.read(a.tile(ringA(stage)), b.tile(ringB(stage)), part * core.sliceDepth),
       use: core.multiply,

@@ -76,10 +76,10 @@ function costOf(problem: GemmProblem, major: Major, hardware: Hardware): number 
 function hostAlgorithm(name: string, major: Major): Algorithm<GemmProblem> {
   const method = withSuitedVectors<GemmProblem>(({ n, k }) => (major === "k" ? k : n), {
     name,
-    obstacle(problem, hardware) {
-      const spec = operandSpec(problem.b);
+    obstacle({ b }) {
+      const spec = operandSpec(b);
       const isStreamable = spec.major === major && spec[major === "k" ? "depth" : "outer"].isContiguous;
-      return hostGemm.obstacle(problem, hardware) ?? (isStreamable ? undefined : "the matrix lies another way");
+      return isStreamable ? undefined : "the matrix lies another way";
     },
     cost: (problem, hardware) => costOf(problem, major, hardware),
     plan(problem, planner) {

@@ -17,13 +17,13 @@ import { memoize } from "../../../../core/collections.js";
 import type { Precision } from "../../../../core/dtypes.js";
 import { elementType, input, u32 } from "../../../../kernel.js";
 import { dot } from "../../../axes.js";
-import { ROW_TILE_WORDS } from "../../groups.js";
+import { hostRowTileAt } from "../../groups.js";
 import { MAX_BLOCK } from "../../host/blocking.js";
 import { lineReader } from "../../host/reader.js";
 import { rowWriter } from "../../host/writer.js";
 import { type ResultSpec, resultParams } from "../../result.js";
 import { type SkinnySpec, skinnyParams } from "../problem.js";
-import { addColumns, addDotProducts, type HostShape, PADDING } from "./loops.js";
+import { addColumns, addDotProducts, type HostShape, PADDING, pitchesOf } from "./loops.js";
 
 /** A chunk is one tile of the matrix's lines, over one slice of the depth. */
 export const skinnyHostKernel = memoize((spec: SkinnySpec, target: HostTarget, shape: HostShape) => {
@@ -36,24 +36,22 @@ export const skinnyHostKernel = memoize((spec: SkinnySpec, target: HostTarget, s
     const [batch, slice] = unravel(sliceOfAll, [p.slices]);
     const firstLine = tile.mul(p.tileLines);
     const firstDepth = slice.mul(p.sliceDepth);
-    const listed = (word: number) => p.rowTiles?.at(batch.mul(ROW_TILE_WORDS).add(word)).loadInt();
-    const firstRow = listed(1) ?? 0;
-    const rows = listed(2)?.sub(firstRow).min(shape.mostVectors) ?? p.m;
+    const listed = p.rowTiles && hostRowTileAt(p.rowTiles, batch);
+    const firstRow = listed?.firstRow ?? 0;
+    const rows = listed?.endRow.sub(firstRow).min(shape.mostVectors) ?? p.m;
     // An entry without rows has nothing to read.
     const hasWork = p.rowTiles ? rows.min(1) : 1;
     const lines = p.n.sub(firstLine).min(p.tileLines);
     const sliceDepth = p.k.sub(firstDepth).min(p.sliceDepth).mul(hasWork);
     const lineStride = p.b.outer.strides[0];
     const depthStride = p.b.depth.strides[0];
-    const matrixBatch = listed(0) ?? p.picks?.at(batch).loadInt() ?? batch;
+    const matrixBatch = listed?.group ?? p.picks?.at(batch).loadInt() ?? batch;
     const origin = p.b.data.at(p.b.offset.add(dot(unravel(matrixBatch, p.b.batch.sizes), p.b.batch.strides)));
     const readVector = lineReader(spec.a, p.a, batch, lanes);
 
-    const vectorPitch = shape.blockDepth + PADDING;
-    const accumulatorPitch = shape.mostLines + PADDING;
-    const [vectors, accumulators] = [vectorPitch, accumulatorPitch].map((pitch) =>
-      scratch(precision, shape.mostVectors * pitch),
-    );
+    const { vectorPitch, accumulatorPitch } = pitchesOf(shape);
+    const vectors = scratch(precision, shape.mostVectors * vectorPitch);
+    const accumulators = scratch(precision, shape.mostVectors * accumulatorPitch);
     // The last group of vectors is filled up with copies of the last one, whose results are dropped.
     const paddedRows = rows.ceilDiv(shape.vectors).mul(shape.vectors);
     const accumulatorsOf = (row: HostInt): HostPointer => accumulators.at(row.mul(accumulatorPitch));
@@ -71,19 +69,7 @@ export const skinnyHostKernel = memoize((spec: SkinnySpec, target: HostTarget, s
       });
       const matrix = origin.at(firstLine.mul(lineStride).add(from.mul(depthStride)));
       const stride = spec.b.major === "k" ? lineStride : depthStride;
-      accumulate({
-        shape,
-        lanes,
-        matrix,
-        stride,
-        lines,
-        depth,
-        rows,
-        vectors,
-        vectorPitch,
-        accumulators,
-        accumulatorPitch,
-      });
+      accumulate({ shape, lanes, matrix, stride, lines, depth, rows, vectors, accumulators });
     });
 
     loop({ to: lines, step: MAX_BLOCK.columns }, (line) => {
@@ -97,13 +83,8 @@ export const skinnyHostKernel = memoize((spec: SkinnySpec, target: HostTarget, s
 
 /** Adds up split-K's partial results in order, and applies the epilogue. A chunk is one batch. */
 export const reduceHostKernel = memoize((spec: ResultSpec, target: HostTarget, precision: Precision) => {
-  const params = {
-    partials: input(elementType(precision)),
-    result: resultParams(spec, precision),
-    m: u32,
-    n: u32,
-    slices: u32,
-  };
+  const result = resultParams(spec, precision);
+  const params = { partials: input(elementType(precision)), result, m: u32, n: u32, slices: u32 };
   return hostKernel({ name: "split_k_reduce", target, precision, params }, (p, batch) => {
     const totals = scratch(precision, MAX_BLOCK.columns + PADDING);
     const perSlice = p.m.mul(p.n);

@@ -28,6 +28,11 @@ export interface HostShape {
   readonly blockDepth: number;
 }
 
+/** Elements from one row of scratch memory to the next. */
+export function pitchesOf({ blockDepth, mostLines }: HostShape) {
+  return { vectorPitch: blockDepth + PADDING, accumulatorPitch: mostLines + PADDING };
+}
+
 /** accumulators[row][line] += Σ vectors[row][d] × matrix[line, d], over one block of the depth. */
 export interface Block {
   readonly shape: HostShape;
@@ -40,9 +45,7 @@ export interface Block {
   readonly rows: HostInt;
   /** Each vector is followed by a register's worth of zeros. */
   readonly vectors: HostPointer;
-  readonly vectorPitch: number;
   readonly accumulators: HostPointer;
-  readonly accumulatorPitch: number;
 }
 
 /**
@@ -78,7 +81,8 @@ function walk(
 
 /** For a matrix that is K-major. */
 export function addDotProducts(block: Block): void {
-  const { shape, lanes, matrix, stride, lines, vectors, vectorPitch, accumulators, accumulatorPitch } = block;
+  const { shape, lanes, matrix, stride, lines, vectors, accumulators } = block;
+  const { vectorPitch, accumulatorPitch } = pitchesOf(shape);
   const staging = scratch(accumulators.dtype, lanes);
   loop({ to: lines, step: shape.streams }, (firstLine) => {
     // Lines past the edge repeat the last one, and their results land in the padding.
@@ -108,7 +112,8 @@ export function addDotProducts(block: Block): void {
 
 /** For a matrix whose lines lie side by side. */
 export function addColumns(block: Block): void {
-  const { shape, matrix, stride, depth, vectors, vectorPitch, accumulators, accumulatorPitch } = block;
+  const { shape, matrix, stride, depth, vectors, accumulators } = block;
+  const { vectorPitch, accumulatorPitch } = pitchesOf(shape);
   const addDepths = (first: HostInt, count: number): void => {
     const runs = range(count).map((i) => matrix.at(first.add(i).mul(stride)));
     loop({ to: block.rows, step: shape.vectors }, (firstRow) => {
