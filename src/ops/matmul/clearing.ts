@@ -24,15 +24,8 @@ import type { Planner, View } from "../../runtime/operator/index.js";
 const THREADS = 256;
 
 function paramsOf(dtype: DType) {
-  return {
-    ends: input(i32),
-    endStride: i64,
-    groups: u32,
-    rows: output(elementType(dtype)),
-    strides: strideParams(2),
-    m: u32,
-    n: u32,
-  };
+  const rows = output(elementType(dtype));
+  return { ends: input(i32), endStride: i64, groups: u32, rows, strides: strideParams(2), m: u32, n: u32 };
 }
 
 const gpuKernel = memoize((dtype: DType, isChecked: boolean) => {
@@ -73,11 +66,8 @@ export function planClearing(planner: Planner, rows: View, ends: View, flags?: F
   const [m, n] = rows.shape;
   if (rows.count === 0) return;
   const args = { ends, endStride: ends.strides[0], groups: ends.count, rows, strides: rows.strides, m, n };
+  const blocks = Math.min(m, 4 * hardware.target.multiprocessors);
   if (hardware.host)
     planner.launchHost(hostKernel(rows.dtype, spacingOf(rows.strides[1]), narrowTarget(hardware)), 1, args);
-  else
-    planner.launch(gpuKernel(rows.dtype, flags !== undefined), Math.min(m, 4 * hardware.target.multiprocessors), {
-      ...args,
-      flags,
-    });
+  else planner.launch(gpuKernel(rows.dtype, flags !== undefined), blocks, { ...args, flags });
 }

@@ -1,5 +1,6 @@
 // Dequantizes weights into the workspace, and multiplies them as floats. That takes any weights, and with enough rows
 // Hopper's tensor cores repay the extra pass.
+
 import type { Hardware } from "../../backends/backend.js";
 import { lastOf } from "../../core/collections.js";
 import { isBlock, precisionOf, sizeOf } from "../../core/dtypes.js";
@@ -24,22 +25,20 @@ const MAX_DEQUANTIZED_BYTES = 2 ** 28;
 const READING_EFFICIENCY = 0.75;
 
 /** `matrices` is empty where the unpacking kernels cannot take the weights. */
-export interface DequantizingProblem extends LayerProblem {
-  readonly layer: Layer;
-}
+export interface DequantizingProblem extends LayerProblem, Layer {}
 
 const dequantizedBytes = ({ x, weights }: Layer): number => product(weights[0].shape) * sizeOf(x.dtype);
 
-interface Prepared {
-  /** The activations, widened if need be. */
-  readonly a: View;
-  /** The experts to dequantize, if that is not all of them. */
-  readonly chosen?: View;
-  readonly dense: Product;
-}
-
-/** For a layer with one weight. */
-function prepare({ matrices, isExact }: LayerProblem, layer: Layer, allocate: Allocate): Prepared {
+/**
+ * The product for a layer with one weight. `a` is its activations, widened if need be, and `chosen` the experts to
+ * dequantize, if that is not all of them.
+ */
+function prepare(
+  { matrices }: LayerProblem,
+  layer: Layer,
+  allocate: Allocate,
+): { a: View; chosen?: View; dense: Product } {
+  const isExact = layer.precision === "f32";
   const { x, picks } = layer;
   const [weights] = layer.weights;
   if (!isQuantized(weights)) {
@@ -77,20 +76,20 @@ function slicesOf(layer: Layer): Layer[] {
   });
 }
 
-function obstacle({ layer, matrices, isExact }: DequantizingProblem, { host }: Hardware): string | undefined {
-  const { x } = layer;
-  const [weights] = layer.weights;
+function obstacle(problem: DequantizingProblem, { host }: Hardware): string | undefined {
+  const { x, matrices, precision } = problem;
+  const [weights] = problem.weights;
   if (!isQuantized(weights) || matrices.length === 0) return undefined;
   if (host) return x.dtype === "f64" ? undefined : "the host kernels unpack as fast as they would read plain weights";
   if (weights.quantization && weights.shape.length === 2) return undefined;
-  if (isExact && sizeOf(x.dtype) < 4) return `the weights would be rounded to ${x.dtype}`;
-  const isTooLarge = dequantizedBytes(layer) > MAX_DEQUANTIZED_BYTES;
+  if (precision === "f32" && sizeOf(x.dtype) < 4) return `the weights would be rounded to ${x.dtype}`;
+  const isTooLarge = dequantizedBytes(problem) > MAX_DEQUANTIZED_BYTES;
   return isTooLarge ? `the weights would take over ${formatBytes(MAX_DEQUANTIZED_BYTES)} of workspace` : undefined;
 }
 
 function cost(problem: DequantizingProblem, hardware: Hardware): number {
   const streaming = (bytes: number): number => (hardware.host ? hostStreamingCost : streamingCost)(hardware, bytes);
-  const parts = separate(problem.layer, unallocated);
+  const parts = separate(problem, unallocated);
   const costs = parts.map((part) => {
     const [weights] = part.weights;
     const { dense } = prepare(problem, part, unallocated);
@@ -113,10 +112,10 @@ function plan(problem: DequantizingProblem, planner: Planner): void {
     if (isQuantized(weights)) planValues(planner, weights, dense.b.view, chosen);
     planProduct(planner, dense);
   };
-  planSeparately(planner, problem.layer, (_, one) => {
+  planSeparately(planner, problem, (_, one) => {
     for (const slice of slicesOf(one)) planner.reusingScratch(() => planSlice(slice));
   });
-  if (!problem.isExact) planOutOfRange(problem, planner);
+  if (problem.precision !== "f32") planOutOfRange(problem, planner);
 }
 
 const named = (name: string): Algorithm<DequantizingProblem> =>

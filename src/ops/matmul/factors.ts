@@ -1,17 +1,13 @@
-import type { Epilogue } from "../../engines/epilogue.js";
 import { denseOperand, planDenseGemm } from "../../engines/gemm/index.js";
 import { joinAxes } from "../../engines/gemm/operand.js";
+import type { Product } from "../../engines/gemm/problem.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
 
-export interface Factors {
+export interface Factors extends Pick<Product, "output" | "epilogue" | "rowScale" | "allowTf32"> {
   /** `[...batch, m, k]` and `[...batch, n, k]`; the batches broadcast to the output's. */
   readonly a: View;
   readonly b: View;
-  readonly output: View;
-  readonly epilogue: Epilogue;
-  readonly rowScale?: View;
-  readonly allowTf32: boolean;
   /** Whether `b` rarely changes, so that a packed copy of it is worth keeping. */
   readonly isWeight?: boolean;
 }

@@ -2,9 +2,9 @@ import { checkBoolean } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { showShape } from "../../core/shapes.js";
 import { checkOptionalReal, checkReal, checkTyped, type OutOption } from "../../engines/checks.js";
-import { denseOperand, planDenseGemm } from "../../engines/gemm/index.js";
 import type { DeviceBuffer } from "../../runtime/memory/buffer.js";
 import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
+import { planFactors } from "./factors.js";
 
 export interface GemvOptions extends OutOption {
   /** Multiplies by the transpose of `a`. Default false. */
@@ -39,13 +39,8 @@ export const gemv: (a: Tensor, x: Tensor, options?: GemvOptions) => Tensor = def
     }
     return { result: results.add({ shape: [n], dtype }, checkOptionalReal("out", out)), matrix, x };
   },
-  plan(planner, { result, matrix, x }) {
-    planDenseGemm(planner, {
-      a: denseOperand(x.unsqueeze(0), 0),
-      b: denseOperand(matrix, 0),
-      output: result.unsqueeze(0),
-    });
-  },
+  plan: (planner, { result, matrix, x }) =>
+    planFactors(planner, { a: x.unsqueeze(0), b: matrix, output: result.unsqueeze(0) }),
   examples: ["96x512 512", "512x96 512 transpose=true", "37x45 45", "5x9000 9000"],
   workloads: [
     { call: "4096x4096 4096", suite: "products", code: { title: "GEMV", rules: ["wide-accesses", "fewest-bytes"] } },

@@ -1,4 +1,5 @@
 // The one way to plan a linear layer, whatever its weights: for `linear`, `gatedLinear`, `groupedMatmul` and `moe`.
+
 import { lastOf } from "../../core/collections.js";
 import { fail } from "../../core/errors.js";
 import { product } from "../../core/integers.js";
@@ -58,28 +59,14 @@ function withScaleInEpilogue(layer: Layer): Layer {
 }
 
 export function describeLayer(layer: Layer, matrices: readonly Packed[]): DequantizingProblem {
-  const { x, output, weights, gate, epilogue, precision, picks, groups } = layer;
+  const { x, output, weights, epilogue } = layer;
   const m = product(x.shape.slice(0, -1));
   const n = lastOf(output.shape);
   const k = lastOf(x.shape);
   const largest = Math.max(m, weights.length * n, k);
   if (largest > MAX_EXTENT) fail("UNSUPPORTED", `the product has a side of ${largest}, and the limit is ${MAX_EXTENT}`);
   const result = describeResult(output, epilogue, 0, x.rank - 1);
-  const rounding = { isExact: precision === "f32", allowTf32: precision === "tf32", allowI8: precision === "i8" };
-  return {
-    layer,
-    x,
-    matrices,
-    globalScale: globalScaleOf(weights[0]),
-    gate,
-    picks,
-    groups,
-    result,
-    m,
-    n,
-    k,
-    ...rounding,
-  };
+  return { ...layer, matrices, globalScale: globalScaleOf(weights[0]), result, m, n, k };
 }
 
 /** Chooses between unpacking the weights in registers and the GEMM engine. */
@@ -90,11 +77,8 @@ function planUnpacking(planner: Planner, given: Layer): void {
   const matrices = canUnpack ? formats.map((format, i) => planPacked(planner, sorted.weights[i], format)) : [];
   const layer = canUnpack && !planner.hardware.host ? withScaleInEpilogue(sorted) : sorted;
   const dequantizing = DEQUANTIZING[layer.weights[0].quantization ? "codes" : "tensor"];
-  solve<DequantizingProblem>(
-    [...(canUnpack ? UNPACKING_ALGORITHMS : []), dequantizing],
-    describeLayer(layer, matrices),
-    planner,
-  );
+  const algorithms = [...(canUnpack ? UNPACKING_ALGORITHMS : []), dequantizing];
+  solve<DequantizingProblem>(algorithms, describeLayer(layer, matrices), planner);
 }
 
 export function planLayer(planner: Planner, layer: Layer): void {

@@ -10,7 +10,6 @@ import {
   checkTyped,
   type PrecisionOption,
 } from "../../engines/checks.js";
-import { NO_EPILOGUE } from "../../engines/epilogue.js";
 import { asMatrix } from "../../engines/packed.js";
 import { planReduce, SUM } from "../../engines/reduce/index.js";
 import { defineOperator, type Tensor, type View } from "../../runtime/operator/index.js";
@@ -71,15 +70,14 @@ export const linearBackward: <const Wanted extends Gradient = Gradient>(
     return { result, x, weight, gradOutput, allowTf32: checkAllowsTf32(options) };
   },
   plan(planner, { result: { gradInput, gradWeight, gradBias }, x, weight, gradOutput, allowTf32 }) {
-    const common = { epilogue: NO_EPILOGUE, allowTf32 };
     if (gradInput) {
       const [a, output] = [gradOutput, gradInput].map((view) => (view.rank === 1 ? view.unsqueeze(0) : view));
-      planner.reusingScratch(() => planFactors(planner, { ...common, a, b: weight.transpose(), output }));
+      planner.reusingScratch(() => planFactors(planner, { a, b: weight.transpose(), output, allowTf32 }));
     }
     if (gradWeight) {
       planner.reusingScratch(() => {
         const [a, b] = [gradOutput, x].map((view) => asMatrix(planner, view).transpose());
-        planFactors(planner, { ...common, a, b, output: gradWeight });
+        planFactors(planner, { a, b, output: gradWeight, allowTf32 });
       });
     }
     if (gradBias) {

@@ -10,7 +10,6 @@ import { checkStage } from "../../engines/epilogue.js";
 import { COPY, planMap } from "../../engines/map/index.js";
 import { defineOperator, type Planner, type Tensor } from "../../runtime/operator/index.js";
 import { MAX_ALIGNMENT, type View } from "../../runtime/plan/view.js";
-import type { TensorSpec } from "../../runtime/tensor-spec.js";
 import { type Factors, planFactors } from "./factors.js";
 import type { LinearOptions } from "./linear.js";
 
@@ -33,35 +32,23 @@ function checkScale(name: string, scale: unknown, operand: View, depthAxis: -1 |
   return [1, upright.broadcast(name, operand.shape.with(depthAxis, 1))];
 }
 
-/** Rows that start 16 bytes apart, as wide loads and TMA want them. */
-const paddedRows = ({ shape, dtype }: View): TensorSpec => ({
-  shape: shape.with(-1, roundUp(lastOf(shape), MAX_ALIGNMENT)),
-  dtype,
-});
-const firstColumns = (padded: View, { rank, shape }: View): View => padded.slice(rank - 1, 0, shape[rank - 1]);
-
 const hasByteCores = ({ target }: Hardware, dtype: DType): boolean =>
   dtype === "i8" || target.hasFp8Mma || target.hasWgmma;
 
 /** Tensor cores cannot transpose bytes, so an operand that is not K-major is copied first. B's copy is kept. */
 function kMajor(planner: Planner, factors: Factors): Factors {
   const { a, b } = factors;
+  const depth = lastOf(a.shape);
   const needsCopy = (view: View): boolean =>
     hasByteCores(planner.hardware, view.dtype) && view.strides[view.rank - 1] !== 1 && view.count > 0;
-  const fill = (padded: View, from: View): View => {
-    planMap(planner, COPY, firstColumns(padded, from), [from]);
-    return firstColumns(padded, from);
-  };
-  return {
-    ...factors,
-    a: needsCopy(a) ? fill(planner.scratch(paddedRows(a)), a) : a,
-    b: needsCopy(b)
-      ? firstColumns(
-          planner.derived(b, "K-major", paddedRows(b), (into) => fill(into, b)),
-          b,
-        )
-      : b,
-  };
+  // The rows of a copy start at multiples of 16 bytes, as wide loads and TMA want them.
+  const paddedLike = ({ shape, dtype }: View) => ({ shape: shape.with(-1, roundUp(depth, MAX_ALIGNMENT)), dtype });
+  const unpadded = (padded: View): View => padded.slice(padded.rank - 1, 0, depth);
+  const left = needsCopy(a) ? unpadded(planner.scratch(paddedLike(a))) : a;
+  if (left !== a) planMap(planner, COPY, left, [a]);
+  if (!needsCopy(b)) return { ...factors, a: left };
+  const kept = planner.derived(b, "K-major", paddedLike(b), (into) => planMap(planner, COPY, unpadded(into), [b]));
+  return { ...factors, a: left, b: unpadded(kept) };
 }
 
 /**
@@ -111,7 +98,7 @@ export const scaledMatmul: (a: Tensor, b: Tensor, options?: ScaledMatmulOptions)
       channels: { ...(scale && { scale }), ...(channels.bias && { shift: channels.bias }) },
       activation,
     };
-    return { result: output, factors: { a, b: b.transpose(), output, epilogue, rowScale, allowTf32: false } };
+    return { result: output, factors: { a, b: b.transpose(), output, epilogue, rowScale } };
   },
   plan(planner, { result, factors }) {
     if (result.count > 0) planFactors(planner, (planner.hardware.host ? widened : kMajor)(planner, factors));

@@ -12,9 +12,8 @@ import {
   when as whenOnHost,
 } from "../../compiler/host/index.js";
 import { memoize } from "../../core/collections.js";
-import type { DType, Precision } from "../../core/dtypes.js";
 import { ceilDiv } from "../../core/integers.js";
-import { dot, type Spacing, spacingOf, strideParams } from "../../engines/axes.js";
+import { dot, spacingOf, strideParams } from "../../engines/axes.js";
 import { offsetOf } from "../../engines/gpu.js";
 import { forEachItem, hostOf, lineAt, share } from "../../engines/host.js";
 import { FLAG_PARAMS, type FlagArguments, refuse } from "../../engines/range-check.js";
@@ -56,16 +55,7 @@ interface Combination {
   readonly isUnsorted?: boolean;
 }
 
-interface CombineSpec {
-  readonly precision: Precision;
-  readonly tensors: readonly { readonly dtype: DType; readonly spacing: Spacing }[];
-  readonly weights?: DType;
-  readonly hasSlots: boolean;
-  readonly hasFlag: boolean;
-  readonly isUnsorted: boolean;
-}
-
-const floatsOf = ({ rows, result, weights }: Combination): View[] => [rows, result, ...(weights ? [weights] : [])];
+type CombineSpec = ReturnType<typeof describe>["spec"];
 
 function combineParams({ tensors, weights, hasSlots, hasFlag }: CombineSpec) {
   const strides = strideParams(2);
@@ -82,10 +72,9 @@ function combineParams({ tensors, weights, hasSlots, hasFlag }: CombineSpec) {
   };
 }
 
-function describe(problem: Combination, pieceWidth: number) {
-  const { rows, result, slots, flag, weights, topK, isUnsorted = false } = problem;
-  const spec: CombineSpec = {
-    precision: precisionOfAll(floatsOf(problem)),
+function describe({ rows, result, slots, flag, weights, topK, isUnsorted = false }: Combination, pieceWidth: number) {
+  const spec = {
+    precision: precisionOfAll([rows, result, weights ?? result]),
     tensors: [rows, result].map(({ dtype, strides }) => ({ dtype, spacing: spacingOf(strides[1]) })),
     weights: weights?.dtype,
     hasSlots: slots !== undefined,
@@ -99,10 +88,8 @@ function describe(problem: Combination, pieceWidth: number) {
     slots: slots && withStrides(slots),
     weights: weights && withStrides(weights),
   };
-  return {
-    spec,
-    args: { ...tensors, flag, rowCount: rows.shape[0], topK, hidden, pieces: ceilDiv(hidden, pieceWidth) },
-  };
+  const pieces = ceilDiv(hidden, pieceWidth);
+  return { spec, args: { ...tensors, flag, rowCount: rows.shape[0], topK, hidden, pieces } };
 }
 
 /** A block takes one piece of one token's row. */
@@ -119,10 +106,8 @@ const combineKernel = memoize((spec: CombineSpec, width: number) =>
       const mask = slot.lt(p.rowCount);
       if (p.flag) refuse(p.flag, slot.add(1).gt(p.rowCount), slot);
       const weight = p.weights?.data.load(offsetOf([token, choice], p.weights.strides), { mask }).to(real) ?? 1;
-      const row = p.rows.data.load(offsetOf([spec.isUnsorted ? inOrder : slot, column], p.rows.strides), {
-        width,
-        mask,
-      });
+      const offset = offsetOf([spec.isUnsorted ? inOrder : slot, column], p.rows.strides);
+      const row = p.rows.data.load(offset, { width, mask });
       for (const [lane, value] of row.to(real).lanes.entries())
         accumulator[lane].update((sum) => value.fma(weight, sum));
     });

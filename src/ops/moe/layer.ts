@@ -12,8 +12,9 @@ import {
   type OutOption,
 } from "../../engines/checks.js";
 import { COPY, planMap } from "../../engines/map/index.js";
+import { asMatrix } from "../../engines/packed.js";
 import type { DeviceBuffer } from "../../runtime/memory/buffer.js";
-import { defineOperator, type Planner, type Tensor, type View } from "../../runtime/operator/index.js";
+import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
 import { solve } from "../../runtime/plan/algorithm.js";
 import type { Quantized } from "../quant/weights.js";
 import { checkLogits, checkMatrices, checkOptionalCapacity } from "./checks.js";
@@ -34,18 +35,6 @@ export interface MoeOptions extends OutOption, LayerPrecisionOption {
   readonly algorithm?: "auto" | "per-token" | "grouped";
   /** Scratch memory. Left out, it comes from the pool. */
   readonly workspace?: DeviceBuffer;
-}
-
-/**
- * The tensor with one row for each token. If no view shows it so, the rows are a `staged` tensor for the caller to
- * copy.
- */
-function asRows(planner: Planner, view: View): { rows: View; staged?: View } {
-  const shape = [product(view.shape.slice(0, -1)), view.shape[view.rank - 1]];
-  const strides = reshapeStrides(view, shape);
-  if (strides) return { rows: view.restride(shape, strides) };
-  const staged = planner.scratch(view);
-  return { rows: asRows(planner, staged).rows, staged };
 }
 
 /**
@@ -82,16 +71,17 @@ export const moe: (x: Tensor, logits: Tensor, options: MoeOptions) => Tensor = d
   },
   plan(planner, { result, x, logits, topK, algorithm, layer }) {
     if (result.count === 0) return;
-    const [input, output] = [x, result].map((view) => asRows(planner, view));
-    if (input.staged) planMap(planner, COPY, input.staged, [x]);
+    const rows = asMatrix(planner, x);
+    // A result whose tokens do not flatten into rows is written by way of scratch memory.
+    const output = reshapeStrides(result, rows.shape) ? result : planner.scratch(result);
     const routes = (["i32", precisionOf(x.dtype)] as const).map((type) =>
       planner.scratch({ shape: x.shape.with(-1, topK), dtype: type }),
     );
     planRoutes(planner, logits, routes[0], routes[1]);
-    const [assignments, weights] = routes.map((view) => asRows(planner, view).rows);
-    const problem = { x: input.rows, result: output.rows, assignments, weights, ...layer };
+    const [assignments, weights] = routes.map((view) => asMatrix(planner, view));
+    const problem = { x: rows, result: asMatrix(planner, output), assignments, weights, ...layer };
     solve([perToken, grouped], problem, planner, algorithm);
-    if (output.staged) planMap(planner, COPY, result, [output.staged]);
+    if (output !== result) planMap(planner, COPY, result, [output]);
   },
   examples: [
     "20x32 20x4:f32 gate=@4x64x32 up=@4x64x32 down=@4x32x64 topK=2",

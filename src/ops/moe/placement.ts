@@ -92,13 +92,8 @@ interface Placement {
 export function planPlacement(planner: Planner, { assignments, capacity, slots, ends }: Placement): View {
   const scratchLike = ({ count }: View): View => planner.scratch({ shape: [count], dtype: "i32" });
   const ranking = { assignments, counts: scratchLike(ends), capacity, marks: slots };
-  const places = {
-    ends,
-    endStride: ends.strides[0],
-    slots,
-    sources: scratchLike(assignments),
-    topK: Math.max(assignments.shape[1], 1),
-  };
+  const sources = scratchLike(assignments);
+  const places = { ends, endStride: ends.strides[0], slots, sources, topK: Math.max(assignments.shape[1], 1) };
   if (planner.hardware.host) {
     const { spec, args } = describeRanking(planner, ranking);
     const starts = scratchLike(ends);
@@ -108,5 +103,5 @@ export function planPlacement(planner: Planner, { assignments, capacity, slots, 
     planner.launch(endsKernel(spec), 1, { ...args, ...places });
     planner.launch(placeKernel(spec), blocks, { ...args, ...places });
   }
-  return places.sources;
+  return sources;
 }

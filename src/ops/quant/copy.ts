@@ -13,12 +13,8 @@ const MAX_HOST_COPY_BYTES = 2 ** 18;
 /** The bytes of a tensor whose last axis is contiguous. */
 export function asBytes({ dtype, shape, strides, origin }: View): View {
   const size = sizeOf(dtype);
-  return new View(
-    "u8",
-    shape.with(-1, lastOf(shape) * size),
-    strides.map((stride) => stride * size).with(-1, 1),
-    origin,
-  );
+  const byteStrides = strides.map((stride) => stride * size).with(-1, 1);
+  return new View("u8", shape.with(-1, lastOf(shape) * size), byteStrides, origin);
 }
 
 const asWords = ({ shape, strides, origin }: View): View =>
@@ -28,10 +24,8 @@ const asWords = ({ shape, strides, origin }: View): View =>
 export function planBlockCopy(planner: Planner, result: View, x: View): void {
   const bytes = [result, x].map(asBytes);
   // On the CPU a large copy is faster on all the threads.
-  if (
-    bytes.every((view) => isDense(view, "contiguous")) &&
-    (!planner.hardware.host || bytes[0].count <= MAX_HOST_COPY_BYTES)
-  ) {
+  const needsThreads = planner.hardware.host && bytes[0].count > MAX_HOST_COPY_BYTES;
+  if (!needsThreads && bytes.every((view) => isDense(view, "contiguous"))) {
     planner.copy(bytes[0], bytes[1], bytes[0].count);
     return;
   }

@@ -1,4 +1,5 @@
 // Quantization-aware training and calibration. Nothing here waits for the device, so all of it can go in a graph.
+
 import { checkNumber } from "../../core/check.js";
 import { precisionOf } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
@@ -146,12 +147,8 @@ export const observeRange: (x: Tensor, options?: ObserveRangeOptions) => Observe
   plan(planner, { result, x, blocks, old, momentum }) {
     const update = !old ? "start" : momentum === undefined || x.count === 0 ? "widen" : "average";
     const { min, max } = old ?? result;
-    const tensors = {
-      x,
-      outputs: [min, max],
-      extras: old ? [min, max] : [],
-      scalars: update === "average" ? [momentum ?? 0] : [],
-    };
+    const scalars = update === "average" ? [momentum ?? 0] : [];
+    const tensors = { x, outputs: [min, max], extras: old ? [min, max] : [], scalars };
     planRanges(planner, { name: `${update}Range`, finish: FINISHES[update] }, blocks, tensors);
   },
   examples: [

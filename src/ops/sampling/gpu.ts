@@ -11,6 +11,7 @@ import { type Element, RowReader, threadsFor } from "../../engines/row-reader.js
 import { sortKey } from "../../engines/top-k.js";
 import {
   block,
+  type Combine,
   type Float,
   f32,
   kernel,
@@ -138,22 +139,15 @@ const sampleKernel = memoize((spec: SampleSpec, width: number, threads: number) 
     when(thread.x.eq(0), () => random.set(drawBits(p, block.x, coordinates)));
     const reader = new RowReader(p.x.at(offsetOf(coordinates, p.strides)), spec.isContiguous ? 1 : p.step, f32, width);
     const forEach: Search["forEach"] = (visit) => reader.forEach(thread.x, threads, { from: 0, to: p.length }, visit);
-    const reduceRow = (
-      identity: number,
-      term: (it: Element) => Float,
-      combine: (a: Float, b: Float) => Float,
-    ): Float => {
+    const reduceRow = (identity: number, term: (it: Element) => Float, combine: Combine<Float>): Float => {
       const total = variable<Float>(f32.of(identity));
       forEach((element) => total.update((before) => combine(before, term(element))));
       return block.reduce(total.get(), combine);
     };
     const search = { threads, keyBits: keyBitsOf(spec.dtype), histogram: shared(u32, BINS), forEach };
 
-    const rowMax = reduceRow(
-      -Infinity,
-      ({ value, exists }) => exists.select(value, -Infinity),
-      (a, b) => a.max(b),
-    );
+    const logitOf = ({ value, exists }: Element): Float => exists.select(value, -Infinity);
+    const rowMax = reduceRow(-Infinity, logitOf, (a, b) => a.max(b));
     refuse(p.flag, rowMax.eq(-Infinity).and(thread.x.eq(0)), block.x);
     const isCandidate = (element: Element): U32 => keyOf(element).min(1);
     const kth = spec.hasTopK ? threshold(search, isCandidate, (total) => total.min(p.topK)).max(1) : u32.of(1);
@@ -162,11 +156,8 @@ const sampleKernel = memoize((spec: SampleSpec, width: number, threads: number) 
       const gap = element.value.eq(rowMax).select<Float>(f32.of(0), element.value.sub(rowMax));
       return keyOf(element).ge(lowest).select(gap.mul(p.inverseTemperature).exp(), 0);
     };
-    const rowSum = reduceRow(
-      0,
-      (element) => oddsAbove(kth, element),
-      (a, b) => a.add(b),
-    );
+    const oddsOf = (element: Element): Float => oddsAbove(kth, element);
+    const rowSum = reduceRow(0, oddsOf, (a, b) => a.add(b));
     const scale = rowSum.constant(CERTAIN).quickDiv(rowSum.max(1));
     const weightsAbove = (lowest: U32) => (element: Element) => oddsAbove(lowest, element).fma(scale, 0.5).to(u32);
     const nucleus = (sum: U32): U32 => sum.to(f32).mul(p.topP).to(u32).min(sum);

@@ -36,15 +36,10 @@ const LOGIT_WEIGHT = 16;
 function drawUniform(row: HostInt, seed: readonly HostInt[], counter: HostPointer | undefined): HostVector {
   const draw = counter?.loadInt() ?? HostInt.of(0);
   counter?.storeInt(draw.add(1));
-  const zero = HostWords.of(0);
-  const [bits] = philoxOnHost(
-    [HostWords.fromInt(draw), HostWords.fromInt(row), zero, zero],
-    seed.map(HostWords.fromInt),
-  );
-  return bits
-    .shr(8)
-    .toFloat()
-    .mul(2 ** -24);
+  const input = [HostWords.fromInt(draw), HostWords.fromInt(row), HostWords.of(0), HostWords.of(0)];
+  const [bits] = philoxOnHost(input, seed.map(HostWords.fromInt));
+  const top = bits.shr(8).toFloat();
+  return top.mul(2 ** -24);
 }
 
 const plus = (a: HostVector, b: HostVector): HostVector => a.add(b);
@@ -128,13 +123,7 @@ function lastToStartBy(
 }
 
 const sampleKernel = memoize((spec: SampleSpec, target: HostTarget) => {
-  const params = {
-    ...sampleParams(spec),
-    topK: f32,
-    staged: output(f32),
-    padded: u32,
-    perChunk: u32,
-  };
+  const params = { ...sampleParams(spec), topK: f32, staged: output(f32), padded: u32, perChunk: u32 };
   return hostKernel({ name: "sample", target, precision: "f32", params }, (p, chunk) => {
     const lanes = lanesOf(target, "f32");
     const row = new StagedRow(p.staged.at(chunk.mul(p.padded)), p.padded, lanes);

@@ -1,3 +1,4 @@
+import { clamp } from "../../core/integers.js";
 import { keyOfSeed } from "../../engines/random.js";
 import { FLAG_PARAMS, type FlagArguments } from "../../engines/range-check.js";
 import { describeRows, type RowsSpec, rowsParams } from "../../engines/row-reader.js";
@@ -17,10 +18,7 @@ export interface SampleProblem {
   readonly topP?: number;
 }
 
-export interface SampleSpec extends RowsSpec {
-  readonly hasTopK: boolean;
-  readonly hasTopP: boolean;
-}
+export type SampleSpec = ReturnType<typeof describeSampling>["spec"];
 
 /** Where the tokens and the counter are in `Rows.others`. */
 export const TOKENS = 0;
@@ -44,18 +42,11 @@ const MAX_INVERSE = 1e30;
 
 export function describeSampling({ logits, tokens, counter, flag, seed, temperature, topK, topP }: SampleProblem) {
   const { spec, args, width } = describeRows({ x: logits, others: counter ? [tokens, counter] : [tokens] });
+  const inverseTemperature = clamp(1 / temperature, 1 / MAX_INVERSE, MAX_INVERSE);
+  const settings = { seed: keyOfSeed(seed), inverseTemperature, topK: topK ?? 0, topP: topP ?? 1 };
   return {
     width,
     spec: { ...spec, hasTopK: topK !== undefined, hasTopP: topP !== undefined },
-    args: {
-      ...args,
-      tokens,
-      counter,
-      flag,
-      seed: keyOfSeed(seed),
-      inverseTemperature: Math.max(Math.min(1 / temperature, MAX_INVERSE), 1 / MAX_INVERSE),
-      topK: topK ?? 0,
-      topP: topP ?? 1,
-    },
+    args: { ...args, tokens, counter, flag, ...settings },
   };
 }

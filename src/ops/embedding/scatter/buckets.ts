@@ -1,4 +1,5 @@
 // A stable counting sort of the tokens by id. The atomics only count, and a last pass makes the order deterministic.
+
 import { lazy } from "../../../core/collections.js";
 import { ceilDiv } from "../../../core/integers.js";
 import { COPY, planMap } from "../../../engines/map/index.js";
@@ -16,7 +17,6 @@ import {
   variable,
 } from "../../../kernel.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
-import type { View } from "../../../runtime/plan/view.js";
 import { planCumsum } from "../../scan/plan.js";
 import type { ScatterProblem } from "./problem.js";
 
@@ -60,10 +60,7 @@ const rank = forEachToken("rankTokens", (p, token, id) => {
 });
 
 /** Row r's tokens are those in `order` from `starts[r]` up to `starts[r + 1]`, earliest first. */
-export function planBuckets(
-  planner: Planner,
-  { ids, output: table, skipped }: ScatterProblem,
-): { starts: View; order: View } {
+export function planBuckets(planner: Planner, { ids, output: table, skipped }: ScatterProblem) {
   const tokens = ids.count;
   const rows = table.shape[0];
   const [starts, slots, arrived] = [rows + 1, tokens, tokens].map((size) =>

@@ -22,12 +22,7 @@ export function scatterParams(from: DType, to: DType) {
   };
 }
 
-export function scatterArguments(gradOutput: View, result: View) {
-  return {
-    gradOutput,
-    fromStrides: gradOutput.strides,
-    output: result,
-    toStrides: result.strides.slice(-2),
-    columns: gradOutput.shape[1],
-  };
+export function scatterArguments(gradOutput: View, output: View) {
+  const columns = gradOutput.shape[1];
+  return { gradOutput, fromStrides: gradOutput.strides, output, toStrides: output.strides.slice(-2), columns };
 }

@@ -23,10 +23,8 @@ type Params = ParamsOf<typeof ADJUST_PARAMS>;
 
 /** A negative count is taken as zero. An expert past the last has none. */
 function countOf(p: Params, expert: U32): U64 {
-  return p.counts
-    .load(offsetOf([expert], [p.countStride]), { mask: expert.lt(p.experts) })
-    .max(0)
-    .to(u64);
+  const count = p.counts.load(offsetOf([expert], [p.countStride]), { mask: expert.lt(p.experts) });
+  return count.max(0).to(u64);
 }
 
 function storeCapacity(p: Params, expert: U32, capacity: U64): void {

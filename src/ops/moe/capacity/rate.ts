@@ -1,5 +1,6 @@
 // Capacities in proportion to the load: each expert gets ceil(count × rate) slots, clamped. The arithmetic is exact, in
 // 64-bit integers, and is written once for a GPU's threads and for the lanes of a host vector.
+
 import type { Choice, Integer } from "../../../core/arithmetic.js";
 import { i32, i64, input, output, u32, u64 } from "../../../kernel.js";
 
@@ -70,13 +71,6 @@ interface Reducer<I> {
   iterate(start: readonly I[], remaining: (state: readonly I[]) => I, step: (state: readonly I[]) => I[]): I[];
 }
 
-interface Apportionment<I> {
-  /** The slots that are left at the rate that was found. The first so many of the tied experts get one more each. */
-  readonly spare: I;
-  /** An expert's capacity at that rate, and one if it is tied, which means that the next rate would raise it. */
-  shareOf(count: I): { capacity: I; tie: I };
-}
-
 /**
  * Adams's method: finds, bit by bit, the largest rate at which the capacities add up to no more than `total`. Two
  * different ratios of counts are more than 2⁻⁶² apart, so a fraction of 64 bits tells them apart.
@@ -84,7 +78,7 @@ interface Apportionment<I> {
 export function apportion<I extends Wide<I>>(
   { constant, sum, iterate }: Reducer<I>,
   { total, ...bounds }: Bounds<I> & { readonly total: I },
-): Apportionment<I> {
+) {
   const zero = constant(0);
   const one = constant(1);
   // If the busy experts cannot take all that the idle ones could give up, the idle ones share the rest evenly.
@@ -116,8 +110,10 @@ export function apportion<I extends Wide<I>>(
   const nextFraction = fraction.add(1);
   const nextWhole = nextFraction.eq(0).select(whole.add(1), whole);
   return {
+    /** The slots that are left at the rate that was found. The first so many of the tied experts get one more each. */
     spare,
-    shareOf(count) {
+    /** An expert's capacity at that rate, and one if it is tied, which means that the next rate would raise it. */
+    shareOf(count: I): { capacity: I; tie: I } {
       const capacity = capacityOf(count, whole, fraction);
       return { capacity, tie: capacityOf(count, nextWhole, nextFraction).sub(capacity).min(1) };
     },

@@ -1,8 +1,9 @@
 // bitsandbytes cuts the flattened weight into blocks, and puts the first code of a pair in the high bits.
+
 import { checkInteger, checkNumber, checkOptions } from "../../../core/check.js";
 import type { DType } from "../../../core/dtypes.js";
 import { fail, show } from "../../../core/errors.js";
-import { ceilDiv } from "../../../core/integers.js";
+import { ceilDiv, gcd } from "../../../core/integers.js";
 import type { Shape } from "../../../core/shapes.js";
 import { checkTyped } from "../../../engines/checks.js";
 import { COPY, type MapFormula, planMap } from "../../../engines/map/index.js";
@@ -64,8 +65,6 @@ function checkScales(source: Planned<BitsAndBytesWeight>, count: number): (plann
       planMap(planner, UNNEST, region.elements(scales), [region.elements(scales), region.blocks(outer), offset]);
   };
 }
-
-const gcd = (a: number, b: number): number => (b === 0 ? a : gcd(b, a % b));
 
 export function checkNf4(source: Planned<BitsAndBytesWeight>): CheckpointLayer {
   const { shape, blocksize = 64 } = checkOptions("weight", source, [...KEYS, ...NESTED_KEYS]);

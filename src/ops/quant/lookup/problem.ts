@@ -1,15 +1,9 @@
 // Looking rows up and dequantizing are one problem: each row of the result is one row of a table, converted.
+
 import { BLOCK_FORMATS } from "../../../core/block-formats.js";
-import { type DType, isBlock, sizeOf } from "../../../core/dtypes.js";
+import { isBlock, sizeOf } from "../../../core/dtypes.js";
 import type { JointAxis } from "../../../core/shapes.js";
-import {
-  type Spacing,
-  sizeArguments,
-  sizeParams,
-  spacingOf,
-  strideArguments,
-  strideParams,
-} from "../../../engines/axes.js";
+import { sizeArguments, sizeParams, spacingOf, strideArguments, strideParams } from "../../../engines/axes.js";
 import type { FlagArguments } from "../../../engines/range-check.js";
 import { elementType, i32, i64, input, output, u8, u32 } from "../../../kernel.js";
 import type { View } from "../../../runtime/plan/view.js";
@@ -26,16 +20,11 @@ export interface RowsProblem {
   readonly axes: readonly JointAxis[];
 }
 
-export interface RowsSpec {
-  readonly table: { readonly dtype: DType; readonly spacing: Spacing };
-  readonly output: { readonly dtype: DType; readonly spacing: Spacing };
-  readonly hasIds: boolean;
-  readonly axes: number;
-}
+export type RowsSpec = ReturnType<typeof rowsSpec>;
 
 export const lengthOf = ({ output }: RowsProblem): number => output.shape[output.rank - 1];
 
-export function rowsSpec({ table, ids, output, axes }: RowsProblem): RowsSpec {
+export function rowsSpec({ table, ids, output, axes }: RowsProblem) {
   const describe = ({ dtype, strides, rank }: View) => ({ dtype, spacing: spacingOf(strides[rank - 1]) });
   return { table: describe(table), output: describe(output), hasIds: ids !== undefined, axes: axes.length };
 }
@@ -62,16 +51,12 @@ export function rowsParams(spec: RowsSpec) {
 
 export function rowsArguments(problem: RowsProblem) {
   const { table, ids, output, axes } = problem;
+  const [entries] = table.shape;
   const unit = isBlock(table.dtype) ? sizeOf(table.dtype) : 1;
   return {
     table,
     tableStep: table.strides[table.rank - 1],
-    ids: ids && {
-      data: ids,
-      strides: strideArguments(axes, 2),
-      count: table.shape[0],
-      stride: table.strides[0] * unit,
-    },
+    ids: ids && { data: ids, strides: strideArguments(axes, 2), count: entries, stride: table.strides[0] * unit },
     output,
     outputStep: output.strides[output.rank - 1],
     sizes: sizeArguments(axes),

@@ -1,8 +1,8 @@
 // In a mixture of experts the weights are a stack of matrices, and only the device knows which of them each row takes.
 // A kernel then works on bands of rows that share a matrix, and looks its band up in a tensor of routes.
+
 import { ceilDiv } from "../../../core/integers.js";
 import { planRowTiles, rowTileCount } from "../../../engines/gemm/groups.js";
-import type { GemmProblem } from "../../../engines/gemm/problem.js";
 import type { Planner, View } from "../../../runtime/operator/index.js";
 
 /** One of the two at most. With neither there is a single matrix. */
@@ -20,12 +20,11 @@ export const routingOf = ({ picks, groups }: Routing): RoutingKind | undefined =
   picks ? "picks" : groups && "groups";
 
 /** The most bands of up to `height` rows that there can be. With picks, each row is a band. */
-export const bandCount = (rows: Rows, height: number): number =>
-  rows.picks ? rows.m : rowTileCount(rows as GemmProblem, height);
+export const bandCount = (rows: Rows, height: number): number => (rows.picks ? rows.m : rowTileCount(rows, height));
 
 /** What a kernel looks its band up in: the picks, or the GEMM engine's list of row tiles. */
 export const planRoutes = (planner: Planner, rows: Rows, height: number): View | undefined =>
-  rows.picks ?? planRowTiles(rows as GemmProblem, height, planner);
+  rows.picks ?? planRowTiles(rows, height, planner);
 
 /** The matrix of each row. Rows past the last group get the first matrix. */
 export function planMatrixOfRows(planner: Planner, rows: Rows): View | undefined {

@@ -1,4 +1,5 @@
 // Which elements share a scale. A tensor is tiled by blocks, and a whole tensor or channel is just a large block.
+
 import { checkAxis, checkInteger } from "../../../core/check.js";
 import { fail, show } from "../../../core/errors.js";
 import { ceilDiv, product, range } from "../../../core/integers.js";
@@ -78,10 +79,7 @@ export function regionsOf({ shape, sizes, counts }: Blocks): Region[] {
     [[]],
   );
   return combinations.map((spans) => {
-    const cut = (
-      view: View,
-      describe: (span: Span, axis: number) => readonly [count: number, size: number, step: number],
-    ) => {
+    const cut = (view: View, describe: (span: Span, axis: number) => [count: number, size: number, step: number]) => {
       const axes = spans.map(describe);
       return view.restride(
         axes.flatMap((sizesAndStep) => sizesAndStep.slice(0, 2)),

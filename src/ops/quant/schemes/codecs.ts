@@ -1,4 +1,5 @@
 // The number formats: how a scaled value becomes a code, and a code a value. All of it is exact float arithmetic.
+
 import type { Real } from "../../../core/arithmetic.js";
 import type { DType } from "../../../core/dtypes.js";
 
@@ -53,14 +54,12 @@ function float8(dtype: DType, highest: number, nearest: Codec["nearest"]): Codec
 
 /** `results[i]` for a value above `bounds[i − 1]` and up to `bounds[i]`. */
 function staircase<V extends Real<V>>(value: V, bounds: readonly number[], results: readonly number[]): V {
-  return bounds.reduce(
-    (below, bound, i) =>
-      value
-        .constant(bound)
-        .lt(value)
-        .select(value.constant(results[i + 1]), below),
-    value.constant(results[0]),
-  );
+  const constant = (number: number): V => value.constant(number);
+  const step = (below: V, bound: number, i: number): V =>
+    constant(bound)
+      .lt(value)
+      .select(constant(results[i + 1]), below);
+  return bounds.reduce(step, constant(results[0]));
 }
 
 /** The quantiles of a normal distribution that QLoRA (Dettmers et al., 2023) defines. */

@@ -1,4 +1,5 @@
 // Checks the options that say how to quantize, and the scales that come with codes.
+
 import { checkBoolean, checkChoice, checkOptions } from "../../../core/check.js";
 import { type DType, precisionOf, REAL_DTYPES } from "../../../core/dtypes.js";
 import { fail } from "../../../core/errors.js";
@@ -40,10 +41,7 @@ export const PARAMETER_NAMES = ["scale", "zeroPoint", "globalScale"] as const;
 export const QUANTIZATION_KEYS = ["format", "axis", "block", "symmetric", "range", ...PARAMETER_NAMES] as const;
 export type ParameterName = (typeof PARAMETER_NAMES)[number];
 type Given = Planned<Partial<ScaleTensors>>;
-
-function checkFormatBlocks(format: QuantizationFormat, shape: Shape, granularity: Granularity): Blocks {
-  return checkBlocks(shape, granularity, CODECS[format].defaultBlock);
-}
+type ParameterSpec = TensorSpec & { dtype: DType };
 
 /** The shape of the tensor of codes. */
 export function checkCodesShape(format: QuantizationFormat, { shape, sizes }: Blocks): Shape {
@@ -61,20 +59,13 @@ export function checkCodesShape(format: QuantizationFormat, { shape, sizes }: Bl
 function specsOf(format: QuantizationFormat, { counts }: Blocks, hasZeroPoint: boolean, precision: DType) {
   const { scaleDType = precision, dtype, zero } = CODECS[format];
   if (hasZeroPoint && zero === undefined) fail("INVALID_ARGUMENT", `${format} has no zero point; int8 and int4 do`);
-  const specs = new Map<ParameterName, TensorSpec & { dtype: DType }>([
-    ["scale", { shape: counts, dtype: scaleDType }],
-  ]);
+  const specs = new Map<ParameterName, ParameterSpec>([["scale", { shape: counts, dtype: scaleDType }]]);
   if (hasZeroPoint) specs.set("zeroPoint", { shape: counts, dtype });
   if (format === "nvfp4") specs.set("globalScale", { shape: counts.map(() => 1), dtype: precision });
   return specs;
 }
 
-function checkGiven(
-  prefix: string,
-  name: ParameterName,
-  given: Given,
-  { shape, dtype }: TensorSpec & { dtype: DType },
-): View {
+function checkGiven(prefix: string, name: ParameterName, given: Given, { shape, dtype }: ParameterSpec): View {
   const dtypes = dtype === "f32" || dtype === "f64" ? REAL_DTYPES : [dtype];
   return checkTyped(prefix + name, checkPerBlock(prefix + name, given[name], shape), dtypes);
 }
@@ -100,12 +91,9 @@ export interface Request extends Omit<Quantization, "parameters"> {
   readonly observed?: Range;
 }
 
-export function checkRequest(
-  x: View,
-  options: Planned<QuantizationOptions> & { readonly saturate?: boolean },
-): Request {
+export function checkRequest(x: View, options: Planned<QuantizationOptions & { saturate?: boolean }>): Request {
   const format = checkChoice("format", options.format, FORMATS);
-  const blocks = checkFormatBlocks(format, x.shape, options);
+  const blocks = checkBlocks(x.shape, options, CODECS[format].defaultBlock);
   const hasZeroPoint = !checkBoolean("symmetric", options.symmetric ?? options.zeroPoint === undefined);
   const saturates = checkBoolean("saturate", options.saturate ?? true);
   if (!saturates && !format.startsWith("e"))
@@ -134,11 +122,8 @@ export function quantizationFor(
   { scheme, blocks, parameters }: Request,
   allocate: (spec: TensorSpec, name: ParameterName) => View,
 ): Quantization {
-  return {
-    scheme,
-    blocks,
-    parameters: [...parameters].map(([name, it]) => (it instanceof View ? it : allocate(it, name))),
-  };
+  const views = [...parameters].map(([name, it]) => (it instanceof View ? it : allocate(it, name)));
+  return { scheme, blocks, parameters: views };
 }
 
 /** Fills the parameters that were not given. */
@@ -154,7 +139,7 @@ export function checkStored(
   shape: Shape,
   value: Given & Granularity,
 ): Quantization {
-  const blocks = checkFormatBlocks(format, shape, value);
+  const blocks = checkBlocks(shape, value, CODECS[format].defaultBlock);
   const hasZeroPoint = value.zeroPoint !== undefined;
   checkCodesShape(format, blocks);
   checkGlobalScale(format, value);

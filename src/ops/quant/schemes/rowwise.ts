@@ -1,5 +1,6 @@
 // Where blocks are runs along one axis, the row engine takes each as a row. It gives a short row only the threads that
 // the row can use, and can encode it while it is still in registers.
+
 import { range } from "../../../core/integers.js";
 import { planRows, type RowFormula } from "../../../engines/row/index.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
@@ -13,12 +14,8 @@ import type { Quantization } from "./plans.js";
 const LONGEST_ROW = 2 ** 16;
 
 /** Fits the parameters, and fills `codes` too if they are given, in one launch. Says whether it could. */
-export function planRowwise(
-  planner: Planner,
-  { scheme, blocks, parameters }: Quantization,
-  x: View,
-  codes?: View,
-): boolean {
+export function planRowwise(planner: Planner, quantization: Quantization, x: View, codes?: View): boolean {
+  const { scheme, blocks, parameters } = quantization;
   const [axis, ...others] = range(x.rank).filter((i) => blocks.sizes[i] > 1);
   if (axis === undefined || others.length > 0 || blocks.sizes[axis] > LONGEST_ROW || x.count === 0) return false;
   // Without codes to follow, the engine takes each row to be contiguous.

@@ -1,4 +1,5 @@
 // How a GPU thread reaches a run of weights, in global or shared memory, whose place is known only at run time.
+
 import { remember } from "../../../core/collections.js";
 import { commonAlignment } from "../../../core/integers.js";
 import { type Factor, type Field, positionOf, type WeightFormat } from "../../../core/weight-format.js";
@@ -126,21 +127,12 @@ class ThreadReader implements RowReader<U32, F32> {
   }
 }
 
-interface ThreadWeights {
-  /** Issues the loads for the first `count` weights, so that they are under way before `values` needs them. */
-  fetch(count: number): void;
-  /** `count` weights, from `index` in the run. */
-  values(index: number, count: number, isExact: boolean): Vec<F32>;
-  affine(index: number): Affine<F32>;
-}
-
-export function threadWeights(format: WeightFormat, run: Run): ThreadWeights {
+export function threadWeights(format: WeightFormat, run: Run) {
   const reader = new ThreadReader(format, run);
-  const quadsOf = (unpacker: Unpacker<U32, F32>, index: number, count: number, isExact: boolean): F32[] =>
-    range(count / QUAD).flatMap((quad) => unpacker.values(index + QUAD * quad, isExact));
   const unpacker = new Unpacker(format, reader);
   return {
-    fetch(count) {
+    /** Issues the loads for the first `count` weights, so that they are under way before `values` needs them. */
+    fetch(count: number): void {
       const { code, zero, scale, shift } = format;
       const shared = [scale, shift].flatMap((factor) =>
         factor ? [factor.field, ...(factor.times?.fields ?? [])] : [],
@@ -149,7 +141,9 @@ export function threadWeights(format: WeightFormat, run: Run): ThreadWeights {
       for (const field of fields)
         for (const index of range(count)) reader.locate(field, index, Math.ceil(field.bits / 8));
     },
-    values: (index, count, isExact) => Vec.of(quadsOf(unpacker, index, count, isExact)),
-    affine: (index) => unpacker.affine(index),
+    /** `count` weights, from `index` in the run. */
+    values: (index: number, count: number, isExact: boolean): Vec<F32> =>
+      Vec.of(range(count / QUAD).flatMap((quad) => unpacker.values(index + QUAD * quad, isExact))),
+    affine: (index: number): Affine<F32> => unpacker.affine(index),
   };
 }

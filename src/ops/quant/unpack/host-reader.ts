@@ -160,13 +160,8 @@ class LaneReader implements RowReader<HostWords, HostVector> {
   }
 
   lookUp(codes: HostWords, levels: readonly number[]): HostVector[] {
-    const patterns = levels.map(f32ToBits);
-    const [lows, highs] = [0, 16].map((bit) =>
-      lookUpShorts(
-        codes,
-        patterns.map((pattern) => pattern >>> bit),
-      ),
-    );
+    const halvesAt = (bit: number): number[] => levels.map((level) => f32ToBits(level) >>> bit);
+    const [lows, highs] = [0, 16].map((bit) => lookUpShorts(codes, halvesAt(bit)));
     const firstTwo = lows.map((low, i) => low.and(0xffff).or(highs[i].shl(16)));
     const lastTwo = lows.map((low, i) => low.shr(16).or(highs[i].and(0xffff0000)));
     return [...firstTwo, ...lastTwo].map(({ vector }) => vector);

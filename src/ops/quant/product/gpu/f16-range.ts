@@ -4,8 +4,6 @@
 import { WARP_SIZE } from "../../../../compiler/ptx/targets.js";
 import { ceilDiv } from "../../../../core/integers.js";
 import { bitsOf, type WeightFormat } from "../../../../core/weight-format.js";
-import type { Activation } from "../../../../engines/activation.js";
-import { type ResultSpec, resultArguments, resultParams, resultSpec } from "../../../../engines/gemm/result.js";
 import { columnWriter } from "../../../../engines/gemm/sm80/writer.js";
 import {
   block,
@@ -24,7 +22,6 @@ import {
   range,
   thread,
   type U32,
-  u8,
   u32,
   unravel,
   Vec,
@@ -35,9 +32,9 @@ import {
 import type { Planner } from "../../../../runtime/plan/planner.js";
 import { type Run, threadWeights } from "../../unpack/gpu-reader.js";
 import { memoizeByFormat, planeArguments, planeParams, rowAlignments } from "../../unpack/planes.js";
-import { applyGate, type LayerProblem } from "../problem.js";
+import { applyGate, type LayerProblem, type LayerSpec, layerArguments, layerParams, layerSpec } from "../problem.js";
 import { planMatrixOfRows } from "../routing.js";
-import { alignedRows, commonAlignments, lineStart, matricesAt } from "./lines.js";
+import { commonAlignments, lineStart, matricesAt, planRowArguments, ROW_PARAMS } from "./lines.js";
 
 /** Weights that a lane takes at a time. */
 const PIECE = 8;
@@ -88,41 +85,23 @@ const markKernel = memoizeByFormat((format, alignments: readonly number[]) => {
     loop({ from: thread.lane.mul(groupSize), to: p.k, step: WARP_SIZE * groupSize }, (first) => {
       const { scale, offset } = threadWeights(format, { rows, alignments, first, step: groupSize }).affine(0);
       // The marks are cached with the scales, so they must not depend on the zero points. No code is 256 away from one.
-      const isLarge = scale
-        .abs()
-        .fma(256, format.shift && offset ? offset.abs() : 0)
-        .gt(LARGEST_F16);
-      const isSmall = scale
-        .abs()
-        .lt(canUnderflow(format) ? smallestScale(format) : 0)
-        .and(scale.ne(0));
+      const size = scale.abs();
+      const isLarge = size.fma(256, format.shift && offset ? offset.abs() : 0).gt(LARGEST_F16);
+      const isSmall = size.lt(canUnderflow(format) ? smallestScale(format) : 0).and(scale.ne(0));
       when(isLarge.or(isSmall), () => mark.set(1));
     });
     p.marks.store(line, warp.sum(mark.get()), { mask: thread.lane.eq(0) });
   });
 });
 
-interface RedoSpec {
-  readonly matrices: number;
-  readonly gate?: Activation;
-  readonly isRouted: boolean;
-  readonly result: ResultSpec;
-  readonly alignments: readonly number[];
-}
-
 /** A warp takes one row of activations, and multiplies it again by the marked lines of one tile. */
-const redoKernel = memoizeByFormat((format, spec: RedoSpec) => {
+const redoKernel = memoizeByFormat((format, spec: LayerSpec, alignments: readonly number[]) => {
   const params = {
-    x: input(u8),
-    xRowBytes: i64,
-    matrices: range(spec.matrices).map(() => planeParams(format)),
+    ...ROW_PARAMS,
+    ...layerParams(format, spec, "f32"),
     marks: range(spec.matrices).map(() => input(u32)),
-    result: resultParams(spec.result, "f32"),
-    m: u32,
-    n: u32,
-    k: u32,
     tiles: divisor,
-    matrixOfRows: spec.isRouted ? { data: input(u32), stride: i64 } : undefined,
+    matrixOfRows: spec.routing && { data: input(u32), stride: i64 },
   };
   return kernel({ name: `redo_${format.name}`, threads: WARPS * WARP_SIZE, params }, (p) => {
     const [band, tile] = unravel(block.x, [p.tiles]);
@@ -142,7 +121,7 @@ const redoKernel = memoizeByFormat((format, spec: RedoSpec) => {
         const accumulators = matricesAt(p.matrices, matrix).map((planes) => {
           const rows = planes.map((_, plane) => lineStart([planes], plane, line));
           const bounds = { from: u32.of(0), to: p.k, step: WARP_SIZE * PIECE };
-          return exactDot(format, { rows, alignments: spec.alignments }, x, bounds);
+          return exactDot(format, { rows, alignments }, x, bounds);
         });
         const options = { spec: spec.result, real: f32, width: 1, batch: u32.of(0), m: p.m, n: p.n };
         when(thread.lane.eq(0), () =>
@@ -155,7 +134,7 @@ const redoKernel = memoizeByFormat((format, spec: RedoSpec) => {
 
 /** Follows a product that took the weights as f16. The marks are kept until the scales are next written. */
 export function planOutOfRange(problem: LayerProblem, planner: Planner): void {
-  const { matrices, gate, result, m, n, k } = problem;
+  const { matrices, m, n, k } = problem;
   const format = matrices[0]?.format;
   if (problem.x.dtype !== "f16" || !format?.code) return;
   const marks = matrices.map((weights) => {
@@ -166,25 +145,13 @@ export function planOutOfRange(problem: LayerProblem, planner: Planner): void {
       planner.launch(markKernel(format, rowAlignments(weights)), ceilDiv(into.count, WARPS), args);
     });
   });
-  const x = alignedRows(problem, planner);
+  const rows = planRowArguments(planner, problem);
   const routes = planMatrixOfRows(planner, problem);
-  const spec = {
-    matrices: matrices.length,
-    gate,
-    isRouted: routes !== undefined,
-    result: resultSpec(result),
-    alignments: commonAlignments(matrices),
-  };
   const tiles = ceilDiv(n, WARP_LINES);
-  planner.launch(redoKernel(format, spec), ceilDiv(m, WARPS) * tiles, {
-    x,
-    xRowBytes: 2 * x.strides[0],
-    matrices: matrices.map(planeArguments),
+  planner.launch(redoKernel(format, layerSpec(problem), commonAlignments(matrices)), ceilDiv(m, WARPS) * tiles, {
+    ...rows,
+    ...layerArguments(problem),
     marks,
-    result: resultArguments(result),
-    m,
-    n,
-    k,
     tiles,
     matrixOfRows: routes && { data: routes, stride: routes.strides[0] },
   });

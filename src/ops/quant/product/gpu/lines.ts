@@ -4,10 +4,18 @@ import type { Hardware } from "../../../../backends/backend.js";
 import { sizeOf } from "../../../../core/dtypes.js";
 import { reshapeStrides } from "../../../../core/shapes.js";
 import { SATURATING_BYTES } from "../../../../engines/gpu.js";
-import { COPY, planMap } from "../../../../engines/map/index.js";
-import { type ConstPointer, type Int, i64, type ParamsOf, type U32 } from "../../../../kernel.js";
+import { packed } from "../../../../engines/packed.js";
+import {
+  type ConstPointer,
+  type Int,
+  i64,
+  input,
+  type ParamsOf,
+  type Target,
+  type U32,
+  u8,
+} from "../../../../kernel.js";
 import type { Planner } from "../../../../runtime/plan/planner.js";
-import type { View } from "../../../../runtime/plan/view.js";
 import { type Packed, type PlaneParams, rowAlignments } from "../../unpack/planes.js";
 import type { LayerProblem } from "../problem.js";
 
@@ -33,35 +41,28 @@ export function commonAlignments(matrices: readonly Packed[]): number[] {
   return matrices.map(rowAlignments).reduce((a, b) => a.map((alignment, plane) => Math.min(alignment, b[plane])));
 }
 
-/** The activations as `[m, k]`, with rows that can be read 16 bytes at a time. Other views are copied first. */
-export function alignedRows({ x, m, k }: LayerProblem, planner: Planner): View {
+export const ROW_PARAMS = { x: input(u8), xRowBytes: i64 };
+
+/** The activations as rows that can be read 16 bytes at a time. Other views are copied first. */
+export function planRowArguments(planner: Planner, { x, m, k }: LayerProblem) {
   const strides = reshapeStrides(x, [m, k]);
-  const rows = strides && x.restride([m, k], strides);
-  if (rows && rows.widthAlong(1) * sizeOf(x.dtype) === 16) return rows;
-  const copy = planner.scratch({ shape: x.shape, dtype: x.dtype });
-  planMap(planner, COPY, copy, [x]);
-  return copy.restride([m, k], [k, 1]);
+  const inPlace = strides && x.restride([m, k], strides);
+  const rows = inPlace && inPlace.widthAlong(1) * sizeOf(x.dtype) === 16 ? inPlace : packed(planner, x, [m, k]);
+  return { x: rows, xRowBytes: rows.strides[0] * sizeOf(x.dtype) };
 }
 
-export function tensorCoreObstacle(problem: LayerProblem, { target }: Hardware): string | undefined {
-  const { x, matrices, isExact, allowTf32 } = problem;
-  if (x.dtype === "f64" || (x.dtype === "f32" && !allowTf32)) return `tensor cores would round ${x.dtype}`;
-  if (isExact && matrices[0].format.code) return "tensor cores would round the weights";
+export function tensorCoreObstacle({ x, matrices, precision }: LayerProblem, { target }: Hardware): string | undefined {
+  if (x.dtype === "f64" || (x.dtype === "f32" && precision !== "tf32")) return `tensor cores would round ${x.dtype}`;
+  if (precision === "f32" && matrices[0].format.code) return "tensor cores would round the weights";
   const isTaken = x.dtype === "f16" || (x.dtype === "bf16" ? target.hasBf16 : target.hasTf32);
   return isTaken ? undefined : `the tensor cores of ${target.name} take only f16`;
 }
 
-/** The time that `multiprocessors` need to read `bytes`, when each keeps `inFlight` bytes in flight. */
-export function readingSeconds(
-  bytes: number,
-  multiprocessors: number,
-  inFlight: number,
-  { rates }: Hardware["target"],
-): number {
-  return bytes / (rates.bytes * multiprocessors * Math.min(inFlight / SATURATING_BYTES, 1));
-}
+/** The main loops have many rounds, and even so their arithmetic and their reading never hide each other fully. */
+export const ROUNDS = Infinity;
 
-/** Arithmetic and reading never hide each other fully. */
-export function overlapped(a: number, b: number): number {
-  return Math.max(a, b) + 0.1 * Math.min(a, b);
+/** The time that `blocks` need to read `bytes`, when each multiprocessor keeps `inFlight` bytes in flight. */
+export function readingSeconds(bytes: number, blocks: number, inFlight: number, target: Target): number {
+  const busy = Math.min(blocks, target.multiprocessors);
+  return bytes / (target.rates.bytes * busy * Math.min(inFlight / SATURATING_BYTES, 1));
 }

@@ -1,15 +1,13 @@
 // How the skinny kernel is shaped for a problem, and what that is likely to cost.
-import type { Hardware } from "../../../../backends/backend.js";
+
 import type { Target } from "../../../../compiler/ptx/targets.js";
 import { type RealDType, sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv, clamp } from "../../../../core/integers.js";
-import { resultArguments, resultSpec } from "../../../../engines/gemm/result.js";
-import { LAUNCH_SECONDS } from "../../../../engines/gpu.js";
+import { overlapped, type Tilings, withBestTiling } from "../../../../engines/gpu.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
-import { planeArguments } from "../../unpack/planes.js";
-import { type LayerProblem, weightBytes } from "../problem.js";
-import { bandCount, meanProblem, planRoutes, routingOf } from "../routing.js";
-import { alignedRows, commonAlignments, overlapped, readingSeconds, tensorCoreObstacle } from "./lines.js";
+import { type LayerProblem, layerArguments, layerSpec, weightBytes } from "../problem.js";
+import { bandCount, meanProblem, planRoutes } from "../routing.js";
+import { commonAlignments, planRowArguments, ROUNDS, readingSeconds, tensorCoreObstacle } from "./lines.js";
 import { type SkinnyShape, type SkinnySpec, skinnyKernel, stageLayout } from "./skinny-kernel.js";
 
 type Core = SkinnySpec["core"];
@@ -46,10 +44,7 @@ function legalShapes(core: Core, problem: LayerProblem, target: Target): SkinnyS
         depths.map((stages) => ({ vectors, warpsAcross, warpsDeep, stages })),
       ),
     )
-    .filter(
-      (shape) =>
-        shape.stages * stageLayout(matrices[0].format, x.dtype as RealDType, shape).bytes <= target.sharedBytes,
-    );
+    .filter((it) => it.stages * stageLayout(matrices[0].format, x.dtype, it).bytes <= target.sharedBytes);
 }
 
 function secondsOf(core: Core, routed: LayerProblem, shape: SkinnyShape, target: Target): number {
@@ -57,7 +52,7 @@ function secondsOf(core: Core, routed: LayerProblem, shape: SkinnyShape, target:
   const { multiprocessors, sharedBytes } = target;
   const { x, matrices, m, n, k } = problem;
   const { vectors, warpsAcross, warpsDeep, stages } = shape;
-  const { lines, depth, planes, bytes } = stageLayout(matrices[0].format, x.dtype as RealDType, shape);
+  const { lines, depth, planes, bytes } = stageLayout(matrices[0].format, x.dtype, shape);
   const bands = ceilDiv(m, vectors);
   const tiles = ceilDiv(n * matrices.length, lines);
   const steps = ceilDiv(k, depth);
@@ -66,71 +61,46 @@ function secondsOf(core: Core, routed: LayerProblem, shape: SkinnyShape, target:
 
   const inFlight = resident * Math.min(stages - 1, steps) * lines * planes.reduce((sum, it) => sum + it.rowBytes, 0);
   const cached = (bands - 1) * weightBytes(problem) + tiles * m * k * sizeOf(x.dtype);
-  const memory = readingSeconds(
-    weightBytes(problem) + cached / CACHE_SPEEDUP,
-    Math.min(blocks, multiprocessors),
-    inFlight,
-    target,
-  );
+  const memory = readingSeconds(weightBytes(problem) + cached / CACHE_SPEEDUP, blocks, inFlight, target);
 
   const perWeight = UNPACK_INSTRUCTIONS + vectors * (core === "mma" ? 1 / 16 : Math.max(sizeOf(x.dtype) / 4, 1));
   const rate = target.rates.instructions * Math.min((resident * warpsAcross * warpsDeep) / SATURATING_WARPS, 1);
   const arithmetic = (ceilDiv(blocks, multiprocessors) * lines * steps * depth * perWeight) / rate;
-  return overlapped(memory, arithmetic);
+  return overlapped(memory, arithmetic, ROUNDS);
+}
+
+function shapesOf(core: Core, problem: LayerProblem, target: Target): Tilings<SkinnyShape> {
+  const { x, matrices, n } = problem;
+  const { format } = matrices[0];
+  const dtype = x.dtype as RealDType;
+  const { hasAsyncCopy } = target;
+  const spec = { ...layerSpec(problem), core, dtype, alignments: commonAlignments(matrices), hasAsyncCopy };
+  return {
+    all: legalShapes(core, problem, target),
+    seconds: (shape) => secondsOf(core, problem, shape, target),
+    plan(planner, shape) {
+      const bands = bandCount(problem, shape.vectors);
+      const tiles = ceilDiv(n * matrices.length, stageLayout(format, dtype, shape).lines);
+      planner.launch(skinnyKernel(format, { ...spec, ...shape }), bands * tiles, {
+        ...planRowArguments(planner, problem),
+        ...layerArguments(problem),
+        bands,
+        routes: planRoutes(planner, problem, shape.vectors),
+      });
+    },
+  };
 }
 
 function skinny(name: string, core: Core): Algorithm<LayerProblem> {
   return defineAlgorithm(`quant/${name}`, "gpu", {
     name,
-    obstacle(problem, hardware: Hardware) {
-      if (problem.globalScale) return "it takes no global scale";
+    obstacle(problem, hardware) {
       if (problem.k > MAX_DEPTH) return `the depth is over ${MAX_DEPTH}`;
       if (core === "mma" && sizeOf(problem.x.dtype) !== 2) return "it takes only f16 and bf16";
-      const fits = legalShapes(core, problem, hardware.target).length > 0;
-      return (
-        (core === "mma" ? tensorCoreObstacle(problem, hardware) : undefined) ?? (fits ? undefined : "no stage fits")
-      );
+      const obstacle = core === "mma" ? tensorCoreObstacle(problem, hardware) : undefined;
+      return obstacle ?? (legalShapes(core, problem, hardware.target).length > 0 ? undefined : "no stage fits");
     },
-    cost(problem, hardware) {
-      const { target } = hardware;
-      return (
-        LAUNCH_SECONDS +
-        Math.min(...legalShapes(core, problem, target).map((it) => secondsOf(core, problem, it, target)))
-      );
-    },
-    plan(problem, planner) {
-      const { matrices, gate, result, m, n, k } = problem;
-      const { format } = matrices[0];
-      const { target } = planner.hardware;
-      const x = alignedRows(problem, planner);
-      const shape = planner.pick(`${name} shape`, legalShapes(core, problem, target), (it) =>
-        secondsOf(core, problem, it, target),
-      );
-      const spec: SkinnySpec = {
-        ...shape,
-        core,
-        dtype: x.dtype as RealDType,
-        matrices: matrices.length,
-        gate,
-        routing: routingOf(problem),
-        result: resultSpec(result),
-        alignments: commonAlignments(matrices),
-        hasAsyncCopy: target.hasAsyncCopy,
-      };
-      const bands = bandCount(problem, shape.vectors);
-      const tiles = ceilDiv(n * matrices.length, stageLayout(format, spec.dtype, shape).lines);
-      planner.launch(skinnyKernel(format, spec), bands * tiles, {
-        x,
-        xRowBytes: x.strides[0] * sizeOf(x.dtype),
-        matrices: matrices.map(planeArguments),
-        result: resultArguments(result),
-        m,
-        n,
-        k,
-        bands,
-        routes: planRoutes(planner, problem, shape.vectors),
-      });
-    },
+    ...withBestTiling(`${name} shape`, (problem, target) => shapesOf(core, problem, target)),
   });
 }
 

@@ -1,5 +1,6 @@
 // Rows of raw bytes in shared memory. Quantized blocks are not aligned to 16 bytes, so the threads copy
 // whole rows together, and each then reads its own weights from the copy.
+
 import { ceilDiv, roundUp } from "../../../../core/integers.js";
 import {
   allOf,
@@ -49,7 +50,7 @@ export function rowLayout(rows: number, runBytes: number, runs: number, isSepara
   return { rows, rowBytes: runs * runBytes, runBytes, padding, pitch, bytes: rows * pitch };
 }
 
-export interface RowSource {
+interface RowSource {
   /** Where a row starts, and whether it exists. One that does not is filled with zeros. */
   locate(row: U32): { readonly start: ConstPointer<Bytes, "global">; readonly exists?: Pred };
   /** The bytes of a whole row in global memory. Past them the copy gives zeros. */
@@ -64,7 +65,7 @@ export function rowCopier(
   { locate, length, width }: RowSource,
   threads: number,
   hasAsyncCopy: boolean,
-): (stage: Pointer<Bytes, "shared">, step: U32) => Deposit {
+): (stage: Pointer<Bytes, "shared">, step: U32) => Deposit[] {
   // Lanes that access shared memory in the same wavefront stay in one row, where they have no bank conflicts.
   const perRow = rowBytes < LINE_BYTES ? rowBytes / width : roundUp(rowBytes, LINE_BYTES) / width;
   const total = rows * perRow;
@@ -72,18 +73,11 @@ export function rowCopier(
     const row = piece.div(perRow);
     const column = piece.rem(perRow).mul(width);
     const { start, exists = pred.of(1) } = locate(row);
-    const limits = [
-      ...(mayOverrun ? [piece.lt(total)] : []),
-      ...(perRow * width > rowBytes ? [column.lt(rowBytes)] : []),
-    ];
+    const limits = mayOverrun ? [piece.lt(total)] : [];
+    if (perRow * width > rowBytes) limits.push(column.lt(rowBytes));
     const gaps = padding > 0 ? column.div(runBytes).mul(padding) : 0;
-    return {
-      column,
-      exists,
-      isActive: allOf(limits),
-      from: start.at(column),
-      to: row.mul(pitch).add(column).add(gaps),
-    };
+    const isActive = allOf(limits);
+    return { column, exists, isActive, from: start.at(column), to: row.mul(pitch).add(column).add(gaps) };
   };
   const passes = ceilDiv(total, threads);
   const places =
@@ -104,9 +98,6 @@ export function rowCopier(
       return () => stage.at(to).as(held.type).store(0, held, { mask: isActive });
     };
     if (!places) loop({ from: thread.index, to: total, step: threads }, (piece) => start(place(piece, false))());
-    const deposits = places?.map(start) ?? [];
-    return () => {
-      for (const deposit of deposits) deposit();
-    };
+    return places?.map(start) ?? [];
   };
 }

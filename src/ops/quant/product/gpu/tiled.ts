@@ -1,10 +1,9 @@
 // Many rows of activations: the GEMM engine, with a loader that unpacks the weights on their way to shared memory.
-import type { Hardware } from "../../../../backends/backend.js";
+
 import { WARP_SIZE } from "../../../../compiler/ptx/targets.js";
 import { precisionOf, sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv, clamp, commonAlignment } from "../../../../core/integers.js";
 import type { WeightFormat } from "../../../../core/weight-format.js";
-import type { Activation } from "../../../../engines/activation.js";
 import {
   accessWidth,
   denseOperand,
@@ -13,42 +12,37 @@ import {
   simplifyOperand,
 } from "../../../../engines/gemm/operand.js";
 import { toProblem } from "../../../../engines/gemm/problem.js";
-import { resultArguments, resultSpec, resultWidth } from "../../../../engines/gemm/result.js";
+import { resultSpec, resultWidth } from "../../../../engines/gemm/result.js";
 import { type GemmSpec, gemmKernelFrom } from "../../../../engines/gemm/sm80/kernel.js";
 import type { Loader, Strip } from "../../../../engines/gemm/sm80/loader.js";
 import { tileOrderArguments } from "../../../../engines/gemm/sm80/tile-order.js";
 import { legalTilings, type Tiling, tilingSeconds } from "../../../../engines/gemm/sm80/tilings.js";
-import { LAUNCH_SECONDS } from "../../../../engines/gpu.js";
+import { overlapped, type Tilings, withBestTiling } from "../../../../engines/gpu.js";
 import {
   elementType,
   type Float,
   type ParamsOf,
   range,
   SharedTile,
+  type Target,
   TileCopy,
   thread,
   type U32,
 } from "../../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
-import { unallocated } from "../../../../runtime/plan/planner.js";
+import { type Planner, unallocated } from "../../../../runtime/plan/planner.js";
 import { threadWeights } from "../../unpack/gpu-reader.js";
-import { bytesFor, memoizeByFormat, type PlaneParams, planeArguments, planeParams } from "../../unpack/planes.js";
+import { bytesFor, memoizeByFormat, type PlaneParams, planeParams } from "../../unpack/planes.js";
 import { QUAD } from "../../unpack/unpacker.js";
-import { applyGate, type LayerProblem, weightBytes } from "../problem.js";
+import { applyGate, type LayerProblem, type LayerSpec, layerArguments, layerSpec, weightBytes } from "../problem.js";
 import { bandCount, meanProblem, planRoutes } from "../routing.js";
 import { planOutOfRange } from "./f16-range.js";
-import { commonAlignments, lineStart, matricesAt, overlapped, readingSeconds, tensorCoreObstacle } from "./lines.js";
+import { commonAlignments, lineStart, matricesAt, ROUNDS, readingSeconds, tensorCoreObstacle } from "./lines.js";
 
 /** Unpacking a tile of weights takes about as long as tensor cores take to multiply it by this many rows. */
 const UNPACKING_ROWS = 64;
 /** A stage takes half a cache line of each row, or less. */
 const READING_EFFICIENCY = 0.85;
-
-interface WeightsSpec {
-  readonly matrices: number;
-  readonly gate?: Activation;
-  readonly alignments: readonly number[];
-}
 
 type Matrices = readonly ParamsOf<PlaneParams>[];
 
@@ -58,7 +52,7 @@ const lineOf = (strip: Strip, row: U32): U32 => strip.first.add(row).min(strip.o
 function unpackingLoader(
   format: WeightFormat,
   spec: GemmSpec,
-  { alignments }: WeightsSpec,
+  alignments: number[],
   p: Matrices,
   strip: Strip,
 ): Loader {
@@ -108,22 +102,24 @@ function copyingLoader({ b }: GemmSpec, p: Matrices, strip: Strip, chunk: number
   };
 }
 
-const tiledKernel = memoizeByFormat((format, spec: GemmSpec, weights: WeightsSpec) =>
+const tiledKernel = memoizeByFormat((format, spec: GemmSpec, weights: LayerSpec, alignments: number[]) =>
   gemmKernelFrom(spec, {
     suffix: `_${format.name}`,
     params: { matrices: range(weights.matrices).map(() => planeParams(format)) },
     loader(p, strip, chunk) {
       const matrices = matricesAt(p.matrices, spec.isGrouped ? strip.batch : undefined);
       return format.code
-        ? unpackingLoader(format, spec, weights, matrices, strip)
+        ? unpackingLoader(format, spec, alignments, matrices, strip)
         : copyingLoader(spec, matrices, strip, chunk);
     },
     merge: weights.matrices > 1 ? (...pair) => applyGate<Float>(weights.gate, pair) : undefined,
   }),
 );
 
-function specialize(core: GemmSpec["core"], problem: LayerProblem, { target }: Hardware) {
-  const { x, matrices, result, groups, n, k } = problem;
+function tilingsOf(core: GemmSpec["core"], problem: LayerProblem, target: Target): Tilings<Tiling> {
+  const { x, matrices, result, groups, k } = problem;
+  const n = problem.n * matrices.length;
+  const alignments = commonAlignments(matrices);
   const { format, planes } = matrices[0];
   const precision = precisionOf(x.dtype);
   const element = core === "mma" ? x.dtype : precision;
@@ -132,7 +128,7 @@ function specialize(core: GemmSpec["core"], problem: LayerProblem, { target }: H
   const chunk = 16 / sizeOf(element);
   // For the engine's estimate of registers, codes count as bytes that are loaded one at a time.
   const dtype = format.code ? "u8" : format.scale.dtype;
-  const width = format.code ? 1 : Math.min(commonAlignments(matrices)[0] / sizeOf(dtype), chunk);
+  const width = format.code ? 1 : Math.min(alignments[0] / sizeOf(dtype), chunk);
   const spec = {
     core,
     element,
@@ -143,58 +139,44 @@ function specialize(core: GemmSpec["core"], problem: LayerProblem, { target }: H
     width: resultWidth(result),
     isGrouped: groups !== undefined,
   } as const;
-  const b = denseOperand(unallocated({ shape: [n * matrices.length, k], dtype }), 0);
-  const extents = toProblem({ a, b, groups, output: unallocated({ shape: x.shape.with(-1, n * matrices.length) }) });
+  const b = denseOperand(unallocated({ shape: [n, k], dtype }), 0);
+  const extents = toProblem({ a, b, groups, output: unallocated({ shape: x.shape.with(-1, n) }) });
   const slowdown = ({ rows }: Tiling): number => 1 + (format.code ? (core === "mma" ? UNPACKING_ROWS : 4) / rows : 0);
   const seconds = (tiling: Tiling): number => {
-    const blocks = bandCount(problem, tiling.rows) * ceilDiv(n * matrices.length, tiling.columns);
+    const blocks = bandCount(problem, tiling.rows) * ceilDiv(n, tiling.columns);
     // Codes wait in registers, so they are only one step ahead.
     const steps = format.code ? 1 : tiling.stages - 1;
     const resident = clamp(blocks / target.multiprocessors, 1, 2);
     const [inFlight] = bytesFor(format, (resident * steps * tiling.columns * tiling.depthBytes) / sizeOf(element));
-    const reading = readingSeconds(
-      weightBytes(meanProblem(problem)),
-      Math.min(blocks, target.multiprocessors),
-      inFlight,
-      target,
-    );
-    return overlapped(tilingSeconds(extents, spec, tiling, target) * slowdown(tiling), reading / READING_EFFICIENCY);
+    const reading = readingSeconds(weightBytes(meanProblem(problem)), blocks, inFlight, target) / READING_EFFICIENCY;
+    return overlapped(reading, tilingSeconds(extents, spec, tiling, target) * slowdown(tiling), ROUNDS);
   };
-  return { a, spec, columns: n * matrices.length, tilings: legalTilings(spec, target), seconds };
+  const plan = (planner: Planner, tiling: Tiling): void => {
+    const down = bandCount(problem, tiling.rows);
+    const across = ceilDiv(n, tiling.columns);
+    const { matrices, ...args } = layerArguments(problem);
+    planner.launch(tiledKernel(format, { ...spec, tiling }, layerSpec(problem), alignments), down * across, {
+      ...args,
+      a: operandArguments(a),
+      b: { matrices },
+      n,
+      splitK: undefined,
+      rowTiles: planRoutes(planner, problem, tiling.rows),
+      ...tileOrderArguments(down, across),
+    });
+    if (core === "mma") planOutOfRange(problem, planner);
+  };
+  return { all: legalTilings(spec, target), seconds, plan };
 }
 
 function tiled(name: string, core: GemmSpec["core"]): Algorithm<LayerProblem> {
   return defineAlgorithm(`quant/${name}`, "gpu", {
     name,
     obstacle(problem, hardware) {
-      if (problem.globalScale) return "it takes no global scale";
       if (problem.picks) return "the rows of a tile must share a matrix";
       return core === "mma" ? tensorCoreObstacle(problem, hardware) : undefined;
     },
-    cost(problem, hardware) {
-      const { tilings, seconds } = specialize(core, problem, hardware);
-      return LAUNCH_SECONDS + Math.min(...tilings.map(seconds));
-    },
-    plan(problem, planner) {
-      const { matrices, gate, result, m, k } = problem;
-      const { a, spec, columns, tilings, seconds } = specialize(core, problem, planner.hardware);
-      const tiling = planner.pick(`${name} tiling`, tilings, seconds);
-      const weights = { matrices: matrices.length, gate, alignments: commonAlignments(matrices) };
-      const down = bandCount(problem, tiling.rows);
-      const across = ceilDiv(columns, tiling.columns);
-      planner.launch(tiledKernel(matrices[0].format, { ...spec, tiling }, weights), down * across, {
-        a: operandArguments(a),
-        b: { matrices: matrices.map(planeArguments) },
-        result: resultArguments(result),
-        m,
-        n: columns,
-        k,
-        splitK: undefined,
-        rowTiles: planRoutes(planner, problem, tiling.rows),
-        ...tileOrderArguments(down, across),
-      });
-      if (core === "mma") planOutOfRange(problem, planner);
-    },
+    ...withBestTiling(`${name} tiling`, (problem, target) => tilingsOf(core, problem, target)),
   });
 }
 

@@ -100,11 +100,9 @@ function fillRecord(multiplier: Multiplier, from: HostPointer, record: Activatio
   store(rounded.map((four) => four.map((vector) => new HostWords(vector))));
 
   const accumulators = rounded.map((four) => reduceLanes(four.map((it) => it.sub(ROUNDER)).reduce(add), add, 4));
-  const total = (
-    lanes > 4
-      ? [accumulators[0].unzip("evenBlocks", accumulators[0]), accumulators[0].unzip("oddBlocks", accumulators[0])]
-      : accumulators
-  ).reduce(add);
+  const [first] = accumulators;
+  const halves = lanes > 4 ? [first.unzip("evenBlocks", first), first.unzip("oddBlocks", first)] : accumulators;
+  const total = halves.reduce(add);
   const early = multiplier.hasWideScales ? scale.atLeast(1 / LARGEST_SUM).atMost(1) : undefined;
   // The integers cannot hold a NaN or an infinity. Either makes the total NaN, and the scale carries that on.
   storeFirst(record.scale, total.fma(0, early ? scale.div(early) : scale), lanes);
@@ -127,7 +125,7 @@ function evensFirst(from: HostPointer, lanes: number): HostPointer {
   return to;
 }
 
-export interface RowSource {
+interface RowSource {
   readonly format: HostFormat;
   readonly read: LineReader;
   readonly row: HostInt;
@@ -135,13 +133,8 @@ export interface RowSource {
 }
 
 /** Writes the records of one row, `pitch` words apart. */
-export function prepareRow(
-  multiplier: Multiplier,
-  { format, read, row, depth }: RowSource,
-  to: HostPointer,
-  pitch: number,
-  lanes: number,
-): void {
+export function prepareRow(multiplier: Multiplier, source: RowSource, to: HostPointer, pitch: number, lanes: number) {
+  const { format, read, row, depth } = source;
   const piece = scratch("f32", PIECE + lanes);
   loop({ to: depth, step: PIECE }, (first) => {
     const count = depth.sub(first).min(PIECE);

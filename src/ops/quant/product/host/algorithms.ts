@@ -2,13 +2,11 @@ import type { Hardware } from "../../../../backends/backend.js";
 import { lanesOf } from "../../../../compiler/host/index.js";
 import { ceilDiv, clamp, roundUp } from "../../../../core/integers.js";
 import { denseOperand, operandArguments, operandSpec, simplifyOperand } from "../../../../engines/gemm/operand.js";
-import { resultArguments, resultSpec } from "../../../../engines/gemm/result.js";
 import { CPU, hostOf, hostStreamingCost, narrowTarget, share } from "../../../../engines/host.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import { hostFormatOf } from "../../unpack/host-reader.js";
-import { planeArguments } from "../../unpack/planes.js";
-import { type LayerProblem, weightBytes } from "../problem.js";
-import { bandCount, meanProblem, planRoutes, routingOf } from "../routing.js";
+import { type LayerProblem, layerArguments, layerSpec, weightBytes } from "../problem.js";
+import { bandCount, meanProblem, planRoutes } from "../routing.js";
 import { recordSize } from "./activations.js";
 import type { HostLayerSpec } from "./layer.js";
 import { BLOCK, type Method, multiplierFor } from "./multipliers.js";
@@ -21,38 +19,15 @@ const MIN_VECTOR_LINES = 64;
 const CYCLES = { unpack: 1, bytes: 0.17, split_bytes: 0.28, shorts: 0.28, levels: 0.4, floats: 0.6 } as const;
 
 function describe(problem: LayerProblem, hardware: Hardware, isPanel: boolean) {
-  const { matrices, globalScale, gate, result, m, n, k, isExact, allowI8 } = problem;
+  const { matrices, globalScale, precision } = problem;
   const { target, threads } = hostOf(hardware);
-  const method: Method = { activations: isExact ? "f32" : allowI8 ? "i8" : "i16", isPanel };
+  const method: Method = { activations: precision === "f32" || precision === "i8" ? precision : "i16", isPanel };
   const format = hostFormatOf(matrices[0].format);
+  const multiplier = multiplierFor(format, method, target);
   const x = simplifyOperand(denseOperand(problem.x, 0));
-  const spec: HostLayerSpec = {
-    x: operandSpec(x),
-    result: resultSpec(result),
-    matrices: matrices.length,
-    gate,
-    method,
-    globalScale: globalScale?.dtype,
-    routing: routingOf(problem),
-  };
-  const args = {
-    x: operandArguments(x),
-    matrices: matrices.map(planeArguments),
-    globalScale,
-    result: resultArguments(result),
-    m,
-    n,
-    k,
-  };
-  return {
-    format,
-    multiplier: multiplierFor(format, method, target),
-    spec,
-    args,
-    target,
-    threads,
-    lanes: lanesOf(target, "f32"),
-  };
+  const spec: HostLayerSpec = { ...layerSpec(problem), x: operandSpec(x), method, globalScale: globalScale?.dtype };
+  const args = { ...layerArguments(problem), x: operandArguments(x), globalScale };
+  return { format, multiplier, spec, args, target, threads, lanes: lanesOf(target, "f32") };
 }
 
 const obstacle = ({ x }: LayerProblem): string | undefined => (x.dtype === "f64" ? "it multiplies in f32" : undefined);
@@ -112,11 +87,8 @@ const hostPanels: Algorithm<LayerProblem> = defineAlgorithm("quant/host-unpackin
     const items = routes ? bands * bandItems : height;
     const { chunks, perChunk } = share(hardware, items, 2 * k);
     // Each lane takes four of a block's 32 activations, so eight lanes are the most that help.
-    const prepare = prepareKernel(
-      format,
-      { x: spec.x, method: spec.method, routing: spec.routing },
-      narrowTarget(hardware),
-    );
+    const { x, method, routing } = spec;
+    const prepare = prepareKernel(format, { x, method, routing }, narrowTarget(hardware));
     planner.launchHost(prepare, chunks, { ...common, bandItems, items, perChunk });
 
     const panelLines = TILE.vectors * lanes;

@@ -98,11 +98,10 @@ function dotBlocks(
       const record = new ActivationRecord(multiplier, records.at(Math.floor(quad / BLOCK) * recordSize(multiplier)));
       const products = remember(open, first, () => new SpanProducts(multiplier, first % BLOCK, [record], 1, spread));
       const words = parts.map((part) => multiplier.weights(part, quad));
-      for (const j of words[0].keys())
-        products.add(
-          (quad % BLOCK) + j * perWord,
-          words.map((own) => own[j]),
-        );
+      for (const j of words[0].keys()) {
+        const ofParts = words.map((own) => own[j]);
+        products.add((quad % BLOCK) + j * perWord, ofParts);
+      }
       recent.add(products);
       if (((i + 1) * spread) % QUADS_IN_A_LOAD === 0) {
         computeHere([...recent].flatMap(({ partialSums }) => partialSums));
@@ -116,12 +115,7 @@ function dotBlocks(
 }
 
 /** Each lane gets the product of the row and its line. */
-export function dotLines(
-  format: WeightFormat,
-  planes: HostParamsOf<PlaneParams>,
-  lines: readonly HostInt[],
-  row: Row,
-): HostVector {
+export function dotLines(format: WeightFormat, planes: HostParamsOf<PlaneParams>, lines: HostInt[], row: Row) {
   const { target, multiplier, end, n } = row;
   const sum = new VectorVariable(0);
   const record = new IntVariable(row.records.address);

@@ -1,39 +1,31 @@
 // The parameters that the host kernels share, and how a chunk finds its rows and their matrix.
+
 import type { HostInt, HostParamsOf, HostPointer, IntLike } from "../../../../compiler/host/index.js";
 import type { DType } from "../../../../core/dtypes.js";
-import { range } from "../../../../core/integers.js";
 import type { WeightFormat } from "../../../../core/weight-format.js";
-import type { Activation } from "../../../../engines/activation.js";
-import { ROW_TILE_WORDS } from "../../../../engines/gemm/groups.js";
+import { hostRowTileAt } from "../../../../engines/gemm/groups.js";
 import { type OperandSpec, operandParams } from "../../../../engines/gemm/operand.js";
-import { type ResultSpec, resultParams } from "../../../../engines/gemm/result.js";
-import { elementType, input, u32 } from "../../../../kernel.js";
-import { type PlaneParams, planeParams } from "../../unpack/planes.js";
+import { divisor, elementType, input, u32 } from "../../../../kernel.js";
+import type { PlaneParams } from "../../unpack/planes.js";
+import { type LayerSpec, layerParams } from "../problem.js";
 import type { RoutingKind } from "../routing.js";
 import type { Method } from "./multipliers.js";
 
-export interface HostLayerSpec {
+export interface HostLayerSpec extends LayerSpec {
   readonly x: OperandSpec;
-  readonly result: ResultSpec;
-  readonly matrices: number;
-  readonly gate?: Activation;
   readonly method: Method;
   /** The dtype of the global scale, if there is one. */
   readonly globalScale?: DType;
-  readonly routing?: RoutingKind;
 }
 
-export function layerParams(format: WeightFormat, spec: HostLayerSpec) {
+export function hostLayerParams(format: WeightFormat, spec: HostLayerSpec) {
   return {
+    ...layerParams(format, spec, "f32"),
     x: operandParams(spec.x),
-    matrices: range(spec.matrices).map(() => planeParams(format)),
     globalScale: spec.globalScale && input(elementType(spec.globalScale)),
     routes: spec.routing && input(u32),
-    result: resultParams(spec.result, "f32"),
-    m: u32,
-    n: u32,
-    k: u32,
     tileLines: u32,
+    tiles: divisor,
   };
 }
 
@@ -47,14 +39,13 @@ export interface Band {
 
 export function bandAt(
   routing: RoutingKind | undefined,
-  p: { routes?: HostPointer; m: HostInt },
+  { routes, m }: { routes?: HostPointer; m: HostInt },
   band: HostInt,
   height: IntLike,
 ): Band {
-  const { routes, m } = p;
   if (routes && routing === "groups") {
-    const [matrix, firstRow, endRow] = range(3).map((word) => routes.at(band.mul(ROW_TILE_WORDS).add(word)).loadInt());
-    return { matrix, firstRow, rows: endRow.sub(firstRow).min(height) };
+    const { group, firstRow, endRow } = hostRowTileAt(routes, band);
+    return { matrix: group, firstRow, rows: endRow.sub(firstRow).min(height) };
   }
   const firstRow = band.mul(height);
   return { matrix: routes?.at(band).loadInt(), firstRow, rows: m.sub(firstRow).min(height) };

@@ -61,8 +61,10 @@ export function hasOffset({ shift, zero }: WeightFormat): boolean {
   return shift !== undefined || typeof zero === "object";
 }
 
-function packBytes(four: readonly HostWords[], byte: number): HostWords {
-  return four.map((it, i) => it.moveByte(byte, i)).reduce((a, b) => a.or(b));
+/** One byte of each of four integers, after `bias` is added to them. */
+function packBytes(four: readonly HostWords[], byte: number, bias?: number): HostWords {
+  const biased = four.map((it) => (bias ? it.add(bias) : it));
+  return biased.map((it, i) => it.moveByte(byte, i)).reduce((a, b) => a.or(b));
 }
 
 /**
@@ -80,17 +82,7 @@ function bytes(span: number, largest: number, bits: number, zero: number): Multi
     zero,
     chain: Math.floor(2 ** 15 / (2 * 128 * (2 ** bits - 1))),
     weights: (weights, index) => [weights.codes(index).vector],
-    activations: (four) => [
-      packBytes(four, 0),
-      ...(isSplit
-        ? [
-            packBytes(
-              four.map((it) => it.add(128)),
-              1,
-            ),
-          ]
-        : []),
-    ],
+    activations: (four) => (isSplit ? [packBytes(four, 0), packBytes(four, 1, 128)] : [packBytes(four, 0)]),
     multiplyAdd(weights, activations, sum) {
       const products = words(weights).dotBytes(words(activations));
       return (sum ? products.addShorts(words(sum)) : products).vector;

@@ -20,18 +20,16 @@ import {
 import { range } from "../../../../core/integers.js";
 import type { WeightFormat } from "../../../../core/weight-format.js";
 import { lineReader } from "../../../../engines/gemm/host/reader.js";
-import { rowWriter } from "../../../../engines/gemm/host/writer.js";
 import { operandParams } from "../../../../engines/gemm/operand.js";
 import { forEachItem } from "../../../../engines/host.js";
 import { divisor, f32, input, output, u32 } from "../../../../kernel.js";
 import { memoizeByFormat } from "../../unpack/planes.js";
 import { QUAD } from "../../unpack/unpacker.js";
-import { applyGate } from "../problem.js";
 import { ActivationRecord, prepareRow, recordSize } from "./activations.js";
-import { type Band, bandAt, type HostLayerSpec, layerParams, matricesOf } from "./layer.js";
+import { type Band, bandAt, type HostLayerSpec, hostLayerParams, matricesOf } from "./layer.js";
 import { affineOf, BLOCK, hasOffset, type Multiplier, multiplierFor } from "./multipliers.js";
-import { finishAccumulators } from "./redo.js";
-import { type Accumulator, LineCursor, SpanProducts } from "./tile.js";
+import { rowFinisher } from "./redo.js";
+import { LineCursor, linesFrom, SpanProducts } from "./tile.js";
 
 /** Eight accumulators, two vectors of weights, the activations and a product leave a few registers free. */
 export const TILE = { rows: 4, vectors: 2 } as const;
@@ -120,8 +118,8 @@ export const panelKernel = memoizeByFormat((format, spec: HostLayerSpec, target:
   const size = recordSize(multiplier);
   const isScaled = multiplier.name !== "floats";
   const panelLines = TILE.vectors * lanes;
-  const extra = { records: input(f32), tiles: divisor, blockRows: u32, blockDepth: u32 };
-  const params = { ...layerParams(format, spec), ...extra };
+  const params = { ...hostLayerParams(format, spec), records: input(f32), blockRows: u32, blockDepth: u32 };
+  const name = `product_${format.name}_${multiplier.name}`;
 
   function unpack(cursor: LineCursor, blocks: HostInt, panel: HostPointer, aheadBytes: HostInt): void {
     loop(blocks, (block) => {
@@ -148,20 +146,14 @@ export const panelKernel = memoizeByFormat((format, spec: HostLayerSpec, target:
       range(TILE.vectors).map((i) => totals.at(row * CHUNK.lines + i * lanes)),
     );
     const accumulators = places.map((row) => row.map((place) => new VectorVariable(place.load())));
-    const cells = accumulators.map((row) =>
-      row.map((sum): Accumulator => ({ get: () => sum, set: (value) => sum.set(value) })),
-    );
+
     const [weights, record] = [panel, records].map((pointer) => new IntVariable(pointer.address));
     const step = (): void => {
-      const rows = range(TILE.rows).map(
-        (i) => new ActivationRecord(multiplier, HostPointer.from("f32", record).at(i * size)),
-      );
+      const firstRecord = HostPointer.from("f32", record);
+      const words = HostPointer.from("f32", weights);
+      const rows = range(TILE.rows).map((i) => new ActivationRecord(multiplier, firstRecord.at(i * size)));
       const load = (offset: number): HostVector[] =>
-        range(TILE.vectors).map((vector) =>
-          HostPointer.from("f32", weights)
-            .at(offset + vector * lanes)
-            .load(),
-        );
+        range(TILE.vectors).map((i) => words.at(offset + i * lanes).load());
       for (let first = 0; first < BLOCK; first += multiplier.span) {
         const products = new SpanProducts(multiplier, first, rows, TILE.vectors);
         for (let index = first; !products.isComplete; index += multiplier.perWord) {
@@ -170,7 +162,10 @@ export const panelKernel = memoizeByFormat((format, spec: HostLayerSpec, target:
         }
         const offsets = hasOffset(format) ? load(layout.affine(first, 1)) : [];
         const affines = load(layout.affine(first, 0)).map((scale, vector) => ({ scale, offset: offsets[vector] }));
-        products.finish(isScaled ? affines : undefined, cells);
+        for (const [row, sums] of accumulators.entries()) {
+          const add = products.adderOf(row);
+          for (const [i, sum] of sums.entries()) sum.set(add(i, isScaled ? affines[i] : undefined, sum));
+        }
       }
       weights.set(weights.add(4 * layout.blockFloats));
       record.set(record.add(4 * TILE.rows * size));
@@ -179,85 +174,47 @@ export const panelKernel = memoizeByFormat((format, spec: HostLayerSpec, target:
     for (const [i, place] of places.flat().entries()) place.store(accumulators.flat()[i]);
   }
 
-  return hostKernel(
-    { name: `product_${format.name}_${multiplier.name}`, target, precision: "f32", params },
-    (p, chunk) => {
-      const [index, tile] = unravel(chunk, [p.tiles]);
-      const band = bandAt(spec.routing, p, index, p.blockRows);
-      const { firstRow, rows } = band;
-      const firstRecord = firstRecordOf(index, band);
-      const matrices = matricesOf(p.matrices, band);
-      const firstColumn = tile.mul(p.tileLines);
-      const columns = p.n.sub(firstColumn).min(p.tileLines);
-      const panel = scratch("f32", (panelDepth(format, multiplier, target) / BLOCK) * layout.blockFloats);
-      const accumulators = p.matrices.map(() => scratch("f32", CHUNK.rows * CHUNK.lines + lanes));
-      const eachAccumulator = (height: HostInt, body: (place: HostInt) => void): void =>
-        void loop(height, (row) =>
-          loop({ to: columns, step: lanes }, (column) => body(row.mul(CHUNK.lines).add(column))),
-        );
-      for (const own of accumulators)
-        loop({ to: rows.ceilDiv(TILE.rows).mul(TILE.rows * CHUNK.lines), step: lanes }, (i) =>
-          own.at(i).store(HostVector.of(0)),
-        );
+  return hostKernel({ name, target, precision: "f32", params }, (p, chunk) => {
+    const [index, tile] = unravel(chunk, [p.tiles]);
+    const band = bandAt(spec.routing, p, index, p.blockRows);
+    const { firstRow, rows } = band;
+    const firstRecord = firstRecordOf(index, band);
+    const matrices = matricesOf(p.matrices, band);
+    const firstColumn = tile.mul(p.tileLines);
+    const columns = p.n.sub(firstColumn).min(p.tileLines);
+    const panel = scratch("f32", (panelDepth(format, multiplier, target) / BLOCK) * layout.blockFloats);
+    const accumulators = p.matrices.map(() => scratch("f32", CHUNK.rows * CHUNK.lines + lanes));
 
-      // A band without rows must read no weights.
-      loop({ to: p.k.mul(rows.min(1)), step: p.blockDepth }, (firstDepth) => {
-        const depth = p.k.sub(firstDepth).min(p.blockDepth);
-        const end = panel.at(depth.div(BLOCK).mul(layout.blockFloats)).address;
-        for (const [matrix, planes] of matrices.entries()) {
-          loop({ to: columns, step: panelLines }, (column) => {
-            loop({ to: panelLines, step: lanes }, (lane) => {
-              const first = firstColumn.add(column).add(lane);
-              const last = p.n.sub(1);
-              const lines = range(lanes).map((i) => first.add(i).min(last));
-              const cursor = new LineCursor(format, planes, lines, firstDepth.div(format.blockSize));
-              unpack(cursor, depth.div(format.blockSize), panel.at(lane), planes[0].rowBytes.mul(panelLines));
-            });
-            loop({ to: rows, step: TILE.rows }, (row) => {
-              const blocks = firstRecord.add(row).mul(p.k.div(BLOCK)).add(firstDepth.div(BLOCK).mul(TILE.rows));
-              multiply(
-                panel,
-                end,
-                p.records.at(blocks.mul(size)),
-                accumulators[matrix].at(row.mul(CHUNK.lines).add(column)),
-              );
-            });
+    for (const own of accumulators)
+      loop({ to: rows.ceilDiv(TILE.rows).mul(TILE.rows * CHUNK.lines), step: lanes }, (i) =>
+        own.at(i).store(HostVector.of(0)),
+      );
+
+    // A band without rows must read no weights.
+    loop({ to: p.k.mul(rows.min(1)), step: p.blockDepth }, (firstDepth) => {
+      const depth = p.k.sub(firstDepth).min(p.blockDepth);
+      const end = panel.at(depth.div(BLOCK).mul(layout.blockFloats)).address;
+      for (const [matrix, planes] of matrices.entries()) {
+        loop({ to: columns, step: panelLines }, (column) => {
+          loop({ to: panelLines, step: lanes }, (lane) => {
+            const lines = linesFrom(firstColumn.add(column).add(lane), p.n, lanes);
+            const cursor = new LineCursor(format, planes, lines, firstDepth.div(format.blockSize));
+            unpack(cursor, depth.div(format.blockSize), panel.at(lane), planes[0].rowBytes.mul(panelLines));
           });
-        }
-      });
-
-      const read = lineReader(spec.x, p.x, HostInt.of(0), lanes);
-      for (const [matrix, planes] of isScaled || spec.globalScale ? matrices.entries() : [])
-        loop(rows, (row) => {
-          const source = {
-            read,
-            row: firstRow.add(row),
-            n: p.n,
-            k: p.k,
-            globalScale: p.globalScale,
-            firstColumn,
-            columns,
-            lanes,
-          };
-          finishAccumulators(format, planes, accumulators[matrix].at(row.mul(CHUNK.lines)), source);
+          loop({ to: rows, step: TILE.rows }, (row) => {
+            const blocks = firstRecord.add(row).mul(p.k.div(BLOCK)).add(firstDepth.div(BLOCK).mul(TILE.rows));
+            const records = p.records.at(blocks.mul(size));
+            multiply(panel, end, records, accumulators[matrix].at(row.mul(CHUNK.lines).add(column)));
+          });
         });
-      if (accumulators.length > 1)
-        eachAccumulator(rows, (place) =>
-          accumulators[0].at(place).store(
-            applyGate(
-              spec.gate,
-              accumulators.map((it) => it.at(place).load()),
-            ),
-          ),
-        );
-      const write = rowWriter(p.result, {
-        spec: spec.result,
-        precision: "f32",
-        batch: HostInt.of(0),
-        firstColumn,
-        columns,
-      });
-      loop(rows, (row) => write(firstRow.add(row), accumulators[0].at(row.mul(CHUNK.lines))));
-    },
-  );
+      }
+    });
+
+    const read = lineReader(spec.x, p.x, HostInt.of(0), lanes);
+    const finish = rowFinisher(format, spec, multiplier, { p, matrices, read, firstColumn, columns, lanes });
+    loop(rows, (row) => {
+      const sums = accumulators.map((own) => own.at(row.mul(CHUNK.lines)));
+      finish(firstRow.add(row), sums);
+    });
+  });
 });

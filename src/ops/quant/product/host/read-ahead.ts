@@ -14,18 +14,12 @@ import {
 import { ceilDiv, range } from "../../../../core/integers.js";
 import type { PlaneParams } from "../../unpack/planes.js";
 
-interface ReadAhead {
-  /** Prefetches `blocks` blocks' worth of bytes for each line, in `parts` equal calls. This is call number `part`. */
-  request(part: number, parts: number, blocks: number): void;
-  advance(blocks: number): void;
-}
-
 export function readAhead(
   { hasPrefetch }: HostTarget,
   { data, rowBytes }: HostParamsOf<PlaneParams>[number],
   { first, lanes, n }: { readonly first: HostInt; readonly lanes: number; readonly n: HostInt },
   blockBytes: number,
-): ReadAhead {
+) {
   const bytes = lanes * blockBytes;
   // Wasm cannot prefetch. Loads in order set the processor's prefetcher going instead, but must stay inside the matrix.
   const sink = hasPrefetch ? undefined : scratch("u8", bytes);
@@ -39,7 +33,8 @@ export function readAhead(
     });
   }
   return {
-    request(part, parts, blocks) {
+    /** Prefetches `blocks` blocks' worth of bytes for each line, in `parts` equal calls. This is call number `part`. */
+    request(part: number, parts: number, blocks: number): void {
       const count = ceilDiv(blocks * bytes, CACHE_LINE_BYTES);
       for (const i of range(count).filter((i) => Math.floor((i * parts) / count) === part)) {
         const place = HostPointer.from("u8", address).at(i * CACHE_LINE_BYTES);
@@ -47,6 +42,6 @@ export function readAhead(
         else place.prefetch();
       }
     },
-    advance: (blocks) => address.set(address.add(step?.mul(blocks) ?? blocks * bytes)),
+    advance: (blocks: number) => address.set(address.add(step?.mul(blocks) ?? blocks * bytes)),
   };
 }

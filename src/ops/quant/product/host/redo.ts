@@ -14,31 +14,30 @@ import {
 } from "../../../../compiler/host/index.js";
 import { range } from "../../../../core/integers.js";
 import type { LineReader } from "../../../../engines/gemm/host/reader.js";
+import { rowWriter } from "../../../../engines/gemm/host/writer.js";
 import { type HostFormat, storedIndex } from "../../unpack/host-reader.js";
 import type { PlaneParams } from "../../unpack/planes.js";
 import { QUAD } from "../../unpack/unpacker.js";
-import { LineCursor } from "./tile.js";
+import { applyGate } from "../problem.js";
+import type { HostLayerSpec, hostLayerParams } from "./layer.js";
+import type { Multiplier } from "./multipliers.js";
+import { LineCursor, linesFrom } from "./tile.js";
 
-/** Where one row's results for some neighbouring lines come from. */
-interface RowResults {
+/** Some neighbouring lines that a chunk multiplies, and how it reads the activations. */
+interface Columns {
+  readonly p: HostParamsOf<ReturnType<typeof hostLayerParams>>;
+  readonly matrices: readonly HostParamsOf<PlaneParams>[];
   readonly read: LineReader;
-  readonly row: HostInt;
-  readonly n: HostInt;
-  readonly k: HostInt;
   readonly firstColumn: HostInt;
   readonly columns: HostInt;
   readonly lanes: number;
-  readonly globalScale?: HostPointer;
 }
 
 const isNotFinite = (value: HostVector): HostVector => value.mul(0).eq(0).select(0, HostVector.bits(0xffffffff));
 
 /** Only the unpacking of codes and scales is unrolled, since every kernel pays for compiling this. */
-function plainSum(
-  format: HostFormat,
-  cursor: LineCursor,
-  { read, row, k, lanes, globalScale }: RowResults,
-): HostVector {
+function plainSum(format: HostFormat, cursor: LineCursor, row: HostInt, { p, read, lanes }: Columns): HostVector {
+  const { k, globalScale } = p;
   const { blockSize, groupSize } = format;
   const block = scratch("f32", blockSize + lanes);
   const codes = scratch("f32", (blockSize / QUAD) * lanes);
@@ -49,11 +48,8 @@ function plainSum(
     const activations = format.isEvensFirst ? scratch("f32", blockSize) : block;
     if (format.isEvensFirst)
       loop({ to: blockSize, step: 16 }, (start) => {
-        for (const i of range(16))
-          activations
-            .at(start)
-            .at(i)
-            .copyFrom(block.at(start).at(storedIndex(i)));
+        const [to, from] = [activations, block].map((it) => it.at(start));
+        for (const i of range(16)) to.at(i).copyFrom(from.at(storedIndex(i)));
       });
     cursor.next((weights) => {
       for (const i of range(blockSize / groupSize)) {
@@ -77,26 +73,41 @@ function plainSum(
   return sum;
 }
 
-/** Applies the global scale, and redoes the sums that are not finite. */
-export function finishAccumulators(
-  format: HostFormat,
-  planes: HostParamsOf<PlaneParams>,
-  accumulators: HostPointer,
-  source: RowResults,
-): void {
-  const { n, firstColumn, columns, lanes, globalScale } = source;
-  const eachVector = (body: (column: HostInt) => void): void => void loop({ to: columns, step: lanes }, body);
-  if (globalScale)
-    eachVector((column) => accumulators.at(column).store(accumulators.at(column).load().mul(globalScale.splat())));
-  const zeros = new VectorVariable(0);
-  eachVector((column) => zeros.set(accumulators.at(column).load().mul(0).add(zeros)));
-  rarely(isNotFinite(zeros).any(), () => {
-    eachVector((column) => {
-      const lines = range(lanes).map((lane) => firstColumn.add(column).add(lane).min(n.sub(1)));
-      const plain = plainSum(format, new LineCursor(format, planes, lines, HostInt.of(0)), source);
-      // Finite sums stay, so that none depends on which lines share its chunk.
-      const sum = accumulators.at(column).load();
-      accumulators.at(column).store(isNotFinite(sum).select(plain, sum));
-    });
+/**
+ * Gives the function that finishes one row, whose sums with each matrix lie in memory. It applies the global scale,
+ * redoes the sums that are not finite, applies the gate and the epilogue, and stores the row.
+ */
+export function rowFinisher(format: HostFormat, spec: HostLayerSpec, { name }: Multiplier, source: Columns) {
+  const { p, matrices, firstColumn, columns, lanes } = source;
+  const { globalScale } = p;
+  const write = rowWriter(p.result, {
+    spec: spec.result,
+    precision: "f32",
+    batch: HostInt.of(0),
+    firstColumn,
+    columns,
   });
+  const eachVector = (body: (column: HostInt) => void): void => void loop({ to: columns, step: lanes }, body);
+  const update = (sums: HostPointer, formula: (sum: HostVector, column: HostInt) => HostVector): void =>
+    eachVector((column) => sums.at(column).store(formula(sums.at(column).load(), column)));
+
+  return (row: HostInt, accumulators: readonly HostPointer[]): void => {
+    for (const [matrix, sums] of accumulators.entries()) {
+      if (globalScale) update(sums, (sum) => sum.mul(globalScale.splat()));
+      else if (name === "floats") continue;
+      const zeros = new VectorVariable(0);
+      eachVector((column) => zeros.set(sums.at(column).load().mul(0).add(zeros)));
+      rarely(isNotFinite(zeros).any(), () =>
+        update(sums, (sum, column) => {
+          const lines = linesFrom(firstColumn.add(column), p.n, lanes);
+          const plain = plainSum(format, new LineCursor(format, matrices[matrix], lines, HostInt.of(0)), row, source);
+          // Finite sums stay, so that none depends on which lines share its chunk.
+          return isNotFinite(sum).select(plain, sum);
+        }),
+      );
+    }
+    const [first, second] = accumulators;
+    if (second) update(first, (sum, column) => applyGate(spec.gate, [sum, second.at(column).load()]));
+    write(row, first);
+  };
 }

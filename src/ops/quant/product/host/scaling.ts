@@ -6,7 +6,7 @@ import type { Factor } from "../../../../core/weight-format.js";
 import type { LaneWeights } from "../../unpack/host-reader.js";
 import type { ActivationRecord } from "./activations.js";
 import { affineOf, type Multiplier } from "./multipliers.js";
-import type { Accumulator, SpanProducts } from "./tile.js";
+import type { SpanProducts } from "./tile.js";
 
 interface Scaling {
   /** Takes the complete span that starts at the weight `first`. */
@@ -21,15 +21,10 @@ export function scalingOf(weights: LaneWeights, multiplier: Multiplier, before: 
 
 function bySpan(weights: LaneWeights, { name }: Multiplier, before: HostVector): Scaling {
   let partial = before;
-  const cell: Accumulator = {
-    get: () => partial,
-    set(value) {
-      partial = value;
-    },
-  };
   return {
     add(first, products) {
-      products.finish(name === "floats" ? undefined : [affineOf(weights, first)], [[cell]]);
+      const affine = name === "floats" ? undefined : affineOf(weights, first);
+      partial = products.adderOf(0)(0, affine, partial);
       computeHere([partial]);
     },
     total: () => partial,

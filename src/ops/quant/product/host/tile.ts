@@ -16,7 +16,13 @@ import type { Affine } from "../../unpack/unpacker.js";
 import type { ActivationRecord } from "./activations.js";
 import type { Multiplier } from "./multipliers.js";
 
-/** A line for each lane, read one block after another. Lines past the last repeat it, and their sums are dropped. */
+/** A line for each lane, from `first` on. Lines past the last of the `n` repeat it, and their sums are dropped. */
+export function linesFrom(first: HostInt, n: HostInt, lanes: number): HostInt[] {
+  const last = n.sub(1);
+  return range(lanes).map((lane) => first.add(lane).min(last));
+}
+
+/** Reads a line in each lane, one block after another. */
 export class LineCursor {
   private readonly addresses: IntVariable[][];
 
@@ -43,11 +49,6 @@ export class LineCursor {
     for (const [plane, lanes] of this.addresses.entries())
       for (const address of lanes) address.set(address.add(count * this.format.blockBytes[plane]));
   }
-}
-
-export interface Accumulator {
-  get(): HostVector;
-  set(value: HostVector): void;
 }
 
 interface Cell {
@@ -120,22 +121,19 @@ export class SpanProducts {
     return zero ? add(totals[0], this.records[row].sum(this.first).splat()) : totals[0];
   }
 
-  /** Adds the products to `sums`, which has a list for each record. Floats need no `affines`. */
-  finish(affines: readonly Affine<HostVector>[] | undefined, accumulators: readonly (readonly Accumulator[])[]): void {
-    for (const [row, record] of this.records.entries()) {
-      const rowScale = record.scale.splat();
-      const rowSum = record.sum(this.first).splat();
-      const early = this.multiplier.hasWideScales ? record.earlyScale.splat() : 1;
-      for (const [vector, sum] of accumulators[row].entries()) {
-        const total = this.multiplier.toFloat(this.cells[row][vector].total as HostVector).mul(early);
-        if (!affines) {
-          sum.set(total.add(sum.get()));
-          continue;
-        }
-        // The activations' scale comes last: it may be subnormal, or so large that their sum alone overflows.
-        const { scale, offset } = affines[vector];
-        sum.set((offset ? total.fma(scale, rowSum.mul(offset)) : total.mul(scale)).fma(rowScale, sum.get()));
-      }
-    }
+  /** Gives the function that scales one record's products with a vector of lines, and adds them to a sum. */
+  adderOf(row: number): (vector: number, affine: Affine<HostVector> | undefined, sum: HostVector) => HostVector {
+    const record = this.records[row];
+    const rowScale = record.scale.splat();
+    const rowSum = record.sum(this.first).splat();
+    const early = this.multiplier.hasWideScales ? record.earlyScale.splat() : 1;
+    return (vector, affine, sum) => {
+      const total = this.multiplier.toFloat(this.cells[row][vector].total as HostVector).mul(early);
+      // Floats were scaled as they were unpacked.
+      if (!affine) return total.add(sum);
+      // The activations' scale comes last: it may be subnormal, or so large that their sum alone overflows.
+      const { scale, offset } = affine;
+      return (offset ? total.fma(scale, rowSum.mul(offset)) : total.mul(scale)).fma(rowScale, sum);
+    };
   }
 }
