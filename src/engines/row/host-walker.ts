@@ -45,7 +45,7 @@ export interface Track {
 }
 
 /** How to traverse one row, or a vector's worth of rows at once. */
-export interface Traversal {
+interface Traversal {
   /** The outputs come first, then the inputs. */
   readonly tracks: readonly Track[];
   readonly lanes: number;

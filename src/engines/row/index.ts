@@ -11,7 +11,7 @@ import { hostRows } from "./host.js";
 
 export type { Row, RowFormula, Term };
 
-export interface RowTensors {
+interface RowTensors {
   /** The first gives the shape. One that the formula reports to has a size of one along the axis. */
   readonly outputs: readonly View[];
   /** They must broadcast to that shape. */

@@ -8,7 +8,7 @@ export interface Axis<I, V> {
   readonly window: KernelRule<I>;
   /** The forward operator's windows. They differ from `window` in a backward pass. */
   readonly forward: KernelRule<I>;
-  /** Two parameters whose meaning the formula chooses. */
+  /** For formulas to use: how much padding an average counts, and the scale of a nearest-neighbour resize. */
   readonly margin: I;
   readonly ratio: V;
 }

@@ -25,15 +25,7 @@ import { sizeParams } from "../axes.js";
 import { offsetOf, threadItem } from "../gpu.js";
 import { isHuge } from "../rescaling.js";
 import { type Conversions, footprintOf, type Pixel, rescaleHugeMeans } from "./formula.js";
-import {
-  keepsBits,
-  specOf,
-  viewsOf,
-  type WindowProblem,
-  type WindowSpec,
-  windowArguments,
-  windowParams,
-} from "./problem.js";
+import { describe, keepsBits, viewsOf, type WindowProblem, type WindowSpec, windowParams } from "./problem.js";
 import { type KernelRule, maxCellsOf, type Rule } from "./rule.js";
 
 const THREADS = 128;
@@ -139,7 +131,8 @@ const windowKernel = memoize((spec: WindowSpec, { layout, lanes, widths, unrolle
       // An overflow in any channel shows in the sum of them all.
       const total = values.reduce((a, b) => a.add(b));
       const isRare = isHuge(total.abs()) as Pred;
-      // Through the `select` the slow path finds its own addresses, which need not be kept in registers for it.
+      // The `select` hides that this is the same item, so the slow path works its addresses out again. Otherwise the
+      // usual path would have to keep them in registers.
       return total.slowPath(isRare, values, () =>
         rescaleHugeMeans(formula, pixelAt(coordinatesOf(isRare.select(item, 0))), values),
       );
@@ -175,7 +168,7 @@ export const gpuWindows: Algorithm<WindowProblem> = defineAlgorithm("window/wind
     const mapping = mappingFor(problem);
     const sizes = axisOrder(rank, mapping.layout).map((axis) => shape[axis] / (axis === 1 ? mapping.lanes : 1));
     const items = product(sizes);
-    const args = { ...windowArguments(problem), sizes: sizes.slice(1), items };
-    planner.launch(windowKernel(specOf(problem), mapping), ceilDiv(items, THREADS), args);
+    const { spec, args } = describe(problem);
+    planner.launch(windowKernel(spec, mapping), ceilDiv(items, THREADS), { ...args, sizes: sizes.slice(1), items });
   },
 });

@@ -26,15 +26,7 @@ import { forEachItem, hostOf, launchItems, withSuitedVectors } from "../host.js"
 import { isHuge } from "../rescaling.js";
 import { precisionOfAll } from "../views.js";
 import { type Conversions, type Footprint, footprintOf, type Pixel, rescaleHugeMeans } from "./formula.js";
-import {
-  keepsBits,
-  specOf,
-  viewsOf,
-  type WindowProblem,
-  type WindowSpec,
-  windowArguments,
-  windowParams,
-} from "./problem.js";
+import { describe, keepsBits, viewsOf, type WindowProblem, type WindowSpec, windowParams } from "./problem.js";
 import { type KernelRule, maxCellsOf, type Rule } from "./rule.js";
 import { withStaging } from "./staging.js";
 
@@ -184,10 +176,10 @@ function launch(planner: Planner, problem: WindowProblem): void {
   const sizes = spatial.slice(0, -1);
   const width = lastOf(spatial);
   const items = images * product(sizes);
-  const args = { ...windowArguments(problem), sizes, channels, width, items };
+  const { spec, args } = describe(problem);
   const hasShortSpans = problem.axes.every(({ window }) => maxCellsOf(window) <= MAX_TABULATED);
-  const kernel = windowKernel(specOf(problem), hasShortSpans, hostOf(planner.hardware).target);
-  launchItems(planner, kernel, (source.count + result.count) / items, args);
+  const kernel = windowKernel(spec, hasShortSpans, hostOf(planner.hardware).target);
+  launchItems(planner, kernel, (source.count + result.count) / items, { ...args, sizes, channels, width, items });
 }
 
 export const hostWindows: Algorithm<WindowProblem> = defineAlgorithm(

@@ -5,19 +5,12 @@ import { precisionOfAll, withStrides } from "../views.js";
 import type { WindowFormula } from "./formula.js";
 import type { Rule } from "./rule.js";
 
-export interface WindowAxis {
-  readonly window: Rule;
-  readonly forward: Rule;
-  readonly margin: number;
-  readonly ratio: number;
-}
-
 /** The tensors are `[N, C, ...spatial]`. An i32 tensor holds indices. */
 export interface WindowProblem {
   readonly formula: WindowFormula;
   readonly inputs: readonly View[];
   readonly outputs: readonly View[];
-  readonly axes: readonly WindowAxis[];
+  readonly axes: readonly { window: Rule; forward: Rule; margin: number; ratio: number }[];
 }
 
 export const viewsOf = ({ inputs, outputs }: WindowProblem): View[] => [...inputs, ...outputs];
@@ -25,21 +18,21 @@ export const viewsOf = ({ inputs, outputs }: WindowProblem): View[] => [...input
 /** An f32 cannot hold every index, so f32 kernels move the bits of their i32 tensors unconverted. */
 export const keepsBits = ({ precision }: WindowSpec, dtype: string): boolean => dtype === "i32" && precision === "f32";
 
-export type WindowSpec = ReturnType<typeof specOf>;
+export type WindowSpec = ReturnType<typeof describe>["spec"];
 
-/** What a window kernel is specialised on. */
-export function specOf(problem: WindowProblem) {
-  const { formula, inputs, outputs, axes } = problem;
-  const describe = ({ dtype, strides }: View) => ({ dtype, channelSpacing: spacingOf(strides[1]) });
-  return {
+/** What a window kernel is specialised on, and the arguments that both kernels take. */
+export function describe({ formula, inputs, outputs, axes }: WindowProblem) {
+  const specOf = ({ dtype, strides }: View) => ({ dtype, channelSpacing: spacingOf(strides[1]) });
+  const spec = {
     formula,
-    precision: precisionOfAll(viewsOf(problem)),
+    precision: precisionOfAll([...inputs, ...outputs]),
     rank: axes.length + 2,
-    inputs: inputs.map(describe),
-    outputs: outputs.map(describe),
+    inputs: inputs.map(specOf),
+    outputs: outputs.map(specOf),
     /** The divisor of each axis's windows if it is 1 or 2, which need no division. */
     divisors: axes.map(({ window }) => (window.divisor <= 2 ? window.divisor : undefined)),
   };
+  return { spec, args: { inputs: inputs.map(withStrides), outputs: outputs.map(withStrides), axes } };
 }
 
 export function windowParams({ inputs, outputs, rank, precision }: WindowSpec) {
@@ -50,8 +43,4 @@ export function windowParams({ inputs, outputs, rank, precision }: WindowSpec) {
     axes: range(rank - 2).map(() => ({ window: rule, forward: rule, margin: i32, ratio: elementType(precision) })),
     items: u32,
   };
-}
-
-export function windowArguments({ inputs, outputs, axes }: WindowProblem) {
-  return { inputs: inputs.map(withStrides), outputs: outputs.map(withStrides), axes };
 }

@@ -85,7 +85,7 @@ const MAX_OVERLAP = 4;
  * Global or large windows, if they are all alike and take no padding, as tensors for the reduce engine: each spatial
  * axis becomes the windows along it, and the cells of one. The scalar is the number of cells.
  */
-function asReduction({ result: output, input: x, windows }: Pooling): ReduceTensors | undefined {
+function asReduction({ result, input: x, windows }: Pooling): ReduceTensors | undefined {
   const cells = product(windows.map(({ end }) => end));
   const areAlike = windows.every(
     ({ positions, step, begin, end, divisor, size }) =>
@@ -97,7 +97,7 @@ function asReduction({ result: output, input: x, windows }: Pooling): ReduceTens
   const strides = windows.flatMap(({ step }, i) => [step * x.strides[i + 2], x.strides[i + 2]]);
   return {
     inputs: [x.restride([...x.shape.slice(0, 2), ...shape], [...x.strides.slice(0, 2), ...strides])],
-    outputs: [windows.reduce((view, _, i) => view.unsqueeze(2 * i + 3), output)],
+    outputs: [windows.reduce((view, _, i) => view.unsqueeze(2 * i + 3), result)],
     scalars: [cells],
   };
 }

@@ -101,8 +101,8 @@ export function planStep(planner: Planner, layer: Layer, { gates, before, after,
     );
     if (!projection) return apply(kind, [...after, output], [...parts, ...before]);
     const unprojected = planner.scratch({ shape: [gates.shape[0], size], dtype: projection.dtype });
-    // An ended sequence's unprojected hidden state is never used, so its cell stands in for the old one, which is not
-    // kept.
+    // The formula wants an old unprojected state for sequences that have ended. None is kept, and the value goes
+    // unused, so the cell is passed in its place.
     apply(kind, [unprojected, after[1]], [...parts, before[1], before[1]]);
     const projected = planLinear(planner, unprojected, projection, undefined, allowTf32);
     apply(undefined, [after[0], output], [projected, before[0]]);

@@ -18,7 +18,8 @@ import { checkIndices } from "../../engines/indices.js";
 import { asFloats, COPY, planMap } from "../../engines/map/index.js";
 import { between, checkRange } from "../../engines/range-check.js";
 import { pick } from "../../engines/split.js";
-import type { Definition, Planner, Results, Tensor, View } from "../../runtime/operator/index.js";
+import type { Signature } from "../../runtime/operator/definition.js";
+import { defineOperator, type Planner, type Results, type Tensor, type View } from "../../runtime/operator/index.js";
 import { planCumsum } from "../scan/plan.js";
 import { type Progress, planLinear, planStep } from "./cells.js";
 import { type CellKind, checkLayers, checkNamed, type Layer, sequenceSuffixes } from "./weights.js";
@@ -34,7 +35,8 @@ interface Options<T> extends PrecisionOption {
   readonly out?: { readonly [Name in ResultName]?: T };
 }
 
-export type Recurrence = (x: Tensor, weights: Readonly<Record<string, Tensor>>, options?: Options<Tensor>) => unknown;
+/** Each of the four operators takes some of these options, and has its own type of result. */
+type Recurrence = (x: Tensor, weights: Readonly<Record<string, Tensor>>, options?: Options<Tensor>) => unknown;
 
 /** The hidden state, or an LSTM's cell. */
 interface State {
@@ -74,37 +76,29 @@ function planFirstStates(planner: Planner, states: readonly State[], { dtype }: 
 
 const lastStatesOf = ([hidden, cell]: readonly State[]) => ({ hidden: hidden.last, ...(cell && { cell: cell.last }) });
 
-interface CellProblem {
-  readonly result: unknown;
-  readonly x: View;
-  readonly layer: Layer;
-  readonly states: readonly State[];
-}
-
-export const cellDefinition = (kind: CellKind, examples: readonly string[]): Definition<Recurrence, CellProblem> => ({
-  name: `${kind}Cell`,
-  parameters: ["x", "weights"],
-  options: [...STATES[kind], "precision", "out"],
-  infer(results, x, weights, options) {
-    const [batch] = checkSizes("x", checkReal("x", x), ["batch", "features"]).shape;
-    const [[layer]] = checkLayers(kind, x, checkNamed(weights), [[""]], checkAllowsTf32(options));
-    if (kind === "gru") {
+export function defineCell<F extends Signature>(kind: CellKind, examples: readonly string[]): F {
+  const operator: Recurrence = defineOperator({
+    name: `${kind}Cell`,
+    parameters: ["x", "weights"],
+    options: [...STATES[kind], "precision", "out"],
+    infer(results, x, weights, options) {
+      const [batch] = checkSizes("x", checkReal("x", x), ["batch", "features"]).shape;
+      const [[layer]] = checkLayers(kind, x, checkNamed(weights), [[""]], checkAllowsTf32(options));
       // A GRU's cell has one result, so its `out` is that tensor.
-      const out = { hidden: options.out as View | undefined };
-      const states = addStates(results, x, layer, [batch], { ...options, out }, "out");
-      return { result: states[0].last, x, layer, states };
-    }
-    checkOptions("out", options.out ?? {}, STATES[kind]);
-    const states = addStates(results, x, layer, [batch], options);
-    return { result: lastStatesOf(states), x, layer, states };
-  },
-  plan(planner, { x, layer, states }) {
-    const before = planFirstStates(planner, states, x);
-    const gates = planLinear(planner, x, layer.inputWeight, layer.inputBias, layer.allowTf32);
-    planStep(planner, layer, { gates, before, after: states.map(({ last }) => last) });
-  },
-  examples,
-});
+      const isSingle = kind === "gru";
+      const out = isSingle ? { hidden: options.out as View } : checkOptions("out", options.out ?? {}, STATES[kind]);
+      const states = addStates(results, x, layer, [batch], { ...options, out }, isSingle ? "out" : undefined);
+      return { result: isSingle ? states[0].last : lastStatesOf(states), x, layer, states };
+    },
+    plan(planner, { x, layer, states }) {
+      const before = planFirstStates(planner, states, x);
+      const gates = planLinear(planner, x, layer.inputWeight, layer.inputBias, layer.allowTf32);
+      planStep(planner, layer, { gates, before, after: states.map(({ last }) => last) });
+    },
+    examples,
+  });
+  return operator as Signature as F;
+}
 
 interface Pass {
   /** `[time, batch, features]` */
@@ -195,29 +189,29 @@ function planSequence(planner: Planner, { input, output, layers, states, lengths
   }
 }
 
-export const sequenceDefinition = (
-  kind: CellKind,
-  examples: readonly string[],
-): Definition<Recurrence, SequenceProblem> => ({
-  name: kind,
-  parameters: ["x", "weights"],
-  options: [...STATES[kind], "lengths", "batchFirst", "precision", "out"],
-  infer(results, x, weights, options) {
-    const { out = {}, batchFirst = false } = options;
-    checkOptions("out", out, ["output", ...STATES[kind]]);
-    const order = checkBoolean("batchFirst", batchFirst) ? [1, 0, 2] : [0, 1, 2];
-    const axes = order.map((axis) => ["time", "batch", "features"][axis]);
-    const input = checkSizes("x", checkReal("x", x), axes).permute(order);
-    const named = checkNamed(weights);
-    const layers = checkLayers(kind, x, named, sequenceSuffixes(named), checkAllowsTf32(options));
-    const directions = layers[0].length;
-    const spec = { shape: x.shape.with(2, directions * layers[0][0].outputSize), dtype: x.dtype };
-    const output = results.add(spec, checkOptionalReal("out.output", out.output), { name: "out.output" });
-    const states = addStates(results, x, layers[0][0], [layers.length * directions, input.shape[1]], options);
-    const lengths = options.lengths === undefined ? undefined : checkLengths(options.lengths, input.shape);
-    const result = { output, ...lastStatesOf(states) };
-    return { result, input, output: output.permute(order), layers, states, lengths };
-  },
-  plan: planSequence,
-  examples,
-});
+export function defineSequence<F extends Signature>(kind: CellKind, examples: readonly string[]): F {
+  const operator: Recurrence = defineOperator({
+    name: kind,
+    parameters: ["x", "weights"],
+    options: [...STATES[kind], "lengths", "batchFirst", "precision", "out"],
+    infer(results, x, weights, options) {
+      const { out = {}, batchFirst = false } = options;
+      checkOptions("out", out, ["output", ...STATES[kind]]);
+      const order = checkBoolean("batchFirst", batchFirst) ? [1, 0, 2] : [0, 1, 2];
+      const axes = order.map((axis) => ["time", "batch", "features"][axis]);
+      const input = checkSizes("x", checkReal("x", x), axes).permute(order);
+      const named = checkNamed(weights);
+      const layers = checkLayers(kind, x, named, sequenceSuffixes(named), checkAllowsTf32(options));
+      const directions = layers[0].length;
+      const spec = { shape: x.shape.with(2, directions * layers[0][0].outputSize), dtype: x.dtype };
+      const output = results.add(spec, checkOptionalReal("out.output", out.output), { name: "out.output" });
+      const states = addStates(results, x, layers[0][0], [layers.length * directions, input.shape[1]], options);
+      const lengths = options.lengths === undefined ? undefined : checkLengths(options.lengths, input.shape);
+      const result = { output, ...lastStatesOf(states) };
+      return { result, input, output: output.permute(order), layers, states, lengths };
+    },
+    plan: planSequence,
+    examples,
+  });
+  return operator as Signature as F;
+}

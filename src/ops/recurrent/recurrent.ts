@@ -1,7 +1,6 @@
 import type { OutOption, PrecisionOption } from "../../engines/checks.js";
-import type { Problem, Signature } from "../../runtime/operator/definition.js";
-import { type Definition, defineOperator, type Tensor } from "../../runtime/operator/index.js";
-import { cellDefinition, type Recurrence, sequenceDefinition } from "./definitions.js";
+import type { Tensor } from "../../runtime/operator/index.js";
+import { defineCell, defineSequence } from "./definitions.js";
 import type { RecurrentWeights } from "./weights.js";
 
 export type { RecurrentWeights };
@@ -37,11 +36,6 @@ export interface GruOptions extends SequenceOptions, OutOptions<GruResults> {}
 export interface LstmCellOptions extends HiddenOptions, CellOption, OutOptions<LstmState> {}
 export interface GruCellOptions extends HiddenOptions, OutOption {}
 
-/** Each of the four takes some of the options of `Recurrence`, and has its own type of result. */
-function defineRecurrence<F extends Signature, P extends Problem>(definition: Definition<Recurrence, P>): F {
-  return defineOperator<Recurrence, P>(definition) as Signature as F;
-}
-
 /**
  * PyTorch's `nn.LSTM` over `[time, batch, features]`. The weights' names say how many layers and directions there are.
  *
@@ -49,11 +43,12 @@ function defineRecurrence<F extends Signature, P extends Problem>(definition: De
  * const { tensors } = await loadSafetensors(device, "lstm.safetensors");
  * const { output, hidden, cell } = lstm(x, tensors, { lengths });
  */
-export const lstm: (x: Tensor, weights: RecurrentWeights, options?: LstmOptions) => LstmResults = defineRecurrence(
-  sequenceDefinition("lstm", [
+export const lstm: (x: Tensor, weights: RecurrentWeights, options?: LstmOptions) => LstmResults = defineSequence(
+  "lstm",
+  [
     '4x3x7 {"weight_ih_l0":"@20x7","weight_hh_l0":"@20x5","bias_ih_l0":"@20"}',
     '3x4x7 {"weight_ih_l0":"@20x7","weight_hh_l0":"@20x3","weight_hr_l0":"@3x5"} batchFirst=true lengths=@3:i32:0..4 cell=@1x3x5:f32',
-  ]),
+  ],
 );
 
 /**
@@ -62,12 +57,10 @@ export const lstm: (x: Tensor, weights: RecurrentWeights, options?: LstmOptions)
  * @example
  * const { output, hidden } = gru(x, { weight_ih_l0, weight_hh_l0, bias_ih_l0, bias_hh_l0 }, { batchFirst: true });
  */
-export const gru: (x: Tensor, weights: RecurrentWeights, options?: GruOptions) => GruResults = defineRecurrence(
-  sequenceDefinition("gru", [
-    '4x3x7 {"weight_ih_l0":"@15x7","weight_hh_l0":"@15x5","bias_hh_l0":"@15"}',
-    '3x2x7 {"weight_ih_l0":"@9x7","weight_hh_l0":"@9x3","weight_ih_l0_reverse":"@9x7","weight_hh_l0_reverse":"@9x3"} lengths=@2:i32:1..3 hidden=@2x2x3',
-  ]),
-);
+export const gru: (x: Tensor, weights: RecurrentWeights, options?: GruOptions) => GruResults = defineSequence("gru", [
+  '4x3x7 {"weight_ih_l0":"@15x7","weight_hh_l0":"@15x5","bias_hh_l0":"@15"}',
+  '3x2x7 {"weight_ih_l0":"@9x7","weight_hh_l0":"@9x3","weight_ih_l0_reverse":"@9x7","weight_hh_l0_reverse":"@9x3"} lengths=@2:i32:1..3 hidden=@2x2x3',
+]);
 
 /**
  * One step of an LSTM on `[batch, features]`, as PyTorch's `nn.LSTMCell`.
@@ -75,10 +68,10 @@ export const gru: (x: Tensor, weights: RecurrentWeights, options?: GruOptions) =
  * @example
  * lstmCell(x, weights, { hidden, cell, out: { hidden, cell } }); // in place
  */
-export const lstmCell: (x: Tensor, weights: RecurrentWeights, options?: LstmCellOptions) => LstmState =
-  defineRecurrence(
-    cellDefinition("lstm", ['3x7 {"weight_ih":"@20x7","weight_hh":"@20x5","bias_ih":"@20"} hidden=@3x5 cell=@3x5']),
-  );
+export const lstmCell: (x: Tensor, weights: RecurrentWeights, options?: LstmCellOptions) => LstmState = defineCell(
+  "lstm",
+  ['3x7 {"weight_ih":"@20x7","weight_hh":"@20x5","bias_ih":"@20"} hidden=@3x5 cell=@3x5'],
+);
 
 /**
  * One step of a GRU on `[batch, features]`, as PyTorch's `nn.GRUCell`.
@@ -86,6 +79,6 @@ export const lstmCell: (x: Tensor, weights: RecurrentWeights, options?: LstmCell
  * @example
  * const next = gruCell(x, { weight_ih, weight_hh }, { hidden });
  */
-export const gruCell: (x: Tensor, weights: RecurrentWeights, options?: GruCellOptions) => Tensor = defineRecurrence(
-  cellDefinition("gru", ['3x7 {"weight_ih":"@15x7","weight_hh":"@15x5","bias_hh":"@15"} hidden=@3x5']),
-);
+export const gruCell: (x: Tensor, weights: RecurrentWeights, options?: GruCellOptions) => Tensor = defineCell("gru", [
+  '3x7 {"weight_ih":"@15x7","weight_hh":"@15x5","bias_hh":"@15"} hidden=@3x5',
+]);

@@ -22,7 +22,7 @@ import {
   warp,
 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
-import { argumentsOf, paramsOf, rangeOf, type ScanProblem, type ScanSpec, specOf } from "./problem.js";
+import { describe, paramsOf, rangeOf, type ScanProblem, type ScanSpec } from "./problem.js";
 
 const THREADS = 128;
 /** A thread loads this many pieces before it stores any, to hide the memory's latency. */
@@ -74,7 +74,7 @@ export const gpuScan: Algorithm<ScanProblem> = defineAlgorithm("scan/scan", "gpu
         : 1,
     );
     const team = liesAlong ? WARP_SIZE : 1;
-    const args = argumentsOf(problem, rows);
-    planner.launch(scanKernel(specOf(problem), team, Math.min(...widths)), ceilDiv(args.items, THREADS / team), args);
+    const { spec, args } = describe(problem, lastOf(rows).size);
+    planner.launch(scanKernel(spec, team, Math.min(...widths)), ceilDiv(args.items, THREADS / team), args);
   },
 });

@@ -27,7 +27,7 @@ import { forEachItem, hostOf, laneTypeOf, launchItems, narrowTarget } from "../.
 import { refuseOnHost } from "../../engines/range-check.js";
 import { range, u32 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
-import { argumentsOf, paramsOf, rangeOf, type ScanProblem, type ScanSpec, specOf } from "./problem.js";
+import { describe, paramsOf, rangeOf, type ScanProblem, type ScanSpec } from "./problem.js";
 
 /** The most rows in an item that sweeps across them. Their sums stay in L1. */
 const MAX_SPAN = 1024;
@@ -147,9 +147,9 @@ export const hostScan: Algorithm<ScanProblem> = defineAlgorithm("scan/host-scan"
     const perThread = ceilDiv(product(rows.map(({ size }) => size)), hostOf(planner.hardware).threads);
     const sweeps = contiguous.every(Boolean) && Math.min(width, perThread) >= 4 * lanes;
     const span = sweeps ? Math.min(roundUp(perThread, 4 * lanes), MAX_SPAN) : lanes;
-    const args = argumentsOf(problem, [...rows.slice(0, -1), { size: ceilDiv(width, span) }]);
+    const { spec, args } = describe(problem, ceilDiv(width, span));
     const liesAlong = args.steps.every((step) => step === 1);
-    const chosen = scanKernel({ ...specOf(problem), contiguous, liesAlong, sweeps }, target);
+    const chosen = scanKernel({ ...spec, contiguous, liesAlong, sweeps }, target);
     launchItems(planner, chosen, along.size * Math.min(width, span), { ...args, width, span });
   },
 });

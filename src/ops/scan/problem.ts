@@ -2,7 +2,7 @@
 import { sizeOf } from "../../core/dtypes.js";
 import { product } from "../../core/integers.js";
 import type { JointAxis } from "../../core/shapes.js";
-import { sizeArguments, sizeParams, strideArguments, strideParams } from "../../engines/axes.js";
+import { sizeParams, strideArguments, strideParams } from "../../engines/axes.js";
 import { FLAG_PARAMS, type FlagArguments } from "../../engines/range-check.js";
 import type { Accumulator } from "../../engines/reduce/index.js";
 import { elementType, i64, input, output, u32 } from "../../kernel.js";
@@ -18,14 +18,7 @@ export interface ScanProblem {
   readonly flag?: FlagArguments;
 }
 
-export type ScanSpec = ReturnType<typeof specOf>;
-
-export const specOf = ({ accumulator, views, rows, flag }: ScanProblem) => ({
-  accumulator,
-  dtypes: views.map(({ dtype }) => dtype),
-  axes: rows.length,
-  checks: flag !== undefined,
-});
+export type ScanSpec = ReturnType<typeof describe>["spec"];
 
 /** A sum fits the output if adding `bias` leaves it with no more than `bits` bits. */
 export function rangeOf({ dtypes: [to] }: ScanSpec): { bias: number; bits: number } {
@@ -46,15 +39,19 @@ export function paramsOf({ dtypes: [to, ...from], axes, checks }: ScanSpec) {
   };
 }
 
-export function argumentsOf({ views, rows, along, flag }: ScanProblem, items: readonly { readonly size: number }[]) {
-  return {
+/** What a kernel is specialised on, and its arguments. There are `lastItems` items along the last axis of the rows. */
+export function describe({ accumulator, views, rows, along, flag }: ScanProblem, lastItems: number) {
+  const sizes = rows.map(({ size }) => size).with(-1, lastItems);
+  const spec = { accumulator, dtypes: views.map(({ dtype }) => dtype), axes: rows.length, checks: flag !== undefined };
+  const args = {
     output: views[0],
     inputs: views.slice(1),
     strides: views.map((_, i) => strideArguments(rows, i)),
     steps: along.strides.slice(0, 2),
-    sizes: sizeArguments(items),
-    items: product(items.map(({ size }) => size)),
+    sizes: sizes.slice(1),
+    items: product(sizes),
     length: along.size,
     flag,
   };
+  return { spec, args };
 }

@@ -23,14 +23,7 @@ import {
 } from "../../../kernel.js";
 import { tapCount } from "../geometry.js";
 import type { FilterGradientProblem } from "../problem.js";
-import {
-  DEPTHWISE,
-  type DepthwiseSpec,
-  depthwiseArguments,
-  depthwiseParams,
-  depthwiseSpec,
-  hasAdjacentChannels,
-} from "./depthwise.js";
+import { DEPTHWISE, type DepthwiseSpec, depthwiseParams, describe, hasAdjacentChannels } from "./depthwise.js";
 import type { PartialSums } from "./partials.js";
 
 const THREADS = 256;
@@ -135,11 +128,8 @@ export const gpuDepthwise: PartialSums = {
   },
   plan(problem, planner, into, partPixels) {
     const { filterBlocks, tapBlocks, ...mapping } = mappingFor(problem);
-    const args = { ...depthwiseArguments(problem, into, partPixels), filterBlocks, tapBlocks };
-    planner.launch(
-      depthwiseKernel(depthwiseSpec(problem, into), mapping),
-      into.shape[0] * filterBlocks * tapBlocks,
-      args,
-    );
+    const { spec, args } = describe(problem, into, partPixels);
+    const blocks = into.shape[0] * filterBlocks * tapBlocks;
+    planner.launch(depthwiseKernel(spec, mapping), blocks, { ...args, filterBlocks, tapBlocks });
   },
 };

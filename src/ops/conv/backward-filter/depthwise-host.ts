@@ -27,14 +27,7 @@ import { sumLanes } from "../../attention/host/slow-path.js";
 import type { SpatialAxis } from "../geometry.js";
 import { marginOf } from "../loops.js";
 import type { FilterGradientProblem } from "../problem.js";
-import {
-  DEPTHWISE,
-  type DepthwiseSpec,
-  depthwiseArguments,
-  depthwiseParams,
-  depthwiseSpec,
-  hasAdjacentChannels,
-} from "./depthwise.js";
+import { DEPTHWISE, type DepthwiseSpec, depthwiseParams, describe, hasAdjacentChannels } from "./depthwise.js";
 import { addAlongFilters, addAlongPixels } from "./depthwise-rows.js";
 import type { PartialSums } from "./partials.js";
 
@@ -215,9 +208,9 @@ export const hostDepthwise: PartialSums = {
   },
   plan(problem, planner, into, partPixels) {
     const { target, mapping, rowTaps, tapGroups, chunks } = workOf(problem, planner.hardware, into.shape[0]);
-    const chosen = depthwiseKernel(depthwiseSpec(problem, into), mapping, target);
+    // Set if some pixel may meet only padding at all of a chunk's taps. The kernel then probes the gradient for NaNs.
     const hidesPixels = Number(tapGroups > MAX_TAP_GROUPS || problem.geometry.axes.some(mayMissInput));
-    const args = depthwiseArguments(problem, into, partPixels);
-    planner.launchHost(chosen, chunks, { ...args, tapGroups, rowTaps, hidesPixels });
+    const { spec, args } = describe(problem, into, partPixels);
+    planner.launchHost(depthwiseKernel(spec, mapping, target), chunks, { ...args, tapGroups, rowTaps, hidesPixels });
   },
 };

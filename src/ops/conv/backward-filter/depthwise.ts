@@ -9,7 +9,7 @@ import { pixelCount, tapCount } from "../geometry.js";
 import type { FilterGradientProblem } from "../problem.js";
 import type { PartialSums } from "./partials.js";
 
-export type DepthwiseSpec = ReturnType<typeof depthwiseSpec>;
+export type DepthwiseSpec = ReturnType<typeof describe>["spec"];
 
 export const DEPTHWISE: Omit<PartialSums, "cost" | "plan"> = {
   name: "direct",
@@ -22,10 +22,6 @@ export const DEPTHWISE: Omit<PartialSums, "cost" | "plan"> = {
 /** Whether neighbouring filters read neighbouring elements of both tensors. */
 export function hasAdjacentChannels({ geometry, x, gradOutput }: FilterGradientProblem): boolean {
   return geometry.outputChannels === 1 && x.strides[1] === 1 && gradOutput.strides[1] === 1;
-}
-
-export function depthwiseSpec({ geometry, x }: FilterGradientProblem, into: View) {
-  return { dtype: x.dtype, precision: precisionOf(x.dtype), into: into.dtype, rank: geometry.axes.length };
 }
 
 export function depthwiseParams({ dtype, into, rank }: DepthwiseSpec) {
@@ -45,8 +41,10 @@ export function depthwiseParams({ dtype, into, rank }: DepthwiseSpec) {
   };
 }
 
-export function depthwiseArguments({ geometry, x, gradOutput }: FilterGradientProblem, into: View, partPixels: number) {
-  return {
+/** What a kernel is specialised on, and its arguments. */
+export function describe({ geometry, x, gradOutput }: FilterGradientProblem, into: View, partPixels: number) {
+  const spec = { dtype: x.dtype, precision: precisionOf(x.dtype), into: into.dtype, rank: geometry.axes.length };
+  const args = {
     x: withStrides(x),
     gradOutput: withStrides(gradOutput),
     into: withStrides(into),
@@ -59,4 +57,5 @@ export function depthwiseArguments({ geometry, x, gradOutput }: FilterGradientPr
     filters: gradOutput.shape[1],
     multiplier: geometry.outputChannels,
   };
+  return { spec, args };
 }

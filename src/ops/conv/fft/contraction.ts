@@ -16,7 +16,7 @@ import type { View } from "../../../runtime/plan/view.js";
 import type { Geometry } from "../geometry.js";
 
 /** `input`, `filters` and `output` are spectra. */
-export interface Contraction {
+interface Contraction {
   readonly geometry: Geometry;
   readonly tapPhases: number;
   readonly input: View;

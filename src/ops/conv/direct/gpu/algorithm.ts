@@ -1,5 +1,4 @@
-import type { Target } from "../../../../compiler/ptx/targets.js";
-import { WARP_SIZE } from "../../../../compiler/ptx/targets.js";
+import { type Target, WARP_SIZE } from "../../../../compiler/ptx/targets.js";
 import { memoize } from "../../../../core/collections.js";
 import { type DType, sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv, ceilPowerOfTwo, commonAlignment, product } from "../../../../core/integers.js";
@@ -20,8 +19,7 @@ import {
   Vec,
 } from "../../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
-import type { Geometry } from "../../geometry.js";
-import { filterCount, multiplyAddCount, tapCount } from "../../geometry.js";
+import { filterCount, type Geometry, multiplyAddCount, tapCount } from "../../geometry.js";
 import type { ConvProblem } from "../../problem.js";
 import { destinationArguments, destinationParams, sizeObstacle } from "../problem.js";
 import { stageFilters, stagingElements } from "./filters.js";

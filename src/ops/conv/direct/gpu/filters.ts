@@ -48,7 +48,7 @@ export function stagingElements(spec: WindowSpec): number {
   return (AFFINE_PARTS.length + (spec.stagedTaps ? product(spec.stagedTaps) : 0)) * pitchOf(spec);
 }
 
-export interface Staging {
+interface Staging {
   readonly memory: Pointer<Float, "shared">;
   readonly threads: number;
   /** The block's first filter. */

@@ -4,8 +4,7 @@ import { sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv, commonAlignment, product } from "../../../../core/integers.js";
 import { sizeParams } from "../../../../engines/axes.js";
 import { divisor, u32 } from "../../../../kernel.js";
-import type { Geometry } from "../../geometry.js";
-import { lastAxisOf, tapCount } from "../../geometry.js";
+import { type Geometry, lastAxisOf, tapCount } from "../../geometry.js";
 import {
   type Filtering,
   type FilteringSpec,
@@ -24,7 +23,7 @@ export interface Assignment {
   readonly lanes: number;
 }
 
-export interface RowSlide extends Slide {
+interface RowSlide extends Slide {
   /** Present where rows are contiguous and aligned, so that `width` columns come in one access. */
   readonly aligned?: { readonly width: number; readonly before: number };
 }

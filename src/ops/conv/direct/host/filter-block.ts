@@ -15,7 +15,7 @@ export const MAX_FILTERS = MAX_BLOCK.depth;
 export type Locate = (band: Band, run: { readonly filter: HostInt; readonly done: HostInt }) => Destination;
 
 /** Convolves `count` pixels from `first` on, counting through images. */
-export type FilterBlock = (first: HostInt, count: HostInt, locate: Locate) => void;
+type FilterBlock = (first: HostInt, count: HostInt, locate: Locate) => void;
 
 /** Readies up to `MAX_FILTERS` filters, numbered as they are packed, by folding their batch norm. */
 export function filterBlock(spec: HostSpec, p: HostParams, firstFilter: HostInt, filters: HostInt): FilterBlock {

@@ -2,20 +2,61 @@
 
 import type { Hardware } from "../../../../backends/backend.js";
 import { blocksBySharedMemory, type Target } from "../../../../compiler/ptx/targets.js";
+import { memoize } from "../../../../core/collections.js";
 import { sizeOf } from "../../../../core/dtypes.js";
 import { ceilDiv, ceilPowerOfTwo, clamp } from "../../../../core/integers.js";
-import { LAUNCH_SECONDS, overlapped, SATURATING_BYTES } from "../../../../engines/gpu.js";
+import { LAUNCH_SECONDS, offsetOf, overlapped, SATURATING_BYTES } from "../../../../engines/gpu.js";
 import { bytesOf } from "../../../../engines/views.js";
+import { block, comment, divisor, kernel, shared, u8, unravel, Vec } from "../../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import type { ConvProblem } from "../../problem.js";
-import { destinationArguments } from "../problem.js";
+import { destinationArguments, destinationParams } from "../problem.js";
 import { type Cut, cutIntoStrips, issuingSeconds, stripArguments } from "./cut.js";
-import { depthwiseStripKernel } from "./kernel.js";
-import { CHUNK_BYTES, type StripSpec, stageBytesOf, stripObstacle, stripShape, stripSpecs } from "./spec.js";
+import { depthwiseStage } from "./depthwise.js";
+import { startRing } from "./ring.js";
+import {
+  CHUNK_BYTES,
+  type StripSpec,
+  stageBytesOf,
+  stripObstacle,
+  stripParams,
+  stripShape,
+  stripSpecs,
+} from "./spec.js";
+import { pixelOf } from "./walk.js";
 
 const THREADS = 128;
 /** With fewer lanes, the pixels of a stage would meet in its banks. */
 const CHOICES = { lanes: [4, 8, 16], runs: [2, 1], rows: [4, 2, 1] } as const;
+
+/** A block takes a slab of the channels along one stretch. Each thread stores its own 16 bytes of a pixel. */
+const depthwiseStripKernel = memoize((spec: StripSpec, resident: number) => {
+  const { element, window, threads, rows, stages } = spec;
+  const { channels, columns } = stripShape(spec);
+  const stageBytes = stageBytesOf(spec);
+  const name = `depthwise_strips_${element}_${rows}x${columns}x${channels}`;
+  const params = { ...stripParams(spec), ...destinationParams(2, element, undefined), slabs: divisor };
+
+  return kernel({ name, threads, params, minBlocks: resident }, (p) => {
+    // Blocks that share pixels are neighbours, so that they want the parts of a line at about the same time.
+    const [stretch, slab] = unravel(block.x, [p.slabs]);
+    const work = { stretch, firstChannel: slab.mul(channels) };
+
+    comment("Fill all stages but one, and load the filters through that.");
+    const ring = startRing(spec, p, work, shared(u8, stages * stageBytes, { align: 128 }), stageBytes);
+    const depthwise = depthwiseStage(spec, p, work, ring.spare);
+
+    ring.forEachIteration((iteration, stage) =>
+      depthwise(iteration, stage, ({ row, run, inRun, channel }, values) => {
+        const { y, x, exists } = pixelOf(p, iteration, row, run.mul(window.run).add(inRun));
+        const mask = exists.and(channel.lt(p.depthwise.filters)).and(iteration.isLeadIn.not());
+        const { data, strides } = p.output;
+        const offset = offsetOf([iteration.image, channel, y, x], [strides[0], 1, strides[2], strides[3]]);
+        data.store(offset, Vec.of(values).to(data.type), { mask });
+      }),
+    );
+  });
+});
 
 interface Schedule {
   readonly spec: StripSpec;

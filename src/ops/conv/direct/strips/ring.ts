@@ -17,8 +17,7 @@ import {
   unravel,
   when,
 } from "../../../../kernel.js";
-import type { StripParams, StripSpec } from "./spec.js";
-import { CHUNK_BYTES, stripShape } from "./spec.js";
+import { CHUNK_BYTES, type StripParams, type StripSpec, stripShape } from "./spec.js";
 import { type BlockWork, type Iteration, walkOf } from "./walk.js";
 
 export type Stage = Pointer<Float, "shared">;
@@ -81,13 +80,6 @@ function fetchRows(
   }
 }
 
-export interface Ring {
-  /** The stage that stays free until the first iteration. */
-  readonly spare: Pointer<Float, "shared">;
-  /** When `body` starts, the iteration's rows have arrived, and every thread has finished the previous one. */
-  forEachIteration(body: (iteration: Iteration, stage: Stage) => void): void;
-}
-
 /** Starts to fill all stages but one. Copies that were started before are complete by the first iteration. */
 export function startRing(
   spec: StripSpec,
@@ -95,7 +87,7 @@ export function startRing(
   work: BlockWork,
   memory: Pointer<Int<"u8">, "shared">,
   stageBytes: number,
-): Ring {
+) {
   const { window, rows, stages } = spec;
   const stageOf = (index: U32): Stage => memory.at(index.rem(stages).mul(stageBytes)).as(elementType(spec.element));
   const { iterations, iterationAt } = walkOf(p, work, rows);
@@ -105,8 +97,10 @@ export function startRing(
   };
   for (const index of range(stages - 1)) fetch(u32.of(index));
   return {
+    /** The stage that stays free until the first iteration. */
     spare: stageOf(u32.of(stages - 1)).as(elementType(window.precision)),
-    forEachIteration: (body) =>
+    /** When `body` starts, the iteration's rows have arrived, and every thread has finished the previous one. */
+    forEachIteration: (body: (iteration: Iteration, stage: Stage) => void): void =>
       loop(iterations, (index) => {
         const iteration = iterationAt(index);
         const stage = stageOf(index);
