@@ -6,6 +6,7 @@ import { requirementOf } from "../../compiler/ptx/requirements.js";
 import { archOf } from "../../compiler/ptx/targets.js";
 import { Code } from "../../compiler/wasm/code.js";
 import { compileModule } from "../../compiler/wasm/module.js";
+import { lastOf } from "../../core/collections.js";
 import { fail } from "../../core/errors.js";
 import { product, roundUp } from "../../core/integers.js";
 import { Decoded } from "./decoder.js";
@@ -14,9 +15,8 @@ import { HEADER, LOCAL_MEMORY_OFFSET, STATE } from "./frame.js";
 import { RegisterGuard } from "./hopper/register-guard.js";
 import { HANDLERS, MEETINGS } from "./instructions/index.js";
 import { lower } from "./lowering.js";
-import { FRAME, Slots } from "./registers.js";
+import { FRAME, loadWord, Slots, storeWord } from "./registers.js";
 import type { Site } from "./sites.js";
-import { pushHeader } from "./special-registers.js";
 import type { Symbols } from "./symbols.js";
 
 /** V8 compiles and runs much longer functions badly. */
@@ -49,20 +49,23 @@ interface BasicBlock {
 class BlockBuilder {
   readonly blocks: BasicBlock[] = [];
   readonly labels = new Map<string, number>();
-  private current: BasicBlock;
   private isEmpty = true;
 
   constructor(private readonly unit: Unit) {
-    this.current = this.begin();
+    this.begin();
+  }
+
+  private get current(): BasicBlock {
+    return lastOf(this.blocks);
   }
 
   label(name: string): void {
-    if (!this.isEmpty) this.current = this.begin();
+    if (!this.isEmpty) this.begin();
     this.labels.set(name, this.blocks.length - 1);
   }
 
   add(op: Decoded): void {
-    if (this.current.length >= MAX_BLOCK_LENGTH) this.current = this.begin();
+    if (this.current.length >= MAX_BLOCK_LENGTH) this.begin();
     const { emit } = this.current;
     emit.op = op;
     this.isEmpty = false;
@@ -75,7 +78,7 @@ class BlockBuilder {
         this.unit.guard.before(op.instruction, emit);
         const afterMeeting = handler(op, emit);
         if (!MEETINGS.has(op.name)) return;
-        this.current = this.begin();
+        this.begin();
         this.current.emit.op = op;
         this.isEmpty = false;
         afterMeeting?.(this.current.emit);
@@ -90,12 +93,12 @@ class BlockBuilder {
     const { guard } = op.instruction;
     const label = target?.kind === "name" ? target.name : undefined;
     this.current.jump = { label, condition: guard && this.current.emit.hold(guard, "pred") };
-    this.current = this.begin();
+    this.begin();
   }
 
-  private begin(): BasicBlock {
+  private begin(): void {
     this.isEmpty = true;
-    return this.blocks[this.blocks.push({ emit: new Emitter(this.unit), length: 0 }) - 1];
+    this.blocks.push({ emit: new Emitter(this.unit), length: 0 });
   }
 }
 
@@ -105,18 +108,10 @@ function finishBlocks({ blocks, labels }: BlockBuilder, unit: Unit): Code[] {
   exitBlock.code.i32(0);
   const functions = blocks.map(({ emit: { code, registers }, length, jump }, index) => {
     registers.writeBack();
-    pushHeader(code.get(FRAME), HEADER.steps)
-      .i32(length)
-      .op("i32.add")
-      .access("i32.store", 4 * HEADER.steps);
-    if (!jump) return code.i32(index + 1);
-    code.i32(labels.get(jump.label ?? "") ?? blocks.length);
-    return jump.condition === undefined
-      ? code
-      : code
-          .i32(index + 1)
-          .get(jump.condition)
-          .op("select");
+    storeWord(loadWord(code.get(FRAME), HEADER.steps).opWith("i32.add", length), HEADER.steps);
+    if (jump) code.i32(labels.get(jump.label ?? "") ?? blocks.length);
+    if (!jump || jump.condition !== undefined) code.i32(index + 1);
+    return jump?.condition === undefined ? code : code.get(jump.condition).op("select");
   });
   return [...functions, exitBlock.code];
 }
@@ -127,22 +122,16 @@ function warpDriver(frameBytes: number): Code {
   const pc = code.local("i32");
   const steps = code.local("i32");
   code.open("loop");
-  pushHeader(code, HEADER.state).op("i32.eqz").open("if");
-  code
-    .get(FRAME)
-    .i32(0)
-    .access("i32.store", 4 * HEADER.steps);
-  pushHeader(code, HEADER.pc).set(pc).open("loop");
-  code.get(FRAME).get(pc).op("call_indirect", 0, 0).set(pc);
-  pushHeader(code, HEADER.state).op("i32.eqz");
-  pushHeader(code, HEADER.steps).i32(TIME_SLICE).op("i32.lt_u").op("i32.and").op("br_if", 0).op("end");
-  code
-    .get(FRAME)
-    .get(pc)
-    .access("i32.store", 4 * HEADER.pc);
-  pushHeader(code, HEADER.steps).get(steps).op("i32.add").set(steps).op("end");
-  code.get(FRAME).i32(frameBytes).op("i32.add").set(FRAME);
-  code.get(lanes).i32(1).op("i32.sub").op("local.tee", lanes).op("br_if", 0).op("end");
+  loadWord(code, HEADER.state).op("i32.eqz").open("if");
+  storeWord(code.get(FRAME).i32(0), HEADER.steps);
+  loadWord(code, HEADER.pc).set(pc).open("loop");
+  code.get(FRAME, pc).op("call_indirect", 0, 0).set(pc);
+  loadWord(code, HEADER.state).op("i32.eqz");
+  loadWord(code, HEADER.steps).opWith("i32.lt_u", TIME_SLICE).op("i32.and").op("br_if", 0).op("end");
+  storeWord(code.get(FRAME, pc), HEADER.pc);
+  loadWord(code, HEADER.steps).get(steps).op("i32.add").set(steps).op("end");
+  code.get(FRAME).opWith("i32.add", frameBytes).set(FRAME);
+  code.get(lanes).opWith("i32.sub", 1).op("local.tee", lanes).op("br_if", 0).op("end");
   return code.get(steps);
 }
 
@@ -177,13 +166,6 @@ export function compileEntry(module: Module, entry: Entry, symbols: Symbols, che
     table: finishBlocks(builder, unit),
   });
   const zeroed = [HEADER.pc, HEADER.state, HEADER.wgmmaDone, ...guard.fragments.map(({ word }) => word)];
-  return {
-    entry,
-    symbols,
-    zeroed,
-    sites: unit.sites,
-    starts: builder.blocks.map(({ first }) => first),
-    frameBytes,
-    wasm,
-  };
+  const starts = builder.blocks.map(({ first }) => first);
+  return { entry, symbols, zeroed, sites: unit.sites, starts, frameBytes, wasm };
 }

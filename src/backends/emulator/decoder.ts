@@ -2,11 +2,15 @@ import { bitsOf, type Instruction, type Operand } from "../../compiler/ptx/model
 import { fail } from "../../core/errors.js";
 
 export const INTEGER_TYPES = ["s16", "u16", "s32", "u32", "s64", "u64"] as const;
+export const WIDE_INTEGERS = ["s32", "u32", "s64", "u64"] as const;
 export const BIT_TYPES = ["b16", "b32", "b64"] as const;
 export const SCALAR_TYPES = [...BIT_TYPES, ...INTEGER_TYPES, "f32", "f64"] as const;
 
 export const bits = (type: string): number => bitsOf(type) ?? 0;
 export const isSigned = (type: string): boolean => type.startsWith("s");
+export const sign = (type: string): "s" | "u" => (isSigned(type) ? "s" : "u");
+/** Takes the low bits of a bigint, and extends them as the type's sign asks. */
+export const extender = (type: string): typeof BigInt.asIntN => (isSigned(type) ? BigInt.asIntN : BigInt.asUintN);
 export const isIntegral = (type: string): boolean => /^[bus]\d+$/.test(type);
 
 /** Modifiers that change neither the number nor the shape of the operands, and may be taken after those are read. */
@@ -49,6 +53,11 @@ export class Decoded {
 
   need<const T extends string>(choices: readonly T[] | RegExp): T {
     return this.pick(choices) ?? this.unsupported();
+  }
+
+  /** Takes the modifier that is a key of `table`, and gives its entry. */
+  lookUp<T>(table: Readonly<Record<string, T>>): T {
+    return table[this.need(Object.keys(table))];
   }
 
   /** Takes every modifier that matches: hints that change no result. */

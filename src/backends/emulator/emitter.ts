@@ -1,15 +1,15 @@
 import { forEachRead, forEachWrite } from "../../compiler/ptx/analysis.js";
 import type { FloatLiteral, IntegerLiteral, Name, Operand, Register } from "../../compiler/ptx/model.js";
-import { Code } from "../../compiler/wasm/code.js";
+import { Code, type ScalarType } from "../../compiler/wasm/code.js";
 import { bitsToF32, bitsToF64 } from "../../core/floats.js";
 import { product } from "../../core/integers.js";
 import { RANK_SHIFT } from "./cluster.js";
 import { bits, type Decoded, isIntegral, isSigned } from "./decoder.js";
 import { HEADER, MAILBOX } from "./frame.js";
 import type { RegisterGuard } from "./hopper/register-guard.js";
-import { FRAME, type Kind, kindOf, RegisterLocals, reinterpret, type Slots } from "./registers.js";
+import { FRAME, kindOf, loadWord, RegisterLocals, reinterpret, type Slots, storeWord } from "./registers.js";
 import type { Meeting, Site, ThreadAction } from "./sites.js";
-import { MISSING_SPECIAL_REGISTER, pushHeader, SPECIAL_REGISTERS } from "./special-registers.js";
+import { MISSING_SPECIAL_REGISTER, SPECIAL_REGISTERS } from "./special-registers.js";
 import type { Symbols } from "./symbols.js";
 
 /** What all blocks of one entry share while they are compiled. */
@@ -31,6 +31,8 @@ export type Handler = (op: Decoded, emit: Emitter) => void | ((after: Emitter) =
 
 /** The imported function that runs a site's action. */
 const SERVE = 0;
+
+const wordsOf = (type: string): number => Math.ceil(bits(type) / 32);
 
 /** Writes the Wasm function of one basic block, for one thread. */
 export class Emitter {
@@ -76,6 +78,11 @@ export class Emitter {
     return this.extend(type);
   }
 
+  pushAll(operands: readonly Operand[], type: string): Code {
+    for (const operand of operands) this.push(operand, type);
+    return this.code;
+  }
+
   /** Puts an operand in a new local. */
   hold(operand: Operand, type: string): number {
     return this.push(operand, type).keep(kindOf(type));
@@ -101,20 +108,21 @@ export class Emitter {
   pushAddress(operand: Operand): Code {
     if (operand.kind !== "address" || operand.rest) return this.op.invalid("needs an address in brackets");
     const { base, offset } = operand;
-    if (base.kind === "register" && bits(base.type) < 64) {
-      return this.push(base, `u${bits(base.type)}`)
-        .i32(offset)
-        .op("i32.add")
-        .op("i64.extend_i32_u");
-    }
-    this.push(base, "u64");
-    return offset === 0 ? this.code : this.code.i64(BigInt(offset)).op("i64.add");
+    const width = base.kind === "register" ? Math.min(bits(base.type), 64) : 64;
+    const code = this.push(base, `u${width}`);
+    if (width < 64) return code.opWith("i32.add", offset).op("i64.extend_i32_u");
+    return offset === 0 ? code : code.opWith("i64.add", offset);
   }
 
   /** Stores an operand in the mailbox, at a word index. */
   send(word: number, operand: Operand, type: string): void {
     this.code.get(FRAME);
     this.push(operand, type).access(`${kindOf(type)}.store`, 4 * (MAILBOX + word));
+  }
+
+  /** Stores operands one after another. */
+  sendAll(word: number, operands: readonly Operand[], type: string): void {
+    for (const [i, operand] of operands.entries()) this.send(word + i * wordsOf(type), operand, type);
   }
 
   /** Stores an address in two words of the mailbox. */
@@ -126,6 +134,10 @@ export class Emitter {
   receive(word: number, operand: Operand, type: string): void {
     this.code.get(FRAME).access(`${kindOf(type)}.load`, 4 * (MAILBOX + word));
     this.assign(operand, type);
+  }
+
+  receiveAll(word: number, operands: readonly Operand[], type: string): void {
+    for (const [i, operand] of operands.entries()) this.receive(word + i * wordsOf(type), operand, type);
   }
 
   /** For an instruction that exists only as a part of the checks. */
@@ -145,10 +157,7 @@ export class Emitter {
   }
 
   setState(state: number): void {
-    this.code
-      .get(FRAME)
-      .i32(state)
-      .access("i32.store", 4 * HEADER.state);
+    storeWord(this.code.get(FRAME).i32(state), HEADER.state);
   }
 
   /** Whether a 64-bit register stands for a narrower type, as loads, stores and `cvt` allow. */
@@ -166,7 +175,7 @@ export class Emitter {
   private extend(type: string): Code {
     const width = bits(type);
     if (width >= 32 || width === 1) return this.code;
-    return isSigned(type) ? this.code.op(`i32.extend${width}_s`) : this.code.i32(2 ** width - 1).op("i32.and");
+    return isSigned(type) ? this.code.op(`i32.extend${width}_s`) : this.code.opWith("i32.and", 2 ** width - 1);
   }
 
   private pushLiteral(literal: IntegerLiteral | FloatLiteral, type: string): void {
@@ -174,31 +183,27 @@ export class Emitter {
     const pattern = literal.kind === "integer" ? literal.value : literal.bits;
     const isPattern = literal.kind === "float" ? literal.width === bits(type) : kind === "i32" || kind === "i64";
     if (type === "pred") this.code.i32(pattern === 0n ? 0 : 1);
-    else if (isPattern && bits(type) === 64) reinterpret(this.code.i64(pattern), "i64", kind);
+    else if (isPattern && bits(type) === 64) reinterpret(this.code.constant("i64", pattern), "i64", kind);
     else if (isPattern) reinterpret(this.code.i32(Number(BigInt.asIntN(32, pattern))), "i32", kind);
     else if (isIntegral(type) || kind === "i32" || kind === "i64") {
       // ptxas accepts such a register as an element of a vector, and the ISA does not say what it means there.
       if (this.op.instruction.operands.some((it) => it.kind === "vector" && it.items.includes(literal)))
         this.op.unsupported(`a float constant of another width in a vector of .${type}`);
       this.op.invalid(`needs a .${type}, got a float constant`);
-    } else if (literal.kind === "integer") this.code.float(kind, Number(pattern));
-    else this.code.float(kind, literal.width === 32 ? bitsToF32(Number(pattern)) : bitsToF64(pattern));
+    } else if (literal.kind === "integer") this.code.constant(kind, Number(pattern));
+    else this.code.constant(kind, literal.width === 32 ? bitsToF32(Number(pattern)) : bitsToF64(pattern));
   }
 
-  private pushName({ name, offset = 0 }: Name, kind: Kind): void {
+  private pushName({ name, offset = 0 }: Name, kind: ScalarType): void {
     const symbol = this.unit.symbols.addresses.get(name);
     const special = SPECIAL_REGISTERS.get(name);
     if (name === "_") this.op.unsupported(`a sink among the sources of ${this.op.instruction.opcode}`);
     else if (kind === "f32" || kind === "f64") this.op.invalid(`needs a float, but ${name} is not a declared register`);
     else if (symbol?.variable.space === "shared" && product(this.unit.symbols.cluster) > 1) {
-      pushHeader(this.code, HEADER.rank)
-        .i32(RANK_SHIFT)
-        .op("i32.shl")
-        .i32(symbol.address + offset)
-        .op("i32.add");
+      loadWord(this.code, HEADER.rank).opWith("i32.shl", RANK_SHIFT);
+      this.code.opWith("i32.add", symbol.address + offset);
       if (kind === "i64") this.code.op("i64.extend_i32_u");
-    } else if (symbol && kind === "i64") this.code.i64(BigInt(symbol.address + offset));
-    else if (symbol) this.code.i32(symbol.address + offset);
+    } else if (symbol) this.code.constant(kind, symbol.address + offset);
     else if (special) {
       special(this.code, this.unit.symbols.cluster);
       if (kind === "i64") this.code.op("i64.extend_i32_u");

@@ -1,21 +1,24 @@
 // Inside a basic block registers are Wasm locals. Only those that cross a block's edge get a slot in the frame.
 
 import type { Register } from "../../compiler/ptx/model.js";
-import type { Code } from "../../compiler/wasm/code.js";
+import type { Code, ScalarType } from "../../compiler/wasm/code.js";
 import { remember } from "../../core/collections.js";
 import { bits } from "./decoder.js";
-
-export type Kind = "i32" | "i64" | "f32" | "f64";
 
 /** The local that holds the address of the thread's frame. */
 export const FRAME = 0;
 
-export function kindOf(type: string): Kind {
+/** Pushes one word of the frame. */
+export const loadWord = (code: Code, word: number): Code => code.get(FRAME).access("i32.load", 4 * word);
+/** Pops a value, and the frame's address from under it, into one word of that frame. */
+export const storeWord = (code: Code, word: number): Code => code.access("i32.store", 4 * word);
+
+export function kindOf(type: string): ScalarType {
   return type === "f32" || type === "f64" ? type : bits(type) === 64 ? "i64" : "i32";
 }
 
 /** Reinterprets the top of the stack as another kind of the same width. */
-export function reinterpret(code: Code, from: Kind, to: Kind): void {
+export function reinterpret(code: Code, from: ScalarType, to: ScalarType): void {
   if (from !== to) code.op(`${to}.reinterpret_${from}`);
 }
 
@@ -42,7 +45,7 @@ export class Slots {
 interface Held {
   readonly local: number;
   /** A `.b32` register may hold floats or integers, so each write picks the kind that suits it. */
-  readonly kind: Kind;
+  readonly kind: ScalarType;
   written: boolean;
 }
 
@@ -55,20 +58,20 @@ export class RegisterLocals {
   ) {}
 
   /** Brings a register into a local, as `kind` if it is not in one yet. */
-  fetch(register: Register, kind: Kind = kindOf(register.type)): Held {
+  fetch(register: Register, kind: ScalarType = kindOf(register.type)): Held {
     return remember(this.held, register, () => {
       this.code.get(FRAME).access(`${kind}.load`, this.slots.of(register));
       return { local: this.code.keep(kind), kind, written: false };
     });
   }
 
-  push(register: Register, kind: Kind): void {
+  push(register: Register, kind: ScalarType): void {
     const held = this.fetch(register, kind);
     reinterpret(this.code.get(held.local), held.kind, kind);
   }
 
   /** Pops into a register. Under a guard it must keep its local, which the other path leaves as it is. */
-  pop(register: Register, kind: Kind, guarded: boolean): void {
+  pop(register: Register, kind: ScalarType, guarded: boolean): void {
     let held = this.held.get(register);
     if (!held || (held.kind !== kind && !guarded)) {
       held = { local: this.code.local(kind), kind, written: true };
@@ -83,7 +86,7 @@ export class RegisterLocals {
   writeBack(): void {
     for (const [register, { local, kind, written }] of this.held) {
       const slot = this.slots.offsets.get(register);
-      if (written && slot !== undefined) this.code.get(FRAME).get(local).access(`${kind}.store`, slot);
+      if (written && slot !== undefined) this.code.get(FRAME, local).access(`${kind}.store`, slot);
     }
   }
 }

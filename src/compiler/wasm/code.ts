@@ -1,6 +1,7 @@
 import { OPCODES } from "./opcodes.js";
 
-export type ValueType = "i32" | "i64" | "f32" | "f64" | "v128";
+export type ScalarType = "i32" | "i64" | "f32" | "f64";
+export type ValueType = ScalarType | "v128";
 
 export const TYPE_CODES: Readonly<Record<ValueType, number>> = {
   i32: 0x7f,
@@ -49,8 +50,14 @@ export class Code {
     return this;
   }
 
-  get(local: number): this {
-    return this.op("local.get", local);
+  /** Pushes a constant of the instruction's type, and runs the instruction: `opWith("i32.and", 31)`. */
+  opWith(name: string, constant: number | bigint): this {
+    return this.constant(name.slice(0, 3) as ScalarType, constant).op(name);
+  }
+
+  get(...locals: readonly number[]): this {
+    for (const local of locals) this.op("local.get", local);
+    return this;
   }
 
   set(local: number): this {
@@ -69,18 +76,16 @@ export class Code {
     return this.op(name, 0, offset, ...lane);
   }
 
+  constant(type: ScalarType, value: number | bigint): this {
+    this.op(`${type}.const`);
+    if (type === "i32") pushSigned(this.bytes, BigInt(Number(value) | 0));
+    else if (type === "i64") pushSigned(this.bytes, BigInt.asIntN(64, BigInt(value)));
+    else this.raw((type === "f32" ? Float32Array : Float64Array).of(Number(value)));
+    return this;
+  }
+
   i32(value: number): this {
-    pushSigned(this.op("i32.const").bytes, BigInt(value | 0));
-    return this;
-  }
-
-  i64(value: bigint): this {
-    pushSigned(this.op("i64.const").bytes, BigInt.asIntN(64, value));
-    return this;
-  }
-
-  float(type: "f32" | "f64", value: number): this {
-    return this.op(`${type}.const`).raw((type === "f32" ? Float32Array : Float64Array).of(value));
+    return this.constant("i32", value);
   }
 
   v128(lanes: ArrayBufferView): this {
@@ -90,6 +95,16 @@ export class Code {
   /** Opens a `block`, `loop` or `if`, which `op("end")` closes. */
   open(name: "block" | "loop" | "if", result?: ValueType): this {
     return this.op(name, result ? TYPE_CODES[result] : NO_RESULT);
+  }
+
+  /** A loop that runs at least once. Its index counts from zero, and stays below what `pushEnd` leaves on the stack. */
+  countUp(step: number, pushEnd: () => void, body: (index: number) => void): void {
+    const index = this.i32(0).keep("i32");
+    this.open("loop");
+    body(index);
+    this.get(index).opWith("i32.add", step).op("local.tee", index);
+    pushEnd();
+    this.op("i32.lt_u").op("br_if", 0).op("end");
   }
 
   encode(): number[] {

@@ -8,8 +8,7 @@ import { remember } from "../../../core/collections.js";
 import type { Emitter } from "../emitter.js";
 import { HEADER } from "../frame.js";
 import { Fault } from "../memory.js";
-import { FRAME, type Slots } from "../registers.js";
-import { pushHeader } from "../special-registers.js";
+import { FRAME, loadWord, type Slots, storeWord } from "../registers.js";
 
 export interface Fragment {
   /** Compilers move accumulators in flight, and ptxas gives both names one register. So a `copy` is in flight too. */
@@ -42,11 +41,9 @@ export class RegisterGuard {
       for (const [i, role] of (["accumulator", "A operand"] as const).entries()) {
         const registers = registersOf(operands[i]);
         const key = `${role} ${registers.map((register) => remember(ids, register, () => ids.size))}`;
-        if (registers.length > 0)
-          this.byOperand.set(
-            operands[i],
-            remember(known, key, () => this.add(role, registers, line)),
-          );
+        if (registers.length === 0) continue;
+        const fragment = remember(known, key, () => this.add(role, registers, line));
+        this.byOperand.set(operands[i], fragment);
       }
     }
     for (let count = 0; count < this.fragments.length; ) {
@@ -79,7 +76,7 @@ export class RegisterGuard {
       forEachRead(instruction, read);
       forEachWrite(instruction, (register) => {
         for (const fragment of this.byRegister.get(register) ?? []) {
-          if (fragment.role === "copy") store(emit.code.get(FRAME).i32(0), fragment.word);
+          if (fragment.role === "copy") storeWord(emit.code.get(FRAME).i32(0), fragment.word);
           else this.touch(fragment, register, "written", emit);
         }
       });
@@ -109,11 +106,11 @@ export class RegisterGuard {
     for (const { word } of sources) pushLater(code, issued, word).set(issued);
     for (const fragment of this.resultsIn(to)) {
       if (fragment.role === "copy") {
-        store(code.get(FRAME).get(issued), fragment.word);
+        storeWord(code.get(FRAME, issued), fragment.word);
         continue;
       }
-      pushHeader(code.get(issued), HEADER.wgmmaDone).op("i32.gt_s").open("if");
-      store(pushLater(code.get(FRAME), issued, fragment.word), fragment.word).op("else");
+      loadWord(code.get(issued), HEADER.wgmmaDone).op("i32.gt_s").open("if");
+      storeWord(pushLater(code.get(FRAME), issued, fragment.word), fragment.word).op("else");
       this.touch(fragment, to, "written", emit);
       code.op("end");
     }
@@ -124,7 +121,7 @@ export class RegisterGuard {
     if (this.checked.has(fragment)) return;
     this.checked.add(fragment);
     const { word, role, line } = fragment;
-    pushHeader(pushHeader(emit.code, word), HEADER.wgmmaDone).op("i32.gt_s").open("if");
+    loadWord(loadWord(emit.code, word), HEADER.wgmmaDone).op("i32.gt_s").open("if");
     emit.perform((_context, _box, thread) => {
       const what = `${role === "A operand" ? "the A operand" : "an accumulator"} of the wgmma at PTX line ${line}`;
       throw new Fault(
@@ -133,14 +130,12 @@ export class RegisterGuard {
         `${name} is ${access} while it is ${what}, with no wgmma.wait_group that covers it`,
       );
     });
-    store(emit.code.op("end").get(FRAME).i32(1), word + 1);
+    storeWord(emit.code.op("end").get(FRAME).i32(1), word + 1);
   }
 }
 
-const store = (code: Code, word: number): Code => code.access("i32.store", 4 * word);
-
 /** The later of two times: one in a local, and one in the frame. */
 function pushLater(code: Code, local: number, word: number): Code {
-  pushHeader(code.get(local), word);
-  return pushHeader(code.get(local), word).op("i32.gt_s").op("select");
+  loadWord(code.get(local), word);
+  return loadWord(code.get(local), word).op("i32.gt_s").op("select");
 }

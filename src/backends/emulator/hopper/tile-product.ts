@@ -17,67 +17,31 @@ export const MATRIX = { a: 0, b: MAX_DEPTH * PITCH, result: 2 * MAX_DEPTH * PITC
 const TILE_ROWS = 4;
 const TILE_VECTORS = 2;
 
-function countUp(code: Code, step: number, pushEnd: () => void, body: (index: number) => void): void {
-  const index = code.i32(0).keep("i32");
-  code.open("loop");
-  body(index);
-  code.get(index).i32(step).op("i32.add").op("local.tee", index);
-  pushEnd();
-  code.op("i32.lt_u").op("br_if", 0).op("end");
-}
-
+/** Takes the columns and the depth. Every index in it counts bytes. */
 function productCode(): Code {
   const code = new Code(["i32", "i32"], []);
-  const columns = 0;
-  const depth = 1;
+  const pushRowsEnd = (): Code => code.i32(4 * ROWS);
+  const pushColumnsEnd = (): Code => code.get(0).opWith("i32.mul", 4);
+  const pushDepthEnd = (): Code => code.get(1).opWith("i32.mul", 4 * PITCH);
+  const load = (name: string, base: number, offset: number): number => code.get(base).access(name, offset).keep("v128");
   const tile = (row: number, column: number): void => {
     const sums = range(TILE_ROWS).map(() => range(TILE_VECTORS).map(() => code.v128(new Float32Array(4)).keep("v128")));
-    countUp(
-      code,
-      4 * PITCH,
-      () =>
-        code
-          .get(depth)
-          .i32(4 * PITCH)
-          .op("i32.mul"),
-      (line) => {
-        const [a, b] = [row, column].map((offset) => code.get(line).get(offset).op("i32.add").keep("i32"));
-        const right = range(TILE_VECTORS).map((j) =>
-          code
-            .get(b)
-            .access("v128.load", 4 * MATRIX.b + 16 * j)
-            .keep("v128"),
-        );
-        for (const [i, vectors] of sums.entries()) {
-          const left = code
-            .get(a)
-            .access("v128.load32_splat", 4 * (MATRIX.a + i))
-            .keep("v128");
-          for (const [j, sum] of vectors.entries())
-            code.get(left).get(right[j]).op("f32x4.mul").get(sum).op("f32x4.add").set(sum);
-        }
-      },
-    );
-    const to = code.get(row).i32(PITCH).op("i32.mul").get(column).op("i32.add").keep("i32");
+    code.countUp(4 * PITCH, pushDepthEnd, (line) => {
+      const [a, b] = [row, column].map((offset) => code.get(line, offset).op("i32.add").keep("i32"));
+      const right = range(TILE_VECTORS).map((j) => load("v128.load", b, 4 * MATRIX.b + 16 * j));
+      for (const [i, vectors] of sums.entries()) {
+        const left = load("v128.load32_splat", a, 4 * (MATRIX.a + i));
+        for (const [j, sum] of vectors.entries())
+          code.get(left, right[j]).op("f32x4.mul").get(sum).op("f32x4.add").set(sum);
+      }
+    });
+    const to = code.get(row).opWith("i32.mul", PITCH).get(column).op("i32.add").keep("i32");
     for (const [i, vectors] of sums.entries())
       for (const [j, sum] of vectors.entries())
-        code
-          .get(to)
-          .get(sum)
-          .access("v128.store", 4 * (MATRIX.result + i * PITCH) + 16 * j);
+        code.get(to, sum).access("v128.store", 4 * (MATRIX.result + i * PITCH) + 16 * j);
   };
-  // Both indices count bytes.
-  countUp(
-    code,
-    4 * TILE_ROWS,
-    () => code.i32(4 * ROWS),
-    (row) =>
-      countUp(
-        code,
-        16 * TILE_VECTORS,
-        () => code.get(columns).i32(4).op("i32.mul"),
-        (column) => tile(row, column),
-      ),
+  code.countUp(4 * TILE_ROWS, pushRowsEnd, (row) =>
+    code.countUp(16 * TILE_VECTORS, pushColumnsEnd, (column) => tile(row, column)),
   );
   return code;
 }

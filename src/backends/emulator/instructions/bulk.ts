@@ -34,8 +34,8 @@ function tensor(op: Decoded, emit: Emitter, address: Operand, offsets: Operand |
   if (address.kind !== "address" || address.rest?.length !== 1) return op.invalid("needs [map, coordinates]");
   if (offsets && rank < 3) op.invalid("needs 3 dims or more");
   emit.sendAddress(AT.global, { ...address, rest: undefined });
-  for (const [i, item] of op.items(address.rest[0], rank).entries()) emit.send(AT.place + i, item, "s32");
-  if (offsets) for (const [i, item] of op.items(offsets, rank - 2).entries()) emit.send(AT.offsets + i, item, "u16");
+  emit.sendAll(AT.place, op.items(address.rest[0], rank), "s32");
+  if (offsets) emit.sendAll(AT.offsets, op.items(offsets, rank - 2), "u16");
   const describe = (dims: number, im2col: unknown): string => `${dims} dims in ${im2col ? "im2col" : "tiled"} mode`;
   return ({ hopper, views: { i32 } }, box, thread) => {
     const map = hopper().copies.mapAt(i32[box + AT.global] >>> 0, i32[box + AT.global + 1], thread);
@@ -80,15 +80,10 @@ function copy(op: Decoded, emit: Emitter): void {
     const chunks = boxOf(context, box, thread);
     const address = i32[box + AT.shared] >>> 0;
     if (stores) copies.store(chunks, address, thread);
-    else
-      copies.load(
-        chunks,
-        address,
-        i32[box + AT.barrier] >>> 0,
-        mask && i32[box + AT.mask],
-        thread,
-        !context.observer?.skips(op.instruction),
-      );
+    else {
+      const moves = !context.observer?.skips(op.instruction);
+      copies.load(chunks, address, i32[box + AT.barrier] >>> 0, mask && i32[box + AT.mask], thread, moves);
+    }
     context.observer?.bulkCopy(op.instruction, chunks, stores);
   });
 }

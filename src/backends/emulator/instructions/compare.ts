@@ -1,10 +1,9 @@
 import type { Operand } from "../../../compiler/ptx/model.js";
-import { type Decoded, isIntegral, SCALAR_TYPES } from "../decoder.js";
+import { type Decoded, isIntegral, SCALAR_TYPES, sign } from "../decoder.js";
 import type { Emitter, Handler } from "../emitter.js";
 import { kindOf } from "../registers.js";
 import { widen } from "./convert.js";
 import { elementOf, lanesOf } from "./evaluate.js";
-import { sign } from "./integer.js";
 
 const UNSIGNED_TESTS: Readonly<Record<string, string>> = { lo: "lt", ls: "le", hi: "gt", hs: "ge" };
 /** A test that holds for NaN is the negation of the opposite one that does not. */
@@ -23,34 +22,14 @@ const TYPES = [...SCALAR_TYPES, "f16", "bf16", "f16x2", "bf16x2"];
 /** The bits of 1.0, which `set` gives for true in a float. */
 const ONES: Readonly<Record<string, number>> = { f32: 0x3f800000, f16: 0x3c00, bf16: 0x3f80 };
 
-function pushFloatTest(
-  emit: Emitter,
-  name: string,
-  type: string,
-  flushes: boolean,
-  pushers: readonly (() => void)[],
-): void {
-  const test = UNORDERED_TESTS[name] ?? name;
-  const [{ code }, kind] = [emit, type === "f64" ? "f64" : "f32"] as const;
-  const [a, b] = pushers.map((push) => {
-    push();
-    const value = code.keep(widen(emit, type));
-    if (!flushes) return value;
-    const smallest = type === "f16" ? 2 ** -14 : 2 ** -126;
-    code.float(kind, 0).get(value).get(value).op(`${kind}.abs`).float(kind, smallest);
-    return code.op(`${kind}.lt`).op("select").keep(kind);
-  });
-  if (test === "ne" || test === "num") {
-    code
-      .get(a)
-      .get(b)
-      .op(`${kind}.lt`)
-      .get(a)
-      .get(b)
-      .op(`${kind}.${test === "ne" ? "gt" : "ge"}`)
-      .op("i32.or");
-  } else code.get(a).get(b).op(`${kind}.${test}`);
-  if (test !== name) code.op("i32.eqz");
+/** Puts the float on the stack in a local. With `flushes`, a subnormal becomes zero. */
+function keepFloat(emit: Emitter, type: string, flushes: boolean): number {
+  const kind = widen(emit, type);
+  const value = emit.code.keep(kind);
+  if (!flushes) return value;
+  const smallest = type === "f16" ? 2 ** -14 : 2 ** -126;
+  emit.code.constant(kind, 0).get(value, value).op(`${kind}.abs`);
+  return emit.code.opWith(`${kind}.lt`, smallest).op("select").keep(kind);
 }
 
 /** A local with the outcome of the comparison, for each lane of the type. */
@@ -59,17 +38,24 @@ function compare(op: Decoded, emit: Emitter, type: string, sources: readonly Ope
   if (isIntegral(type)) {
     const name = op.need([...ORDERED_TESTS, ...Object.keys(UNSIGNED_TESTS)]);
     const test = name === "eq" || name === "ne" ? name : `${UNSIGNED_TESTS[name] ?? name}_${sign(type)}`;
-    for (const source of sources) emit.push(source, type);
-    return [code.op(`${kindOf(type)}.${test}`).keep("i32")];
+    emit.pushAll(sources, type).op(`${kindOf(type)}.${test}`);
+    return [code.keep("i32")];
   }
   const name = op.need([...ORDERED_TESTS, "num", ...Object.keys(UNORDERED_TESTS)]);
   const flushes = op.take("ftz");
+  const test = UNORDERED_TESTS[name] ?? name;
+  const kind = type === "f64" ? "f64" : "f32";
   return [0, 16].slice(0, lanesOf(type)).map((shift) => {
-    const pushers = sources.map((source) => (): void => {
+    const [a, b] = sources.map((source) => {
       emit.push(source, type);
-      if (shift > 0) code.i32(shift).op("i32.shr_u");
+      if (shift > 0) code.opWith("i32.shr_u", shift);
+      return keepFloat(emit, elementOf(type), flushes);
     });
-    pushFloatTest(emit, name, elementOf(type), flushes, pushers);
+    // Wasm's `ne` holds for NaN, so these two are "less, or else" another test.
+    const otherwise = { ne: "gt", num: "ge" }[test];
+    if (otherwise) code.get(a, b).op(`${kind}.lt`).get(a, b).op(`${kind}.${otherwise}`).op("i32.or");
+    else code.get(a, b).op(`${kind}.${test}`);
+    if (test !== name) code.op("i32.eqz");
     return code.keep("i32");
   });
 }
@@ -105,10 +91,7 @@ export const COMPARE: Readonly<Record<string, Handler>> = {
     emit.code.i32(0);
     for (let lane = 0; lane < lanesOf(from); lane++) {
       push(lane);
-      emit.code
-        .i32(truth << (16 * lane))
-        .op("i32.mul")
-        .op("i32.or");
+      emit.code.opWith("i32.mul", truth << (16 * lane)).op("i32.or");
     }
     emit.assign(op.instruction.operands[0], to === "f32" ? "b32" : to);
   },

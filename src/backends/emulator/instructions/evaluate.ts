@@ -1,12 +1,11 @@
 // Runs a pure instruction as a JavaScript function, for what Wasm has no short way to say.
 
-import type { Operand } from "../../../compiler/ptx/model.js";
 import { encodeFloat, FLOAT_FORMATS, isNarrowFloat } from "../../../core/floats.js";
-import { bits, isSigned } from "../decoder.js";
+import { bits, extender, isSigned } from "../decoder.js";
 import type { Emitter } from "../emitter.js";
 import type { Views } from "../frame.js";
 
-export type Typed = readonly [operand: Operand, type: string];
+type Formula<In, Out = In> = (a: In, b: In, c: In, d: In) => Out;
 
 /** How a PTX type lies in the mailbox. `lane` picks a half of a packed type. */
 export interface Codec<T> {
@@ -44,7 +43,7 @@ export function numberCodec(type: string): Codec<number> {
 
 /** Integers of any width. */
 export function bigintCodec(type: string): Codec<bigint> {
-  const extend = isSigned(type) ? BigInt.asIntN : BigInt.asUintN;
+  const extend = extender(type);
   const width = bits(type);
   return {
     read: (views, word) => extend(width, width === 64 ? views.i64[word >> 1] : BigInt(views.i32[word])),
@@ -54,16 +53,19 @@ export function bigintCodec(type: string): Codec<bigint> {
   };
 }
 
-/** Operand i goes to words 2i + 2 and 2i + 3, and the result comes back in words 0 and 1. */
+/**
+ * `types` are those of the instruction's operands, the result's first. Source i goes to words 2i + 2 and 2i + 3, and
+ * the result comes back in words 0 and 1.
+ */
 export function evaluateWith<In, Out>(
   emit: Emitter,
   codecs: readonly [input: (type: string) => Codec<In>, output: (type: string) => Codec<Out>],
-  [result, resultType]: Typed,
-  sources: readonly Typed[],
-  formula: (a: In, b: In, c: In, d: In) => Out,
+  [resultType, ...types]: readonly string[],
+  formula: Formula<In, Out>,
 ): void {
-  for (const [i, [operand, type]] of sources.entries()) emit.send(2 * i + 2, operand, type);
-  const [a, b, c, d] = sources.map(([, type]) => codecs[0](type));
+  const [result, ...sources] = emit.op.operands(1 + types.length);
+  for (const [i, source] of sources.entries()) emit.send(2 * i + 2, source, types[i]);
+  const [a, b, c, d] = types.map(codecs[0]);
   const output = codecs[1](resultType);
   const lanes = lanesOf(resultType);
   emit.perform(({ views }, box) => {
@@ -81,24 +83,13 @@ export function evaluateWith<In, Out>(
 }
 
 /** `result = formula(...sources)` on numbers, lane by lane. */
-export function evaluate(
-  emit: Emitter,
-  result: Typed,
-  sources: readonly Typed[],
-  formula: (a: number, b: number, c: number, d: number) => number,
-): void {
-  evaluateWith(emit, [numberCodec, numberCodec], result, sources, formula);
+export function evaluate(emit: Emitter, types: readonly string[], formula: Formula<number>): void {
+  evaluateWith(emit, [numberCodec, numberCodec], types, formula);
 }
 
-export function evaluateExactly(
-  emit: Emitter,
-  result: Typed,
-  sources: readonly Typed[],
-  formula: (a: bigint, b: bigint, c: bigint, d: bigint) => bigint,
-): void {
-  evaluateWith(emit, [bigintCodec, bigintCodec], result, sources, formula);
+export function evaluateExactly(emit: Emitter, types: readonly string[], formula: Formula<bigint>): void {
+  evaluateWith(emit, [bigintCodec, bigintCodec], types, formula);
 }
 
-export function allOfType(operands: readonly Operand[], type: string): Typed[] {
-  return operands.map((operand) => [operand, type]);
-}
+/** The types of `count` operands that all have the same. */
+export const alike = (count: number, type: string): string[] => new Array(count).fill(type);

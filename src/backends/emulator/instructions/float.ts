@@ -7,7 +7,7 @@ import { bitsToF64, f64ToBits } from "../../../core/floats.js";
 import { bits, type Decoded } from "../decoder.js";
 import type { Emitter, Handler } from "../emitter.js";
 import { addToOdd, divideF64, fmaF64, type Mode, PRECISIONS, roundTo, sqrtF64 } from "../rounding.js";
-import { allOfType, elementOf, evaluate, lanesOf, numberCodec } from "./evaluate.js";
+import { alike, elementOf, evaluate, lanesOf, numberCodec } from "./evaluate.js";
 
 const FLOAT_TYPES = ["f32", "f64", "f16", "f16x2", "bf16", "bf16x2"] as const;
 
@@ -71,13 +71,7 @@ export function flusher(type: string): (value: number) => number {
 export const clampToUnit = (value: number): number => (value > 0 ? Math.min(value, 1) : 0);
 export const rectify = (value: number): number => (value < 0 ? 0 : value);
 
-function emitNative(
-  emit: Emitter,
-  type: "f32" | "f64",
-  name: string,
-  sources: readonly Operand[],
-  skipsNaN: boolean,
-): void {
+function emitNative(emit: Emitter, type: string, name: string, sources: readonly Operand[], skipsNaN: boolean): void {
   const { code } = emit;
   if (name === "fma") {
     const lanes = type === "f32" ? "f32x4" : "f64x2";
@@ -87,9 +81,9 @@ function emitNative(
   }
   if (skipsNaN) {
     const [a, b] = sources.map((source) => emit.hold(source, type));
-    code.get(a).get(b).get(a).get(a).op(`${type}.eq`).op("select");
-    code.get(b).get(a).get(b).get(b).op(`${type}.eq`).op("select");
-  } else for (const source of sources) emit.push(source, type);
+    code.get(a, b).get(a, a).op(`${type}.eq`).op("select");
+    code.get(b, a).get(b, b).op(`${type}.eq`).op("select");
+  } else emit.pushAll(sources, type);
   code.op(`${type}.${name}`);
 }
 
@@ -114,7 +108,7 @@ function extremeOfMagnitudes(op: Decoded, emit: Emitter): void {
   const flush = flushes ? flusher(type) : (value: number): number => value;
   const extreme = op.name === "min" ? Math.min : Math.max;
   const codec = numberCodec(type);
-  for (const [i, source] of sources.entries()) emit.send(i + 2, source, type);
+  emit.sendAll(2, sources, type);
   emit.perform(({ views }, box) => {
     for (let lane = 0; lane < lanesOf(type); lane++) {
       const values = sources.map((_, i) => flush(codec.read(views, box + i + 2, lane)));
@@ -153,7 +147,7 @@ function arithmetic(op: Decoded, emit: Emitter): void {
   }
   const formula = type === "f64" ? wide : narrow;
   const precision = PRECISIONS[elementOf(type)];
-  evaluate(emit, [result, type], allOfType(sources, type), (first, second, c) => {
+  evaluate(emit, alike(arity + 1, type), (first, second, c) => {
     const a = skipsNaN && Number.isNaN(first) ? second : first;
     const b = skipsNaN && Number.isNaN(second) ? first : second;
     let value = flush ? formula(flush(a), flush(b), flush(c), mode) : formula(a, b, c, mode);
@@ -167,25 +161,22 @@ function arithmetic(op: Decoded, emit: Emitter): void {
 function copySign(op: Decoded, emit: Emitter): void {
   const type = op.type(["f32", "f64"]);
   const [result, signSource, magnitude] = op.operands(3);
-  emit.push(magnitude, type);
-  emit.push(signSource, type).op(`${type}.copysign`);
+  emit.pushAll([magnitude, signSource], type).op(`${type}.copysign`);
   emit.assign(result, type);
 }
 
 function testProperty(op: Decoded, emit: Emitter): void {
   const type = op.type(["f32", "f64"]);
   const flush = flusher(type);
-  const tests = {
+  const test = op.lookUp({
     finite: Number.isFinite,
     infinite: (a: number) => Math.abs(a) === Infinity,
     number: (a: number) => !Number.isNaN(a),
     notanumber: Number.isNaN,
     normal: (a: number) => Number.isFinite(a) && flush(a) === a,
     subnormal: (a: number) => a !== 0 && flush(a) === 0,
-  };
-  const test = tests[op.need(Object.keys(tests) as (keyof typeof tests)[])];
-  const [result, source] = op.operands(2);
-  evaluate(emit, [result, "pred"], [[source, type]], (a) => Number(test(a)));
+  });
+  evaluate(emit, ["pred", type], (a) => Number(test(a)));
 }
 
 export const FLOAT: Readonly<Record<string, Handler>> = {

@@ -1,5 +1,4 @@
-// The common `mma.sync`, on 16-bit floats with f32 accumulators, in Wasm SIMD. It is ten times as fast as the general
-// one.
+// The common `mma.sync`, on 16-bit floats with f32 accumulators. In Wasm SIMD it is ten times as fast as in general.
 
 import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { Code } from "../../../compiler/wasm/code.js";
@@ -15,31 +14,25 @@ export const HALF_MAILBOX = { top: 0, bottom: 2, column: 4, sums: 8, widened: 12
 
 const BOX = 0;
 const STRIDE = 1;
-const splat = (pattern: number): Uint32Array => new Uint32Array(4).fill(pattern);
+/** For widening an f16: masks, the difference of the two biases, and the least value that stands for infinity or NaN. */
+const MAGNITUDE = new Uint32Array(4).fill(0x7fff);
+const EXPONENT = new Uint32Array(4).fill(0x7f800000);
+const REBIAS = new Float32Array(4).fill(2 ** 112);
+const INFINITE = new Float32Array(4).fill(2 ** 16);
 
 /** Widens the four halves on the stack. */
 function widen(code: Code, type: "f16" | "bf16"): Code {
   if (type === "bf16") return code.i32(16).op("i32x4.shl");
   const half = code.keep("v128");
-  code.get(half).v128(splat(0x7fff)).op("v128.and").i32(13).op("i32x4.shl");
-  const size = code
-    .v128(new Float32Array(4).fill(2 ** 112))
-    .op("f32x4.mul")
-    .keep("v128");
-  code
-    .get(size)
-    .v128(new Float32Array(4).fill(2 ** 16))
-    .op("f32x4.ge")
-    .v128(splat(0x7f800000))
-    .op("v128.and");
+  code.get(half).v128(MAGNITUDE).op("v128.and").i32(13).op("i32x4.shl");
+  const size = code.v128(REBIAS).op("f32x4.mul").keep("v128");
+  code.get(size).v128(INFINITE).op("f32x4.ge").v128(EXPONENT).op("v128.and");
   return code.get(size).op("v128.or").get(half).i32(15).op("i32x4.shr_u").i32(31).op("i32x4.shl").op("v128.or");
 }
 
 function forEachLane(code: Code, body: (lane: number, own: number) => void): void {
-  const lane = code.i32(0).keep("i32");
-  code.open("loop");
-  body(lane, mailboxOf(code.get(lane)));
-  code.get(lane).i32(1).op("i32.add").op("local.tee", lane).i32(WARP_SIZE).op("i32.lt_u").op("br_if", 0).op("end");
+  const pushEnd = (): Code => code.i32(WARP_SIZE);
+  code.countUp(1, pushEnd, (lane) => body(lane, mailboxOf(code.get(lane))));
 }
 
 /** Turns the lane number on the stack into a local with the address of its mailbox. */
@@ -53,35 +46,25 @@ const moduleFor = memoize((type: "f16" | "bf16", memory: "shared" | "private") =
   const widenedAt = (word: number): number => 4 * (widened + 2 * word);
   forEachLane(code, (_lane, own) => {
     for (const word of [top, bottom, column]) {
-      widen(
-        code
-          .get(own)
-          .get(own)
-          .access("v128.load16x4_u", 4 * word),
-        type,
-      ).access("v128.store", widenedAt(word));
+      code.get(own, own).access("v128.load16x4_u", 4 * word);
+      widen(code, type).access("v128.store", widenedAt(word));
     }
   });
   // Lanes 4r to 4r + 3 hold row r and column r. Lane 4r + t sums columns 2t and 2t + 1, of rows r and r + 8.
   forEachLane(code, (lane, own) => {
-    const rows = range(4).map((i) => mailboxOf(code.get(lane).i32(~3).op("i32.and").i32(i).op("i32.add")));
+    const rows = range(4).map((i) => mailboxOf(code.get(lane).opWith("i32.and", ~3).opWith("i32.add", i)));
     const columns = range(8).map((i) =>
-      mailboxOf(code.get(lane).i32(3).op("i32.and").i32(8).op("i32.mul").i32(i).op("i32.add")),
+      mailboxOf(code.get(lane).opWith("i32.and", 3).opWith("i32.mul", 8).opWith("i32.add", i)),
     );
     for (const sum of range(4)) {
       for (const part of range(4)) {
         code.get(rows[part]).access("v128.load", widenedAt(sum < 2 ? top : bottom));
-        code
-          .get(columns[4 * (sum % 2) + part])
-          .access("v128.load", widenedAt(column))
-          .op("f32x4.mul");
+        code.get(columns[4 * (sum % 2) + part]).access("v128.load", widenedAt(column));
+        code.op("f32x4.mul");
         if (part > 0) code.op("f32x4.add");
       }
       const products = code.keep("v128");
-      code
-        .get(own)
-        .get(own)
-        .access("f32.load", 4 * (sums + sum));
+      code.get(own, own).access("f32.load", 4 * (sums + sum));
       for (const i of range(4)) code.get(products).op("f32x4.extract_lane", i);
       for (const _ of range(4)) code.op("f32.add");
       code.access("f32.store", 4 * (sums + sum));
@@ -96,12 +79,9 @@ export type HalfProduct = (box: number, stride: number) => void;
 const instances = new WeakMap<WebAssembly.Memory, Map<string, HalfProduct>>();
 
 export function halfProduct(type: "f16" | "bf16", memory: WebAssembly.Memory): HalfProduct {
-  return remember(
-    remember(instances, memory, () => new Map()),
-    type,
-    () => {
-      const module = moduleFor(type, memory.buffer instanceof SharedArrayBuffer ? "shared" : "private");
-      return new WebAssembly.Instance(module, { env: { memory } }).exports.main as HalfProduct;
-    },
-  );
+  const byType = remember(instances, memory, () => new Map());
+  return remember(byType, type, () => {
+    const module = moduleFor(type, memory.buffer instanceof SharedArrayBuffer ? "shared" : "private");
+    return new WebAssembly.Instance(module, { env: { memory } }).exports.main as HalfProduct;
+  });
 }

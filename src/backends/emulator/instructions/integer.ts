@@ -1,11 +1,9 @@
-import type { Operand } from "../../../compiler/ptx/model.js";
-import { bits, type Decoded, INTEGER_TYPES, isSigned } from "../decoder.js";
+import { bits, type Decoded, extender, INTEGER_TYPES, isSigned, sign, WIDE_INTEGERS } from "../decoder.js";
 import type { Emitter, Handler } from "../emitter.js";
 import { HEADER, MAILBOX } from "../frame.js";
 import { kindOf } from "../registers.js";
-import { allOfType, bigintCodec, evaluate, evaluateExactly } from "./evaluate.js";
+import { alike, bigintCodec, evaluate, evaluateExactly } from "./evaluate.js";
 
-export const sign = (type: string): "s" | "u" => (isSigned(type) ? "s" : "u");
 const doubled = (type: string): string => `${sign(type)}${2 * bits(type)}`;
 
 export function saturate(type: string, value: bigint): bigint {
@@ -19,7 +17,7 @@ export function saturate(type: string, value: bigint): bigint {
  * subtracts by adding the complement, so after a subtraction the flag is set if there was no borrow.
  */
 function withCarry(op: Decoded, emit: Emitter): void {
-  const type = op.type(["u32", "s32", "u64", "s64"]);
+  const type = op.type(WIDE_INTEGERS);
   const width = bits(type);
   const name = op.name.slice(0, 3);
   const takes = op.name.length > 3;
@@ -55,64 +53,47 @@ function limiter(op: Decoded, type: string): (value: bigint) => bigint {
 function multiply24(op: Decoded, emit: Emitter): void {
   const type = op.type(["u32", "s32"]);
   const shift = op.need(["lo", "hi"]) === "hi" ? 16n : 0n;
-  const [result, ...sources] = op.operands(op.name === "mad24" ? 4 : 3);
-  const narrow = (value: bigint): bigint => (isSigned(type) ? BigInt.asIntN : BigInt.asUintN)(24, value);
+  const narrow = (value: bigint): bigint => extender(type)(24, value);
   const limit = limiter(op, type);
-  evaluateExactly(emit, [result, type], allOfType(sources, type), (a, b, c = 0n) =>
-    limit(((narrow(a) * narrow(b)) >> shift) + c),
-  );
+  const types = alike(op.name === "mad24" ? 4 : 3, type);
+  evaluateExactly(emit, types, (a, b, c = 0n) => limit(((narrow(a) * narrow(b)) >> shift) + c));
 }
 
 function addOrSubtract(op: Decoded, emit: Emitter): void {
   const type = op.type(INTEGER_TYPES);
   const [result, ...sources] = op.operands(3);
-  if (op.take("sat")) {
-    evaluateExactly(emit, [result, type], allOfType(sources, type), (a, b) =>
-      saturate(type, op.name === "add" ? a + b : a - b),
-    );
-    return;
+  if (op.take("sat"))
+    evaluateExactly(emit, alike(3, type), (a, b) => saturate(type, op.name === "add" ? a + b : a - b));
+  else {
+    emit.pushAll(sources, type).op(`${kindOf(type)}.${op.name}`);
+    emit.assign(result, type);
   }
-  for (const source of sources) emit.push(source, type);
-  emit.code.op(`${kindOf(type)}.${op.name}`);
-  emit.assign(result, type);
-}
-
-/** Pushes a × b at twice their width. */
-function pushWideProduct(emit: Emitter, type: string, factors: readonly Operand[]): void {
-  for (const factor of factors) {
-    emit.push(factor, type);
-    if (bits(type) === 32) emit.code.op(`i64.extend_i32_${sign(type)}`);
-  }
-  emit.code.op(`${kindOf(doubled(type))}.mul`);
 }
 
 /** `mul` and `mad`. */
 function multiply(op: Decoded, emit: Emitter): void {
   const type = op.type(INTEGER_TYPES);
   const part = op.need(bits(type) === 64 ? ["lo", "hi"] : ["lo", "hi", "wide"]);
-  const [result, ...sources] = op.operands(op.name === "mad" ? 4 : 3);
-  const [a, b, addend] = sources;
+  const count = op.name === "mad" ? 4 : 3;
+  const [result, a, b, addend] = op.operands(count);
   const resultType = part === "wide" ? doubled(type) : type;
   const { code } = emit;
   if (part === "hi" && (bits(type) === 64 || op.instruction.opcode.includes(".sat"))) {
     const limit = limiter(op, type);
     const width = BigInt(bits(type));
-    evaluateExactly(emit, [result, type], allOfType(sources, type), (x, y, z = 0n) => limit(((x * y) >> width) + z));
+    evaluateExactly(emit, alike(count, type), (x, y, z = 0n) => limit(((x * y) >> width) + z));
     return;
   }
-  if (part === "lo") {
-    emit.push(a, type);
-    emit.push(b, type).op(`${kindOf(type)}.mul`);
-  } else pushWideProduct(emit, type, [a, b]);
-  if (part === "hi" && bits(type) === 32) code.i64(32n).op("i64.shr_u").op("i32.wrap_i64");
-  if (part === "hi" && bits(type) === 16) code.i32(16).op("i32.shr_u");
+  const productType = part === "lo" ? type : doubled(type);
+  for (const factor of [a, b]) {
+    emit.push(factor, type);
+    if (kindOf(productType) !== kindOf(type)) code.op(`i64.extend_i32_${sign(type)}`);
+  }
+  code.op(`${kindOf(productType)}.mul`);
+  if (part === "hi") code.opWith(`${kindOf(productType)}.shr_u`, bits(type));
+  if (part === "hi" && bits(type) === 32) code.op("i32.wrap_i64");
   if (addend) emit.push(addend, resultType).op(`${kindOf(resultType)}.add`);
   emit.assign(result, resultType);
-}
-
-export function pushInteger(emit: Emitter, type: string, value: number): void {
-  if (bits(type) === 64) emit.code.i64(BigInt(value));
-  else emit.code.i32(value);
 }
 
 /** `div` and `rem`. Wasm traps where a GPU gives some value: on zero, and on the lowest number over −1. */
@@ -123,18 +104,11 @@ function divide(op: Decoded, emit: Emitter): void {
   const { code } = emit;
   const kind = kindOf(type);
   const byMinusOne = op.name === "div" && isSigned(type);
-  code.get(b).op(`${kind}.eqz`).open("if", kind);
-  pushInteger(emit, type, -1);
-  code.op("else");
-  if (byMinusOne) {
-    pushInteger(emit, type, -1);
-    code.get(b).op(`${kind}.eq`).open("if", kind).get(a).get(b).op(`${kind}.mul`).op("else");
-  }
-  code
-    .get(a)
-    .get(b)
-    .op(`${kind}.${op.name}_${sign(type)}`)
-    .op("end");
+  code.get(b).op(`${kind}.eqz`).open("if", kind).constant(kind, -1).op("else");
+  if (byMinusOne)
+    code.constant(kind, -1).get(b).op(`${kind}.eq`).open("if", kind).get(a, b).op(`${kind}.mul`).op("else");
+  code.get(a, b).op(`${kind}.${op.name}_${sign(type)}`);
+  code.op("end");
   if (byMinusOne) code.op("end");
   emit.assign(result, type);
 }
@@ -143,13 +117,8 @@ function minOrMax(op: Decoded, emit: Emitter): void {
   const type = op.type(INTEGER_TYPES);
   const [result, ...sources] = op.operands(3);
   const [a, b] = sources.map((source) => emit.hold(source, type));
-  emit.code
-    .get(a)
-    .get(b)
-    .get(a)
-    .get(b)
-    .op(`${kindOf(type)}.${op.name === "min" ? "lt" : "gt"}_${sign(type)}`)
-    .op("select");
+  const test = `${kindOf(type)}.${op.name === "min" ? "lt" : "gt"}_${sign(type)}`;
+  emit.code.get(a, b, a, b).op(test).op("select");
   emit.assign(result, type);
 }
 
@@ -158,20 +127,14 @@ function negateOrAbs(op: Decoded, emit: Emitter): void {
   const [result, source] = op.operands(2);
   const a = emit.hold(source, type);
   const kind = kindOf(type);
-  pushInteger(emit, type, 0);
-  emit.code.get(a).op(`${kind}.sub`);
-  if (op.name === "abs") {
-    emit.code.get(a).get(a);
-    pushInteger(emit, type, 0);
-    emit.code.op(`${kind}.lt_s`).op("select");
-  }
+  emit.code.constant(kind, 0).get(a).op(`${kind}.sub`);
+  if (op.name === "abs") emit.code.get(a, a).opWith(`${kind}.lt_s`, 0).op("select");
   emit.assign(result, type);
 }
 
 function dotProduct(op: Decoded, emit: Emitter): void {
   const [left, right] = op.types;
   if (op.types.length !== 2 || op.types.some((type) => type !== "s32" && type !== "u32")) op.unsupported();
-  const [result, ...sources] = op.operands(4);
   const [count, firstByte] = op.name === "dp4a" ? [4, 0] : [2, op.need(["lo", "hi"]) === "hi" ? 2 : 0];
   const field = (word: number, index: number, width: number, signed: boolean): number => {
     const top = word << (32 - width * (index + 1));
@@ -179,18 +142,12 @@ function dotProduct(op: Decoded, emit: Emitter): void {
   };
   const leftSigned = isSigned(left);
   const rightSigned = isSigned(right);
-  evaluate(emit, [result, "u32"], allOfType(sources, "u32"), (a, b, c) => {
+  evaluate(emit, alike(4, "u32"), (a, b, c) => {
     let sum = c;
     for (let i = 0; i < count; i++)
       sum += field(a, i, 32 / count, leftSigned) * field(b, firstByte + i, 8, rightSigned);
     return sum;
   });
-}
-
-function sumOfDifference(op: Decoded, emit: Emitter): void {
-  const type = op.type(INTEGER_TYPES);
-  const [result, ...sources] = op.operands(4);
-  evaluateExactly(emit, [result, type], allOfType(sources, type), (a, b, c) => c + (a < b ? b - a : a - b));
 }
 
 export const INTEGER: Readonly<Record<string, Handler>> = {
@@ -211,5 +168,5 @@ export const INTEGER: Readonly<Record<string, Handler>> = {
   abs: negateOrAbs,
   dp4a: dotProduct,
   dp2a: dotProduct,
-  sad: sumOfDifference,
+  sad: (op, emit) => evaluateExactly(emit, alike(4, op.type(INTEGER_TYPES)), (a, b, c) => c + (a < b ? b - a : a - b)),
 };

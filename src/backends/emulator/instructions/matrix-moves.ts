@@ -3,7 +3,7 @@ import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import type { Decoded } from "../decoder.js";
 import type { Handler } from "../emitter.js";
 import { PLAIN } from "../memory.js";
-import { spaceOf } from "./memory.js";
+import { sendLocation } from "./memory.js";
 
 /** Mailbox words: after the address, a row and then a fragment of each matrix. */
 const ROW = 4;
@@ -18,8 +18,7 @@ function decodeMove(op: Decoded): { count: number; transposes: boolean } {
 const loadMatrix: Handler = (op, emit) => {
   const { count, transposes } = decodeMove(op);
   const [result, address] = op.operands(2);
-  const space = spaceOf(op, emit, address);
-  emit.sendAddress(0, address);
+  const space = sendLocation(op, emit, address);
   emit.meet({
     kind: "whole",
     run({ memory, views: { i32, u16 }, stride }, box, warp) {
@@ -38,17 +37,14 @@ const loadMatrix: Handler = (op, emit) => {
       }
     },
   });
-  return (after) => {
-    for (const [i, destination] of op.items(result, count).entries()) after.receive(FRAGMENTS + i, destination, "b32");
-  };
+  return (after) => after.receiveAll(FRAGMENTS, op.items(result, count), "b32");
 };
 
 const storeMatrix: Handler = (op, emit) => {
   const { count, transposes } = decodeMove(op);
   const [address, value] = op.operands(2);
-  const space = spaceOf(op, emit, address);
-  emit.sendAddress(0, address);
-  for (const [i, item] of op.items(value, count).entries()) emit.send(FRAGMENTS + i, item, "b32");
+  const space = sendLocation(op, emit, address);
+  emit.sendAll(FRAGMENTS, op.items(value, count), "b32");
   emit.meet({
     kind: "whole",
     run({ memory, views: { u16 }, stride }, box, warp) {

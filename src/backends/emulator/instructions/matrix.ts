@@ -48,13 +48,12 @@ function unpacker(type: string): Unpack {
   };
 }
 
+/** The numbers in a modifier such as `m16n8k16`. */
+export const shapeOf = (modifier: string): number[] => modifier.split(/\D/).slice(1).map(Number);
+
 function decodeMma(op: Decoded): { rows: number; depth: number; typeA: string; typeB: string; typeC: string } {
   for (const modifier of ["sync", "aligned", "row", "col"]) op.need([modifier]);
-  const [rows, , depth] = op
-    .need(/^m(8|16)n8k(4|8|16|32)$/)
-    .split(/\D/)
-    .slice(1)
-    .map(Number);
+  const [rows, , depth] = shapeOf(op.need(/^m(8|16)n8k(4|8|16|32)$/));
   op.ignore(/^e(4m3|5m2)$/);
   const [typeD, typeA, typeB, typeC] = op.instruction.opcode.replace(".satfinite", "").split(".").slice(-4);
   const known = ELEMENT_BITS[typeA] && ELEMENT_BITS[typeA] === ELEMENT_BITS[typeB] && /^(f16|f32|f64|s32)$/.test(typeC);
@@ -73,7 +72,7 @@ function multiplyHalves(op: Decoded, emit: Emitter, type: "f16" | "bf16", depth:
     emit.send(bottom + slab, left[2 * slab + 1] ?? integer(0), "b32");
     emit.send(column + slab, right[slab] ?? integer(0), "b32");
   }
-  for (const [i, item] of op.items(c, 4).entries()) emit.send(sums + i, item, "f32");
+  emit.sendAll(sums, op.items(c, 4), "f32");
   let product: HalfProduct | undefined;
   emit.meet({
     kind: "whole",
@@ -82,9 +81,7 @@ function multiplyHalves(op: Decoded, emit: Emitter, type: "f16" | "bf16", depth:
       product(4 * box, 4 * stride);
     },
   });
-  return (after) => {
-    for (const [i, item] of op.items(d, 4).entries()) after.receive(sums + i, item, "f32");
-  };
+  return (after) => after.receiveAll(sums, op.items(d, 4), "f32");
 }
 
 const multiply: Handler = (op, emit) => {
@@ -105,9 +102,9 @@ const multiply: Handler = (op, emit) => {
   const atC = atB + slabs * words;
   const register = `b${32 * words}`;
   const sumType = typeC === "f32" ? typeC : register;
-  for (const [i, item] of op.items(a, halves * slabs).entries()) emit.send(i * words, item, register);
-  for (const [i, item] of op.items(b, slabs).entries()) emit.send(atB + i * words, item, register);
-  for (const [i, item] of op.items(c, countC).entries()) emit.send(atC + i * words, item, sumType);
+  emit.sendAll(0, op.items(a, halves * slabs), register);
+  emit.sendAll(atB, op.items(b, slabs), register);
+  emit.sendAll(atC, op.items(c, countC), sumType);
 
   const unpackA = unpacker(typeA);
   const unpackB = unpacker(typeB);
@@ -156,9 +153,7 @@ const multiply: Handler = (op, emit) => {
       }
     },
   });
-  return (after) => {
-    for (const [i, item] of op.items(d, countC).entries()) after.receive(atC + i * words, item, sumType);
-  };
+  return (after) => after.receiveAll(atC, op.items(d, countC), sumType);
 };
 
 export const MATRIX: Readonly<Record<string, Handler>> = { mma: multiply };

@@ -5,7 +5,7 @@ import type { Emitter, Handler } from "../emitter.js";
 import { HEADER, MAILBOX, STATE } from "../frame.js";
 import { Fault, PLAIN, type Space, SYNCHRONISING } from "../memory.js";
 import type { Context } from "../sites.js";
-import { spaceOf } from "./memory.js";
+import { sendLocation } from "./memory.js";
 
 /** Mailbox words: the barrier's address takes 0 and 1, and then the result does. */
 const GIVEN = 2;
@@ -20,8 +20,7 @@ function touchMbarrier({ memory, views }: Context, space: Space, address: number
 
 function setUp(op: Decoded, emit: Emitter, action: string): void {
   const [address, count = integer(0)] = op.operands(action === "init" ? 2 : 1);
-  const space = spaceOf(op, emit, address);
-  emit.sendAddress(0, address);
+  const space = sendLocation(op, emit, address);
   emit.send(GIVEN, count, "u32");
   emit.perform(({ memory, mbarriers, views: { i32 } }, box, thread) => {
     memory.store(space, box, BYTES, box + SCRATCH, thread, PLAIN);
@@ -32,8 +31,7 @@ function setUp(op: Decoded, emit: Emitter, action: string): void {
 
 function expect(op: Decoded, emit: Emitter): void {
   const [address, bytes] = op.operands(2);
-  const space = spaceOf(op, emit, address);
-  emit.sendAddress(0, address);
+  const space = sendLocation(op, emit, address);
   emit.send(GIVEN, bytes, "u32");
   emit.perform((context, box, thread) => {
     const { mbarriers, views, memory } = context;
@@ -45,8 +43,7 @@ function arrive(op: Decoded, emit: Emitter, action: string): void {
   const expects = op.take("expect_tx");
   op.take("noComplete");
   const [state, address, given = integer(1)] = op.operands(expects ? 3 : 2, 3);
-  const space = spaceOf(op, emit, address);
-  emit.sendAddress(0, address);
+  const space = sendLocation(op, emit, address);
   emit.send(GIVEN, given, "u32");
   emit.perform((context, box, thread) => {
     const { mbarriers, views, memory } = context;
@@ -60,9 +57,8 @@ function arrive(op: Decoded, emit: Emitter, action: string): void {
 
 function wait(op: Decoded, emit: Emitter, action: string): void {
   const [done, address, phase] = op.operands(3, action === "try_wait" ? 4 : 3);
-  const space = spaceOf(op, emit, address);
+  const space = sendLocation(op, emit, address);
   const site = emit.unit.sites.length;
-  emit.sendAddress(0, address);
   // The state that an arrival returns is its phase, so a wait on a state is a wait on that phase's parity.
   emit.send(GIVEN, phase, op.take("parity") ? "u32" : "b64");
   emit.perform((context, box, thread) => {

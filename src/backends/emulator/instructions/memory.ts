@@ -5,8 +5,7 @@ import { BIT_TYPES, bits, type Decoded, INTEGER_TYPES } from "../decoder.js";
 import type { Emitter, Handler } from "../emitter.js";
 import { HEADER, LOCAL_MEMORY_OFFSET, MAILBOX } from "../frame.js";
 import { Fault, PLAIN, resolveSpace, type Space, STRONG, UNUSED } from "../memory.js";
-import { FRAME, kindOf } from "../registers.js";
-import { pushHeader } from "../special-registers.js";
+import { FRAME, kindOf, loadWord } from "../registers.js";
 import { copyBulk } from "./bulk.js";
 import { bigintCodec, type Codec, lanesOf, numberCodec } from "./evaluate.js";
 import { fence } from "./fence.js";
@@ -17,6 +16,7 @@ const HINTS = /^(weak|nc|ca|cg|cs|lu|cv|wb|wt|cta|cluster|gpu|sys|L1::\w+|L2::(e
 /** Mailbox words: the address takes 0 and 1. */
 const SPARE_ADDRESS = 2;
 const DATA = 4;
+const ATOMIC_MAILBOX = { old: 2, first: 4, second: 6, updated: 8 } as const;
 
 export function spaceOf(op: Decoded, emit: Emitter, address: Operand): Space {
   const symbol = address.kind === "address" && address.base.kind === "name" ? address.base.name : "";
@@ -26,6 +26,13 @@ export function spaceOf(op: Decoded, emit: Emitter, address: Operand): Space {
   if (space === "param") op.unsupported("generic access to a parameter");
   if (space === "shared::cluster") return emit.unit.checked ? "cluster" : "shared";
   return space === "const" ? "global" : space === "shared::cta" ? "shared" : (space ?? "generic");
+}
+
+/** Sends an address in the mailbox's first two words, and gives its space. */
+export function sendLocation(op: Decoded, emit: Emitter, address: Operand): Space {
+  const space = spaceOf(op, emit, address);
+  emit.sendAddress(0, address);
+  return space;
 }
 
 function shapeOf(op: Decoded): { type: string; count: number; size: number } {
@@ -44,8 +51,8 @@ function operandsOf(op: Decoded, least: number, most: number = least): readonly 
 function directAddress(emit: Emitter, space: Space, address: Operand): number {
   const code = emit.pushAddress(address).op("i32.wrap_i64");
   if (space === "shared" || space === "param")
-    pushHeader(code, space === "param" ? HEADER.params : HEADER.shared).op("i32.add");
-  if (space === "local") code.get(FRAME).op("i32.add").i32(LOCAL_MEMORY_OFFSET).op("i32.add");
+    loadWord(code, space === "param" ? HEADER.params : HEADER.shared).op("i32.add");
+  if (space === "local") code.get(FRAME).op("i32.add").opWith("i32.add", LOCAL_MEMORY_OFFSET);
   return code.keep("i32");
 }
 
@@ -134,14 +141,10 @@ function atomic(op: Decoded, emit: Emitter): void {
   const hasResult = op.name === "atom";
   const operands = operandsOf(op, (hasResult ? 3 : 2) + (name === "cas" ? 1 : 0));
   const [address, ...values] = operands.slice(hasResult ? 1 : 0);
-  const space = spaceOf(op, emit, address);
+  const space = sendLocation(op, emit, address);
   const bytes = bits(type) / 8;
   const lanes = lanesOf(type);
-  const old = 2;
-  const first = 4;
-  const second = 6;
-  const updated = 8;
-  emit.sendAddress(0, address);
+  const { old, first, second, updated } = ATOMIC_MAILBOX;
   for (const [i, value] of values.entries()) emit.send(first + 2 * i, value, type);
 
   const perform = <T>(codec: Codec<T>, elsewhere: Update<T>, inGlobal = elsewhere): void =>
@@ -157,12 +160,8 @@ function atomic(op: Decoded, emit: Emitter): void {
     });
   // The units that add f32 in global memory flush subnormals. Shared memory has a loop around an ordinary addition.
   const flush = type === "f32" ? flusher(type) : (value: number): number => value;
-  if (isFloat)
-    perform(
-      numberCodec(type),
-      (a, b) => a + b,
-      (a, b) => flush(flush(a) + flush(b)),
-    );
+  const addFlushed: Update<number> = (a, b) => flush(flush(a) + flush(b));
+  if (isFloat) perform(numberCodec(type), (a, b) => a + b, addFlushed);
   else perform(bigintCodec(type), INTEGER_UPDATES[name]);
   if (hasResult) emit.receive(old, operands[0], type);
 }

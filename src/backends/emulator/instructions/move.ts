@@ -11,9 +11,8 @@ function pack(emit: Emitter, type: string, parts: readonly Operand[]): void {
   const width = bits(type) / parts.length;
   parts.forEach((part, i) => {
     const code = emit.push(part, `b${width}`);
-    if (type === "b64") code.op("i64.extend_i32_u").i64(BigInt(i * width));
-    else code.i32(i * width);
-    code.op(`${kindOf(type)}.shl`);
+    if (type === "b64") code.op("i64.extend_i32_u");
+    code.opWith(`${kindOf(type)}.shl`, i * width);
     if (i > 0) code.op(`${kindOf(type)}.or`);
   });
 }
@@ -21,17 +20,8 @@ function pack(emit: Emitter, type: string, parts: readonly Operand[]): void {
 function unpack(emit: Emitter, type: string, parts: readonly Operand[], whole: number): void {
   const width = bits(type) / parts.length;
   parts.forEach((part, i) => {
-    if (type === "b64")
-      emit.code
-        .get(whole)
-        .i64(BigInt(i * width))
-        .op("i64.shr_u")
-        .op("i32.wrap_i64");
-    else
-      emit.code
-        .get(whole)
-        .i32(i * width)
-        .op("i32.shr_u");
+    emit.code.get(whole).opWith(`${kindOf(type)}.shr_u`, i * width);
+    if (type === "b64") emit.code.op("i32.wrap_i64");
     emit.assign(part, `b${width}`);
   });
 }
@@ -69,10 +59,7 @@ function convertAddress(op: Decoded, emit: Emitter): void {
   const [result, source] = op.operands(2);
   const window =
     space === "local" || space === "param" ? WINDOWS[space] : space.startsWith("shared") ? WINDOWS.shared : 0;
-  emit
-    .push(source, type)
-    .i64(BigInt(window) << 32n)
-    .op(fromGeneric ? "i64.sub" : "i64.add");
+  emit.push(source, type).opWith(fromGeneric ? "i64.sub" : "i64.add", BigInt(window) << 32n);
   emit.assign(result, type);
 }
 
@@ -80,8 +67,8 @@ function isInSpace(op: Decoded, emit: Emitter): void {
   const space = op.need(["global", "shared", "local"]);
   const [result, source] = op.operands(2);
   if (source.kind === "register" && bits(source.type) < 64) op.unsupported("32-bit generic addresses");
-  const code = emit.push(source, "u64").i64(32n).op("i64.shr_u").op("i32.wrap_i64");
-  if (space === "global") code.i32(WINDOWS.firstGlobal).op("i32.ge_u");
+  const code = emit.push(source, "u64").opWith("i64.shr_u", 32).op("i32.wrap_i64");
+  if (space === "global") code.opWith("i32.ge_u", WINDOWS.firstGlobal);
   else code.i32(WINDOWS[space]).op("i32.eq");
   emit.assign(result, "pred");
 }
@@ -93,8 +80,8 @@ function mapAddress(op: Decoded, emit: Emitter): void {
   const [result, source, rank] = op.operands(3);
   const code = emit.push(source, type);
   if (type === "u32") code.op("i64.extend_i32_u");
-  code.i64(~(0xffn << BigInt(RANK_SHIFT))).op("i64.and");
-  emit.push(rank, "u32").i32(RANK_SHIFT).op("i32.shl").op("i64.extend_i32_u").op("i64.or");
+  code.opWith("i64.and", ~(0xffn << BigInt(RANK_SHIFT)));
+  emit.push(rank, "u32").opWith("i32.shl", RANK_SHIFT).op("i64.extend_i32_u").op("i64.or");
   if (type === "u32") code.op("i32.wrap_i64");
   emit.assign(result, type);
 }
@@ -105,15 +92,14 @@ function rankOfAddress(op: Decoded, emit: Emitter): void {
   const [result, source] = op.operands(2);
   const code = emit.push(source, type);
   if (type === "u64") code.op("i32.wrap_i64");
-  code.i32(RANK_SHIFT).op("i32.shr_u");
+  code.opWith("i32.shr_u", RANK_SHIFT);
   emit.assign(result, "u32");
 }
 
 function select(op: Decoded, emit: Emitter): void {
   const type = op.type(SCALAR_TYPES);
   const [result, a, b, condition] = op.operands(4);
-  emit.push(a, type);
-  emit.push(b, type);
+  emit.pushAll([a, b], type);
   emit.push(condition, "pred").op("select");
   emit.assign(result, type);
 }
@@ -123,17 +109,12 @@ function selectBySign(op: Decoded, emit: Emitter): void {
   const [type, tested] = op.types;
   if (op.types.length !== 2 || !SCALAR_TYPES.some((it) => it === type)) op.unsupported();
   const [result, a, b, c] = op.operands(4);
-  emit.push(a, type);
-  emit.push(b, type);
-  if (tested === "s32") emit.push(c, tested).i32(0).op("i32.ge_s");
+  emit.pushAll([a, b], type);
+  if (tested === "s32") emit.push(c, tested).opWith("i32.ge_s", 0);
   else if (tested !== "f32") op.unsupported();
   // Flushed, a negative subnormal is −0, which is not negative.
-  else if (op.take("ftz"))
-    emit
-      .push(c, tested)
-      .float("f32", -(2 ** -126))
-      .op("f32.gt");
-  else emit.push(c, tested).float("f32", 0).op("f32.ge");
+  else if (op.take("ftz")) emit.push(c, tested).opWith("f32.gt", -(2 ** -126));
+  else emit.push(c, tested).opWith("f32.ge", 0);
   emit.code.op("select");
   emit.assign(result, type);
 }

@@ -5,6 +5,7 @@ import type { Emitter, Handler } from "../emitter.js";
 import { REGISTER_STEP } from "../hopper/register-pool.js";
 import { Widener } from "../hopper/tile-product.js";
 import { WGMMA_MAILBOX, type WgmmaForm } from "../hopper/wgmma-product.js";
+import { shapeOf } from "./matrix.js";
 
 /** The types that may be mixed, the K of their product, and their accumulators' types. */
 const FAMILIES = [
@@ -16,24 +17,14 @@ const FAMILIES = [
 ];
 
 function decodeForm(op: Decoded, emit: Emitter): WgmmaForm {
-  const [, columns, depth] = op
-    .need(/^m64n\d+k\d+$/)
-    .split(/\D/)
-    .slice(1)
-    .map(Number);
+  const [, columns, depth] = shapeOf(op.need(/^m64n\d+k\d+$/));
   const saturates = op.take("satfinite");
   op.ignore(/^e(4m3|5m2)$/);
   const [accumulatorType, typeA, typeB] = op.instruction.opcode.replace(".satfinite", "").split(".").slice(-3);
   const family = FAMILIES.find(({ types }) => types.includes(typeA) && types.includes(typeB)) ?? op.unsupported();
   const isInteger = accumulatorType === "s32";
-  const columnStep = isInteger && columns > 24 ? 16 : 8;
-  if (
-    depth !== family.depth ||
-    !family.accumulators.includes(accumulatorType) ||
-    columns % columnStep !== 0 ||
-    columns < 8 ||
-    columns > 256
-  )
+  const fitsColumns = columns >= 8 && columns <= 256 && columns % (isInteger && columns > 24 ? 16 : 8) === 0;
+  if (!fitsColumns || depth !== family.depth || !family.accumulators.includes(accumulatorType))
     op.invalid("has a shape or a type of sum that does not go with its operands' types");
 
   const aInRegisters = op.instruction.operands[1]?.kind === "vector";
@@ -63,7 +54,7 @@ function multiply(op: Decoded, emit: Emitter): void {
   const [, a, b, accumulates] = op.instruction.operands;
   emit.send(WGMMA_MAILBOX.accumulates, accumulates, "pred");
   emit.send(WGMMA_MAILBOX.b, b, "b64");
-  if (form.aInRegisters) for (const [i, item] of op.items(a, 4).entries()) emit.send(WGMMA_MAILBOX.a + i, item, "b32");
+  if (form.aInRegisters) emit.sendAll(WGMMA_MAILBOX.a, op.items(a, 4), "b32");
   else emit.send(WGMMA_MAILBOX.a, a, "b64");
   const { instruction } = op;
   const fragments = emit.unit.guard.fragmentsOf(instruction);
