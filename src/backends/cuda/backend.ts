@@ -1,10 +1,10 @@
+import { LIMITS } from "../../compiler/ptx/targets.js";
 import type { TensorMapLayout } from "../../core/tensor-map.js";
 import type { Allocation, Backend, Bundle, Hardware, Launcher, MemoryStatistics } from "../backend.js";
 import { Context } from "./context.js";
-import { CudaGraph } from "./graph.js";
+import { captureGraph } from "./graph.js";
 import { MemoryPool } from "./memory-pool.js";
-import { Module, ParamBuffer } from "./module.js";
-import { SideStreams } from "./side-streams.js";
+import { Module } from "./module.js";
 import { Stream } from "./stream.js";
 import { encodeTensorMap } from "./tensor-map.js";
 import { Transfers } from "./transfers.js";
@@ -18,7 +18,6 @@ export class CudaBackend implements Backend {
   readonly hardware: Hardware;
   private readonly context: Context;
   private readonly stream: Stream;
-  private readonly sideStreams: SideStreams;
   private readonly pool: MemoryPool;
   private readonly transfers: Transfers;
   private readonly modules = new Set<Module>();
@@ -26,7 +25,7 @@ export class CudaBackend implements Backend {
   private readonly unreachable = new FinalizationRegistry<Module>((module) => this.unload(module));
   private readonly lookupOf = new WeakMap<Launcher, unknown>();
   private readonly graphs = new Set<Bundle>();
-  private readonly params: ParamBuffer;
+  private readonly params = new Uint8Array(LIMITS.paramBytes);
 
   constructor(ordinal: number) {
     const context = new Context(ordinal);
@@ -39,10 +38,8 @@ export class CudaBackend implements Backend {
     this.context = context;
     this.name = context.name;
     this.hardware = { target: context.target };
-    this.sideStreams = new SideStreams(context, this.stream.handle);
     this.pool = new MemoryPool(context);
     this.transfers = new Transfers(context, this.stream);
-    this.params = new ParamBuffer();
   }
 
   get details(): Backend["details"] {
@@ -79,11 +76,11 @@ export class CudaBackend implements Backend {
   }
 
   copy(to: number, from: number, bytes: number, stream: number): void {
-    this.context.enter().call.cuMemcpyDtoDAsync_v2(to, from, bytes, this.sideStreams.handles[stream]);
+    this.context.enter().call.cuMemcpyDtoDAsync_v2(to, from, bytes, this.stream.handles[stream]);
   }
 
   prepareWait(stream: number, on: number): () => void {
-    return this.sideStreams.prepareWait(stream, on);
+    return this.stream.prepareWait(stream, on);
   }
 
   encodeTensorMap(layout: TensorMapLayout, address: number, into: Uint8Array): void {
@@ -93,7 +90,7 @@ export class CudaBackend implements Backend {
   load(ptx: string): (entry: string) => Launcher {
     const module = new Module(this.context, ptx);
     const lookup = (entry: string): Launcher => {
-      const launcher = module.launcher(entry, this.sideStreams.handles, this.params);
+      const launcher = module.launcher(entry, this.stream.handles, this.params);
       // This keeps the lookup alive, so it is collected only after the last of its launchers.
       this.lookupOf.set(launcher, lookup);
       return launcher;
@@ -104,7 +101,7 @@ export class CudaBackend implements Backend {
   }
 
   bundle(enqueue: () => void): Bundle {
-    return new CudaGraph(this.context, this.stream, this.graphs, enqueue);
+    return captureGraph(this.context, this.stream, this.graphs, enqueue);
   }
 
   time(work: () => void): Promise<number> {
@@ -123,7 +120,6 @@ export class CudaBackend implements Backend {
     this.pool.dispose();
     for (const module of this.modules) module.dispose();
     this.modules.clear();
-    this.sideStreams.dispose();
     this.stream.dispose();
     this.context.dispose();
   }

@@ -1,5 +1,6 @@
 import { forDriver, isaOfCuda, type Target, targetForArch } from "../../compiler/ptx/targets.js";
 import { fail } from "../../core/errors.js";
+import type { Backend } from "../backend.js";
 import { type Driver, handleFrom, intFrom, loadDriver, textOf } from "./driver.js";
 
 const ATTRIBUTES = { multiprocessors: 16, cacheBytes: 38, major: 75, minor: 76, sharedBytes: 97 } as const;
@@ -8,13 +9,8 @@ const ATTRIBUTES = { multiprocessors: 16, cacheBytes: 38, major: 75, minor: 76, 
 export class Context {
   readonly name: string;
   readonly target: Target;
-  readonly details: {
-    readonly capability: string;
-    readonly memoryBytes: number;
-    readonly cacheBytes: number;
-    readonly multiprocessors: number;
-    readonly cudaVersion: string;
-  };
+  /** Facts for `device.info`. */
+  readonly details: Backend["details"] & { readonly memoryBytes: number };
   /** As `cuDriverGetVersion` gives it: 12040 for 12.4. */
   readonly driverVersion: number;
   readonly driver: Driver = loadDriver();

@@ -22,35 +22,24 @@ function captureStream(context: Context, stream: Stream, enqueue: () => void): n
 
 /**
  * A CUDA graph. Its kernels, memory, side streams and events all exist beforehand, so none of the calls that would
- * invalidate a capture can come between its launches.
+ * invalidate a capture can come between its launches. `live` holds the graph until it is disposed.
  */
-export class CudaGraph implements Bundle {
-  private readonly handle: number;
-
-  /** `live` holds the graph until it is disposed. */
-  constructor(
-    private readonly context: Context,
-    private readonly stream: Stream,
-    private readonly live: Set<Bundle>,
-    enqueue: () => void,
-  ) {
-    const graph = captureStream(context, stream, enqueue);
-    const { call, raw } = context.enter();
-    try {
-      this.handle = handleFrom((out) => call.cuGraphInstantiateWithFlags(out, graph, 0));
-    } finally {
-      raw.cuGraphDestroy(graph);
-    }
-    live.add(this);
+export function captureGraph(context: Context, stream: Stream, live: Set<Bundle>, enqueue: () => void): Bundle {
+  const graph = captureStream(context, stream, enqueue);
+  const driver = context.enter();
+  let handle: number;
+  try {
+    handle = handleFrom((out) => driver.call.cuGraphInstantiateWithFlags(out, graph, 0));
+  } finally {
+    driver.raw.cuGraphDestroy(graph);
   }
-
-  run(): void {
-    const driver = this.context.enter();
-    driver.check("cuGraphLaunch", driver.raw.cuGraphLaunch(this.handle, this.stream.handle));
-  }
-
-  /** The driver lets replays that are in flight finish. */
-  dispose(): void {
-    if (this.live.delete(this)) this.context.enter().raw.cuGraphExecDestroy(this.handle);
-  }
+  const bundle: Bundle = {
+    run: () => driver.check("cuGraphLaunch", context.enter().raw.cuGraphLaunch(handle, stream.handle)),
+    // The driver lets replays that are in flight finish.
+    dispose() {
+      if (live.delete(bundle)) context.enter().raw.cuGraphExecDestroy(handle);
+    },
+  };
+  live.add(bundle);
+  return bundle;
 }

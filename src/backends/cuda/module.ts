@@ -1,6 +1,5 @@
 import { type Entry, packVariables, type Variable } from "../../compiler/ptx/model.js";
 import { parsePtx } from "../../compiler/ptx/parser.js";
-import { LIMITS } from "../../compiler/ptx/targets.js";
 import { remember } from "../../core/collections.js";
 import { type Launcher, MAIN_STREAM } from "../backend.js";
 import { addressOf } from "../ffi.js";
@@ -12,25 +11,15 @@ const JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6;
 const MAX_DYNAMIC_SHARED_SIZE_BYTES = 8;
 const LOG_BYTES = 16384;
 
-/** koffi passes an address faster than an array. The address is valid for as long as the array is kept. */
-interface PointerList {
-  readonly array: BigUint64Array;
-  readonly address: number;
-}
-
-/** Where a launch's parameters lie while the driver copies them. */
-export class ParamBuffer {
-  readonly bytes = new Uint8Array(LIMITS.paramBytes);
-
-  /**
-   * The `kernelParams` of `cuLaunchKernel`. Handing over the bytes as one block would go wrong: the compiler aligns a
-   * tensor map within the constant bank, whose parameters do not start at a multiple of 64.
-   */
-  pointersTo(params: readonly Variable[]): PointerList {
-    const start = addressOf(this.bytes);
-    const array = BigUint64Array.from(packVariables(params).offsets, (offset) => BigInt(start + offset));
-    return { array, address: array.length > 0 ? addressOf(array) : 0 };
-  }
+/**
+ * The `kernelParams` of `cuLaunchKernel`, for parameters that lie in `buffer`. Handing over the bytes as one block
+ * would go wrong: the compiler aligns a tensor map within the constant bank, whose parameters do not start at a
+ * multiple of 64. koffi passes an address faster than an array, and the address is valid while the array is kept.
+ */
+function pointersInto(buffer: Uint8Array, params: readonly Variable[]): { array: BigUint64Array; address: number } {
+  const start = addressOf(buffer);
+  const array = BigUint64Array.from(packVariables(params).offsets, (offset) => BigInt(start + offset));
+  return { array, address: array.length > 0 ? addressOf(array) : 0 };
 }
 
 /** PTX that the driver has compiled. */
@@ -55,11 +44,11 @@ export class Module {
     });
   }
 
-  /** `streams` has the handle of each stream, by its number. */
-  launcher(entry: string, streams: readonly number[], buffer: ParamBuffer): Launcher {
+  /** `streams` has the handle of each stream, by its number. The driver copies the parameters from `buffer`. */
+  launcher(entry: string, streams: readonly number[], buffer: Uint8Array): Launcher {
     const { context } = this;
     const handle = handleFrom((out) => context.enter().call.cuModuleGetFunction(out, this.handle, entry));
-    const pointers = buffer.pointersTo(this.entries.find(({ name }) => name === entry)?.params ?? []);
+    const pointers = pointersInto(buffer, this.entries.find(({ name }) => name === entry)?.params ?? []);
     const optIn = remember(this.optIns, entry, () => ({ bytes: 0 }));
     return ({ grid, block, sharedBytes }, params, stream = MAIN_STREAM) => {
       const driver = context.enter();
@@ -68,7 +57,7 @@ export class Module {
         driver.call.cuFuncSetAttribute(handle, MAX_DYNAMIC_SHARED_SIZE_BYTES, sharedBytes);
         optIn.bytes = sharedBytes;
       }
-      buffer.bytes.set(params);
+      buffer.set(params);
       const result = driver.raw.cuLaunchKernel(
         handle,
         grid[0],

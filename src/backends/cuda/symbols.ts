@@ -89,12 +89,9 @@ type NativeCall = (...args: unknown[]) => number;
 function bindAll(name: string): Symbols {
   const library = koffi().load(name);
   const bind = (symbol: string, types: readonly (keyof typeof TYPES)[]): NativeCall => {
+    const parameters = types.map((type) => TYPES[type]);
     try {
-      return library.func(
-        symbol,
-        "int",
-        types.map((type) => TYPES[type]),
-      );
+      return library.func(symbol, "int", parameters);
     } catch (cause) {
       if (!RECENT.includes(symbol)) throw cause;
       return () => fail("UNSUPPORTED", `the NVIDIA driver has no ${symbol}; update the driver`, { cause });
