@@ -128,10 +128,7 @@ export class CpuBackend extends SynchronousBackend implements Backend {
 
   load(ptx: string): (entry: string, inputs?: readonly number[]) => Launcher {
     const memory = this.allocator;
-    const inHeap = {
-      allocate: (bytes: number) => memory.allocateInHeap(bytes),
-      write: this.write.bind(this),
-    };
+    const inHeap = { allocate: memory.allocateInHeap.bind(memory), write: memory.write.bind(memory) };
     const module = parsePtx(ptx);
     const launcherOf = emulator().loadModule(module, inHeap, this.environment);
     return (name, inputs = []) => {
@@ -149,16 +146,11 @@ export class CpuBackend extends SynchronousBackend implements Backend {
     });
     const id = this.pool.add(kernel, source);
     const scratchStride = roundUp(scratchBytes, 4096);
+    const { bytes, offset } = this.params;
     return ({ grid }, params) => {
-      this.params.bytes.set(params);
+      bytes.set(params);
       const scratch = this.reserve(this.threads * scratchStride);
-      const failure = this.pool.run({
-        kernel: id,
-        chunks: grid[0],
-        params: this.params.offset,
-        scratch,
-        scratchStride,
-      });
+      const failure = this.pool.run({ kernel: id, chunks: grid[0], params: offset, scratch, scratchStride });
       if (failure) fail("KERNEL_FAULT", `the host kernel ${source.name} did not finish: ${failure}`);
     };
   }

@@ -52,11 +52,9 @@ export function binderFor(setting: Setting, callerAt: (jump: number) => Caller):
 
 /** Claims and runs chunks until none is left. */
 export function runChunks(control: Int32Array, thread: number, kernelOf: (id: number) => BoundKernel): void {
-  for (
-    let left = Atomics.sub(control, CONTROL.unclaimed, 1);
-    left > 0;
-    left = Atomics.sub(control, CONTROL.unclaimed, 1)
-  ) {
+  for (;;) {
+    const left = Atomics.sub(control, CONTROL.unclaimed, 1);
+    if (left <= 0) return;
     // The job is read after the claim: it cannot end, or be replaced, while this chunk is unfinished.
     try {
       const scratch = (control[CONTROL.scratch] >>> 0) + thread * control[CONTROL.scratchStride];

@@ -50,18 +50,14 @@ export class CpuMemory {
 
   allocate(bytes: number): Allocation {
     try {
-      const staysInHeap = !this.isNative || bytes === 0 || !crowdsHeap(this.heap, bytes);
-      return staysInHeap ? this.allocateInHeap(bytes) : this.allocateOutside(bytes);
+      if (!this.isNative || bytes === 0 || !crowdsHeap(this.heap, bytes)) return this.allocateInHeap(bytes);
+      const allocation = { address: this.heap.map(bytes) - this.bias, bytes };
+      this.outsideHeap.add(allocation);
+      return allocation;
     } catch (error) {
       if (error instanceof WarpsmithError) error.message += listLargest([...this.insideHeap, ...this.outsideHeap]);
       throw error;
     }
-  }
-
-  private allocateOutside(bytes: number): Allocation {
-    const allocation = { address: this.heap.map(bytes) - this.bias, bytes };
-    this.outsideHeap.add(allocation);
-    return allocation;
   }
 
   allocateInHeap(bytes: number): Allocation {

@@ -99,15 +99,12 @@ export class Pool {
       Atomics.notify(control, CONTROL.epoch, job.chunks - 1);
     }
     runChunks(control, 0, this.kernelOf);
-    for (
-      let left = Atomics.load(control, CONTROL.unfinished);
-      left > 0;
-      left = Atomics.load(control, CONTROL.unfinished)
-    ) {
+    for (;;) {
+      const left = Atomics.load(control, CONTROL.unfinished);
+      if (left <= 0) return control[CONTROL.failed] === 0 ? undefined : "it failed in one of its threads";
       if (!awaitChange(control, CONTROL.unfinished, left, ROLL_CALL_MILLISECONDS) && this.hasLostChunks())
         return "a worker thread ended in the middle of it; the other threads take over from the next call on";
     }
-    return control[CONTROL.failed] === 0 ? undefined : "it failed in one of its threads";
   }
 
   dispose(): void {

@@ -2,7 +2,6 @@ import { parsePtx } from "../../compiler/ptx/parser.js";
 import type { Target } from "../../compiler/ptx/targets.js";
 import { PAGE_BYTES } from "../../compiler/wasm/module.js";
 import { fail } from "../../core/errors.js";
-import type { TensorMapLayout } from "../../core/tensor-map.js";
 import {
   type Allocation,
   type Backend,
@@ -31,6 +30,7 @@ export class EmulatorBackend extends SynchronousBackend implements Backend {
   readonly kind = "emulator";
   readonly name: string;
   readonly hardware: Hardware;
+  readonly encodeTensorMap = encodeTensorMap;
   protected readonly checked = new CheckedMemory();
   private readonly streams = this.checked.ordering.streams;
   private readonly usage = new Usage();
@@ -69,12 +69,12 @@ export class EmulatorBackend extends SynchronousBackend implements Backend {
 
   write(to: Allocation, offset: number, bytes: Uint8Array): void {
     this.streams.checkJoined("a write");
-    this.checked.overwrite(to, offset, bytes.length).set(bytes);
+    this.checked.write(to, offset, bytes);
   }
 
   zero(allocation: Allocation): void {
     this.streams.checkJoined("a fill");
-    this.checked.overwrite(allocation, 0, allocation.bytes).fill(0);
+    for (const { region, to } of this.checked.markWritten(allocation, 0, allocation.bytes)) region.u8.fill(0, 0, to);
   }
 
   readSync(from: Allocation, offset: number, length: number): Uint8Array {
@@ -95,16 +95,9 @@ export class EmulatorBackend extends SynchronousBackend implements Backend {
     return () => this.streams.wait(stream, on, this.checked.ordering.now + 1);
   }
 
-  encodeTensorMap(layout: TensorMapLayout, address: number, into: Uint8Array): void {
-    encodeTensorMap(layout, address, into);
-  }
-
   load(ptx: string, sourceOf?: SourceLookup): (entry: string) => Launcher {
     // A module may be loaded while streams are forked, since a driver initialises its variables synchronously.
-    const variables: Pick<Backend, "allocate" | "write"> = {
-      allocate: (bytes) => this.allocate(bytes),
-      write: (to, offset, bytes) => this.checked.overwrite(to, offset, bytes.length).set(bytes),
-    };
+    const variables = { allocate: this.allocate.bind(this), write: this.checked.write.bind(this.checked) };
     const launcherOf = loadModule(parsePtx(ptx), variables, this.environment, sourceOf);
     return (entry) => {
       const launch = obtaining("an emulated kernel", () => launcherOf(entry));

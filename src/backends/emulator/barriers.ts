@@ -1,6 +1,7 @@
 import { WARP_SIZE } from "../../compiler/ptx/targets.js";
+import type { Clocks, Signal } from "./checks/clocks.js";
 import { HEADER, MAILBOX, STATE } from "./frame.js";
-import { Fault, type Ordering, type Signal } from "./memory.js";
+import { Fault } from "./memory.js";
 import type { Meeting } from "./sites.js";
 import type { Threads } from "./threads.js";
 
@@ -21,7 +22,7 @@ export class Barriers {
 
   constructor(
     private readonly threads: Threads,
-    private readonly ordering: Ordering | undefined,
+    private readonly ordering: Clocks | undefined,
     private readonly rank: number,
   ) {}
 
@@ -64,10 +65,8 @@ export class Barriers {
 
   private reduce({ waiting }: Barrier, reduce: (trueCount: number, count: number) => number): void {
     const members = waiting.flatMap(([warp, lanes]) => this.threads.membersOf(warp, lanes));
-    const result = reduce(
-      members.filter((thread) => this.threads.get(thread, MAILBOX + 2) !== 0).length,
-      members.length,
-    );
+    const ayes = members.filter((thread) => this.threads.get(thread, MAILBOX + 2) !== 0);
+    const result = reduce(ayes.length, members.length);
     for (const thread of members) this.threads.set(thread, MAILBOX, result);
   }
 }

@@ -3,7 +3,8 @@
 import type { Dim3, Entry } from "../../compiler/ptx/model.js";
 import { fail, show } from "../../core/errors.js";
 import { product } from "../../core/integers.js";
-import { Fault, type Ordering, type Signal } from "./memory.js";
+import type { Clocks, Signal } from "./checks/clocks.js";
+import { Fault } from "./memory.js";
 import type { Threads } from "./threads.js";
 
 /** As on the hardware, a shared address holds its block's rank from this bit up, even one of the thread's own block. */
@@ -39,7 +40,7 @@ export class ClusterBarrier {
 
   constructor(
     private readonly threads: Threads,
-    private readonly ordering: Ordering | undefined,
+    private readonly ordering: Clocks | undefined,
   ) {
     this.arrivals = new Int32Array(threads.warps);
     this.waits = new Int32Array(threads.warps);

@@ -17,15 +17,12 @@ export function deadlockOf(context: Context, sites: readonly Site[]): Fault {
   }
   const waitOf = (thread: number): { cause: (typeof SUSPICION)[number]; awaited: string; site: number } => {
     const state = threads.get(thread, HEADER.state);
-    const arrivals = "arrivals that never come";
-    if (state <= 0)
-      return {
-        cause: state === STATE.atBarrier ? "barrier" : "mbarrier",
-        awaited: arrivals,
-        site: threads.get(thread, HEADER.stoppedAt),
-      };
+    if (state <= 0) {
+      const cause = state === STATE.atBarrier ? "barrier" : "mbarrier";
+      return { cause, awaited: "arrivals that never come", site: threads.get(thread, HEADER.stoppedAt) };
+    }
     const site = state - 1;
-    const { meeting, instruction } = sites[state - 1];
+    const { meeting, instruction } = sites[site];
     const awaited = meeting?.kind === "barrier" ? undefined : meeting?.awaits?.(context, thread >> 5);
     if (awaited) return { cause: instruction.opcode.startsWith("barrier") ? "barrier" : "resource", awaited, site };
     const cause = meeting?.kind === "warpgroup" ? "warpgroup" : "warp";

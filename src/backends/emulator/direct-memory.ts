@@ -1,5 +1,6 @@
-import { HEADER, LOCAL_MEMORY_OFFSET, Views } from "./frame.js";
-import { type LaunchSetting, type Memory, resolveSpace, type Space } from "./memory.js";
+import { HEADER, LOCAL_MEMORY_OFFSET, type Views } from "./frame.js";
+import { type Memory, resolveSpace, type Space } from "./memory.js";
+import type { Threads } from "./threads.js";
 
 /**
  * Memory without checks, all inside the frames' Wasm memory. Compiled code makes plain loads and stores itself;
@@ -7,17 +8,11 @@ import { type LaunchSetting, type Memory, resolveSpace, type Space } from "./mem
  */
 export class DirectMemory implements Memory {
   site = 0;
-  private views = new Views(new ArrayBuffer(0));
 
-  /** `frameOf` gives the word index of a thread's frame. */
-  constructor(private readonly frameOf: (thread: number) => number) {}
-
-  beginLaunch({ views }: LaunchSetting): void {
-    this.views = views;
-  }
-
-  beginBlock(): void {}
-  endBlock(): void {}
+  constructor(
+    private readonly views: Views,
+    private readonly threads: Threads,
+  ) {}
 
   load(space: Space, address: number, bytes: number, data: number, thread: number): void {
     this.copy(4 * data, this.locate(space, address, thread), bytes);
@@ -38,7 +33,7 @@ export class DirectMemory implements Memory {
     const offset = i32[address] >>> 0;
     const resolved = resolveSpace(space, i32[address + 1]);
     if (resolved === "global") return offset;
-    const frame = this.frameOf(thread);
+    const frame = this.threads.frameOf(thread);
     if (resolved === "local") return offset + 4 * frame + LOCAL_MEMORY_OFFSET;
     return offset + (i32[frame + (resolved === "param" ? HEADER.params : HEADER.shared)] >>> 0);
   }

@@ -1,7 +1,13 @@
 import { forEachRead, forEachWrite } from "../../compiler/ptx/analysis.js";
-import type { FloatLiteral, IntegerLiteral, Name, Operand, Register } from "../../compiler/ptx/model.js";
+import {
+  type FloatLiteral,
+  type IntegerLiteral,
+  type Name,
+  numberOf,
+  type Operand,
+  type Register,
+} from "../../compiler/ptx/model.js";
 import { Code, type ScalarType } from "../../compiler/wasm/code.js";
-import { bitsToF32, bitsToF64 } from "../../core/floats.js";
 import { product } from "../../core/integers.js";
 import { RANK_SHIFT } from "./cluster.js";
 import { bits, type Decoded, isIntegral, isSigned } from "./decoder.js";
@@ -190,8 +196,7 @@ export class Emitter {
       if (this.op.instruction.operands.some((it) => it.kind === "vector" && it.items.includes(literal)))
         this.op.unsupported(`a float constant of another width in a vector of .${type}`);
       this.op.invalid(`needs a .${type}, got a float constant`);
-    } else if (literal.kind === "integer") this.code.constant(kind, Number(pattern));
-    else this.code.constant(kind, literal.width === 32 ? bitsToF32(Number(pattern)) : bitsToF64(pattern));
+    } else this.code.constant(kind, numberOf(literal));
   }
 
   private pushName({ name, offset = 0 }: Name, kind: ScalarType): void {

@@ -36,10 +36,8 @@ export function inlineCalls(module: Module, entry: Entry): Entry {
     // Compilers reuse a name such as `param0` from call to call, with different sizes.
     const earlier = variables.get(name);
     if (earlier && byteSize(earlier) >= byteSize(variable)) return;
-    variables.set(
-      name,
-      variable.space === "param" ? { ...variable, name, space: "local", align: 16 } : { ...variable, name },
-    );
+    const placement = variable.space === "param" ? ({ space: "local", align: 16 } as const) : {};
+    variables.set(name, { ...variable, name, ...placement });
   };
 
   const call = ({ operands, guard, line }: Instruction, callers: readonly Entry[]): void => {
@@ -69,14 +67,10 @@ export function inlineCalls(module: Module, entry: Entry): Entry {
       declare(param, name);
       const address: Operand = { kind: "address", base: named(name), offset: 0 };
       const type = actual.kind === "float" && bitsOf(param.type) === 32 ? "f32" : param.type;
-      const move = (access: string, ...operands: Operand[]): Instruction => ({
-        kind: "instruction",
-        opcode: moveOpcode(access, { ...param, type }),
-        operands,
-        line,
-      });
-      if (i < callee.results.length) resultLoads.push(move("ld.local", actual, address));
-      else body.push(move("st.local", address, actual));
+      const isResult = i < callee.results.length;
+      const opcode = moveOpcode(isResult ? "ld.local" : "st.local", { ...param, type });
+      if (isResult) resultLoads.push({ kind: "instruction", opcode, operands: [actual, address], line });
+      else body.push({ kind: "instruction", opcode, operands: [address, actual], line });
     }
     const returned = `${end} with results`;
     expand(callee, passed, [...callers, callee], returned);

@@ -1,8 +1,8 @@
-import { byteSize, type Module, type Operand, type Variable } from "../../compiler/ptx/model.js";
+import { byteSize, type Module, numberOf, type Operand, type Variable } from "../../compiler/ptx/model.js";
 import { printOperand } from "../../compiler/ptx/printer.js";
 import { remember } from "../../core/collections.js";
 import { fail } from "../../core/errors.js";
-import { bitsToF32, bitsToF64, f32ToBits, f64ToBits } from "../../core/floats.js";
+import { f32ToBits, f64ToBits } from "../../core/floats.js";
 import type { Allocation, Backend, Launcher, SourceLookup } from "../backend.js";
 import { compileEntry } from "./compiler.js";
 import { bits } from "./decoder.js";
@@ -25,12 +25,7 @@ function patternOf(value: Operand, { name, type }: Variable, addressOf: AddressO
   if (isNarrowed && bits(type) < 32)
     fail("UNSUPPORTED", `the emulator does not implement a float in the .${type} ${name}`);
   if (type !== "f32" && type !== "f64" && !isNarrowed) return value.kind === "integer" ? value.value : value.bits;
-  const real =
-    value.kind === "integer"
-      ? Number(value.value)
-      : value.width === 32
-        ? bitsToF32(Number(value.bits))
-        : bitsToF64(value.bits);
+  const real = numberOf(value);
   return bits(type) === 32 ? BigInt(f32ToBits(real)) : f64ToBits(real);
 }
 
@@ -58,12 +53,8 @@ export function loadModule(
     module.entries.map((declared) => {
       const inlined = inlineCalls(module, declared);
       const entry = environment.observer?.instrument(inlined) ?? inlined;
-      const program = compileEntry(
-        module,
-        entry,
-        new Symbols(module, entry, addressOf),
-        environment.checker !== undefined,
-      );
+      const symbols = new Symbols(module, entry, addressOf);
+      const program = compileEntry(module, entry, symbols, environment.checker !== undefined);
       return [entry.name, new Machine(program, environment, sourceOf)];
     }),
   );

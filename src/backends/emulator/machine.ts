@@ -11,7 +11,9 @@ import { ClusterBarrier, clustersIn } from "./cluster.js";
 import type { Program } from "./compiler.js";
 import { DirectMemory } from "./direct-memory.js";
 import { HEADER, MAILBOX, Views } from "./frame.js";
-import { Hopper } from "./hopper/index.js";
+import { BulkCopies } from "./hopper/bulk-copies.js";
+import { RegisterPool } from "./hopper/register-pool.js";
+import { Warpgroups } from "./hopper/warpgroups.js";
 import { Mbarriers } from "./mbarriers.js";
 import { Fault, type Memory } from "./memory.js";
 import { type Observer, selection } from "./observer.js";
@@ -64,19 +66,19 @@ export class Machine {
   launch(shape: LaunchShape, params: Uint8Array): void {
     const { environment, program } = this;
     const clusters = clustersIn(shape.grid, program.symbols.cluster);
-    const threads = this.prepare(shape, params);
-    const { context } = this;
+    const context = this.prepare(shape, params);
+    this.context = context;
     const endBlock = (rank: number): void => {
-      context.memory.endBlock(rank);
+      environment.checker?.spaces.endBlock(rank);
       if (program.symbols.usesAsyncProxy) context.hopper().copies.endBlock(rank);
     };
-    const scheduler = new Scheduler(threads, program.sites, context, this.runLanes, environment.stepLimit, endBlock);
+    const scheduler = new Scheduler(program.sites, context, this.runLanes, environment.stepLimit, endBlock);
     for (const index of selection(product(clusters), environment.observer)) {
       this.beginCluster(coordinates(index, clusters));
       try {
         scheduler.runCluster();
       } catch (error) {
-        if (error instanceof Fault) throw this.describe(error, threads);
+        if (error instanceof Fault) throw this.describe(error);
         if (!(error instanceof WebAssembly.RuntimeError)) throw error;
         const message = `kernel ${this.program.entry.name} touched memory outside the device; the emulator can say where`;
         fail("KERNEL_FAULT", message, { kind: "out-of-bounds", cause: error });
@@ -87,7 +89,7 @@ export class Machine {
 
   private beginCluster(place: Dim3): void {
     const { context, program, environment } = this;
-    const { threads, memory, views, mbarriers } = context;
+    const { threads, views, mbarriers } = context;
     const { zeroed, symbols } = program;
     const perBlock = threads.warpsPerBlock * WARP_SIZE;
     for (let rank = 0; rank < threads.blocks; rank++) {
@@ -99,16 +101,21 @@ export class Machine {
         for (let axis = 0; axis < 3; axis++) threads.set(thread, HEADER.ctaid + axis, block[axis]);
       }
     }
-    memory.beginBlock();
     context.copies.reset();
     context.cluster.reset();
     mbarriers.reset();
     const { checker } = environment;
-    if (checker) context.hopper = lazy(() => new Hopper(checker, threads, views, mbarriers, program.entry));
+    if (!checker) return;
+    checker.beginBlock();
+    context.hopper = lazy(() => ({
+      copies: new BulkCopies(checker, threads, mbarriers),
+      warpgroups: new Warpgroups(checker, threads, views),
+      registers: lazy(() => new RegisterPool(threads, program.entry)),
+    }));
   }
 
   /** Lays out the parameters, shared memory and frames, and fills in what is the same for every block. */
-  private prepare({ grid, block, sharedBytes }: LaunchShape, params: Uint8Array): Threads {
+  private prepare({ grid, block, sharedBytes }: LaunchShape, params: Uint8Array): Context {
     const { environment, program } = this;
     const { symbols, frameBytes } = program;
     const perBlock = roundUp(product(block), WARP_SIZE);
@@ -118,13 +125,8 @@ export class Machine {
     const sharedSize = environment.checker ? 0 : roundUp(symbols.dynamicSharedStart + sharedBytes, 64);
     const base = environment.reserve(paramsSize + sharedSize + count * frameBytes);
     const views = new Views(environment.wasmMemory.buffer);
-    const threads = new Threads(
-      views.i32,
-      (base + paramsSize + sharedSize) / 4,
-      frameBytes / 4,
-      product(block),
-      blocks,
-    );
+    const firstFrame = base + paramsSize + sharedSize;
+    const threads = new Threads(views.i32, firstFrame / 4, frameBytes / 4, product(block), blocks);
     views.u8.set(params.subarray(0, symbols.paramBytes), base);
     // A register that nothing wrote reads as NaN.
     views.i32.fill(-1, threads.frameOf(0), threads.frameOf(count));
@@ -140,9 +142,9 @@ export class Machine {
       threads.set(thread, HEADER.shared, base + paramsSize);
       threads.set(thread, HEADER.dynamicSharedBytes, sharedBytes);
     }
-    const memory: Memory = environment.checker ?? new DirectMemory((thread) => threads.frameOf(thread));
-    memory.beginLaunch({ views, symbols, threads, sharedBytes, params });
-    this.context = {
+    const memory: Memory = environment.checker ?? new DirectMemory(views, threads);
+    environment.checker?.beginLaunch(views, symbols, threads, sharedBytes, params);
+    return {
       wasmMemory: environment.wasmMemory,
       views,
       memory,
@@ -155,10 +157,10 @@ export class Machine {
       hopper: () => fail("UNSUPPORTED", "Hopper's instructions need the emulator"),
       ownKernel: environment.checker !== undefined && this.sourceOf !== undefined,
     };
-    return threads;
   }
 
-  private describe({ kind, thread, message, other }: Fault, threads: Threads): WarpsmithError {
+  private describe({ kind, thread, message, other }: Fault): WarpsmithError {
+    const { threads, memory } = this.context;
     const { entry, sites, starts } = this.program;
     const triple = (index: number, word: number): string =>
       `[${[0, 1, 2].map((axis) => threads.get(index, word + axis)).join(", ")}]`;
@@ -172,7 +174,7 @@ export class Machine {
     };
     const lines = [
       `${kind ?? "fault"} in kernel ${entry.name}, ${fullName(thread)}: ${message}`,
-      ...where(sites[this.context.memory.site]?.instruction ?? starts[threads.get(thread, HEADER.pc)]),
+      ...where(sites[memory.site]?.instruction ?? starts[threads.get(thread, HEADER.pc)]),
     ];
     if (other)
       lines.push(

@@ -1,4 +1,5 @@
-import { Fault, type Ordering, type Signal } from "./memory.js";
+import type { Clocks, Signal } from "./checks/clocks.js";
+import { Fault } from "./memory.js";
 
 /** Counts of arrivals and of bytes have 20 bits. */
 const MAX_COUNT = 2 ** 20 - 1;
@@ -29,7 +30,7 @@ export class Mbarriers {
   completions = 0;
   private readonly barriers = new Map<number, Mbarrier>();
 
-  constructor(private readonly ordering: Ordering | undefined) {}
+  constructor(private readonly ordering: Clocks | undefined) {}
 
   reset(): void {
     if (this.barriers.size > 0) this.barriers.clear();

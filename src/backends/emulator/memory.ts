@@ -1,9 +1,7 @@
 // How emulated threads reach memory. There are two models: one checks everything, the other nothing.
 
 import type { FaultKind } from "../../core/errors.js";
-import type { Views } from "./frame.js";
-import type { Symbols } from "./symbols.js";
-import type { Threads } from "./threads.js";
+import type { Clocks } from "./checks/clocks.js";
 
 /** `cluster` is the shared memory of any block in the cluster. Only a generic address leads to `param`. */
 export type Space = "global" | "shared" | "cluster" | "local" | "param" | "generic";
@@ -34,43 +32,12 @@ export class Fault extends Error {
   }
 }
 
-/** A set of threads' past accesses, which a barrier hands from those that arrive to those that wait. */
-export type Signal = Int32Array;
-
-/** The synchronisation that threads perform, for whoever tracks it. */
-export interface Ordering {
-  readonly now: number;
-  ordered(time: number, actor: number, thread: number): boolean;
-  /** Adds an actor that is not a thread, such as the TMA. `description` completes "races with". */
-  addAgent(description: string): number;
-  releaseAgent(signal: Signal | undefined, agent: number): Signal;
-  blockBarrier(rank: number): void;
-  warpBarrier(warp: number, lanes: number): void;
-  /** Adds what some lanes of a warp have done and seen to a signal. */
-  release(signal: Signal | undefined, warp: number, lanes: number): Signal | undefined;
-  acquire(signal: Signal | undefined, warp: number): void;
-  fence(thread: number): void;
-  proxyFence(thread: number): void;
-}
-
-export interface LaunchSetting {
-  readonly views: Views;
-  readonly symbols: Symbols;
-  readonly threads: Threads;
-  /** Dynamic shared memory. */
-  readonly sharedBytes: number;
-  readonly params: Uint8Array;
-}
-
 /** `address` is the index of two words in the frames' memory, low then high; `data` is a word index there too. */
 export interface Memory {
-  readonly ordering?: Ordering;
+  /** Tracks the synchronisation that threads perform, where races are checked. */
+  readonly ordering?: Clocks;
   /** The instruction being run, for reports. */
   site: number;
-  beginLaunch(setting: LaunchSetting): void;
-  /** Called once for all the blocks of a cluster. */
-  beginBlock(): void;
-  endBlock(rank: number): void;
   load(space: Space, address: number, bytes: number, data: number, thread: number, strength: Strength): void;
   store(space: Space, address: number, bytes: number, data: number, thread: number, strength: Strength): void;
   /** Starts a `cp.async`, which reads `bytesRead` and fills the rest with zeros. The result, if any, completes it. */
@@ -79,11 +46,7 @@ export interface Memory {
 
 export function resolveSpace(space: Space, high: number): Space {
   if (space !== "generic") return space;
-  return high === WINDOWS.shared
-    ? "shared"
-    : high === WINDOWS.local
-      ? "local"
-      : high === WINDOWS.param
-        ? "param"
-        : "global";
+  if (high === WINDOWS.shared) return "shared";
+  if (high === WINDOWS.local) return "local";
+  return high === WINDOWS.param ? "param" : "global";
 }

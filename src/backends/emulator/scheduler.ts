@@ -27,7 +27,7 @@ export class Scheduler {
   /** The barriers of each block. */
   private readonly barriers: Barriers[];
   private readonly liveWarps: Int32Array;
-  private readonly live: Int32Array;
+  private readonly threads: Threads;
   /** For each warp whose last turn held nothing but failed waits: how many phases had completed by then. */
   private readonly asleepAt: Int32Array;
   /** Whether, in this turn, something other than polling has happened; and whether, in this round, polling has. */
@@ -35,33 +35,33 @@ export class Scheduler {
   private polled = false;
 
   constructor(
-    private readonly threads: Threads,
     private readonly sites: readonly Site[],
     private readonly context: Context,
     private readonly runLanes: RunLanes,
     private readonly stepLimit: number,
     private readonly endBlock: (rank: number) => void,
   ) {
+    const { threads } = context;
+    this.threads = threads;
     this.barriers = range(threads.blocks).map((rank) => new Barriers(threads, context.memory.ordering, rank));
     this.liveWarps = new Int32Array(threads.blocks);
-    this.live = threads.live;
     this.asleepAt = new Int32Array(threads.warps);
   }
 
   runCluster(): void {
-    const { threads, live, liveWarps, asleepAt } = this;
+    const { threads, liveWarps, asleepAt } = this;
     const { mbarriers } = this.context;
     this.steps = 0;
     for (const barriers of this.barriers) barriers.reset();
     liveWarps.fill(threads.warpsPerBlock);
-    for (let warp = 0; warp < threads.warps; warp++) live[warp] = threads.lanesOf(warp);
+    for (let warp = 0; warp < threads.warps; warp++) threads.live[warp] = threads.lanesOf(warp);
     for (let round = 0, idleRounds = 0; liveWarps.some((count) => count > 0); round++) {
       const { events } = mbarriers;
       if (idleRounds > 0 || round % MAX_SLEEP === 0) asleepAt.fill(-1);
       let moved = false;
       this.polled = false;
       for (let warp = 0; warp < threads.warps; warp++) {
-        if (live[warp] === 0) continue;
+        if (threads.live[warp] === 0) continue;
         if (asleepAt[warp] === mbarriers.completions) this.polled = true;
         else moved = this.takeTurn(warp) || moved;
       }
@@ -72,13 +72,13 @@ export class Scheduler {
 
   /** Says whether anything but polling happened. */
   private takeTurn(warp: number): boolean {
-    const { threads, live, liveWarps, context } = this;
+    const { threads, liveWarps, context } = this;
     const rank = threads.rankOf(warp * WARP_SIZE);
     const { completions } = context.mbarriers;
     this.moved = false;
     this.runWarp(warp);
-    if (!this.moved && threads.lanesWith(warp, STATE.running) === live[warp]) this.asleepAt[warp] = completions;
-    if (live[warp] === 0 && --liveWarps[rank] === 0) {
+    if (!this.moved && threads.lanesWith(warp, STATE.running) === threads.live[warp]) this.asleepAt[warp] = completions;
+    if (threads.live[warp] === 0 && --liveWarps[rank] === 0) {
       context.memory.site = NO_SITE;
       this.endBlock(rank);
     }
@@ -94,7 +94,7 @@ export class Scheduler {
       if (this.steps > this.stepLimit) {
         const message = `the block has run more than ${this.stepLimit} instructions, its step limit, and may never end`;
         this.context.memory.site = NO_SITE;
-        throw new Fault("deadlock", threads.firstOf(warp, this.live[warp]), message);
+        throw new Fault("deadlock", threads.firstOf(warp, threads.live[warp]), message);
       }
     } while (this.settle(warp) && this.steps < sliceEnd);
   }
@@ -114,11 +114,11 @@ export class Scheduler {
       return true;
     }
     // Exits come first, since a meeting does not wait for those that have left.
-    const exited = this.live[warp] & threads.lanesWith(warp, STATE.exited);
-    this.live[warp] &= ~exited;
+    const exited = threads.live[warp] & threads.lanesWith(warp, STATE.exited);
+    threads.live[warp] &= ~exited;
     this.moved ||= exited !== 0;
     if (exited !== 0 && threads.blocks > 1) this.context.cluster.leave(warp, exited);
-    for (let rest = this.live[warp]; rest !== 0; ) {
+    for (let rest = threads.live[warp]; rest !== 0; ) {
       const state = threads.get(threads.firstOf(warp, rest), HEADER.state);
       const group = rest & threads.lanesWith(warp, state);
       let settled = group;
@@ -144,7 +144,7 @@ export class Scheduler {
     if (meeting.kind === "warpgroup") return group === ALL_LANES ? this.tryWarpgroup(warp, site, meeting.run) : 0;
     const leader = threads.firstOf(warp, group);
     const named = meeting.kind === "masked" ? threads.get(leader, MAILBOX) : ALL_LANES;
-    const lanes = meeting.kind === "present" ? group : meeting.kind === "whole" ? named : named & this.live[warp];
+    const lanes = meeting.kind === "present" ? group : meeting.kind === "whole" ? named : named & threads.live[warp];
     context.memory.site = site;
     if ((lanes & group & -group) === 0) throw new Fault("deadlock", leader, "the thread is not in its own member mask");
     if ((lanes & ~group) !== 0 && !this.waitElsewhere(warp, lanes & ~group, leader, meeting)) return 0;

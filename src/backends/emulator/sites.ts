@@ -4,7 +4,9 @@ import type { Instruction } from "../../compiler/ptx/model.js";
 import type { AsyncCopies } from "./async-copies.js";
 import type { ClusterBarrier } from "./cluster.js";
 import type { Views } from "./frame.js";
-import type { Hopper } from "./hopper/index.js";
+import type { BulkCopies } from "./hopper/bulk-copies.js";
+import type { RegisterPool } from "./hopper/register-pool.js";
+import type { Warpgroups } from "./hopper/warpgroups.js";
 import type { Mbarriers } from "./mbarriers.js";
 import type { Memory } from "./memory.js";
 import type { Observer } from "./observer.js";
@@ -22,8 +24,8 @@ export interface Context {
   readonly threads: Threads;
   readonly observer?: Observer;
   readonly cluster: ClusterBarrier;
-  /** Made afresh for each cluster, when it is first needed. */
-  hopper: () => Hopper;
+  /** Hopper's own units, which exist only with the checks on. They are made afresh for each cluster that needs them. */
+  hopper: () => { readonly copies: BulkCopies; readonly warpgroups: Warpgroups; registers(): RegisterPool };
   /** Whether this is a checked `kernel()`, which is held to rules that other compilers bend without harm. */
   readonly ownKernel: boolean;
 }

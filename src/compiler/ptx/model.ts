@@ -1,4 +1,6 @@
 // PTX as data. The kernel language builds it, the printer writes it and the parser reads it back.
+
+import { bitsToF32, bitsToF64 } from "../../core/floats.js";
 import { roundUp } from "../../core/integers.js";
 
 export interface Register {
@@ -124,6 +126,11 @@ export const vector = (items: readonly Operand[]): Group => ({ kind: "vector", i
 
 export const negate = (guard: Register | Negation): Register | Negation =>
   guard.kind === "not" ? guard.register : { kind: "not", register: guard };
+
+export function numberOf(literal: IntegerLiteral | FloatLiteral): number {
+  if (literal.kind === "integer") return Number(literal.value);
+  return literal.width === 32 ? bitsToF32(Number(literal.bits)) : bitsToF64(literal.bits);
+}
 
 const TYPE = /^(?:[busf]|bf|tf)(8|16|32|64|128)(x2)?$/;
 

@@ -90,7 +90,7 @@ export class CountingBackend extends EmulatorBackend {
   /** Fresh memory counts as zeros here, since the blocks that would have written it may not have been run. */
   override allocate(bytes: number): Allocation {
     const allocation = super.allocate(bytes);
-    this.checked.overwrite(allocation, 0, bytes);
+    this.checked.markWritten(allocation, 0, bytes);
     this.allocations.push(allocation);
     return allocation;
   }

@@ -28,13 +28,15 @@ export class AsyncReader {
     let at = ((offset & (PAGE_BYTES - 1)) >> shift) * CELL.words;
     for (const end = at + (bytes >> shift) * CELL.words; at < end; at += CELL.words) {
       if (cells[at + CELL.write] !== this.time || cells[at + CELL.write + 1] !== this.who)
-        this.check(region, offset, cells[at + CELL.write], cells[at + CELL.write + 1]);
+        this.check(region, offset, cells, at + CELL.write);
     }
     region.noteAgentRead(offset, this.agent, this.site);
   }
 
-  private check(region: Region, offset: number, time: number, who: number): void {
+  private check(region: Region, offset: number, cells: Int32Array, stamp: number): void {
     const { clocks } = this;
+    const time = cells[stamp];
+    const who = cells[stamp + 1];
     const writer = who & ACTOR;
     const access = (): string => region.describe(`read by ${this.name}`, offset, BYTES);
     if (time === 0)
@@ -45,7 +47,7 @@ export class AsyncReader {
       );
     const end = who & IS_SHARED_WRITE ? 0 : this.thread + this.warps * WARP_SIZE;
     for (let thread = this.thread; thread < end; thread += WARP_SIZE) {
-      if (!clocks.ordered(time, writer, thread)) region.race(access(), thread, "write", time, who);
+      if (!clocks.ordered(time, writer, thread)) region.race(access(), thread, "write", cells, stamp);
       // Compilers put no proxy fence after `cp.async`, and the hardware needs none.
       if (who & IS_COPY || clocks.crossedProxies(time, writer, thread >> 5)) continue;
       const other = { thread: writer, site: who >>> SITE_SHIFT };

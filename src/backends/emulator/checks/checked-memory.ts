@@ -4,17 +4,9 @@ import type { Allocation } from "../../backend.js";
 import { addressSpaceAdvice } from "../../system.js";
 import { discard } from "../discard.js";
 import { Views } from "../frame.js";
-import {
-  Fault,
-  type LaunchSetting,
-  type Memory,
-  PLAIN,
-  type Space,
-  STRONG,
-  type Strength,
-  UNUSED,
-  WINDOWS,
-} from "../memory.js";
+import { Fault, type Memory, PLAIN, type Space, STRONG, type Strength, UNUSED, WINDOWS } from "../memory.js";
+import type { Symbols } from "../symbols.js";
+import type { Threads } from "../threads.js";
 import { Clocks } from "./clocks.js";
 import { actor, Region } from "./region.js";
 import { Spaces, WINDOW_BYTES } from "./spaces.js";
@@ -32,11 +24,6 @@ const POISON = 0xff;
 const DISCARDED_BYTES = 2 ** 18;
 
 const windowsFor = (bytes: number): number => Math.max(ceilDiv(bytes, WINDOW_BYTES), 1);
-
-interface HostWrite {
-  set(bytes: Uint8Array): void;
-  fill(value: number): void;
-}
 
 /** Memory on which every access is checked for bounds, alignment, initialisation and races. */
 export class CheckedMemory implements Memory {
@@ -80,18 +67,16 @@ export class CheckedMemory implements Memory {
     for (const window of this.allocations.keys()) this.drop(window);
   }
 
-  /** A range for the host to fill, which now counts as written. */
-  overwrite(allocation: Allocation, offset: number, length: number): HostWrite {
+  /** Makes a range count as written by the host, and gives its parts. */
+  markWritten(allocation: Allocation, offset: number, length: number) {
     const parts = this.partsOf(allocation, offset, length);
     for (const { region, from, to } of parts) region.shadow.noteHostWrite(from, to - from);
-    return {
-      set(bytes) {
-        for (const { region, from, to, done } of parts) region.u8.set(bytes.subarray(done, done + to - from), from);
-      },
-      fill(value) {
-        for (const { region, from, to } of parts) region.u8.fill(value, from, to);
-      },
-    };
+    return parts;
+  }
+
+  write(allocation: Allocation, offset: number, bytes: Uint8Array): void {
+    for (const { region, from, to, done } of this.markWritten(allocation, offset, bytes.length))
+      region.u8.set(bytes.subarray(done, done + to - from), from);
   }
 
   copyOut(allocation: Allocation, offset: number, length: number): Uint8Array {
@@ -126,24 +111,21 @@ export class CheckedMemory implements Memory {
     }
   }
 
-  beginLaunch(setting: LaunchSetting): void {
+  beginLaunch(views: Views, symbols: Symbols, threads: Threads, sharedBytes: number, params: Uint8Array): void {
     const clocks = this.ordering;
     if (clocks.now > 2 ** 30 && !clocks.streams.isForked) {
       clocks.rewind();
       for (const { shadow } of this.allocations.values()) shadow.forgetHistory();
     }
-    clocks.beginLaunch(setting.threads, setting.symbols.usesAsyncProxy);
-    this.views = setting.views;
-    this.spaces.beginLaunch(setting);
+    clocks.beginLaunch(threads, symbols.usesAsyncProxy);
+    this.views = views;
+    this.spaces.beginLaunch(symbols, threads, sharedBytes, params);
   }
 
+  /** Called once for all the blocks of a cluster. */
   beginBlock(): void {
     this.ordering.beginBlock();
     this.spaces.beginBlock();
-  }
-
-  endBlock(rank: number): void {
-    this.spaces.endBlock(rank);
   }
 
   load(space: Space, address: number, bytes: number, data: number, thread: number, strength: Strength): void {
@@ -215,15 +197,8 @@ export class CheckedMemory implements Memory {
     return this.allocations.get(address / WINDOW_BYTES) ?? fail("DISPOSED", "the memory has been freed");
   }
 
-  private find(
-    space: Space,
-    address: number,
-    bytes: number,
-    alignment: number,
-    thread: number,
-    access: string,
-  ): Region {
+  private find(space: Space, address: number, bytes: number, align: number, thread: number, access: string): Region {
     const { i32 } = this.views;
-    return this.spaces.find(space, i32[address] >>> 0, i32[address + 1], bytes, alignment, thread, access);
+    return this.spaces.find(space, i32[address] >>> 0, i32[address + 1], bytes, align, thread, access);
   }
 }

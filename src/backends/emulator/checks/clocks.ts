@@ -4,7 +4,6 @@
 import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { fail } from "../../../core/errors.js";
 import { roundUp } from "../../../core/integers.js";
-import type { Ordering, Signal } from "../memory.js";
 import type { Threads } from "../threads.js";
 import { Streams } from "./streams.js";
 
@@ -16,7 +15,10 @@ export const IN_FLIGHT = { time: 2 ** 31 - 1, thread: 2 ** ACTOR_BITS - 1 } as c
 const MAX_AGENTS = 2048;
 const AGENTS_AT_A_TIME = 64;
 
-export class Clocks implements Ordering {
+/** A set of threads' past accesses, which a barrier hands from those that arrive to those that wait. */
+export type Signal = Int32Array;
+
+export class Clocks {
   now = BEFORE_ANY_LAUNCH;
   /** Accesses older than this belong to other clusters. Most kernels' clusters are single blocks. */
   blockStart = 0;
@@ -95,6 +97,7 @@ export class Clocks implements Ordering {
     this.agents.length = 0;
   }
 
+  /** Adds an actor that is not a thread, such as the TMA. `description` completes "races with". */
   addAgent(description: string): number {
     if (this.agents.length === MAX_AGENTS) fail("UNSUPPORTED", `the emulator follows ${MAX_AGENTS} mbarriers at most`);
     return this.threads.count + this.agents.push(description) - 1;
@@ -124,6 +127,7 @@ export class Clocks implements Ordering {
     this.stamp(this.seen, this.rowOf(warp) + this.firstActor + warp * WARP_SIZE, lanes);
   }
 
+  /** Adds what some lanes of a warp have done and seen to a signal. */
   release(signal: Signal | undefined, warp: number, lanes: number): Signal {
     const joined = this.widened(signal);
     const { seen } = this;

@@ -64,7 +64,7 @@ export class Region {
         );
       }
       if (this.conflicts(cells, at + CELL.write, who) && (cells[at + CELL.write + 1] & IS_SHARED_WRITE) === 0) {
-        this.raceAt(cells, at, CELL.write, "read", offset, bytes, thread);
+        this.race(this.describe("read", offset, bytes), thread, "write", cells, at + CELL.write);
       }
       // Two readers are enough: a writer differs from one of them. Keep the one that is furthest from this.
       const time = cells[at + CELL.read];
@@ -89,20 +89,21 @@ export class Region {
     for (const end = at + (bytes >> shift) * CELL.words; at < end; at += CELL.words) {
       if (this.conflicts(cells, at + CELL.write, who)) {
         if (changes || cells[at + CELL.write] === IN_FLIGHT.time)
-          this.raceAt(cells, at, CELL.write, access, offset, bytes, thread);
+          this.race(this.describe(access, offset, bytes), thread, "write", cells, at + CELL.write);
         cells[at + CELL.write + 1] |= IS_SHARED_WRITE;
         continue;
       }
-      if (this.conflicts(cells, at + CELL.read, who)) this.raceAt(cells, at, CELL.read, access, offset, bytes, thread);
+      if (this.conflicts(cells, at + CELL.read, who))
+        this.race(this.describe(access, offset, bytes), thread, "read", cells, at + CELL.read);
       if (this.conflicts(cells, at + CELL.otherRead, who))
-        this.raceAt(cells, at, CELL.otherRead, access, offset, bytes, thread);
+        this.race(this.describe(access, offset, bytes), thread, "read", cells, at + CELL.otherRead);
       cells[at + CELL.write] = this.clocks.now;
       cells[at + CELL.write + 1] = who;
     }
     for (let i = 0, chunk = 2 * (offset >> CHUNK_SHIFT); i < this.agentReads.length; i++) {
       const { stamps } = this.agentReads[i];
       if (this.conflicts(stamps, chunk, who))
-        this.race(this.describe(access, offset, bytes), thread, "read", stamps[chunk], stamps[chunk + 1]);
+        this.race(this.describe(access, offset, bytes), thread, "read", stamps, chunk);
     }
   }
 
@@ -120,8 +121,9 @@ export class Region {
     return `a ${bytes}-byte ${access} at byte ${offset} of ${this.name}`;
   }
 
-  /** Reports that `access` is not ordered after the one with this stamp. */
-  race(access: string, thread: number, earlier: "read" | "write", time: number, who: number): never {
+  /** Reports that `access` is not ordered after the one whose stamp is at `at`. */
+  race(access: string, thread: number, earlier: "read" | "write", stamps: Int32Array, at: number): never {
+    const [time, who] = stamps.subarray(at);
     if (time < this.clocks.launchStart)
       throw new Fault(
         "race",
@@ -148,24 +150,5 @@ export class Region {
     if (this.clocks.ordered(time, who & ACTOR, thread)) return 0;
     if (time < this.clocks.launchStart) return 4;
     return time < this.clocks.blockStart ? 3 : (who & ACTOR) >> 5 === thread >> 5 ? 1 : 2;
-  }
-
-  private raceAt(
-    cells: Int32Array,
-    cell: number,
-    stamp: number,
-    access: string,
-    offset: number,
-    bytes: number,
-    thread: number,
-  ): never {
-    const earlier = stamp === CELL.write ? "write" : "read";
-    return this.race(
-      this.describe(access, offset, bytes),
-      thread,
-      earlier,
-      cells[cell + stamp],
-      cells[cell + stamp + 1],
-    );
   }
 }

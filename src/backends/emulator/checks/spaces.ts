@@ -3,8 +3,8 @@
 import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { range } from "../../../core/integers.js";
 import { RANK_SHIFT } from "../cluster.js";
-import { Fault, type LaunchSetting, resolveSpace, type Space } from "../memory.js";
-import { SHARED_SPACING_BITS } from "../symbols.js";
+import { Fault, resolveSpace, type Space } from "../memory.js";
+import { SHARED_SPACING_BITS, type Symbols } from "../symbols.js";
 import type { Threads } from "../threads.js";
 import type { Clocks } from "./clocks.js";
 import { Region } from "./region.js";
@@ -39,7 +39,8 @@ export class Spaces {
     private readonly running: { readonly site: number },
   ) {}
 
-  beginLaunch({ symbols, threads, sharedBytes, params }: LaunchSetting): void {
+  /** `sharedBytes` is the size of the dynamic shared array. */
+  beginLaunch(symbols: Symbols, threads: Threads, sharedBytes: number, params: Uint8Array): void {
     const { clocks } = this;
     this.threads = threads;
     this.params = new Region("the parameters", params.length, clocks);
@@ -89,15 +90,7 @@ export class Spaces {
   }
 
   /** The region that an access falls in. Its offset there is left in `this.offset`. `low` is unsigned. */
-  find(
-    space: Space,
-    low: number,
-    high: number,
-    bytes: number,
-    alignment: number,
-    thread: number,
-    access: string,
-  ): Region {
+  find(space: Space, low: number, high: number, bytes: number, align: number, thread: number, access: string): Region {
     const resolved = resolveSpace(space, high);
     let region: Region | undefined;
     let offset = low;
@@ -129,8 +122,8 @@ export class Spaces {
     if (offset < 0 || offset + bytes > (resolved === "local" ? this.localBytes : region.size)) {
       throw new Fault("out-of-bounds", thread, `${region.describe(access, offset, bytes)} is outside it`);
     }
-    if ((low & (alignment - 1)) !== 0) {
-      throw new Fault("misaligned", thread, `${region.describe(access, offset, bytes)} is not aligned to ${alignment}`);
+    if ((low & (align - 1)) !== 0) {
+      throw new Fault("misaligned", thread, `${region.describe(access, offset, bytes)} is not aligned to ${align}`);
     }
     this.offset = resolved === "local" ? thread * this.localBytes + offset : offset;
     return region;

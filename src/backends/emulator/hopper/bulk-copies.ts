@@ -53,19 +53,15 @@ export class BulkCopies {
   /** Loads a box to `to` and signals `barrier`; with a mask, at the same places in each block that it names. */
   load(box: Box, to: number, barrier: number, mask: number | undefined, thread: number, moves = true): void {
     const { memory, threads, mbarriers } = this;
-    if (
-      mask === undefined ? to >>> RANK_SHIFT !== barrier >>> RANK_SHIFT : mask === 0 || mask >> threads.blocks !== 0
-    ) {
-      const problem =
-        mask === undefined
-          ? "a copy and its mbarrier must lie in one block"
-          : `the multicast mask 0b${mask.toString(2)} does not fit a cluster of ${threads.blocks}`;
-      throw new Fault("out-of-bounds", thread, problem);
+    const ownRank = to >>> RANK_SHIFT;
+    if (mask === undefined && barrier >>> RANK_SHIFT !== ownRank)
+      throw new Fault("out-of-bounds", thread, "a copy and its mbarrier must lie in one block");
+    if (mask !== undefined && (mask === 0 || mask >> threads.blocks !== 0)) {
+      const message = `the multicast mask 0b${mask.toString(2)} does not fit a cluster of ${threads.blocks}`;
+      throw new Fault("out-of-bounds", thread, message);
     }
     const words = moves ? this.gather(box, thread) : undefined;
-    for (const rank of mask === undefined
-      ? [to >>> RANK_SHIFT]
-      : range(threads.blocks).filter((i) => (mask >> i) & 1)) {
+    for (const rank of mask === undefined ? [ownRank] : range(threads.blocks).filter((i) => (mask >> i) & 1)) {
       const [start, key] = [to, barrier].map((address) => (address & ((1 << RANK_SHIFT) - 1)) | (rank << RANK_SHIFT));
       const barrierRegion = memory.spaces.find("cluster", key, 0, 8, 8, thread, "read");
       barrierRegion.noteRead(memory.spaces.offset, 8, actor(thread, memory.site, SYNCHRONISING));
@@ -159,15 +155,8 @@ export class BulkCopies {
   }
 
   private findGlobal(address: number, bytes: number, thread: number, access: string): Region {
-    return this.memory.spaces.find(
-      "global",
-      address >>> 0,
-      Math.floor(address / WINDOW_BYTES),
-      bytes,
-      CHUNK_BYTES,
-      thread,
-      access,
-    );
+    const high = Math.floor(address / WINDOW_BYTES);
+    return this.memory.spaces.find("global", address >>> 0, high, bytes, CHUNK_BYTES, thread, access);
   }
 
   private agentsOf(thread: number): { readonly reads: number; readonly writes: number } {

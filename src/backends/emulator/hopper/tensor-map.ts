@@ -1,7 +1,7 @@
 // The emulator's own encoding of a tensor map. A real one is opaque, so no kernel can tell them apart.
 import { sizeOf } from "../../../core/dtypes.js";
 import { range } from "../../../core/integers.js";
-import { type Im2col, TENSOR_MAP_BYTES, type TensorMapLayout } from "../../../core/tensor-map.js";
+import { TENSOR_MAP_BYTES, type TensorMapLayout } from "../../../core/tensor-map.js";
 
 export interface TensorMap extends Omit<TensorMapLayout, "dtype"> {
   readonly address: number;
@@ -33,9 +33,7 @@ export function decodeTensorMap(bytes: Uint8Array): TensorMap | undefined {
   const shorts = (at: number, count: number): number[] => range(count).map((i) => view.getInt16(at + 2 * i, true));
   const [rank, elementBytes, swizzle, isIm2col] = bytes.subarray(AT.kind);
   const perAxis = (list: number): number[] => shorts(AT.im2col + 2 * list * (rank - 2), rank - 2);
-  const im2col: Im2col | undefined = isIm2col
-    ? { lower: perAxis(0), upper: perAxis(1), strides: perAxis(2) }
-    : undefined;
+  const im2col = isIm2col ? { lower: perAxis(0), upper: perAxis(1), strides: perAxis(2) } : undefined;
   return {
     address: view.getFloat64(AT.address, true),
     elementBytes,

@@ -52,22 +52,22 @@ export class WgmmaProduct {
   }
 
   run(form: WgmmaForm): void {
-    const { a, b, columns, aInRegisters } = form;
+    const { a, columns, aInRegisters } = form;
     this.checkUniform(aInRegisters ? WGMMA_MAILBOX.a : WGMMA_MAILBOX.a + 2);
-    this.gather(b, WGMMA_MAILBOX.b, MATRIX.b, 0, columns, this.reader(this.first, WARPGROUP_SIZE / WARP_SIZE));
+    this.gather(form, "b", 0, columns, this.reader(this.first, WARPGROUP_SIZE / WARP_SIZE));
     if (aInRegisters) this.gatherRegisters(a.widener);
     else {
       for (let row = 0, thread = this.first; row < ROWS; row += ROWS_PER_WARP, thread += WARP_SIZE)
-        this.gather(a, WGMMA_MAILBOX.a, MATRIX.a, row, row + ROWS_PER_WARP, this.reader(thread, 1));
+        this.gather(form, "a", row, row + ROWS_PER_WARP, this.reader(thread, 1));
     }
     tileProduct().multiply(columns, 8 * a.widener.perWord);
     const accumulates = this.views.i32[this.box + WGMMA_MAILBOX.accumulates] !== 0;
     for (let i = 0; i < WARPGROUP_SIZE; i++) {
       // A lane holds two neighbouring columns of every eight, in its row and in the row eight below.
-      const corner = MATRIX.result + ((i >> 5) * ROWS_PER_WARP + ((i & 31) >> 2)) * PITCH + 2 * (i & 3);
+      const origin = MATRIX.result + ((i >> 5) * ROWS_PER_WARP + ((i & 31) >> 2)) * PITCH + 2 * (i & 3);
       const frame = this.threads.frameOf(this.first + i);
-      if (form.accumulatorType === "f32") this.addFloats(form, frame, corner, accumulates);
-      else this.addOthers(form, frame, corner, accumulates);
+      if (form.accumulatorType === "f32") this.addFloats(form, frame, origin, accumulates);
+      else this.addOthers(form, frame, origin, accumulates);
     }
   }
 
@@ -91,17 +91,13 @@ export class WgmmaProduct {
   }
 
   /** Widens the rows of A, or the columns of B, from `from` up to `to`. Each is 32 bytes deep. */
-  private gather(
-    { widener, transposed }: WgmmaOperand,
-    word: number,
-    matrix: number,
-    from: number,
-    to: number,
-    reader: AsyncReader,
-  ): void {
+  private gather(form: WgmmaForm, side: "a" | "b", from: number, to: number, reader: AsyncReader): void {
     const { spaces } = this.memory;
     const { i32 } = this.views;
+    const { widener, transposed } = form[side];
     const { perWord } = widener;
+    const word = WGMMA_MAILBOX[side];
+    const matrix = MATRIX[side];
     const descriptor = new Descriptor(i32[this.box + word], i32[this.box + word + 1]);
     const block = this.threads.rankOf(this.first) << RANK_SHIFT;
     const step = transposed ? 1 : PITCH;
@@ -134,12 +130,12 @@ export class WgmmaProduct {
     }
   }
 
-  private addFloats({ accumulators, sign }: WgmmaForm, frame: number, corner: number, accumulates: boolean): void {
+  private addFloats({ accumulators, sign }: WgmmaForm, frame: number, origin: number, accumulates: boolean): void {
     const { f32 } = this.views;
     const { floats } = tileProduct();
     const below = 8 * PITCH;
     if (!accumulates) for (let i = 0; i < accumulators.length; i++) f32[frame + accumulators[i]] = 0;
-    for (let i = 0, at = corner; i < accumulators.length; i += 4, at += 8) {
+    for (let i = 0, at = origin; i < accumulators.length; i += 4, at += 8) {
       f32[frame + accumulators[i]] += sign * floats[at];
       f32[frame + accumulators[i + 1]] += sign * floats[at + 1];
       f32[frame + accumulators[i + 2]] += sign * floats[at + below];
@@ -147,16 +143,12 @@ export class WgmmaProduct {
     }
   }
 
-  private addOthers(
-    { accumulators, sign, accumulatorType, saturates, columns }: WgmmaForm,
-    frame: number,
-    corner: number,
-    accumulates: boolean,
-  ): void {
+  private addOthers(form: WgmmaForm, frame: number, origin: number, accumulates: boolean): void {
+    const { accumulators, sign, accumulatorType, saturates, columns } = form;
     const { views } = this;
     const { floats } = tileProduct();
     for (let i = 0; i < columns / 2; i++) {
-      const product = sign * floats[corner + placeOf(i)];
+      const product = sign * floats[origin + placeOf(i)];
       if (accumulatorType === "s32") {
         const sum = (accumulates ? views.i32[frame + accumulators[i]] : 0) + product;
         views.i32[frame + accumulators[i]] = saturates ? clamp(sum, -(2 ** 31), 2 ** 31 - 1) : sum;
