@@ -2,7 +2,7 @@ import { builder } from "./builder.js";
 import { HostInt, type IntLike, IntVariable } from "./int.js";
 import type { Test } from "./program.js";
 
-export function when(condition: Test, then: () => void, otherwise?: () => void): void {
+export function when(condition: Test & { readonly isRare?: boolean }, then: () => void, otherwise?: () => void): void {
   builder().emit({ op: "if", ...condition });
   then();
   if (otherwise) {
@@ -14,17 +14,14 @@ export function when(condition: Test, then: () => void, otherwise?: () => void):
 
 /** A slow path. Its uses of outer values, even in deep loops, do not take registers away from the usual path. */
 export function rarely(condition: Test, then: () => void): void {
-  builder().emit({ op: "if", isRare: true, ...condition });
-  then();
-  builder().emit({ op: "end" });
+  when({ ...condition, isRare: true }, then);
 }
 
 export function loopWhile(condition: () => Test, body: () => void): void {
   when(condition(), () => {
     builder().emit({ op: "do" });
     body();
-    const test = condition();
-    builder().emit({ op: "while", ...test });
+    builder().emit({ op: "while", ...condition() });
   });
 }
 

@@ -56,12 +56,9 @@ export function decode(dtype: DType, kind: LaneKind, bits: HostVector): HostVect
   const words = new HostWords(bits);
   if (sizeOf(dtype) === sizeOf(precision)) {
     if (kind === "integers") return bits;
-    return dtype === "u32"
-      ? words
-          .shr(16)
-          .toFloat()
-          .fma(2 ** 16, words.and(0xffff).toFloat())
-      : words.toFloat();
+    if (dtype !== "u32") return words.toFloat();
+    const high = words.shr(16).toFloat();
+    return high.fma(2 ** 16, words.and(0xffff).toFloat());
   }
   // Flipping the sign bit of a signed element adds this to its value.
   const bias = dtype === "i8" || dtype === "i32" ? 2 ** (8 * sizeOf(dtype) - 1) : 0;

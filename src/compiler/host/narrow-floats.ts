@@ -10,10 +10,8 @@ interface Conversion {
 /** Rounds away the low `dropped` bits, ties to even. */
 function roundBits(x: HostVector, dropped: number): HostVector {
   const odd = x.shift("shr", dropped).bitwise("and", 1);
-  return x
-    .bitwise("addBits", odd)
-    .bitwise("addBits", 2 ** (dropped - 1) - 1)
-    .shift("shr", dropped);
+  const halfUp = x.bitwise("addBits", odd).bitwise("addBits", 2 ** (dropped - 1) - 1);
+  return halfUp.shift("shr", dropped);
 }
 
 /** `overflow` is the value that the pattern after the largest would have. That pattern is infinity, or NaN in e4m3. */
@@ -33,10 +31,8 @@ function narrowing({ exponentBits, fractionBits, bias }: FloatFormat, overflow: 
 
 function widenF16(pattern: HostVector): HostVector {
   // Moving the fields into place and scaling by the difference of the biases is exact, subnormals included.
-  const size = pattern
-    .bitwise("and", 0x7fff)
-    .shift("shl", 13)
-    .mul(2 ** 112);
+  const moved = pattern.bitwise("and", 0x7fff).shift("shl", 13);
+  const size = moved.mul(2 ** 112);
   const special = size.lt(2 ** 16).select(0, Infinity);
   return size.bitwise("or", special).bitwise("or", pattern.shift("shr", 15).shift("shl", 31));
 }

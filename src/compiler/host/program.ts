@@ -168,6 +168,8 @@ export type Instruction =
   /** `do` opens the loop that `while` closes. */
   | { readonly op: "else" | "end" | "do" };
 
+export type InstructionOf<Op extends Instruction["op"]> = Extract<Instruction, { op: Op }>;
+
 export interface Program {
   readonly target: HostTarget;
   readonly precision: Precision;
@@ -194,26 +196,23 @@ export function simplify(instructions: readonly Instruction[]): Instruction[] {
   const count = (instruction: Instruction, change: number): void => {
     for (const register of readsOf(instruction)) reads.set(register, (reads.get(register) ?? 0) + change);
   };
-  for (const instruction of instructions) count(instruction, 1);
   const writes = new Map<Register, number>();
-  for (const instruction of instructions)
+  for (const instruction of instructions) {
+    count(instruction, 1);
     if ("to" in instruction) writes.set(instruction.to, (writes.get(instruction.to) ?? 0) + 1);
+  }
+  const isOnlyMovedBy = (register: Register, next?: Instruction): next is InstructionOf<"int" | "vector"> => {
+    const isMove = next !== undefined && "operation" in next && next.operation === "move";
+    return isMove && next.sources[0] === register && reads.get(register) === 1 && writes.get(register) === 1;
+  };
 
   const kept: Instruction[] = [];
   for (const instruction of instructions.toReversed()) {
     const next = kept.at(-1);
     if (!("to" in instruction)) kept.push(instruction);
     else if (!reads.get(instruction.to)) count(instruction, -1);
-    else if (
-      next &&
-      "operation" in next &&
-      next.operation === "move" &&
-      next.sources[0] === instruction.to &&
-      reads.get(instruction.to) === 1 &&
-      writes.get(instruction.to) === 1
-    ) {
-      kept[kept.length - 1] = { ...instruction, to: next.to };
-    } else kept.push(instruction);
+    else if (isOnlyMovedBy(instruction.to, next)) kept[kept.length - 1] = { ...instruction, to: next.to };
+    else kept.push(instruction);
   }
   return kept.reverse();
 }

@@ -17,16 +17,17 @@ export class HostVector implements Real<HostVector>, Choice<HostVector> {
   static of(value: number | ((lane: number) => number)): HostVector {
     const { precision, lanes } = builder();
     const values = Array.from({ length: lanes }, (_, lane) => (typeof value === "number" ? value : value(lane)));
-    return new HostVector({
-      bytes: new Uint8Array(new (precision === "f32" ? Float32Array : Float64Array)(values).buffer),
-    });
+    return HostVector.fromArray((precision === "f32" ? Float32Array : Float64Array).from(values));
   }
 
   /** A constant with this pattern in every 32 bits. */
   static bits(pattern: number): HostVector {
-    return new HostVector({
-      bytes: new Uint8Array(new Uint32Array(builder().target.vectorBytes / 4).fill(pattern).buffer),
-    });
+    return HostVector.fromArray(new Uint32Array(builder().target.vectorBytes / 4).fill(pattern));
+  }
+
+  /** A constant with the bytes of a typed array. */
+  static fromArray({ buffer }: ArrayBufferView): HostVector {
+    return new HostVector({ bytes: new Uint8Array(buffer) });
   }
 
   /** An integer's value, in every lane. */

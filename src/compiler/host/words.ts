@@ -28,8 +28,8 @@ export class HostWords {
   /** A constant: the same in every lane, or a function of the lane's number. */
   static of(value: number | bigint | ((lane: number) => number)): HostWords {
     const values = range(builder().lanes).map((lane) => (typeof value === "function" ? value(lane) : value));
-    const { buffer } = laneBits() === 32 ? Int32Array.from(values, Number) : BigInt64Array.from(values, BigInt);
-    return new HostWords(new HostVector({ bytes: new Uint8Array(buffer) }));
+    const array = laneBits() === 32 ? Int32Array.from(values, Number) : BigInt64Array.from(values, BigInt);
+    return new HostWords(HostVector.fromArray(array));
   }
 
   /** An integer in every lane. A 64-bit parameter keeps all its bits in Wasm too. */

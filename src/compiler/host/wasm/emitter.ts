@@ -7,6 +7,7 @@ import { hasFusedMultiplyAdd } from "../../wasm/fused.js";
 import { compileModule } from "../../wasm/module.js";
 import {
   type Instruction,
+  type InstructionOf,
   type IntOperand,
   isRegister,
   type Location,
@@ -41,6 +42,10 @@ const NAMES: Partial<Record<VectorOperation, string>> = {
   maxBits: "I.max_s",
   ltBits: "I.lt_s",
   eqBits: "I.eq",
+  shl: "I.shl",
+  shr: "I.shr_u",
+  shlShorts: "i16x8.shl",
+  sarShorts: "i16x8.shr_s",
   addShorts: "i16x8.add",
   lookUpBytes: "i8x16.swizzle",
   dotShorts: "i32x4.dot_i16x8_s",
@@ -54,8 +59,6 @@ const NAMES: Partial<Record<VectorOperation, string>> = {
 };
 const ELEMENT_BYTES = { u8: 1, u16: 2, u32: 4 } as const;
 const ZEROS = new Uint8Array(16);
-
-type Of<Op extends Instruction["op"]> = Extract<Instruction, { op: Op }>;
 
 class WasmEmitter {
   readonly code = new Code(["i32", "i32", "i32"], []);
@@ -72,76 +75,61 @@ class WasmEmitter {
   }
 
   emit(instruction: Instruction): void {
-    const { code } = this;
+    this.translate(instruction);
+    if ("to" in instruction) this.code.set(this.local(instruction.to));
+  }
+
+  /** Leaves the instruction's result on the stack, if it has one. */
+  private translate(instruction: Instruction) {
+    const { code, precision, floats } = this;
     switch (instruction.op) {
       case "int":
-        this.int(instruction);
-        break;
+        return this.int(instruction);
       case "vector":
-        this.vector(instruction);
-        break;
+        return this.vector(instruction);
       case "precision":
         this.precision = instruction.precision;
         break;
       case "fromInt":
-        this.push(...instruction.sources)
-          .op(`${this.precision}.convert_i32_s`)
-          .op(`${this.floats}.splat`);
-        break;
+        return this.push(instruction.sources[0]).op(`${precision}.convert_i32_s`).op(`${floats}.splat`);
       case "toInt":
-        this.push(...instruction.sources)
-          .op(`${this.floats}.extract_lane`, 0)
-          .op(`i32.trunc_sat_${this.precision}_s`);
-        break;
+        return this.push(instruction.sources[0]).op(`${floats}.extract_lane`, 0).op(`i32.trunc_sat_${precision}_s`);
       case "anyLane":
-        this.push(...instruction.sources).op("v128.any_true");
-        break;
+        return this.push(instruction.sources[0]).op("v128.any_true");
       case "chunk":
-        code.get(CHUNK);
-        break;
+        return code.get(CHUNK);
       case "loadInt":
-        this.loadInt(instruction);
-        break;
+        return this.loadInt(instruction);
       case "storeInt": {
         const offset = this.pushBase(instruction.at);
-        this.push(...instruction.sources);
+        this.push(instruction.sources[0]);
         if (instruction.bytes === 8) code.op("i64.extend_i32_s");
-        code.access(COPIES[instruction.bytes][1], offset);
-        break;
+        return code.access(COPIES[instruction.bytes][1], offset);
       }
       case "addressOf":
-        code.i32(this.pushBase(instruction.at)).op("i32.add");
-        break;
+        return code.opWith("i32.add", this.pushBase(instruction.at));
       case "load":
-        this.load(instruction);
-        break;
+        return this.load(instruction);
       case "store":
-        this.store(instruction);
-        break;
+        return this.store(instruction);
       case "copy": {
         const [load, store] = COPIES[instruction.bytes];
         const offset = this.pushBase(instruction.at);
-        code.access(load, this.pushBase(instruction.from)).access(store, offset);
-        break;
+        return code.access(load, this.pushBase(instruction.from)).access(store, offset);
       }
       case "if":
-        this.test(instruction).open("if");
-        break;
+        return this.test(instruction).open("if");
       case "do":
-        code.open("loop");
-        break;
+        return code.open("loop");
       case "while":
-        this.test(instruction).op("br_if", 0).op("end");
-        break;
+        return this.test(instruction).op("br_if", 0).op("end");
       case "else":
       case "end":
-        code.op(instruction.op);
-        break;
+        return code.op(instruction.op);
       case "loadBlocks":
         throw new RangeError("a Wasm vector holds only sixteen bytes");
       case "prefetch":
     }
-    if ("to" in instruction) code.set(this.local(instruction.to));
   }
 
   private local(register: Register): number {
@@ -168,31 +156,24 @@ class WasmEmitter {
     return this.push(...sources).op(TESTS[test]);
   }
 
-  private int({ operation, sources }: Of<"int">): void {
-    const code = this.push(...sources);
-    if (operation === "min" || operation === "max")
-      this.push(...sources)
-        .op(operation === "min" ? "i32.lt_s" : "i32.gt_s")
-        .op("select");
-    else if (operation === "div" || operation === "rem") code.op(`i32.${operation}_u`);
-    else if (operation !== "move") code.op(`i32.${operation}`);
+  private int({ operation, sources: [a, b] }: InstructionOf<"int">): void {
+    if (operation === "move") this.push(a);
+    else if (operation === "min") this.push(a, b, a, b).op("i32.lt_s").op("select");
+    else if (operation === "max") this.push(a, b, a, b).op("i32.gt_s").op("select");
+    else this.push(a, b).op(operation === "div" || operation === "rem" ? `i32.${operation}_u` : `i32.${operation}`);
   }
 
-  private loadInt({ type, at }: Of<"loadInt">): void {
+  private loadInt({ type, at }: InstructionOf<"loadInt">): void {
     const offset = this.pushBase(at);
     if (type === "clamped") this.code.access("i64.load", offset).op("f64.convert_i64_s").op("i32.trunc_sat_f64_s");
     // The low word of a device address is its place in the Wasm memory.
     else this.code.access(type === "u8" ? "i32.load8_u" : "i32.load", offset);
   }
 
-  private vector({ operation, sources, count = 0 }: Of<"vector">): void {
+  private vector({ operation, sources, count }: InstructionOf<"vector">): void {
     const [a, b, c] = sources;
     const { floats, integers } = this;
     if (operation === "select") this.push(b, c, a).op("v128.bitselect");
-    else if (operation === "shl" || operation === "shr")
-      this.push(a, count).op(`${integers}.${operation === "shl" ? "shl" : "shr_u"}`);
-    else if (operation === "shlShorts") this.push(a, count).op("i16x8.shl");
-    else if (operation === "sarShorts") this.push(a, count).op("i16x8.shr_s");
     else if (operation === "dotBytes") this.dotBytes(a, b);
     else if (operation === "promote") this.pack(this.push(a), 4).op("f64x2.promote_low_f32x4");
     else if (operation === "demote") this.extend(this.push(a).op("f32x4.demote_f64x2_zero"), 4);
@@ -204,7 +185,7 @@ class WasmEmitter {
       this.push(a, b).op(`${floats}.mul`);
       this.push(c).op(`${floats}.add`);
     } else {
-      this.push(...sources);
+      this.push(...sources, ...(count === undefined ? [] : [count]));
       const name = NAMES[operation] ?? `F.${operation}`;
       if (operation !== "move") this.code.op(name.replace("F", floats).replace("I", integers));
     }
@@ -238,7 +219,7 @@ class WasmEmitter {
     return code.v128(ZEROS).op("i8x16.shuffle", ...bytes);
   }
 
-  private load({ packing, at }: Of<"load">): void {
+  private load({ packing, at }: InstructionOf<"load">): void {
     const isDouble = this.precision === "f64";
     const names: Partial<Record<typeof packing, string>> = {
       splat: isDouble ? "load64_splat" : "load32_splat",
@@ -253,7 +234,7 @@ class WasmEmitter {
     if (packing === "f32") code.op("f64x2.promote_low_f32x4");
   }
 
-  private store({ packing, at, sources: [value] }: Of<"store">): void {
+  private store({ packing, at, sources: [value] }: InstructionOf<"store">): void {
     const offset = this.pushBase(at);
     const code = this.push(value);
     if (packing === "lanes") code.access("v128.store", offset);

@@ -18,10 +18,6 @@ export class Avx2Emitter extends VectorEmitter {
     this.asm.vex(form, register, second, operand, byte);
   }
 
-  protected emitEvex(form: Vex, register: number, second: number, operand: RegisterOrMemory): void {
-    this.asm.evex({ ...form, half: true }, register, second, operand);
-  }
-
   protected compare(form: Vex, result: number, a: number, b: RegisterOrMemory, test?: number): void {
     this.emit(form, result, a, b, test);
   }
@@ -60,11 +56,8 @@ export class Avx2Emitter extends VectorEmitter {
   }
 
   protected storeNarrowed(packing: Narrowing, value: number, to: Memory): void {
-    const packs = this.double
-      ? { u32: [], u16: [VPACKUSDW], u8: [VPACKUSDW, VPACKUSWB] }[packing]
-      : packing === "u8"
-        ? [VPACKUSWB]
-        : [];
+    // Each pack halves the elements again, after `packHalves` has done so once.
+    const packs = [VPACKUSDW, VPACKUSWB].slice(this.double ? 0 : 1, { u32: 0, u16: 1, u8: 2 }[packing]);
     this.packHalves(SPARE_VECTOR, value);
     for (const pack of packs) this.emit(pack, SPARE_VECTOR, SPARE_VECTOR, SPARE_VECTOR);
     this.emit({ ...[VMOVUPS_STORE, VMOVQ_STORE, VMOVD_STORE][packs.length], short: true }, SPARE_VECTOR, 0, to);

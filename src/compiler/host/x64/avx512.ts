@@ -16,10 +16,6 @@ export class Avx512Emitter extends VectorEmitter {
     this.asm.evex(form, register, second, operand, byte);
   }
 
-  protected emitEvex(form: Vex, register: number, second: number, operand: RegisterOrMemory): void {
-    this.emit(form, register, second, operand);
-  }
-
   protected compare(form: Vex, result: number, a: number, b: RegisterOrMemory, test?: number): void {
     this.emit(form, MASK, a, b, test);
     this.emit(withF3(MASK_TO_LANES, { double: this.double }), result, 0, MASK);

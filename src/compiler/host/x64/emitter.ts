@@ -1,4 +1,4 @@
-import type { Program } from "../program.js";
+import type { Instruction, Program } from "../program.js";
 import { Assembler, Label } from "./assembler.js";
 import { Avx2Emitter } from "./avx2.js";
 import { Avx512Emitter } from "./avx512.js";
@@ -15,86 +15,66 @@ export function emitX64(program: Program): { code: Uint8Array; scratchBytes: num
   const asm = new Assembler();
   const places = new Places(asm, program);
   const integers = new IntegerEmitter(asm, places);
-  const vectors = new (program.target.emitter === "avx512" ? Avx512Emitter : Avx2Emitter)(
-    asm,
-    places,
-    program.precision,
-  );
+  const Emitter = program.target.emitter === "avx512" ? Avx512Emitter : Avx2Emitter;
+  const vectors = new Emitter(asm, places, program.precision);
   /** For each open `if`, where to go when it is over; for each open loop, its top. */
   const labels: Label[] = [];
   const open = (): Label => labels[labels.push(new Label()) - 1];
   const close = (): Label => labels.pop() as Label;
 
-  for (const register of CALLEE_SAVED) asm.push(register);
-  for (const instruction of program.instructions) {
+  const translate = (instruction: Instruction) => {
+    if ("lanes" in instruction && instruction.lanes !== undefined) integers.maskLanes(instruction.lanes);
     switch (instruction.op) {
       case "chunk":
-        asm.op(MOV_STORE, CHUNK, places.of(instruction.to));
-        break;
+        return asm.op(MOV_STORE, CHUNK, places.of(instruction.to));
       case "int":
-        integers.operation(instruction);
-        break;
+        return integers.operation(instruction);
       case "loadInt":
-        integers.loadInt(instruction);
-        break;
+        return integers.loadInt(instruction);
       case "storeInt":
-        integers.storeInt(instruction);
-        break;
+        return integers.storeInt(instruction);
       case "addressOf":
-        integers.addressOf(instruction);
-        break;
+        return integers.addressOf(instruction);
       case "copy":
-        integers.copy(instruction);
-        break;
+        return integers.copy(instruction);
       case "precision":
         vectors.precision = instruction.precision;
         break;
       case "fromInt":
-        vectors.fromInt(instruction.to, integers.operand(instruction.sources[0]));
-        break;
+        return vectors.fromInt(instruction.to, integers.operand(instruction.sources[0]));
       case "toInt":
-        integers.into(instruction.to, (result) => vectors.toInt(result, instruction.sources[0]));
-        break;
+        return integers.into(instruction.to, (result) => vectors.toInt(result, instruction.sources[0]));
       case "anyLane":
-        integers.into(instruction.to, (result) => vectors.anyLane(result, instruction.sources[0]));
-        break;
+        return integers.into(instruction.to, (result) => vectors.anyLane(result, instruction.sources[0]));
       case "vector":
-        vectors.operation(instruction);
-        break;
+        return vectors.operation(instruction);
       case "load":
-        if (instruction.lanes !== undefined) integers.maskLanes(instruction.lanes);
-        vectors.load(instruction);
-        break;
+        return vectors.load(instruction);
       case "loadBlocks":
-        vectors.loadBlocks(instruction);
-        break;
+        return vectors.loadBlocks(instruction);
       case "store":
-        if (instruction.lanes !== undefined) integers.maskLanes(instruction.lanes);
-        vectors.store(instruction);
-        break;
+        return vectors.store(instruction);
       case "prefetch":
-        asm.op(PREFETCH, TO_SECOND_LEVEL, places.memory(instruction.at), false);
-        break;
+        return asm.op(PREFETCH, TO_SECOND_LEVEL, places.memory(instruction.at), false);
       case "if":
-        asm.jump(open(), integers.compare(instruction) ^ 1);
-        break;
+        return asm.jump(open(), integers.compare(instruction) ^ 1);
       case "else": {
         const otherwise = close();
         asm.jump(open());
-        asm.place(otherwise);
-        break;
+        return asm.place(otherwise);
       }
       case "end":
-        asm.place(close());
-        break;
+        return asm.place(close());
       case "do":
         asm.align(16);
-        asm.place(open());
-        break;
+        return asm.place(open());
       case "while":
-        asm.jump(close(), integers.compare(instruction));
+        return asm.jump(close(), integers.compare(instruction));
     }
-  }
+  };
+
+  for (const register of CALLEE_SAVED) asm.push(register);
+  for (const instruction of program.instructions) translate(instruction);
   for (const register of CALLEE_SAVED.toReversed()) asm.pop(register);
   // Dirty upper halves would slow the SSE code that runs next.
   asm.bytes(...VZEROUPPER, RET);

@@ -1,6 +1,6 @@
 // Instructions and comparisons on the general registers.
 import { isPowerOfTwo } from "../../../core/integers.js";
-import type { Instruction, IntOperand, Register, Test } from "../program.js";
+import type { InstructionOf, IntOperand, Register, Test } from "../program.js";
 import { type Assembler, MASK, type RegisterOrMemory, type Vex } from "./assembler.js";
 import { MOV_LOAD, MOV_STORE, PARAMS, type Places, SPARE, SPARE_ADDRESS } from "./places.js";
 
@@ -23,8 +23,6 @@ const KMOVW: Vex = { prefix: 0, map: 0x0f, opcode: 0x92, short: true };
 /** Just before its parameters, a kernel finds what to add to a device address to make it a native one. */
 export const ADDRESS_BIAS_OFFSET = -8;
 
-type Of<Op extends Instruction["op"]> = Extract<Instruction, { op: Op }>;
-
 export class IntegerEmitter {
   constructor(
     private readonly asm: Assembler,
@@ -39,7 +37,7 @@ export class IntegerEmitter {
     if (!direct) this.asm.op(MOV_STORE, SPARE, place);
   }
 
-  operation({ operation, to, sources: [a, b] }: Of<"int">): void {
+  operation({ operation, to, sources: [a, b] }: InstructionOf<"int">): void {
     const { asm } = this;
     const shift = typeof b === "number" && isPowerOfTwo(b) ? Math.log2(b) : undefined;
     if ((operation === "div" || operation === "rem") && shift === undefined) {
@@ -65,7 +63,7 @@ export class IntegerEmitter {
     this.into(to, write, b);
   }
 
-  loadInt({ type, to, at }: Of<"loadInt">): void {
+  loadInt({ type, to, at }: InstructionOf<"loadInt">): void {
     this.into(to, (result) => {
       const opcode = type === "i32" ? MOVSXD : type === "u8" ? MOVZX_BYTE : MOV_LOAD;
       this.asm.op(opcode, result, this.places.memory(at), type !== "u8" && type !== "u32");
@@ -74,16 +72,16 @@ export class IntegerEmitter {
     });
   }
 
-  storeInt({ bytes, at, sources: [value] }: Of<"storeInt">): void {
+  storeInt({ bytes, at, sources: [value] }: InstructionOf<"storeInt">): void {
     this.load(SPARE, value);
     this.asm.op(MOV_STORE, SPARE, this.places.memory(at), bytes === 8);
   }
 
-  addressOf({ to, at }: Of<"addressOf">): void {
+  addressOf({ to, at }: InstructionOf<"addressOf">): void {
     this.into(to, (result) => this.asm.op(LEA, result, this.places.memory(at)));
   }
 
-  copy({ bytes, at, from }: Of<"copy">): void {
+  copy({ bytes, at, from }: InstructionOf<"copy">): void {
     const { asm, places } = this;
     asm.op(bytes < 4 ? [0x0f, 0xb5 + bytes] : MOV_LOAD, SPARE, places.memory(from), bytes === 8);
     const destination = places.memory(at);

@@ -9,7 +9,7 @@ export const MOV_LOAD = [0x8b];
 export const MOV_STORE = [0x89];
 /** The System V convention puts the first three arguments here. */
 export const PARAMS = rdi;
-export const SCRATCH = rsi;
+const SCRATCH = rsi;
 export const CHUNK = rdx;
 /** Kept free for operands that live in memory. `div` needs these two general registers anyway. */
 export const SPARE = rax;
@@ -20,7 +20,7 @@ export const CALLEE_SAVED = [rbx, rbp, 12, 13, 14, 15];
 /** Where each value lives: in a register, or in scratch memory after what the kernel itself reserved. */
 export class Places {
   scratchBytes: number;
-  private readonly slotBytes: number;
+  readonly vectorBytes: number;
   private readonly registers: Map<Register, number>;
   private readonly spills = new Map<unknown, Memory>();
 
@@ -29,7 +29,7 @@ export class Places {
     { instructions, scratchBytes, target }: Program,
   ) {
     this.scratchBytes = scratchBytes;
-    this.slotBytes = target.vectorBytes;
+    this.vectorBytes = target.vectorBytes;
     const vector = range(target.vectorRegisters).filter((it) => it !== SPARE_VECTOR);
     this.registers = allocate(instructions, { int: [rcx, 8, 9, 10, 11, ...CALLEE_SAVED], vector });
   }
@@ -41,8 +41,8 @@ export class Places {
   /** A vector's worth of scratch memory that belongs to `owner`. */
   slot(owner: unknown): Memory {
     return remember(this.spills, owner, () => {
-      this.scratchBytes += this.slotBytes;
-      return { base: SCRATCH, offset: this.scratchBytes - this.slotBytes };
+      this.scratchBytes += this.vectorBytes;
+      return { base: SCRATCH, offset: this.scratchBytes - this.vectorBytes };
     });
   }
 

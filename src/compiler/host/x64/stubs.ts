@@ -30,12 +30,9 @@ export function withWindowsEntry(code: Uint8Array): Uint8Array {
   asm.push(rsi);
   moveStack(-168);
   for (const [register, slot] of saved) asm.op([0x0f, 0x11], register, slot, false);
-  for (const [to, from] of [
-    [rdi, rcx],
-    [rsi, rdx],
-    [rdx, r8],
-  ])
-    asm.op(MOV_LOAD, to, from);
+  asm.op(MOV_LOAD, rdi, rcx);
+  asm.op(MOV_LOAD, rsi, rdx);
+  asm.op(MOV_LOAD, rdx, r8);
   asm.bytes(0xe8);
   asm.int32(bodyOffset - asm.finish().length - 4);
   for (const [register, slot] of saved) asm.op([0x0f, 0x10], register, slot, false);

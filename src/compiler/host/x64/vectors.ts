@@ -1,7 +1,7 @@
 // The vector instructions that AVX2 and AVX-512 both have.
 import type { Precision } from "../../../core/dtypes.js";
 import { range } from "../../../core/integers.js";
-import { type Instruction, isRegister, type Register, type VectorOperand, type VectorOperation } from "../program.js";
+import { type InstructionOf, isRegister, type Register, type VectorOperand, type VectorOperation } from "../program.js";
 import type { Assembler, Memory, RegisterOrMemory, Vex } from "./assembler.js";
 import { type Places, SPARE_VECTOR } from "./places.js";
 
@@ -19,20 +19,22 @@ const QUARTER = { memoryBytes: 16 } as const;
 const DOUBLE = { double: true } as const;
 const MOVE_LOAD = 0x10;
 const MOVE_STORE = 0x11;
-export const VMOVUPS_LOAD = plain(MOVE_LOAD);
+const VMOVUPS_LOAD = plain(MOVE_LOAD);
 export const VMOVUPS_STORE = plain(MOVE_STORE);
 const VCVTPD2PS = with66(0x0f, 0x5a, DOUBLE);
 const VCVTPS2PD = plain(0x5a, HALF);
 const VCVTPH2PS = with66(0x38, 0x13, HALF);
 const VCVTPS2PH = with66(0x3a, 0x1d, HALF);
 const VINSERTF128 = with66(0x3a, 0x18, QUARTER);
+const SHIFTS = [with66(0x0f, 0x72), with66(0x0f, 0x73, DOUBLE)];
 const SHIFT_SHORTS = with66(0x0f, 0x71);
 const VSHUF = 0xc6;
 const VPSHUFD = with66(0x0f, 0x70);
 const VPMULUDQ = with66(0x0f, 0xf4, DOUBLE);
 const VBROADCASTSD = with66(0x38, 0x19, { double: true, memoryBytes: 8 });
 export const VBROADCASTF128 = with66(0x38, 0x1a, QUARTER);
-const PACKED = {
+/** The forms that are the same for lanes of either width. */
+const PACKED: Partial<Record<VectorOperation, Vex>> = {
   lookUpBytes: with66(0x38, 0x00),
   mulLowHalves: VPMULUDQ,
   addShorts: with66(0x0f, 0xfd),
@@ -40,7 +42,7 @@ const PACKED = {
   dotShorts: with66(0x0f, 0xf5),
 };
 /** The forms for lanes of 32 bits and of 64. `ltBits` is x86's "greater than", whose operands must be swapped. */
-const INTEGERS = {
+const INTEGERS: Partial<Record<VectorOperation, readonly Vex[]>> = {
   addBits: [with66(0x0f, 0xfe), with66(0x0f, 0xd4, DOUBLE)],
   subBits: [with66(0x0f, 0xfa), with66(0x0f, 0xfb, DOUBLE)],
   mulBits: [with66(0x38, 0x40), with66(0x38, 0x40, DOUBLE)],
@@ -81,8 +83,6 @@ export function resizing(packing: Narrowing, double: boolean): Vex {
   return with66(0x38, opcode, { memoryBytes: { u8: 16, u16: 32, u32: 64 }[packing] / (double ? 2 : 1) });
 }
 
-type Of<Op extends Instruction["op"]> = Extract<Instruction, { op: Op }>;
-
 export abstract class VectorEmitter {
   /** While one instruction is emitted: the registers it may not borrow, and those it has. */
   private busy: RegisterOrMemory[] = [];
@@ -99,8 +99,6 @@ export abstract class VectorEmitter {
   }
 
   protected abstract emit(form: Vex, register: number, second: number, operand: RegisterOrMemory, byte?: number): void;
-  /** For an instruction that has no VEX encoding. */
-  protected abstract emitEvex(form: Vex, register: number, second: number, operand: RegisterOrMemory): void;
   /** Gives all ones in the lanes where the comparison holds. `test` is the predicate of a comparison of floats. */
   protected abstract compare(form: Vex, result: number, a: number, b: RegisterOrMemory, test?: number): void;
   protected abstract select(result: number, mask: number, ifTrue: RegisterOrMemory, ifFalse: number): void;
@@ -112,21 +110,24 @@ export abstract class VectorEmitter {
   protected abstract storeLowHalf(value: number, to: Memory, masking: Vex["masking"]): void;
   protected abstract storeNarrowed(packing: Narrowing, value: number, to: Memory, masking: Vex["masking"]): void;
 
-  operation({ operation, to, sources, count }: Of<"vector">): void {
+  operation({ operation, to, sources, count }: InstructionOf<"vector">): void {
     const { double } = this;
     const places = sources.map((source) => this.place(source));
     // Only the second operand can be in memory.
     const isSwapped = COMMUTATIVE.has(operation) && typeof places[0] !== "number" && typeof places[1] === "number";
     const [a, b, c] = isSwapped ? places.toReversed() : places;
     this.into(to, [a, b, c], (result) => {
-      const arithmetic = this.ofLanes(ARITHMETIC[operation] ?? 0);
+      const form =
+        INTEGERS[operation]?.[Number(double)] ?? PACKED[operation] ?? this.ofLanes(ARITHMETIC[operation] ?? 0);
       switch (operation) {
         case "move":
           return this.move(result, a);
         case "fma":
           return this.multiplyAdd(result, a, b, c);
         case "sqrt":
-          return this.emit(arithmetic, result, 0, a);
+        case "toFloat":
+        case "toInteger":
+          return this.emit(form, result, 0, a);
         case "round":
         case "trunc":
           return this.emit(with66(0x3a, double ? 0x09 : 0x08, { double }), result, 0, a, ROUNDINGS[operation]);
@@ -138,10 +139,8 @@ export abstract class VectorEmitter {
           return this.select(result, this.inRegister(a), b, ifFalse);
         }
         case "shl":
-        case "shr": {
-          const form = with66(0x0f, double ? 0x73 : 0x72, { double });
-          return this.emit(form, operation === "shl" ? 6 : 2, result, this.inRegister(a), count);
-        }
+        case "shr":
+          return this.emit(SHIFTS[Number(double)], operation === "shl" ? 6 : 2, result, this.inRegister(a), count);
         case "evens":
         case "odds": {
           const [ofFloats, ofDoubles] = operation === "evens" ? [0x88, 0x00] : [0xdd, 0xff];
@@ -153,14 +152,8 @@ export abstract class VectorEmitter {
         case "evenBlocks":
         case "oddBlocks":
           return this.unzipBlocks(result, this.inRegister(a), b, operation === "oddBlocks");
-        case "mulLowHalves":
-        case "addShorts":
-        case "lookUpBytes":
-        case "dotBytes":
-        case "dotShorts":
-          return this.emit(PACKED[operation], result, this.inRegister(a), b);
         case "addDotBytes":
-          return this.accumulate(VPDPBUSD, result, a, b, c);
+          return this.addDotBytes(result, a, b, c);
         case "mulFirstPair":
         case "mulSecondPair":
           // The multiplication reads the even lanes.
@@ -169,9 +162,6 @@ export abstract class VectorEmitter {
         case "shlShorts":
         case "sarShorts":
           return this.emit(SHIFT_SHORTS, operation === "shlShorts" ? 6 : 4, result, this.inRegister(a), count);
-        case "toFloat":
-        case "toInteger":
-          return this.emit(INTEGERS[operation][Number(double)], result, 0, a);
         case "promote":
         case "widenHalf":
           this.packHalves(result, this.inRegister(a));
@@ -182,29 +172,21 @@ export abstract class VectorEmitter {
         case "narrowHalf":
           this.emit(VCVTPS2PH, this.inRegister(a), 0, result, 0);
           return this.emit(resizing("u16", false), result, 0, result);
-        case "addBits":
-        case "subBits":
-        case "mulBits":
-        case "minBits":
-        case "maxBits":
-        case "shlByLane":
-        case "shrByLane":
-          return this.emit(INTEGERS[operation][Number(double)], result, this.inRegister(a), b);
         case "ltBits":
-          return this.compare(INTEGERS.ltBits[Number(double)], result, this.inRegister(b), a);
+          return this.compare(form, result, this.inRegister(b), a);
         case "eqBits":
-          return this.compare(INTEGERS.eqBits[Number(double)], result, this.inRegister(a), b);
+          return this.compare(form, result, this.inRegister(a), b);
         // With a NaN on either side, these instructions give their second operand.
         case "atLeast":
         case "atMost":
-          return this.emit(arithmetic, result, this.inRegister(b), a);
+          return this.emit(form, result, this.inRegister(b), a);
         default:
-          return this.emit(arithmetic, result, this.inRegister(a), b);
+          return this.emit(form, result, this.inRegister(a), b);
       }
     });
   }
 
-  load({ packing, to, at, lanes }: Of<"load">): void {
+  load({ packing, to, at, lanes }: InstructionOf<"load">): void {
     const forms = {
       lanes: this.ofLanes(MOVE_LOAD),
       splat: this.broadcast,
@@ -219,7 +201,7 @@ export abstract class VectorEmitter {
     this.into(to, [], (result) => this.emit(form, result, 0, this.places.memory(at)));
   }
 
-  loadBlocks({ to, places }: Of<"loadBlocks">): void {
+  loadBlocks({ to, places }: InstructionOf<"loadBlocks">): void {
     this.into(to, [], (result) => {
       for (const [block, place] of places.entries()) {
         const memory = this.places.memory(place);
@@ -233,7 +215,7 @@ export abstract class VectorEmitter {
     this.emit(VINSERTF128, result, result, from, block);
   }
 
-  store({ packing, at, sources, lanes }: Of<"store">): void {
+  store({ packing, at, sources, lanes }: InstructionOf<"store">): void {
     this.busy = [];
     const value = this.inRegister(this.place(sources[0]));
     const memory = this.places.memory(at);
@@ -323,12 +305,13 @@ export abstract class VectorEmitter {
   }
 
   /** The instruction adds to its first operand, which must therefore be neither factor. */
-  private accumulate(form: Vex, result: number, a: RegisterOrMemory, b: RegisterOrMemory, sum: RegisterOrMemory): void {
+  private addDotBytes(result: number, a: RegisterOrMemory, b: RegisterOrMemory, sum: RegisterOrMemory): void {
     this.busy.push(result);
     const isFree = result === sum || (result !== a && result !== b);
     const total = isFree ? result : this.spare();
     this.move(total, sum);
-    this.emitEvex(form, total, this.inRegister(a), b);
+    // It has no VEX encoding, so on eight lanes it takes the EVEX one too.
+    this.asm.evex({ ...VPDPBUSD, half: this.places.vectorBytes === 32 }, total, this.inRegister(a), b);
     this.move(result, total);
   }
 
