@@ -5,7 +5,7 @@ import { blame, fail, isPlainObject, show } from "./errors.js";
 const isArrayCallback = ([item, index, list, ...rest]: readonly unknown[]): boolean =>
   rest.length === 0 && typeof index === "number" && Array.isArray(list) && Object.is(list[index], item);
 
-/** Neither asks for anything. */
+/** An extra `undefined` or `{}` sets nothing, so it is let through. */
 const isEmpty = (value: unknown): boolean =>
   value === undefined || (isPlainObject(value) && Object.keys(value).length === 0);
 

@@ -4,7 +4,7 @@
 import { checkOptions } from "../../core/check.js";
 import { fail, isPlainObject } from "../../core/errors.js";
 import { range as upTo } from "../../core/integers.js";
-import { named, type Register } from "../ptx/model.js";
+import { named } from "../ptx/model.js";
 import { Int, type IntName, type U32, u32 } from "./int.js";
 import { guardOf, type Pred, pred } from "./predicate.js";
 import { ANY, callBack, checkCall, checkKind, checkMethods, FUNCTION, NUMBER, optional, STRING } from "./signature.js";
@@ -26,21 +26,15 @@ export class Variable<V extends Value> {
 
   /** What it holds now. A later `set` does not change the result. */
   get(): V {
-    const copy = trace().register(this.type.register);
-    this.move(copy, this.cell);
-    return this.type.wrap(copy);
+    return this.type.wrap(trace().move(trace().register(this.type.register), this.cell.operand));
   }
 
   set(value: V | UntypedSelect | number): void {
-    this.move(this.cell.register, coerce(this.type, value));
+    trace().move(this.cell.register, coerce(this.type, value).operand);
   }
 
   update(change: (value: V) => V): void {
     this.set(change(this.get()));
-  }
-
-  private move(to: Register, from: V): void {
-    trace().emit(`mov.${this.type.register}`, [to, from.operand], { removable: true });
   }
 }
 

@@ -19,13 +19,8 @@ function widenToF32(x: Float): F32 {
   const bits = x.bitcast(u8).to(u32);
   if (x.type !== e4m3) return bits.shl(8).to(u16).bitcast(f16).to(f32);
   const magnitude = bits.and(0x7f);
-  const scaled = magnitude
-    .shl(7)
-    .or(bits.and(0x80).shl(8))
-    .to(u16)
-    .bitcast(f16)
-    .to(f32)
-    .mul(2 ** 8);
+  const half = magnitude.shl(7).or(bits.and(0x80).shl(8)).to(u16).bitcast(f16);
+  const scaled = half.to(f32).mul(2 ** 8);
   return magnitude.eq(0x7f).select(f32.of(Number.NaN), scaled);
 }
 
@@ -41,10 +36,8 @@ function roundInSoftware(x: F32, { exponentBits, fractionBits, bias, largest }: 
     const anchor = 2 ** (24 - bias - fractionBits);
     const subnormal = x.abs().add(anchor).bitcast(u32).sub(f32ToBits(anchor));
     const normal = code.sub((127 - bias) * 2 ** fractionBits).min(largest + 1);
-    code = x
-      .abs()
-      .lt(2 ** (1 - bias))
-      .select(subnormal, normal);
+    const isSubnormal = x.abs().lt(2 ** (1 - bias));
+    code = isSubnormal.select(subnormal, normal);
   }
   const sign = x.bitcast(u32).shr(31).mul(signBit);
   return x.eq(x).select(code.or(sign), signBit - 1);
@@ -74,12 +67,8 @@ function fromFloat<V extends Value>(x: Float, type: Type<V>): V {
   if (type.kind !== "float") {
     if (type.bits >= 32) return compute(type, `cvt.rzi.${arithmeticType(type)}.${x.type.name}`, x);
     const lowest = type.kind === "signed" ? -(2 ** (type.bits - 1)) : 0;
-    return type.wrap(
-      x
-        .to(i32)
-        .max(lowest)
-        .min(lowest + 2 ** type.bits - 1).operand,
-    );
+    const highest = lowest + 2 ** type.bits - 1;
+    return type.wrap(x.to(i32).max(lowest).min(highest).operand);
   }
   if (type.bits < 32) return narrowFromF32(x.to(f32), type);
   return compute(type, x.type === f64 ? "cvt.rn.f32.f64" : "cvt.f64.f32", x);

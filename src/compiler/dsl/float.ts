@@ -153,36 +153,23 @@ export class Float<T extends FloatName = FloatName> extends Value implements Rea
 
   powerOfTwo(): Float<T> {
     // Adding 2^fractionBits leaves the biased exponent in the low bits, ready to be shifted into place.
-    if (this.precision === "f64")
-      return this.add(2 ** 52 + 1023)
-        .bitcast(u64)
-        .shl(52)
-        .bitcast(typeOf(this));
-    return this.widened((x) =>
-      x
-        .add(2 ** 23 + 127)
-        .bitcast(u32)
-        .shl(23)
-        .bitcast(f32),
-    );
+    const [fractionBits, bias] = this.precision === "f32" ? [23, 127] : [52, 1023];
+    return this.widened((x) => {
+      const sum = x.add(2 ** fractionBits + bias);
+      return bitsOf(sum).shl(fractionBits).bitcast(this.wide);
+    });
   }
 
   exponent(): Float<T> {
     return this.widened((x) =>
-      x.precision === "f64"
-        ? x.bitcast(u64).shr(52).to(u32).to(f64).sub(1023)
-        : x.bitcast(u32).shr(23).to(f32).sub(127),
+      x.precision === "f64" ? bitsOf(x).shr(52).to(u32).to(f64).sub(1023) : bitsOf(x).shr(23).to(f32).sub(127),
     );
   }
 
   copySign(other: Float<T>): Float<T> {
     return this.widened((x) => {
-      const bits: Type<Int> = x.precision === "f64" ? u64 : u32;
-      const sign = this.same(other)
-        .to(this.wide)
-        .bitcast(bits)
-        .and(1n << BigInt(bits.bits - 1));
-      return x.abs().bitcast(bits).or(sign).bitcast(this.wide);
+      const sign = bitsOf(this.same(other).to(this.wide)).and(1n << BigInt(this.wide.bits - 1));
+      return bitsOf(x.abs()).or(sign).bitcast(this.wide);
     });
   }
 
@@ -265,6 +252,8 @@ export class Float<T extends FloatName = FloatName> extends Value implements Rea
 }
 
 checkArities(Float.prototype, ["slowPath", "iterate", "widened", "apply", "compare"]);
+
+const bitsOf = (wide: Float): Int => wide.bitcast<Int>(wide.precision === "f64" ? u64 : u32);
 
 /** Past ±π the hardware's error grows with the angle, until no digit is right. */
 function circular(opcode: string, angle: F32, exact: (angle: F32) => F32): F32 {

@@ -51,13 +51,8 @@ export class Kernel<S extends Schema = Schema> {
 
   /** @internal */
   constructor(options: KernelOptions<S>, body: KernelBody<S>) {
-    const {
-      name,
-      threads,
-      params,
-      minBlocks,
-      cluster = 1,
-    } = checkOptions("options", options, ["name", "threads", "params", "minBlocks", "cluster"]);
+    checkOptions("options", options, ["name", "threads", "params", "minBlocks", "cluster"]);
+    const { name, threads, params, minBlocks, cluster = 1 } = options;
     if (typeof name !== "string" || !/^([A-Za-z]\w*|_\w+)$/.test(name) || name === "WARP_SZ") {
       fail("INVALID_ARGUMENT", `name must be an identifier of ASCII letters, digits and _, got ${show(name)}`);
     }
@@ -113,26 +108,13 @@ export class Kernel<S extends Schema = Schema> {
       ...(this.cluster > 1 && { explicitcluster: [], reqnctapercluster: [this.cluster, 1, 1] }),
     };
     const entry: Entry = { name: this.name, params: this.layout.variables, variables, directives, body };
-    const pool: Variable = {
-      name: dynamicShared.name,
-      space: "shared",
-      type: "b8",
-      align: dynamicShared.align,
-      count: 0,
-    };
+    const { bytes: sharedBytes, ...dynamic } = dynamicShared;
+    const pool: Variable[] = sharedBytes ? [{ ...dynamic, space: "shared", type: "b8", count: 0 }] : [];
     // The oldest version that will do, since a driver refuses any that is newer than itself.
-    const isa = instructionsOf(body).reduce(
-      (most, { opcode }) => Math.max(most, requirementOf(opcode).isa),
-      target.isa,
-    );
-    const { text, firstLines } = printModule({
-      isa,
-      target: target.name,
-      variables: dynamicShared.bytes ? [pool] : [],
-      entries: [entry],
-    });
+    const isa = instructionsOf(body).reduce((most, it) => Math.max(most, requirementOf(it.opcode).isa), target.isa);
+    const { text, firstLines } = printModule({ isa, target: target.name, variables: pool, entries: [entry] });
     const sites = callSites.size > 0 ? body.map((statement) => callSites.get(statement)) : [];
-    return { ptx: text, sharedBytes: dynamicShared.bytes, sourceOf: lookUpIn(sites, firstLines.get(entry) ?? 0) };
+    return { ptx: text, sharedBytes, sourceOf: lookUpIn(sites, firstLines.get(entry) ?? 0) };
   }
 }
 

@@ -44,8 +44,6 @@ export function local<V extends Value>(type: Type<V>, count: number): Pointer<V,
 /** Orders this thread's memory accesses, as other threads of the block or of the whole grid see them. */
 export function fence(scope: "block" | "grid"): void {
   checkCall("fence", arguments, { scope: ANY });
-  trace().emit(
-    checkChoice("the scope of a fence", scope, ["block", "grid"]) === "block" ? "membar.cta" : "membar.gl",
-    [],
-  );
+  checkChoice("the scope of a fence", scope, ["block", "grid"]);
+  trace().emit(scope === "block" ? "membar.cta" : "membar.gl", []);
 }

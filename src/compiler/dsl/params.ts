@@ -1,6 +1,5 @@
 // biome-ignore-all lint/complexity/noArguments: only `arguments` shows a call with too many.
-// A kernel's parameter schema gives the types inside the kernel, the types of a launch's arguments, and their layout in
-// bytes.
+// A parameter schema gives the types inside the kernel, the types of a launch's arguments, and their layout in bytes.
 
 import { mapValues } from "../../core/collections.js";
 import type { DType } from "../../core/dtypes.js";
@@ -155,11 +154,8 @@ export class ParamLayout {
       if (leaf instanceof MapParam)
         return leaf.at(compute(u64, "cvta.param.u64", compute(u64, "mov.b64", named(name))));
       if (!(leaf instanceof PointerParam)) return read(leaf);
-      return new (leaf.writable ? Pointer : ConstPointer)(
-        leaf.type,
-        "global",
-        compute(u64, "cvta.to.global.u64", read(u64)),
-      );
+      const address = compute(u64, "cvta.to.global.u64", read(u64));
+      return new (leaf.writable ? Pointer : ConstPointer)(leaf.type, "global", address);
     });
   }
 

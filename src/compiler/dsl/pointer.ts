@@ -148,8 +148,7 @@ export class ConstPointer<V extends Value, S extends Space = Space> {
     const guard = guardOf(mask);
     const registers = blanks.map((blank) => {
       const register = trace().register(type.register);
-      if (guard) trace().emit(`mov.${type.register}`, [register, blank.operand], { removable: true });
-      return register;
+      return guard ? trace().move(register, blank.operand) : register;
     });
     trace().emit(this.opcode("ld", type, blanks.length), [operandOf(registers), this.address], {
       guard,
@@ -229,7 +228,7 @@ export class Pointer<V extends Value, S extends Space = Space> extends ConstPoin
     const previous = trace().register(this.type.register);
     const sources = values.map((value) => coerce(this.type, value).register);
     const guard = guardOf(mask);
-    if (guard) trace().emit(`mov.${this.type.register}`, [previous, this.type.of(0).operand], { removable: true });
+    if (guard) trace().move(previous, this.type.of(0).operand);
     trace().emit(`atom.${this.space}.${form}`, [previous, this.at(index).address, ...sources], { guard });
     return this.type.wrap(previous);
   }

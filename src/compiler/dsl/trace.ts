@@ -69,10 +69,15 @@ export class Trace {
     const instruction: Instruction = { kind: "instruction", opcode, operands, guard, pragma };
     this.body.push(instruction);
     if (removable) this.removable.add(instruction);
-    // Only these instructions can fault or earn a warning, and a stack trace costs far more than emitting an
-    // instruction.
+    // A stack trace is slow, so only instructions that can fault or earn a warning get one.
     if (this.keepsCallSites && (!removable || /^(ld|div|rem)/.test(opcode)))
       this.callSites.set(instruction, captureCallSite());
+  }
+
+  /** Copies into a register that may be written again, so the copy is no common subexpression. */
+  move(to: Register, from: Operand): Register {
+    this.emit(`mov.${to.type}`, [to, from], { removable: true });
+    return to;
   }
 
   /** The result of a pure instruction. Values are immutable, so an earlier, equal one can be reused. */

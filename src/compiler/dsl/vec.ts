@@ -36,14 +36,8 @@ function unpack<V extends Value>(type: Type<V>, words: readonly U32[]): V[] {
   if (type.bits === 64) return chunked(words, 2).map((pair) => join(u64, pair).bitcast(type));
   if (type.register === "b16") return words.flatMap((word) => split(type, word));
   const bits: Type<Int> = type.bits === 8 ? u8 : u16;
-  return words.flatMap((word) =>
-    range(32 / type.bits).map((i) =>
-      word
-        .shr(i * type.bits)
-        .to(bits)
-        .bitcast(type),
-    ),
-  );
+  const shifts = range(32 / type.bits).map((i) => i * type.bits);
+  return words.flatMap((word) => shifts.map((shift) => word.shr(shift).to(bits).bitcast(type)));
 }
 
 function join<V extends Value>(type: Type<V>, halves: readonly Value[]): V {

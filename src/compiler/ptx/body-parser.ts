@@ -1,15 +1,7 @@
 // The statements between an entry's braces. Nested scopes are flattened, and `register + constant` becomes an addition.
 import { parseFamilySize, parseInteger } from "./constants.js";
 import type { Tokens } from "./lexer.js";
-import {
-  type Instruction,
-  type Label,
-  named,
-  type Operand,
-  type Register,
-  type Statement,
-  type Variable,
-} from "./model.js";
+import { type Instruction, named, type Operand, type Register, type Statement, type Variable } from "./model.js";
 import { IDENTIFIER, type OperandContext, parseCallOperand, parseOperand, parsePredicate } from "./operand-parser.js";
 import type { Scope } from "./scope.js";
 import { parseHead, parseQualifiers, parseVariables } from "./variable-parser.js";
@@ -60,15 +52,7 @@ export function parseBody(tokens: Tokens, outermost: Scope): Body {
       scope.declareRegisters(name, { type: type.replace(/^s/, "b"), lanes: 1 });
       const result = scope.lookUp(name) as Register;
       const operands = [result, ...sources];
-      const opcode = `${operation}.${type}`;
-      statements.push({
-        kind: "instruction",
-        opcode,
-        operands,
-        guard: undefined,
-        line: tokens.line,
-        pragma: undefined,
-      });
+      statements.push({ kind: "instruction", opcode: `${operation}.${type}`, operands, line: tokens.line });
       return result;
     },
   });
@@ -128,13 +112,13 @@ export function parseBody(tokens: Tokens, outermost: Scope): Body {
 
   // A branch may come before its label, so targets are looked up last.
   for (const [index, scope] of branches) {
-    const branch = statements[index] as Instruction | Label;
+    const branch = statements[index];
     if (branch.kind === "label") {
       const find = (name: string): string =>
         scope.label(name) ?? tokens.reject(`the branch target ${name} is not defined`);
       statements[index] = { ...branch, targets: branch.targets?.map(find) };
-      continue;
     }
+    if (branch.kind !== "instruction") continue;
     const target = branch.operands.at(-1);
     const label = target?.kind === "name" ? scope.label(target.name) : undefined;
     if (!label) tokens.reject(`${branch.opcode} needs a label that is defined`, branch.line);

@@ -32,16 +32,9 @@ function gpu(
 ): Gpu {
   const [f32, f64, f16, tf32, eightBit, tensorF64] = teraflops.map((rate) => rate * 1e12);
   const tensor = { "tensor f16": f16, "tensor tf32": tf32, "tensor 8-bit": eightBit, "tensor f64": tensorF64 };
-  const rates = { hertz: gigahertz * 1e9, bytesPerSecond: gigabytesPerSecond * 1e9 };
-  return {
-    name,
-    multiprocessors,
-    maxWarps,
-    maxBlocks,
-    ...rates,
-    flopsPerSecond: { f32, f64, ...tensor },
-    mmaSyncShare,
-  };
+  const flopsPerSecond = { f32, f64, ...tensor };
+  const rates = { hertz: gigahertz * 1e9, bytesPerSecond: gigabytesPerSecond * 1e9, flopsPerSecond, mmaSyncShare };
+  return { name, multiprocessors, maxWarps, maxBlocks, ...rates };
 }
 
 // [multiprocessors, warps, blocks], GHz, GB/s, TFLOP/s in [f32, f64, f16, tf32, 8 bits, f64 on tensor cores]

@@ -1,8 +1,7 @@
 import { fail, show } from "../../core/errors.js";
 
 // Space, comments, line markers, then the tokens: a string, a number, a word with its dotted modifiers, one mark.
-// To stay linear, no alternative may scan text that is then scanned again, so the "/" of an unclosed comment is no
-// mark.
+// To keep lexing linear, no text may be scanned twice. So the "/" that opens an unclosed comment is not a token.
 const TOKEN =
   /\s+|\/\/[^\n]*|\/\*[\s\S]*?\*\/|#[ \t]*(?:line|\d)[^\n]*|("[^"\n]*"|(?:\d+(?:\.\d*)?|\.\d+)[eE][+-]\d+|\d[\w.]*|\.\w+|[A-Za-z_$%][\w$]*(?:(?:\.|::)\w+){0,64}|<<|>>|[<>=!]=|&&|\|\||\/(?!\*)|[-+*&^~!@|,;:=<>(){}[\]?])/y;
 

@@ -37,15 +37,10 @@ export class Scope {
     if (known) return known;
     const [unique, shape] = this.find(name);
     if (!shape) return this.outer(name);
-    const register = (part: string): Register => ({
-      kind: "register",
-      name: unique + this.suffix + part,
-      type: shape.type,
-    });
+    const { type, lanes } = shape;
+    const register = (part: string): Register => ({ kind: "register", name: unique + this.suffix + part, type });
     const create = (): Binding =>
-      shape.lanes > 1
-        ? vector([..."xyzwstuv"].slice(0, shape.lanes).map((lane) => register(`$${lane}`)))
-        : register("");
+      lanes > 1 ? vector([..."xyzwstuv"].slice(0, lanes).map((lane) => register(`$${lane}`))) : register("");
     const binding = remember(this.bindings, unique, create);
     this.bindings.set(name, binding);
     return binding;

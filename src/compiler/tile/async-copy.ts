@@ -20,12 +20,8 @@ export const asyncCopy = {
     const reads = coerce(pred, mask);
     const bytesRead = reads.known ? [] : [reads.select(u32.of(bytes), 0).operand];
     // Only the 16-byte form can bypass L1, which suits data that is read once.
-    trace().emit(`cp.async.${bytes === 16 ? "cg" : "ca"}.shared.global`, [
-      to.address,
-      from.address,
-      integer(bytes),
-      ...bytesRead,
-    ]);
+    const opcode = `cp.async.${bytes === 16 ? "cg" : "ca"}.shared.global`;
+    trace().emit(opcode, [to.address, from.address, integer(bytes), ...bytesRead]);
   },
 
   /** Closes the group of the copies that this thread has started since the last commit. */

@@ -5,7 +5,7 @@ import { chunked } from "../../core/collections.js";
 import { fail } from "../../core/errors.js";
 import { range } from "../../core/integers.js";
 import { arithmeticType } from "../dsl/convert.js";
-import { f32 } from "../dsl/float.js";
+import { type F32, f32 } from "../dsl/float.js";
 import { thread } from "../dsl/geometry.js";
 import { i32, type U32, u32 } from "../dsl/int.js";
 import { type ConstPointer, type Pointer, pointerKind } from "../dsl/pointer.js";
@@ -54,10 +54,8 @@ export function loadMatrices(
     options: optional(record({ transpose: optional(BOOLEAN) })),
   });
   const registers = range(4).map(() => trace().register("b32"));
-  trace().emit(`ldmatrix.sync.aligned.m8n8.x4${options.transpose ? ".trans" : ""}.shared.b16`, [
-    vector(registers),
-    row.address,
-  ]);
+  const opcode = `ldmatrix.sync.aligned.m8n8.x4${options.transpose ? ".trans" : ""}.shared.b16`;
+  trace().emit(opcode, [vector(registers), row.address]);
   return registers.map((register) => u32.wrap(register));
 }
 
@@ -127,12 +125,7 @@ export class Mma {
     const isTuring = !trace().target.hasDeepMma;
     // Turing's instructions are half as deep, and for integers half as high too.
     if (isTuring && this.name === "f16")
-      return this.issue(
-        "m16n8k8",
-        a.slice(2),
-        b.slice(1),
-        this.issue("m16n8k8", a.slice(0, 2), b.slice(0, 1), accumulators),
-      );
+      return chunked(a, 2).reduce((sum, half, k) => this.issue("m16n8k8", half, [b[k]], sum), accumulators);
     if (isTuring && this.name === "s8")
       return chunked(accumulators, 2).flatMap((pair, half) =>
         b.reduce((sum, word, k) => this.issue("m8n8k16", [a[2 * k + half]], [word], sum), pair),
@@ -140,12 +133,7 @@ export class Mma {
     const shape = `m16n8k${this.depth}`;
     if (this.depth < 32 || this.sumType !== f32) return this.issue(shape, a, b, accumulators);
     // The tensor cores keep only about 14 bits of an fp8 sum, so the running total stays outside them.
-    const products = this.issue(
-      shape,
-      a,
-      b,
-      range(4).map(() => f32.of(0)),
-    );
+    const products = this.issue(shape, a, b, new Array<F32>(4).fill(f32.of(0)));
     return accumulators.map((sum, i) => coerce(typeOf(sum), products[i].add(coerce(f32, sum))));
   }
 
@@ -193,10 +181,8 @@ export class Mma {
       const words = range(4).map((i) => {
         const ownDepth = lane.rem(4).add(odd.xor((i >> depthBit) & 1).mul(halfDepth));
         const place = [k, offset + ((i >> rowBit) & 1) * 8] as const;
-        return tile
-          .at([ownDepth, origin.add(lane.div(4))], place)
-          .as(u32)
-          .load();
+        const element = tile.at([ownDepth, origin.add(lane.div(4))], place);
+        return element.as(u32).load();
       });
       quadrants = words.map((word, i) => odd.eq(1).select(words[i ^ (1 << depthBit)], word));
     }

@@ -66,18 +66,13 @@ export class TileMap<V extends Value> {
     const { rank, multicast } = options;
     checkInteger("the number of tap offsets", tap.length, isIm2col ? rank - 2 : 0, isIm2col ? rank - 2 : 0);
     if (multicast > 1) checkChoice("multicast", multicast, [cluster.size]);
-    const opcode = `cp.async.bulk.tensor.${rank}d.shared::cluster.global${isIm2col ? ".im2col" : ""}.mbarrier::complete_tx::bytes`;
+    const completion = `mbarrier::complete_tx::bytes${multicast > 1 ? ".multicast::cluster" : ""}`;
+    const opcode = `cp.async.bulk.tensor.${rank}d.shared::cluster.global${isIm2col ? ".im2col" : ""}.${completion}`;
     const extras = [
       ...(isIm2col ? [vector(tap.map(halfRegister).reverse())] : []),
       ...(multicast > 1 ? [halfRegister(2 ** multicast - 1)] : []),
     ];
-    for (const [inShared, inGlobal] of this.boxes(tile, position))
-      trace().emit(multicast > 1 ? `${opcode}.multicast::cluster` : opcode, [
-        inShared,
-        inGlobal,
-        barrier.address,
-        ...extras,
-      ]);
+    for (const box of this.boxes(tile, position)) trace().emit(opcode, [...box, barrier.address, ...extras]);
   }
 
   /** Starts to write `tile` out. The threads that filled it need `tma.fence()` and a barrier first. */

@@ -85,8 +85,7 @@ export class Accumulator<V extends Float | I32> {
   }
 
   private move(to: Register, from: Operand): Register {
-    trace().emit(`mov.${this.type.register}`, [to, from], { removable: true });
-    return to;
+    return trace().move(to, from);
   }
 }
 
@@ -116,11 +115,8 @@ function descriptors({ tile, major, start = 0 }: TileOperand): Operand[] {
     const { base, displacement } =
       major === "k" ? tile.unswizzled(start, slice * step) : tile.unswizzled(slice * step, start);
     // In a cluster the upper bits of a shared address name the block.
-    const low = base
-      .to(u32)
-      .and(0x3ffff)
-      .shr(4)
-      .add(displacement / 16 + toNextPanel * 2 ** 16);
+    const address = base.to(u32).and(0x3ffff).shr(4);
+    const low = address.add(displacement / 16 + toNextPanel * 2 ** 16);
     return compute(u64, "mov.b64", vector([low.register, high.register])).register;
   });
 }
@@ -187,14 +183,9 @@ export const warpgroup = {
     const transposed = type.bits === 16 ? ("tile" in a ? [a, b] : [b]).map(({ major }) => Number(major === "mn")) : [];
     const modifiers = [...(isFloat ? [1, 1] : []), ...transposed].map((value) => integer(value));
     const first = typeof accumulate === "boolean" ? pred.of(Number(accumulate)) : coerce(pred, accumulate);
+    const sums = vector(accumulator.registers);
     for (const [i, descriptor] of right.entries())
-      trace().emit(opcode, [
-        vector(accumulator.registers),
-        left[i],
-        descriptor,
-        (i === 0 ? first : ALWAYS).operand,
-        ...modifiers,
-      ]);
+      trace().emit(opcode, [sums, left[i], descriptor, (i === 0 ? first : ALWAYS).operand, ...modifiers]);
   },
 
   /** Values laid out as an accumulator's, rounded to a 16-bit type, as the left operand of another product. */

@@ -51,7 +51,7 @@ function compare(op: Decoded, emit: Emitter, type: string, sources: readonly Ope
       if (shift > 0) code.opWith("i32.shr_u", shift);
       return keepFloat(emit, elementOf(type), flushes);
     });
-    // Wasm's `ne` holds for NaN, so these two are "less, or else" another test.
+    // `ne` and `num` must fail for NaN, unlike Wasm's `ne`, so they are a < b || a > b, and a < b || a >= b.
     const otherwise = { ne: "gt", num: "ge" }[test];
     if (otherwise) code.get(a, b).op(`${kind}.lt`).get(a, b).op(`${kind}.${otherwise}`).op("i32.or");
     else code.get(a, b).op(`${kind}.${test}`);

@@ -1,4 +1,4 @@
-// The common `mma.sync`, on 16-bit floats with f32 accumulators. In Wasm SIMD it is ten times as fast as in general.
+// The common `mma.sync`, on 16-bit floats with f32 accumulators, in Wasm SIMD: ten times as fast as the general code.
 
 import { WARP_SIZE } from "../../../compiler/ptx/targets.js";
 import { Code } from "../../../compiler/wasm/code.js";
