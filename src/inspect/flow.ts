@@ -1,7 +1,7 @@
 // An entry's basic blocks, with their loops and the points where divergent threads reconverge.
 
 import type { Entry, Instruction } from "../compiler/ptx/model.js";
-import { lastOf } from "../core/collections.js";
+import { lastOf, remember } from "../core/collections.js";
 
 export interface Block {
   readonly index: number;
@@ -54,7 +54,7 @@ function split({ body }: Entry): Block[] {
 
 /** Depth first, without recursion, since an unrolled kernel can have thousands of blocks in a row. */
 function postOrder<T>(root: T, nextOf: (node: T) => readonly T[], onBackEdge?: (from: T, to: T) => void): T[] {
-  const done = [] as T[];
+  const done: T[] = [];
   const seen = new Set([root]);
   const open = new Set([root]);
   for (const stack = [{ node: root, rest: nextOf(root).toReversed() }]; stack.length > 0; ) {
@@ -83,8 +83,7 @@ export class Flow {
     const [first] = this.blocks;
     const loops = new Map<Block, Loop>();
     const addLoop = (latch: Block, header: Block): void => {
-      const loop = loops.get(header) ?? { header, blocks: new Set([header]) };
-      loops.set(header, loop);
+      const loop = remember(loops, header, () => ({ header, blocks: new Set([header]) }));
       for (const block of postOrder(latch, (it) => (it === header ? [] : it.predecessors))) loop.blocks.add(block);
     };
     if (first) postOrder(first, (it) => it.successors, addLoop);

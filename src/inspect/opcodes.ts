@@ -39,12 +39,8 @@ export function listingOf(counts: Iterable<readonly [kind: string, count: number
 export function flopsOf(opcode: string): readonly [Pipe, number] | undefined {
   const [, m, n, k] = /^(?:mma|wgmma\.mma_async)\b.*\.m(\d+)n(\d+)k(\d+)/.exec(opcode)?.map(Number) ?? [];
   if (k) {
-    const [, type] = /\.(tf32|f64|[su]8|e4m3|e5m2)\b/.exec(opcode) ?? [];
-    const pipe = !type
-      ? "tensor f16"
-      : type === "tf32" || type === "f64"
-        ? (`tensor ${type}` as const)
-        : "tensor 8-bit";
+    const [, wide] = /\.(tf32|f64)\b/.exec(opcode) ?? [];
+    const pipe = `tensor ${wide ?? (/\.([su]8|e4m3|e5m2)\b/.test(opcode) ? "8-bit" : "f16")}` as Pipe;
     return [pipe, (2 * m * n * k) / (opcode.startsWith("wgmma") ? 128 : 32)];
   }
   const [, name, width, pair] = /^(add|sub|mul|div|fma|mad)\b.*\.b?f(16|32|64)(x2)?$/.exec(opcode) ?? [];

@@ -56,19 +56,13 @@ export function resourceWarnings({ resources, grid }: Omit<KernelReport, "warnin
   const { spillBytes, stackBytes, occupancy, source } = resources;
   const blocks = product(grid);
   const warnings: Warning[] = [];
-  if (spillBytes)
-    warnings.push({ rule: "spills", message: `ptxas spills ${spillBytes} bytes of registers per thread.` });
-  else if (stackBytes > 0)
-    warnings.push({ rule: "local-memory", message: `Each thread has a stack frame of ${formatBytes(stackBytes)}.` });
+  const warn = (rule: Rule, message: string): unknown => warnings.push({ rule, message });
+  if (spillBytes) warn("spills", `ptxas spills ${spillBytes} bytes of registers per thread.`);
+  else if (stackBytes > 0) warn("local-memory", `Each thread has a stack frame of ${formatBytes(stackBytes)}.`);
   if (occupancy.blocks === 0 && source === "ptxas")
-    warnings.push({
-      rule: "occupancy",
-      message: `A block needs more ${occupancy.limitedBy} than a multiprocessor has.`,
-    });
-  if (blocks < 0.9 * target.multiprocessors) {
-    const message = `The grid has work for only ${blocks} of the ${target.multiprocessors} multiprocessors.`;
-    warnings.push({ rule: "few-blocks", message });
-  }
+    warn("occupancy", `A block needs more ${occupancy.limitedBy} than a multiprocessor has.`);
+  if (blocks < 0.9 * target.multiprocessors)
+    warn("few-blocks", `The grid has work for only ${blocks} of the ${target.multiprocessors} multiprocessors.`);
   return warnings;
 }
 

@@ -1,5 +1,15 @@
 import { type FileHandle, open, rename, rm } from "node:fs/promises";
 import { fail, messageOf, WarpsmithError } from "../core/errors.js";
+import type { Shape } from "../core/shapes.js";
+
+/** A tensor that a header lists, and where its data lies. */
+export interface Extent {
+  readonly name: string;
+  readonly shape: Shape;
+  /** The byte offset of its data in the file. */
+  readonly start: number;
+  readonly bytes: number;
+}
 
 /** Runs a file operation, and turns a system error into `INVALID_FILE`. */
 export async function onFile<T>(path: string, action: () => Promise<T>): Promise<T> {

@@ -1,11 +1,11 @@
 // A GGUF file is a header of typed metadata and a list of tensors, and then the tensors' bytes, each aligned.
 import type { FileHandle } from "node:fs/promises";
 import { BLOCK_FORMATS } from "../core/block-formats.js";
-import { type DType, isBlock, sizeOf } from "../core/dtypes.js";
+import { BLOCK_DTYPES, type DType, isBlock, REAL_DTYPES, sizeOf } from "../core/dtypes.js";
 import { fail, show } from "../core/errors.js";
 import { isPowerOfTwo, product, range, roundUp } from "../core/integers.js";
-import { MAX_ELEMENTS, MAX_RANK, type Shape, showShape } from "../core/shapes.js";
-import { readExactly } from "./files.js";
+import { MAX_ELEMENTS, MAX_RANK, showShape } from "../core/shapes.js";
+import { type Extent, readExactly } from "./files.js";
 import { GGUF_LIMITS, type GgufValue, HeaderReader, NeedsMore } from "./gguf-values.js";
 
 const [MAGIC, LFS_POINTER] = ["GGUF", "vers"].map((text) => Buffer.from(text).readUInt32LE());
@@ -20,28 +20,14 @@ const TYPE_NAMES = [
   "- - tq1_0 tq2_0 - - - mxfp4 nvfp4 q1_0",
 ].flatMap((line) => line.split(" "));
 
-export const GGUF_DTYPES = [
-  "f64",
-  "f32",
-  "f16",
-  "bf16",
-  "i64",
-  "i32",
-  "i8",
-  ...Object.keys(BLOCK_FORMATS),
-] as readonly DType[];
+export const GGUF_DTYPES: readonly DType[] = [...REAL_DTYPES, "i64", "i32", "i8", ...BLOCK_DTYPES];
 
 export type GgufMetadata = Readonly<Record<string, GgufValue | undefined>>;
 
-export interface GgufEntry {
-  readonly name: string;
+export interface GgufEntry extends Extent {
   readonly type: string;
   /** Absent for a type that tensors cannot have. `bytes` is then zero, since the size is unknown. */
   readonly dtype?: DType;
-  readonly shape: Shape;
-  /** The byte offset of its data in the file. */
-  readonly start: number;
-  readonly bytes: number;
 }
 
 export interface GgufHeader {
@@ -75,9 +61,7 @@ function readEntry(reader: HeaderReader): GgufEntry {
   const rank = reader.u32();
   if (rank > MAX_RANK) reader.reject(`the tensor ${show(name)} has ${rank} axes, and the limit is ${MAX_RANK}`);
   // GGML lists the innermost axis first.
-  const shape = range(rank)
-    .map(() => reader.u64())
-    .reverse();
+  const shape = Array.from({ length: rank }, () => reader.u64()).reverse();
   const code = reader.u32();
   const start = reader.u64();
   const type = (TYPE_NAMES[code] ?? "-") === "-" ? `number ${code}` : TYPE_NAMES[code];

@@ -9,7 +9,7 @@ import {
   checkRoomForTensors,
   type LoadOptions,
   loadTensors,
-  type StoredFile,
+  type StoredTensor,
 } from "./load-tensors.js";
 import { type Entry, type Metadata, readHeader, STORED_TYPES, type StoredType } from "./safetensors-header.js";
 import { resolveShards, type Shard } from "./safetensors-shards.js";
@@ -24,11 +24,7 @@ export interface SafetensorsOptions extends LoadOptions {
   readonly keepI64?: boolean;
 }
 
-interface Selection extends StoredFile {
-  readonly metadata: Metadata;
-}
-
-async function select({ path, names }: Shard, filter: (name: string) => boolean, keepI64: boolean): Promise<Selection> {
+async function select({ path, names }: Shard, filter: (name: string) => boolean, keepI64: boolean) {
   const { entries, metadata } = await withFile(path, "r", (file) => readHeader(path, file));
   const present = new Set(entries.map(({ name }) => name));
   for (const name of names ?? [])
@@ -42,16 +38,14 @@ async function select({ path, names }: Shard, filter: (name: string) => boolean,
       `${path}: the tensor ${show(name)} has the dtype ${show(type)}; leave it out with the filter option`,
     );
   const typed = wanted.map((entry) => ({ ...entry, ...typeOf(entry) }));
-  return { path, metadata, entries: typed.map((it) => ({ ...it, convert: (bytes) => convertIntegers(bytes, it) })) };
+  const stored = typed.map((it): StoredTensor => ({ ...it, convert: (bytes) => convertIntegers(bytes, it) }));
+  return { path, metadata, entries: stored };
 }
 
 function convertIntegers(bytes: Uint8Array, { name, type, dtype, convertFrom }: Entry & StoredType): Uint8Array {
   if (!convertFrom) return bytes;
-  const stored = new convertFrom(
-    bytes.buffer as ArrayBuffer,
-    bytes.byteOffset,
-    bytes.length / convertFrom.BYTES_PER_ELEMENT,
-  );
+  const count = bytes.length / convertFrom.BYTES_PER_ELEMENT;
+  const stored = new convertFrom(bytes.buffer as ArrayBuffer, bytes.byteOffset, count);
   const values = new (dtype === "i32" ? Int32Array : Uint32Array)(stored.length);
   for (let i = 0; i < stored.length; i++) {
     values[i] = Number(stored[i]);
@@ -79,7 +73,7 @@ export const loadSafetensors = publicFunction(
     const filter = checkLoadArguments(device, options, ["keepI64"]);
     const keepI64 = checkBoolean("keepI64", options.keepI64 ?? false);
     // Every header is checked before anything is allocated.
-    const files: StoredFile[] = [];
+    const files = [];
     // Metadata is merged shard by shard, since keeping every shard's copy could fill the heap.
     const merged = new Map<string, string>();
     for (const shard of await resolveShards(checkString("path", path))) {

@@ -3,10 +3,9 @@ import type { FileHandle } from "node:fs/promises";
 import { checkFunction, checkOptions } from "../core/check.js";
 import type { DType } from "../core/dtypes.js";
 import { fail } from "../core/errors.js";
-import type { Shape } from "../core/shapes.js";
 import { checkDevice, type Device } from "../runtime/device.js";
 import type { Tensor } from "../runtime/tensor.js";
-import { readExactly, withFile } from "./files.js";
+import { type Extent, readExactly, withFile } from "./files.js";
 import { describeShortage, heapRoom } from "./heap-room.js";
 
 /** Tensors stream through a buffer of this size, so loading never holds a second copy of the weights. */
@@ -19,13 +18,8 @@ export interface LoadOptions {
   readonly filter?: (name: string) => boolean;
 }
 
-export interface StoredTensor {
-  readonly name: string;
+export interface StoredTensor extends Extent {
   readonly dtype: DType;
-  readonly shape: Shape;
-  /** The byte offset of its data in the file. */
-  readonly start: number;
-  readonly bytes: number;
   /** Turns a piece of what the file holds into the tensor's dtype. */
   convert?(bytes: Uint8Array): Uint8Array;
 }

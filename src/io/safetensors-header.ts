@@ -4,7 +4,7 @@ import { checkElements, DTYPES, type DType, type ElementDType, sizeOf } from "..
 import { fail, isPlainObject, show } from "../core/errors.js";
 import { product, roundUp } from "../core/integers.js";
 import { MAX_ELEMENTS, MAX_RANK, type Shape } from "../core/shapes.js";
-import { readExactly } from "./files.js";
+import { type Extent, readExactly } from "./files.js";
 import { encodeJson, JSON_LIMITS, jsonMembers } from "./json.js";
 
 const LENGTH_BYTES = 8;
@@ -39,14 +39,9 @@ export const STORED_TYPES: ReadonlyMap<string, StoredType> = new Map<string, Sto
   ["U16", { dtype: "u32", convertFrom: Uint16Array }],
 ]);
 
-export interface Entry {
-  readonly name: string;
+export interface Entry extends Extent {
   /** The dtype, as the file spells it. */
   readonly type: string;
-  readonly shape: Shape;
-  /** The byte offset of its data in the file. */
-  readonly start: number;
-  readonly bytes: number;
 }
 
 export type Metadata = Readonly<Record<string, string>>;
@@ -60,20 +55,11 @@ const isCountList = (value: unknown): value is number[] =>
 
 function parseEntry(path: string, name: string, description: unknown, dataStart: number): Entry {
   const reject = (problem: string): never => fail("INVALID_FILE", `${path}: the tensor ${show(name)} ${problem}`);
-  const {
-    dtype: type,
-    shape,
-    data_offsets: offsets,
-  } = isPlainObject(description) ? description : reject("is not described by an object");
-  if (
-    typeof type !== "string" ||
-    !isCountList(shape) ||
-    !isCountList(offsets) ||
-    offsets.length !== 2 ||
-    offsets[0] > offsets[1]
-  ) {
+  if (!isPlainObject(description)) return reject("is not described by an object");
+  const { dtype: type, shape, data_offsets: offsets } = description;
+  const hasRange = isCountList(offsets) && offsets.length === 2 && offsets[0] <= offsets[1];
+  if (typeof type !== "string" || !isCountList(shape) || !hasRange)
     return reject("needs a dtype, a shape and two ascending data_offsets");
-  }
   if (shape.length > MAX_RANK) reject(`has ${shape.length} axes, and the limit is ${MAX_RANK}`);
   if (product(shape.filter((size) => size > 0)) > MAX_ELEMENTS) reject(`is ${show(shape)}, which no file could hold`);
   const stored = STORED_TYPES.get(type);

@@ -106,10 +106,8 @@ export const saveSafetensors = publicFunction(
     options: SaveOptions = {},
   ): Promise<void> => {
     checkString("path", path);
-    const { metadata = {}, maxShardBytes = Number.MAX_SAFE_INTEGER } = checkOptions("the options", options, [
-      "metadata",
-      "maxShardBytes",
-    ]);
+    checkOptions("the options", options, ["metadata", "maxShardBytes"]);
+    const { metadata = {}, maxShardBytes = Number.MAX_SAFE_INTEGER } = options;
     if (!isMetadata(metadata)) fail("INVALID_ARGUMENT", "metadata must be an object whose values are strings");
     const all = checkTensors(tensors);
     const shards = intoShards(all, checkInteger("maxShardBytes", maxShardBytes, 1, Number.MAX_SAFE_INTEGER));

@@ -35,7 +35,7 @@ class Counter implements Observer {
   constructor(private readonly sampling: Sampling) {}
 
   instrument(entry: Entry): Entry {
-    const program = new Instrumented(entry, () => this.tally);
+    const program = new Instrumented(entry, () => this.tally.traces);
     this.programs.set(entry.name, program);
     return program.entry;
   }

@@ -8,14 +8,7 @@ import { type Block, Flow, type Loop } from "../flow.js";
 import { type Access, accessesOf } from "../opcodes.js";
 import { ACCESS_WORDS, type Traces } from "./traces.js";
 
-/** Receives what the probes report. Each launch has its own. */
-export interface Listener {
-  readonly traces: Traces;
-}
-
-/**
- * A loop that does nothing but wait on an mbarrier. Its count of iterations is an accident of the emulator's schedule.
- */
+/** A loop that only waits on an mbarrier. Its count of iterations is an accident of the emulator's schedule. */
 function isPolling({ blocks }: Loop): boolean {
   const opcodes = [...blocks].flatMap(({ instructions }) => instructions.map(({ opcode }) => opcode));
   const waits = (opcode: string): boolean => /^mbarrier\.(try|test)_wait/.test(opcode);
@@ -35,7 +28,8 @@ export class Instrumented {
 
   constructor(
     plain: Entry,
-    private readonly listener: () => Listener,
+    /** Where the probes report. Each launch has its own. */
+    private readonly traces: () => Traces,
   ) {
     this.flow = new Flow(plain);
     const polling = this.flow.loops.filter(isPolling);
@@ -60,7 +54,7 @@ export class Instrumented {
     const isHeader = polling[loop]?.header === block;
     return probe(block.instructions[0], (_, emit) =>
       emit.perform((context, _box, thread) => {
-        const trace = this.listener().traces.of(context, thread);
+        const trace = this.traces().of(context, thread);
         if (isHeader && trace.polling === loop) trace.length = trace.pollStart;
         else if (isHeader) trace.pollStart = trace.length;
         trace.polling = loop;
@@ -84,7 +78,7 @@ export class Instrumented {
       if (hasExtent) emit.send(2, extent, isSwitch ? "pred" : "u32");
       emit.perform((context, box, thread) => {
         const { i32 } = context.views;
-        const trace = this.listener().traces.of(context, thread);
+        const trace = this.traces().of(context, thread);
         const size = !hasExtent ? bytes : isSwitch ? (1 - i32[box + 2]) * bytes : i32[box + 2];
         if (size === 0 || (trace.thread & 31) >= lanes) return;
         const at = trace.extend(ACCESS_WORDS);

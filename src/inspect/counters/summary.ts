@@ -3,7 +3,7 @@ import type { Allocation } from "../../backends/backend.js";
 import type { Pipe } from "../../compiler/ptx/gpus.js";
 import type { Instruction } from "../../compiler/ptx/model.js";
 import { WARP_SIZE } from "../../compiler/ptx/targets.js";
-import { lastOf } from "../../core/collections.js";
+import { lastOf, mapValues } from "../../core/collections.js";
 import type { Block, Loop } from "../flow.js";
 import { flopsOf, kindOf, listingOf } from "../opcodes.js";
 import type { Locate } from "../places.js";
@@ -45,11 +45,8 @@ function linesOf(tally: Tally, scale: number, locate: Locate): LineCounters[] {
     const place = locate(instruction);
     const key = [place.source ?? place.ptxLine, kind, width, inMainLoop].join();
     const line: LineCounters = lines.get(key) ?? { ...place, kind, requests: 0, inMainLoop, width };
-    const sums = Object.entries(counts).map(([name, count]) => [
-      name,
-      (line[name as keyof Counts] ?? 0) + Math.round(count * scale),
-    ]);
-    lines.set(key, { ...line, ...Object.fromEntries(sums) });
+    const sums = mapValues(counts as Required<Counts>, (count, name) => (line[name] ?? 0) + Math.round(count * scale));
+    lines.set(key, { ...line, ...sums });
   };
   for (const { index, instructions, loops } of program.flow.blocks) {
     const inMainLoop = loops.some((loop) => mainLoops.includes(loop));

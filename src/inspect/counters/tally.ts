@@ -8,7 +8,7 @@ import { remember } from "../../core/collections.js";
 import { flopsOf } from "../opcodes.js";
 import { bankConflicts } from "./banks.js";
 import { byteMask, countBits, Footprint, SECTOR_BYTES, UNCACHED } from "./footprint.js";
-import type { Instrumented, Listener } from "./probes.js";
+import type { Instrumented } from "./probes.js";
 import { ACCESS_WORDS, type Trace, Traces } from "./traces.js";
 
 const SECTORS_PER_WINDOW = 2 ** 32 / SECTOR_BYTES;
@@ -25,7 +25,7 @@ export class AccessTally {
 }
 
 /** The counts of one launch. */
-export class Tally implements Listener {
+export class Tally {
   readonly traces = new Traces();
   readonly accesses: AccessTally[];
   /** For each basic block: runs by a warp, runs by a thread, and runs after which the warp went two ways. */
