@@ -3,6 +3,7 @@ import { spawnSync } from "node:child_process";
 import { test } from "node:test";
 import fc from "fast-check";
 import { add, linear, lstm, matmul, openDevice, softmax } from "warpsmith";
+import { kernel, output, u32 } from "warpsmith/kernel";
 import { Heap } from "#internal/backends";
 import { overlaps, RecentMap } from "#internal/core";
 import { Choices, PlanCache } from "#internal/runtime";
@@ -215,4 +216,16 @@ test("a loop that awaits the device lets the event loop turn", async () => {
     for (let i = 0; i < 1e6 && !hasFired; i++) await wait();
     assert.ok(hasFired);
   }
+});
+
+test("a kernel's body sees the multiprocessors of the device that it runs on", () => {
+  const count = kernel({ name: "count", threads: 1, params: { y: output(u32) } }, ({ y }, target) =>
+    y.store(0, target.multiprocessors),
+  );
+  // The CPU traces kernels for sm_80 too, but with one multiprocessor.
+  assert.match(count.ptx("sm_80"), /\b108\b/);
+  const device = openDevice("cpu", { threads: 1 });
+  const y = device.empty({ shape: [1], dtype: "u32" });
+  device.launch(count, { grid: 1 }, { y });
+  assert.deepEqual([...y.readSync()], [1]);
 });

@@ -76,7 +76,9 @@ export class Kernel<S extends Schema = Schema> {
 
   /** @internal */
   trace(target: Target, keepCallSites = false): TracedKernel {
-    return remember(this.traced, `${target.name} ${target.sharedBytes} ${target.hasFp8Mma} ${keepCallSites}`, () =>
+    // Devices with one target may differ in these, and the body can read them.
+    const key = `${target.name} ${target.sharedBytes} ${target.multiprocessors} ${target.hasFp8Mma} ${keepCallSites}`;
+    return remember(this.traced, key, () =>
       within(`kernel ${this.name}`, () => this.print(this.run(target, keepCallSites))),
     );
   }
