@@ -14,9 +14,10 @@ import {
 } from "../compiler/host/index.js";
 import type { Precision } from "../core/dtypes.js";
 import { ceilDiv, clamp } from "../core/integers.js";
-import type { Schema } from "../kernel.js";
+import type { ArgumentsOf, Schema } from "../kernel.js";
 import type { Method } from "../runtime/plan/algorithm.js";
-import type { PlannedArguments, Planner } from "../runtime/plan/planner.js";
+import type { Planner } from "../runtime/plan/planner.js";
+import type { View } from "../runtime/plan/view.js";
 import type { Spacing } from "./axes.js";
 
 /** Rough figures of one core. They rank algorithms; they predict no timing. */
@@ -98,10 +99,10 @@ export function launchItems<S extends Schema & { readonly perChunk: unknown }>(
   planner: Planner,
   kernel: HostKernel<S>,
   weight: number,
-  args: NoInfer<Omit<PlannedArguments<S>, "perChunk">> & { readonly items: number },
+  args: NoInfer<Omit<ArgumentsOf<S, View>, "perChunk">> & { readonly items: number },
 ): void {
   const { chunks, perChunk } = share(planner.hardware, args.items, weight);
-  planner.launchHost(kernel, chunks, { ...(args as object), perChunk } as PlannedArguments<S>);
+  planner.launchHost(kernel, chunks, { ...(args as object), perChunk } as ArgumentsOf<S, View>);
 }
 
 /** Loops over the items that `share` put in one chunk. */

@@ -12,9 +12,6 @@ import type { Choices } from "../tuning/choices.js";
 import { FLAG, type RangeCheck } from "./range-checks.js";
 import { denseView, View } from "./view.js";
 
-/** The arguments of a planned launch, with views for pointers. */
-export type PlannedArguments<S extends Schema> = ArgumentsOf<S, View>;
-
 export type Allocate = (spec: TensorSpec) => View;
 
 /** Stands in for a scratch tensor where only a cost is wanted. */
