@@ -7,9 +7,8 @@ import { solve } from "../../runtime/plan/algorithm.js";
 import { gpuForward } from "./gpu/algorithms.js";
 import { hostDecode, hostPrefill } from "./host/algorithms.js";
 import { type AttentionPattern, checkAttention, PATTERN_OPTIONS } from "./options.js";
-import type { AttentionResult } from "./problem.js";
 import { planRangeChecks } from "./range-checks.js";
-import { addPartialResults, type PartialAttention } from "./results.js";
+import { type AttentionResult, addPartialResults, type PartialAttention } from "./results.js";
 import { hopperForward } from "./sm90/algorithm.js";
 
 export type { PartialAttention };

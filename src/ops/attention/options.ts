@@ -67,10 +67,9 @@ export function checkStorageScale(name: string, value: unknown): number {
 
 function checkScales(options: Options, q: View): Pick<Attention, "scale" | "keyScale" | "valueScale"> {
   const [keyScale, valueScale] = (["keyScale", "valueScale"] as const).map((name) =>
-    options[name] === undefined ? 1 : checkStorageScale(name, options[name]),
+    checkStorageScale(name, options[name] ?? 1),
   );
-  const given = options.scale === undefined ? 1 / Math.sqrt(q.shape[3]) : checkNumber("scale", options.scale);
-  const scale = given * keyScale;
+  const scale = checkNumber("scale", options.scale ?? 1 / Math.sqrt(q.shape[3])) * keyScale;
   const precision = precisionOf(q.dtype);
   if (Math.abs(scale) > -LOWEST[precision])
     fail("INVALID_ARGUMENT", `scale × keyScale must be finite in ${precision}, got ${scale}`);
@@ -92,7 +91,7 @@ function checkBlocks({ blockMask, blockSize }: Options, scores: Shape): Attentio
   if (blockMask === undefined) {
     return blockSize === undefined ? undefined : fail("INVALID_ARGUMENT", "blockSize needs a blockMask");
   }
-  const size = blockSize === undefined ? DEFAULT_BLOCK_SIZE : blockSize;
+  const size = blockSize ?? DEFAULT_BLOCK_SIZE;
   const sizes = typeof size === "number" ? [size, size] : checkPair("blockSize", size, "a number or [queries, keys]");
   const [queries, keys] = [0, 1].map((i) => checkInteger("blockSize", sizes[i], 1, MAX_LENGTH));
   const shape = [scores[0], scores[1], ceilDiv(scores[2], queries), ceilDiv(scores[3], keys)];
@@ -101,12 +100,7 @@ function checkBlocks({ blockMask, blockSize }: Options, scores: Shape): Attentio
 
 export function checkAttention(q: View, k: View, v: View, options: Options): Attention {
   const { mask, kvLengths, blockTable } = options;
-  const [batch, heads, queries, dim] = checkSizes(
-    "q",
-    checkReal("q", q),
-    ["batch", "heads", "length", "dim"],
-    "",
-  ).shape;
+  const [batch, heads, queries, dim] = checkSizes("q", checkReal("q", q), ["batch", "heads", "length", "dim"]).shape;
   const narrower = DTYPES.filter((dtype) => isFloat(dtype) && sizeOf(dtype) < sizeOf(q.dtype));
   const keySizes = blockTable === undefined ? [batch, "heads", "length", dim] : ["pages", "heads", "pageSize", dim];
   checkSizes("k", checkTyped("k", k, [q.dtype, ...narrower]), keySizes, ", to go with q");

@@ -1,14 +1,16 @@
 // What attention's kernels share on every back end: the problem, its parameters, and which keys a query sees.
 // The comments in this folder use FlashAttention's symbols: the scores S = scale · Q Kᵀ, the weights P = softmax(S),
 // the output O = P V, the row max m, the row sum l = Σ e^(S − m), and the log-sum-exp L = m + log l.
+
 import type { Integer } from "../../core/arithmetic.js";
 import { type DType, type Precision, precisionOf } from "../../core/dtypes.js";
 import { product } from "../../core/integers.js";
-import { strideParams } from "../../engines/axes.js";
+import { stridedInput } from "../../engines/axes.js";
 import { FLAG_PARAMS, type FlagArguments } from "../../engines/range-check.js";
 import { withStrides } from "../../engines/views.js";
-import { divisor, elementType, i32, input, output, u32 } from "../../kernel.js";
+import { divisor, elementType, i32, u32 } from "../../kernel.js";
 import type { View } from "../../runtime/plan/view.js";
+import type { AttentionResult } from "./results.js";
 
 /** A query sees the keys from `left` before its diagonal to `right` after it. */
 export interface Band<I> {
@@ -40,11 +42,6 @@ export interface Attention {
   readonly blocks?: { readonly mask: View; readonly queries: number; readonly keys: number };
 }
 
-export interface AttentionResult {
-  readonly output: View;
-  readonly logSumExp?: View;
-}
-
 export interface ForwardProblem extends Attention, AttentionResult {}
 
 /** How the rows of a tensor lie along its last axis. */
@@ -65,12 +62,6 @@ export interface AttentionSpec {
   readonly hasLengths: boolean;
   readonly isPaged: boolean;
   readonly isSparse: boolean;
-}
-
-export interface ResultSpec {
-  readonly output: RowsSpec;
-  readonly logSumExp?: DType;
-  readonly hasMaxAndSum?: boolean;
 }
 
 export type DescribeRows = (view: View) => RowsSpec;
@@ -95,24 +86,7 @@ export function specOf({ q, k, v, mask, lengths, table, blocks }: Attention, row
   };
 }
 
-export function resultSpecOf(
-  result: AttentionResult & Pick<ResultSpec, "hasMaxAndSum">,
-  rows: DescribeRows,
-): ResultSpec {
-  const { output, logSumExp, hasMaxAndSum } = result;
-  return { output: rows(output), logSumExp: logSumExp?.dtype, hasMaxAndSum };
-}
-
 export const isAdditive = ({ mask }: AttentionSpec): boolean => mask !== undefined && mask.dtype !== "bool";
-
-export const sourceParams = (dtype: DType, rank = 4) => ({
-  data: input(elementType(dtype)),
-  strides: strideParams(rank),
-});
-export const targetParams = (dtype: DType, rank = 4) => ({
-  data: output(elementType(dtype)),
-  strides: strideParams(rank),
-});
 
 /**
  * Kernels pack grouped-query heads ("PackGQA"). A group is `pack` query heads that share their keys, and its rows are
@@ -120,13 +94,13 @@ export const targetParams = (dtype: DType, rank = 4) => ({
  */
 export function attentionParams({ precision, q, k, v, mask, hasLengths, isPaged, isSparse }: AttentionSpec) {
   return {
-    q: sourceParams(q.dtype),
-    k: sourceParams(k.dtype),
-    v: sourceParams(v.dtype),
-    mask: mask && sourceParams(mask.dtype),
-    lengths: hasLengths ? { ...sourceParams("i32", 1), flag: FLAG_PARAMS } : undefined,
-    pages: isPaged ? { ...sourceParams("i32", 2), size: divisor, last: i32, flag: FLAG_PARAMS } : undefined,
-    blocks: isSparse ? { ...sourceParams("bool"), queries: divisor, keys: divisor } : undefined,
+    q: stridedInput(q.dtype, 4),
+    k: stridedInput(k.dtype, 4),
+    v: stridedInput(v.dtype, 4),
+    mask: mask && stridedInput(mask.dtype, 4),
+    lengths: hasLengths ? { ...stridedInput("i32", 1), flag: FLAG_PARAMS } : undefined,
+    pages: isPaged ? { ...stridedInput("i32", 2), size: divisor, last: i32, flag: FLAG_PARAMS } : undefined,
+    blocks: isSparse ? { ...stridedInput("bool", 4), queries: divisor, keys: divisor } : undefined,
     band: { left: i32, right: i32, alignsEnds: i32, queries: i32 },
     capacity: i32,
     scale: elementType(precision),

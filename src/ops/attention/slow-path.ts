@@ -1,9 +1,11 @@
 // The arithmetic that the slow paths of all back ends share. The tiled kernels multiply hidden values by zero, and
 // scale and sum in the order that is fastest, which can give ∞ or NaN where the true result is finite. Such a row is
 // computed again, one visible key at a time.
+
 import type { Real } from "../../core/arithmetic.js";
 import type { Precision } from "../../core/dtypes.js";
 import { LOWEST } from "../../core/floats.js";
+import type { Span } from "./problem.js";
 
 /** A row's softmax statistics: its highest score m, and l = Σ e^(score − m). */
 export interface Statistics<V> {
@@ -29,6 +31,15 @@ export interface DownscaledStatistics<V> extends Statistics<V> {
   readonly downscale: V;
 }
 
+/** What a slow path learns about a row before it sums the values. */
+export interface FoundStatistics<V, I, Flag> extends DownscaledStatistics<V> {
+  /** The keys that the statistics cover. */
+  readonly keys: Span<I>;
+  /** The row sum of the first attempt, which has no downscale. */
+  readonly firstSum: V;
+  readonly seesKeys: Flag;
+}
+
 /**
  * The row max without the downscale, or the nearest finite number if that overflows. It is NaN if the scores were
  * downscaled although the max fits, since their weights are then wrong.
@@ -45,11 +56,8 @@ export function trueRowMax<V extends Real<V>>({ rowMax, downscale }: DownscaledS
  * maxima. If the row's max then turns out to fit, it lies in another split. This split then keeps the sum of its first
  * attempt, which is zero if its scores were −∞, and otherwise NaN.
  */
-export function statisticsToStore<V extends Real<V>>(
-  found: DownscaledStatistics<V>,
-  firstSum: V,
-  isSplit = false,
-): Statistics<V> & { readonly factor: V } {
+export function statisticsToStore<V extends Real<V>>(found: FoundStatistics<V, unknown, unknown>, isSplit = false) {
+  const { firstSum } = found;
   const nan = firstSum.constant(Number.NaN);
   const rowMax = firstSum.constant(0).lt(found.rowSum).select(trueRowMax(found), nan);
   const isSound = rowMax.eq(rowMax);

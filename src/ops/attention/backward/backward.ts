@@ -52,29 +52,22 @@ export const attentionBackward: (
   parameters: ["q", "k", "v", "gradOutput"],
   options: [...PATTERN_OPTIONS, "output", "logSumExp", "out"],
   infer(results, q, k, v, gradOutput, options) {
-    const { out = {} } = options;
+    const { output, logSumExp, out = {} } = options;
     checkOptions("out", out, GRADIENTS);
     const problem = checkAttention(q, k, v, options);
     const shape = q.shape.with(3, v.shape[3]);
     if (shape[3] === 0) fail("INVALID_SHAPE", `v must have a head size of at least 1, got ${v}`);
     const reason = ", as the forward pass gives it";
-    const saved = {
-      gradOutput: checkSizes("gradOutput", checkTyped("gradOutput", gradOutput, [q.dtype]), shape, ", like the output"),
-      output: checkSizes("output", checkReal("output", options.output), shape, reason),
-      logSumExp: checkSizes(
-        "logSumExp",
-        checkTyped("logSumExp", options.logSumExp, [precisionOf(q.dtype)]),
-        shape.slice(0, 3),
-        reason,
-      ),
-    };
+    checkSizes("gradOutput", checkTyped("gradOutput", gradOutput, [q.dtype]), shape, ", like the output");
+    checkSizes("output", checkReal("output", output), shape, reason);
+    checkSizes("logSumExp", checkTyped("logSumExp", logSumExp, [precisionOf(q.dtype)]), shape.slice(0, 3), reason);
     const [gradQuery, gradKey, gradValue] = [q, k, v].map((of, i) => {
       const name = `out.${GRADIENTS[i]}`;
       const spec = { shape: of.shape, dtype: q.dtype, layout: layoutOf(of) };
       return results.add(spec, checkOptionalReal(name, out[GRADIENTS[i]]), { name });
     });
     const result = { gradQuery, gradKey, gradValue };
-    return { result, problem: { ...problem, ...saved, ...result } };
+    return { result, problem: { ...problem, gradOutput, output, logSumExp, ...result } };
   },
   plan(planner, { result, problem }) {
     const smaller = problem.q.count < problem.k.count ? result.gradQuery : result.gradKey;

@@ -9,7 +9,6 @@ import {
   elementType,
   type Float,
   type I32,
-  i32,
   i64,
   kernel,
   loop,
@@ -37,7 +36,7 @@ import {
   zeros,
 } from "../gpu/register-tile.js";
 import { elementAt } from "../gpu/sequence.js";
-import { depthOf, streamTiles, TileRing } from "../gpu/shared-tiles.js";
+import { depthOf, TileRing } from "../gpu/shared-tiles.js";
 import { forEachFlagged, hasNonFinite, hidesOverflow } from "../gpu/slow-path.js";
 import { laneSum, quadMax, Scoring } from "../gpu/softmax.js";
 import { heightOf, ringsOf, type Tiling, threadsOf } from "../gpu/tilings.js";
@@ -82,115 +81,104 @@ function recomputeStatistics(
   return rowMaxes.map((rowMax, r) => ({ rowMax: rowMax.get(), rowSum: warp.sum(rowSums[r].get(), QUAD) }));
 }
 
-export const queryGradientKernel = memoize((spec: GpuGradientSpec, tiling: Tiling) =>
-  kernel(
-    { name: "attention_backward_queries", threads: threadsOf(tiling), params: gpuGradientParams(spec), minBlocks: 1 },
-    (p, target) => {
-      const tile = new QueryTile(p, spec, [heightOf(tiling), tiling.streamed]);
-      const { sequence } = tile;
-      const core = coreOf(tiling.dtype, tiling.rows);
-      const rings = ringsOf(tiling, target);
-      const resident = (["q", "gradOutput"] as const).map((of) => {
-        const ring = new TileRing(rings.resident, spec[of], p[of].strides[3]);
-        ring.fill(u32.of(0), (row) => ({ pointer: elementAt(p[of], sequence.locate(tile.first.add(row))) }));
-        return { ring, depth: depthOf(spec[of]) };
-      });
-      const [keys, values] = (["k", "v"] as const).map(
-        (of) => new TileRing(rings.streamed, spec[of], p[of].strides[3]),
+export const queryGradientKernel = memoize((spec: GpuGradientSpec, tiling: Tiling) => {
+  const options = { name: "attention_backward_queries", threads: threadsOf(tiling), minBlocks: 1 };
+  return kernel({ ...options, params: gpuGradientParams(spec) }, (p, target) => {
+    const tile = new QueryTile(p, spec, [heightOf(tiling), tiling.streamed]);
+    const { sequence } = tile;
+    const core = coreOf(tiling.dtype, tiling.rows);
+    const rings = ringsOf(tiling, target);
+    const resident = (["q", "gradOutput"] as const).map((of) => {
+      const ring = new TileRing(rings.resident, spec[of], p[of].strides[3]);
+      ring.fill(u32.of(0), (row) => ({ pointer: elementAt(p[of], sequence.locate(tile.first.add(row))) }));
+      return { ring, depth: depthOf(spec[of]) };
+    });
+    const { keys, values, start: startTiles } = tile.keyStream(rings.streamed);
+    const forEachTile = startTiles();
+    tile.checkRanges();
+
+    const real = elementType(spec.precision);
+    const rows = ownRows(tiling.rows);
+    const scoring = new Scoring(spec, p.scale);
+    const [multiplyQueries, multiplyGradients] = resident.map(({ ring, depth }) =>
+      core.timesTransposed(ring.at(), depth, tiling.holds),
+    );
+    const scoresOf = (stage: U32, start: I32): RegisterTile =>
+      tile.scores(scoring, multiplyQueries(keys.at(stage)), rows, start);
+    const rowAt = (row: U32): U32[] => sequence.locate(tile.first.add(row));
+    const logSumExpOf = (row: U32): Float => elementAt(p.logSumExp, rowAt(row)).load().to(real);
+    /** Rows past the last have places of their own in the scratch memory. */
+    const placeOf = (row: U32): U32[] => [sequence.batch, sequence.group, tile.first.add(row)];
+    const isWriter = quadLane().eq(0);
+
+    // P = e^(S − shift − logSum). Usually the shift is zero and logSum is L. Where L is coarse, they are m and log l.
+    const statistics = rows.map((row) => {
+      const logSumExp = logSumExpOf(row);
+      when(isWriter, () =>
+        storeRecord(p, placeOf(row), { rowMax: logSumExp, rowSum: real.of(1), downscale: real.of(1) }),
       );
-      const startTiles = () =>
-        streamTiles(rings.streamed, tile.keyTiles, (stage, start) => {
-          keys.fill(stage, (row) => sequence.keyRow("k", start.add(row.to(i32)), tile.keys));
-          values.fill(stage, (row) => sequence.keyRow("v", start.add(row.to(i32)), tile.keys));
+      return {
+        shift: variable(real.of(0)),
+        logSum: variable(logSumExp.eq(-Infinity).select(real.of(0), logSumExp.mul(scoring.unit))),
+        delta: deltaOf(p, spec, rowAt(row)),
+      };
+    });
+    // Finding m and l takes the whole block through the keys, so every warp looks at all the block's rows.
+    const isShifted = warp.any(
+      range(ceilDiv(heightOf(tiling), WARP_SIZE))
+        .map((i) => isCoarse<Float>(spec, logSumExpOf(thread.lane.add(i * WARP_SIZE))))
+        .reduce((a, b) => a.or(b)),
+    );
+    when(isShifted, () => {
+      const found = recomputeStatistics(spec, scoring, tiling.rows, (body) =>
+        forEachTile((stage, start) => body(scoresOf(stage, start))),
+      );
+      for (const [r, { rowMax, rowSum }] of found.entries()) {
+        const given = logSumExpOf(rows[r]);
+        const natural = scoring.naturalScoreOf(rowMax);
+        const keepsGiven = spansMoreKeys<Float>(given, natural.add(rowSum.log()));
+        // A row sum of zero may come from overflow. Its logarithm is then −∞, which leads to the slow path.
+        when(isCoarse<Float>(spec, given).and(keepsGiven.not().or(rowSum.eq(0))), () => {
+          statistics[r].shift.set(rowMax);
+          statistics[r].logSum.set(rowSum.log().mul(scoring.unit));
+          when(isWriter, () => storeRecord(p, placeOf(rows[r]), { rowMax: natural, rowSum, downscale: real.of(1) }));
         });
-      const forEachTile = startTiles();
-      tile.checkRanges();
-
-      const real = elementType(spec.precision);
-      const rows = ownRows(tiling.rows);
-      const scoring = new Scoring(spec, p.scale);
-      const [multiplyQueries, multiplyGradients] = resident.map(({ ring, depth }) =>
-        core.timesTransposed(ring.at(), depth, tiling.holds),
-      );
-      const scoresOf = (stage: U32, start: I32): RegisterTile =>
-        tile.scores(scoring, multiplyQueries(keys.at(stage)), rows, start);
-      const logSumExpOf = (row: U32): Float =>
-        elementAt(p.logSumExp, sequence.locate(tile.first.add(row)))
-          .load()
-          .to(real);
-      /** Rows past the last have places of their own in the scratch memory. */
-      const placeOf = (row: U32): U32[] => [sequence.batch, sequence.group, tile.first.add(row)];
-      const isWriter = quadLane().eq(0);
-
-      // P = e^(S − shift − logSum). Usually the shift is zero and logSum is L. Where L is coarse, they are m and log l.
-      const statistics = rows.map((row) => {
-        const logSumExp = logSumExpOf(row);
-        when(isWriter, () =>
-          storeRecord(p, placeOf(row), { rowMax: logSumExp, rowSum: real.of(1), downscale: real.of(1) }),
-        );
-        return {
-          shift: variable(real.of(0)),
-          logSum: variable(logSumExp.eq(-Infinity).select(real.of(0), logSumExp.mul(scoring.unit))),
-          delta: deltaOf(p, spec, sequence.locate(tile.first.add(row))),
-        };
-      });
-      // Finding m and l takes the whole block through the keys, so every warp looks at all the block's rows.
-      const isShifted = warp.any(
-        range(ceilDiv(heightOf(tiling), WARP_SIZE))
-          .map((i) => isCoarse<Float>(spec, logSumExpOf(thread.lane.add(i * WARP_SIZE))))
-          .reduce((a, b) => a.or(b)),
-      );
-      when(isShifted, () => {
-        const found = recomputeStatistics(spec, scoring, tiling.rows, (body) =>
-          forEachTile((stage, start) => body(scoresOf(stage, start))),
-        );
-        for (const [r, { rowMax, rowSum }] of found.entries()) {
-          const given = logSumExpOf(rows[r]);
-          const natural = scoring.naturalScoreOf(rowMax);
-          const keepsGiven = spansMoreKeys<Float>(given, natural.add(rowSum.log()));
-          // A row sum of zero may come from overflow. Its logarithm is then −∞, which leads to the slow path.
-          when(isCoarse<Float>(spec, given).and(keepsGiven.not().or(rowSum.eq(0))), () => {
-            statistics[r].shift.set(rowMax);
-            statistics[r].logSum.set(rowSum.log().mul(scoring.unit));
-            when(isWriter, () => storeRecord(p, placeOf(rows[r]), { rowMax: natural, rowSum, downscale: real.of(1) }));
-          });
-        }
-        startTiles();
-      });
-      for (const [r, { shift, logSum, delta }] of statistics.entries()) {
-        elementAt(p.statistics, placeOf(rows[r])).store(0, Vec.of([logSum.get(), delta]), { mask: isWriter });
-        elementAt(p.records, placeOf(rows[r])).store(SHIFT, shift.get(), { mask: isWriter });
       }
-      elementAt(p.shifted, [sequence.batch, sequence.group, tile.index]).store(0, isShifted.to(u32), {
-        mask: thread.x.eq(0),
-      });
+      startTiles();
+    });
+    for (const [r, { shift, logSum, delta }] of statistics.entries()) {
+      elementAt(p.statistics, placeOf(rows[r])).store(0, Vec.of([logSum.get(), delta]), { mask: isWriter });
+      elementAt(p.records, placeOf(rows[r])).store(SHIFT, shift.get(), { mask: isWriter });
+    }
+    elementAt(p.shifted, [sequence.batch, sequence.group, tile.index]).store(0, isShifted.to(u32), {
+      mask: thread.x.eq(0),
+    });
 
-      const accumulator = new TileVariable(zeros(real, tiling.rows, depthOf(spec.q)));
-      forEachTile((stage, start) => {
-        const scores = changeWhen(isShifted, scoresOf(stage, start), (unshifted) =>
-          mapTile(unshifted, (score, r) => score.sub(statistics[r].shift.get())),
-        );
-        // dQ += dS K, where dS = P ∘ (dO Vᵀ − D)
-        const gradWeights = multiplyGradients(values.at(stage));
-        const gradScores = mapTile(scores, (score, r, n) => {
-          const { logSum, delta } = statistics[r];
-          return scoring.weight(score, logSum.get()).mul(gradWeights[r][n].fma(p.valueScale, delta.neg()));
-        });
-        core.accumulate(accumulator, gradScores, keys.at(stage));
+    const accumulator = new TileVariable(zeros(real, tiling.rows, depthOf(spec.q)));
+    forEachTile((stage, start) => {
+      const scores = changeWhen(isShifted, scoresOf(stage, start), (unshifted) =>
+        mapTile(unshifted, (score, r) => score.sub(statistics[r].shift.get())),
+      );
+      // dQ += dS K, where dS = P ∘ (dO Vᵀ − D)
+      const gradWeights = multiplyGradients(values.at(stage));
+      const gradScores = mapTile(scores, (score, r, n) => {
+        const { logSum, delta } = statistics[r];
+        return scoring.weight(score, logSum.get()).mul(gradWeights[r][n].fma(p.valueScale, delta.neg()));
       });
+      core.accumulate(accumulator, gradScores, keys.at(stage));
+    });
 
-      const epilogue = tile.recomputed();
-      const flags = mapTile(accumulator.get(), (sum) => sum.mul(p.scale)).map((gradient, r) => {
-        const row = epilogue.first.add(rows[r]);
-        const isSlow = hasNonFinite(gradient).or(hidesOverflow(p.scale));
-        const start = elementAt(p.gradQuery, epilogue.sequence.locate(row));
-        const mask = row.lt(p.rows).and(isSlow.not());
-        storeRow(gradient, core.run, spec.gradQuery, { start, stride: p.gradQuery.strides[3], mask });
-        return row.lt(p.rows).and(isSlow);
-      });
-      // The slow path writes over statistics that other lanes stored.
-      warp.sync();
-      forEachFlagged(flags, (row) => redoQuery(p, spec, epilogue.sequence, epilogue.first.add(row)));
-    },
-  ),
-);
+    const epilogue = tile.recomputed();
+    const flags = mapTile(accumulator.get(), (sum) => sum.mul(p.scale)).map((gradient, r) => {
+      const row = epilogue.first.add(rows[r]);
+      const isSlow = hasNonFinite(gradient).or(hidesOverflow(p.scale));
+      const start = elementAt(p.gradQuery, epilogue.sequence.locate(row));
+      const mask = row.lt(p.rows).and(isSlow.not());
+      storeRow(gradient, core.run, spec.gradQuery, { start, stride: p.gradQuery.strides[3], mask });
+      return row.lt(p.rows).and(isSlow);
+    });
+    // The slow path writes over statistics that other lanes stored.
+    warp.sync();
+    forEachFlagged(flags, (row) => redoQuery(epilogue.sequence, epilogue.first.add(row)));
+  });
+});

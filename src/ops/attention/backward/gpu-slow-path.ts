@@ -1,4 +1,6 @@
 // The slow path of the gradients. A whole warp takes one query or one key, and leaves out whatever is hidden from it.
+
+import { stridedOutput } from "../../../engines/axes.js";
 import {
   elementType,
   type Float,
@@ -17,8 +19,8 @@ import {
 } from "../../../kernel.js";
 import { GRID_PARAMS } from "../gpu/query-tile.js";
 import { elementAt, type GpuSpec, Sequence } from "../gpu/sequence.js";
-import { findStatistics, SlowRow, WarpAccumulator, WarpRows } from "../gpu/slow-path.js";
-import { attentionParams, type Span, targetParams } from "../problem.js";
+import { findStatistics, loadWarpRow, SlowRow, storeWarpRow, WarpAccumulator } from "../gpu/slow-path.js";
+import { attentionParams, type Span } from "../problem.js";
 import { type DownscaledStatistics, nanUnlessFinite, softmaxWeight, trueRowMax } from "../slow-path.js";
 import { type GradientSpec, gradientParams } from "./problem.js";
 import { isCoarse, spansMoreKeys } from "./statistics.js";
@@ -35,50 +37,30 @@ export const gpuGradientParams = (spec: GpuGradientSpec) => ({
   ...gradientParams(spec),
   ...GRID_PARAMS,
   /** For each row, its log-sum-exp less the shift, and its delta D. */
-  statistics: targetParams(spec.precision),
-  records: targetParams(spec.precision),
+  statistics: stridedOutput(spec.precision, 4),
+  records: stridedOutput(spec.precision, 4),
   /** For each tile of queries, whether a shift in it may be other than zero. */
-  shifted: targetParams("u32", 3),
+  shifted: stridedOutput("u32", 3),
   queryTiles: u32,
 });
 
 export type GpuGradientParams = ParamsOf<ReturnType<typeof gpuGradientParams>>;
 
-function rowsOf(
-  p: GpuGradientParams,
-  spec: GpuGradientSpec,
-  of: Exclude<keyof GradientSpec, "logSumExp"> | "q",
-): WarpRows {
-  return new WarpRows(elementType(spec.precision), spec[of], p[of]);
-}
+/** A sequence, with the parameters of the gradients too. */
+type Gradients = Sequence<GpuGradientParams, GpuGradientSpec>;
 
-function loadRow(
-  p: GpuGradientParams,
-  spec: GpuGradientSpec,
-  of: "q" | "output" | "gradOutput",
-  place: readonly U32[],
-) {
-  return rowsOf(p, spec, of).load({ pointer: elementAt(p[of], place) });
+function loadRow({ p, spec }: Gradients, of: "q" | "output" | "gradOutput", place: readonly U32[]): Vec<Float> {
+  return loadWarpRow(elementAt(p[of], place), spec[of], p[of], elementType(spec.precision));
 }
 
 /** dS = P (dO · v − D), for one query and one key. */
-function gradScoreOf(
-  p: GpuGradientParams,
-  weight: Float,
-  value: Vec<Float>,
-  gradient: Vec<Float>,
-  delta: Float,
-): Float {
+function gradScoreOf({ p }: Gradients, weight: Float, value: Vec<Float>, gradient: Vec<Float>, delta: Float): Float {
   return weight.mul(warp.sum(value.dot(gradient)).fma(p.valueScale, delta.neg()));
 }
 
 /** Statistics that agree with the slow path's own scores. */
-function statisticsOf(
-  p: GpuGradientParams,
-  spec: GpuGradientSpec,
-  sequence: Sequence,
-  row: U32,
-): DownscaledStatistics<Float> {
+function statisticsOf(sequence: Gradients, row: U32): DownscaledStatistics<Float> {
+  const { p, spec } = sequence;
   const real = elementType(spec.precision);
   const logSumExp = elementAt(p.logSumExp, sequence.locate(row)).load().to(real);
   const rowMax = variable(logSumExp);
@@ -96,10 +78,11 @@ function statisticsOf(
   return { rowMax: rowMax.get(), rowSum: rowSum.get(), downscale: downscale.get() };
 }
 
-export function redoQuery(p: GpuGradientParams, spec: GpuGradientSpec, sequence: Sequence, row: U32): void {
+export function redoQuery(sequence: Gradients, row: U32): void {
+  const { p, spec } = sequence;
   const real = elementType(spec.precision);
   const place = sequence.locate(row);
-  const statistics = statisticsOf(p, spec, sequence, row);
+  const statistics = statisticsOf(sequence, row);
   const scores = new SlowRow(sequence, row, statistics.downscale);
   when(thread.lane.eq(0), () => {
     storeRecord(p, place, statistics);
@@ -107,23 +90,20 @@ export function redoQuery(p: GpuGradientParams, spec: GpuGradientSpec, sequence:
     elementAt(p.statistics, place).store(0, real.of(Number.NaN));
   });
 
-  const gradient = loadRow(p, spec, "gradOutput", place);
-  const delta = warp.sum(gradient.dot(loadRow(p, spec, "output", place)));
+  const gradient = loadRow(sequence, "gradOutput", place);
+  const delta = warp.sum(gradient.dot(loadRow(sequence, "output", place)));
   const sum = new WarpAccumulator(real, spec.gradQuery);
   sum.forEach(sequence.keysOf(row, 1), (key) =>
     scores.whenVisible(key, (score) => {
       const weight = softmaxWeight<Float>(statistics, score);
-      sum.add(gradScoreOf(p, weight, scores.load("v", key), gradient, delta), scores.load("k", key));
+      sum.add(gradScoreOf(sequence, weight, scores.load("v", key), gradient, delta), scores.load("k", key));
     }),
   );
-  rowsOf(p, spec, "gradQuery").store(elementAt(p.gradQuery, place), sum.get().mul(p.scale));
+  storeWarpRow(elementAt(p.gradQuery, place), spec.gradQuery, p.gradQuery, sum.get().mul(p.scale));
 }
 
-export function storeRecord(
-  p: GpuGradientParams,
-  place: readonly U32[],
-  { rowMax, rowSum, downscale }: DownscaledStatistics<Float>,
-): void {
+export function storeRecord(p: GpuGradientParams, place: U32[], statistics: DownscaledStatistics<Float>): void {
+  const { rowMax, rowSum, downscale } = statistics;
   for (const [i, value] of [rowMax, rowSum, downscale].entries()) elementAt(p.records, place).store(i, value);
 }
 
@@ -137,14 +117,8 @@ function isTooCloseToCall(score: Float, product: Float, rowMax: Float): Pred {
 }
 
 /** `keySequence` is the sequence as the first of the heads that share the key sees it. */
-export function redoKey(
-  p: GpuGradientParams,
-  spec: GpuGradientSpec,
-  keySequence: Sequence,
-  of: "gradKey" | "gradValue",
-  key: I32,
-  queries: Span<I32>,
-): void {
+export function redoKey(keySequence: Gradients, of: "gradKey" | "gradValue", key: I32, queries: Span<I32>): void {
+  const { p, spec } = keySequence;
   const real = elementType(spec.precision);
   const sum = new WarpAccumulator(real, spec[of]);
   loop({ from: keySequence.group, to: keySequence.group.add(p.groupsPerKeyHead.value) }, (head) => {
@@ -156,16 +130,16 @@ export function redoKey(
       scores.whenVisible(key, (score, product) => {
         const cell = variable(softmaxWeight<Float>({ rowMax, rowSum }, score.atMost(rowMax)));
         when(isTooCloseToCall(score, product, rowMax), () =>
-          cell.set(softmaxWeight<Float>(statisticsOf(p, spec, sequence, query.to(u32)), score)),
+          cell.set(softmaxWeight<Float>(statisticsOf(sequence, query.to(u32)), score)),
         );
         const weight = cell.get();
-        const gradient = loadRow(p, spec, "gradOutput", place);
+        const gradient = loadRow(sequence, "gradOutput", place);
         if (of === "gradValue") return sum.add(weight, gradient);
         const delta = elementAt(p.statistics, place).load(1).to(real);
-        sum.add(gradScoreOf(p, weight, scores.load("v", key), gradient, delta), loadRow(p, spec, "q", place));
+        sum.add(gradScoreOf(sequence, weight, scores.load("v", key), gradient, delta), loadRow(sequence, "q", place));
       });
     });
   });
   const start = elementAt(p[of], [keySequence.batch, keySequence.keyHead, key.to(u32)]);
-  rowsOf(p, spec, of).store(start, sum.get().mul(of === "gradKey" ? p.unstoredScale : 1));
+  storeWarpRow(start, spec[of], p[of], sum.get().mul(of === "gradKey" ? p.unstoredScale : 1));
 }

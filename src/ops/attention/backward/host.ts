@@ -13,9 +13,9 @@ import {
   unravel,
 } from "../../../compiler/host/index.js";
 import { memoize } from "../../../core/collections.js";
-import { LOWEST } from "../../../core/floats.js";
 import { ceilDiv } from "../../../core/integers.js";
-import { forEachItem, hostOf, share } from "../../../engines/host.js";
+import { stridedOutput } from "../../../engines/axes.js";
+import { forEachItem, hostOf, launchItems } from "../../../engines/host.js";
 import { withStrides } from "../../../engines/views.js";
 import { elementType, u32 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
@@ -24,7 +24,7 @@ import { Panels, SHORT_TILE } from "../host/panels.js";
 import { elementAt, piecesOf, rowOf, type ScratchMatrix } from "../host/rows.js";
 import { Sequence, spanAt } from "../host/sequence.js";
 import { nanUnlessPositive, sumLanes, whenNaN, withinCount } from "../host/slow-path.js";
-import { CORRECTION, logSumExpOf, ROW_MAX, ROW_SUM, softmaxStep, weightOf } from "../host/softmax.js";
+import { CORRECTION, logSumExpOf, ROW_MAX, ROW_SUM, resetStatistics, softmaxStep, weightOf } from "../host/softmax.js";
 import {
   type AttentionSpec,
   attentionArguments,
@@ -32,10 +32,8 @@ import {
   flopsOf,
   headsPerKeyHeadOf,
   hostRows,
-  overlap,
   type Span,
   specOf,
-  targetParams,
 } from "../problem.js";
 import { nanUnlessFinite } from "../slow-path.js";
 import { chooseStatistics, redoGradients } from "./host-slow-path.js";
@@ -61,7 +59,7 @@ const backwardKernel = memoize((spec: AttentionSpec & GradientSpec, target: Host
   const params = {
     ...attentionParams(spec),
     ...gradientParams(spec),
-    state: targetParams(precision),
+    state: stridedOutput(precision, 4),
     inverseKeyScale: elementType(precision),
     items: u32,
     perChunk: u32,
@@ -82,17 +80,14 @@ const backwardKernel = memoize((spec: AttentionSpec & GradientSpec, target: Host
       const [batch, group] = unravel(item, [p.groups]);
       const sequence = new Sequence(p, spec, batch, group);
       const forEachPanel = (body: (rows: Span<HostInt>, state: HostPointer) => void): void =>
-        void loop(p.rows.ceilDiv(width), (panel) =>
-          body(overlap(spanAt(panel.mul(width), width), spanAt(0, p.rows)), elementAt(p.state, [batch, group, panel])),
-        );
+        panels.forEach(spanAt(0, p.rows), (rows, panel) => body(rows, elementAt(p.state, [batch, group, panel])));
       const rowsOf = (of: "q" | "output" | "gradOutput" | "gradQuery") => (row: HostInt) =>
         rowOf(p[of], spec[of], sequence.locate(row));
 
       /** Replaces a panel's coarse log-sum-exps by the m and log l that its scores give. */
       const refine = (rows: Span<HostInt>, state: HostPointer): void => {
         const found = panels.reserve(CORRECTION + 1);
-        panels.fill(found, ROW_SUM + 1, 0);
-        panels.fill(found, ROW_MAX + 1, LOWEST[precision]);
+        resetStatistics(panels, found);
         panels.load(queries, rows, dim, rowsOf("q"), p.scale);
         const reach = sequence.keysOf(rows);
         loop({ ...reach, step: BLOCK_KEYS }, (start) => {
@@ -106,11 +101,8 @@ const backwardKernel = memoize((spec: AttentionSpec & GradientSpec, target: Host
         const logSums = panels.vectorsAt(state, LOG_SUM);
         for (const [i, shift] of panels.vectorsAt(state, SHIFT).entries()) {
           const given = shift.load();
-          const { rowMax, rowSum } = chooseStatistics(sequence, given, {
-            rowMax: rowMaxes[i].load(),
-            rowSum: rowSums[i].load(),
-            downscale: HostVector.of(1),
-          });
+          const own = { rowMax: rowMaxes[i].load(), rowSum: rowSums[i].load(), downscale: HostVector.of(1) };
+          const { rowMax, rowSum } = chooseStatistics(sequence, given, own);
           // A row sum of zero may come from overflow, so it leads to the slow path.
           const nanIfEmpty = isCoarse<HostVector>(spec, given).select(nanUnlessPositive(rowSums[i].load()), 0);
           shift.store(rowMax);
@@ -170,7 +162,7 @@ const backwardKernel = memoize((spec: AttentionSpec & GradientSpec, target: Host
               into: typeof gradKeys,
               matrix: HostPointer,
               { start: panel, pitch }: ScratchMatrix,
-            ): void => {
+            ) => {
               // A product writes a few lines too many, here to the accumulators of other keys, so those lines must add
               // zeros.
               panels.fill(matrix.at(count.mul(width)), SHORT_TILE, 0);
@@ -233,14 +225,7 @@ export const hostBackward: Algorithm<BackwardProblem> = defineAlgorithm("attenti
     const shape = [batch, heads, ceilDiv(args.rows, panels.width), GRAD_QUERY * panels.width + panels.sizeOf(dim)];
     const state = withStrides(planner.scratch({ shape, dtype: spec.precision }));
     const items = batch * heads;
-    const { chunks, perChunk } = share(planner.hardware, items, flopsOf(problem) / items / 8);
-    planner.launchHost(backwardKernel(spec, target), chunks, {
-      ...args,
-      ...gradientArguments(problem),
-      state,
-      inverseKeyScale: 1 / problem.keyScale,
-      items,
-      perChunk,
-    });
+    const all = { ...args, ...gradientArguments(problem), state, inverseKeyScale: 1 / problem.keyScale, items };
+    launchItems(planner, backwardKernel(spec, target), flopsOf(problem) / items / 8, all);
   },
 });

@@ -5,10 +5,11 @@ import type { Target } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import { planInSplits } from "../merge/plan.js";
-import { type ForwardProblem, gpuRows, keysInReach, resultSpecOf } from "../problem.js";
-import { resultArguments } from "../results.js";
+import { type ForwardProblem, gpuRows, keysInReach } from "../problem.js";
+import { resultArguments, resultSpecOf } from "../results.js";
 import { forwardKernel } from "./forward.js";
 import { gpuSpecOf, maskRegistersOf, packOf, rowGridOf } from "./grid.js";
+import type { GpuSpec } from "./sequence.js";
 import {
   type Footprint,
   heightOf,
@@ -58,10 +59,15 @@ function tilingsFor(problem: ForwardProblem, target: Target): Tiling[] {
   return isDecoding(problem) ? tilingsOf(footprint, target, [1]) : tallTilingsOf(footprint, target);
 }
 
+const gridOf = (problem: ForwardProblem, tiling: Tiling, splits?: number) =>
+  rowGridOf(problem, packOf(problem), heightOf(tiling), splits);
+const specFor = (problem: ForwardProblem, tiling: Tiling): GpuSpec =>
+  gpuSpecOf(problem, tiling.dtype, packOf(problem), [heightOf(tiling), tiling.streamed]);
+
 /** Flash decoding: the keys are split among blocks until the GPU is full. */
 function splitsOf(problem: ForwardProblem, tiling: Tiling, target: Target): number {
   const room = target.multiprocessors * residentBlocks(tiling, footprintOf(problem, target), target);
-  const wanted = Math.min(Math.floor(room / rowGridOf(problem, packOf(problem), heightOf(tiling)).blocks), MAX_SPLITS);
+  const wanted = Math.min(Math.floor(room / gridOf(problem, tiling).blocks), MAX_SPLITS);
   const keys = keysInReach(problem, problem.band.queries);
   if (isDecoding(problem)) {
     const steps = Math.max(ceilDiv(keys, tiling.streamed), 1);
@@ -73,30 +79,22 @@ function splitsOf(problem: ForwardProblem, tiling: Tiling, target: Target): numb
 }
 
 function secondsOf(problem: ForwardProblem, tiling: Tiling, target: Target): number {
-  const height = heightOf(tiling);
-  const pack = packOf(problem);
-  const { blocks } = rowGridOf(problem, pack, height);
-  const scores = height * Math.max(keysInReach(problem, problem.band.queries), 1);
+  const { blocks } = gridOf(problem, tiling);
+  const scores = heightOf(tiling) * Math.max(keysInReach(problem, problem.band.queries), 1);
   // Decoding always fills the GPU by splitting. Otherwise a few tall tiles leave multiprocessors without work.
   const waves = isDecoding(problem) ? blocks / target.multiprocessors : ceilDiv(blocks, target.multiprocessors);
-  const spec = gpuSpecOf(problem, tiling.dtype, pack, [height, tiling.streamed]);
-  return waves * scores * secondsPerScore(tiling, footprintOf(problem, target), target, spec);
+  return waves * scores * secondsPerScore(tiling, footprintOf(problem, target), target, specFor(problem, tiling));
 }
 
 function planSlab(problem: ForwardProblem, planner: Planner): void {
   const { target } = planner.hardware;
   const tiling = planner.pick("attention tiling", tilingsFor(problem, target), (it) => secondsOf(problem, it, target));
-  const height = heightOf(tiling);
-  const pack = packOf(problem);
   const splits = splitsOf(problem, tiling, target);
-  const { blocks, args } = rowGridOf(problem, pack, height, splits);
-  const spec = gpuSpecOf(problem, tiling.dtype, pack, [height, tiling.streamed]);
-  planInSplits(planner, problem, splits, (into) =>
-    planner.launch(forwardKernel({ ...spec, ...resultSpecOf(into, gpuRows) }, tiling), blocks, {
-      ...args,
-      ...resultArguments(into),
-    }),
-  );
+  const { blocks, args } = gridOf(problem, tiling, splits);
+  planInSplits(planner, problem, splits, (into) => {
+    const spec = { ...specFor(problem, tiling), ...resultSpecOf(into, gpuRows) };
+    planner.launch(forwardKernel(spec, tiling), blocks, { ...args, ...resultArguments(into) });
+  });
 }
 
 export const gpuForward: Algorithm<ForwardProblem> = defineAlgorithm("attention/flash", "gpu", {

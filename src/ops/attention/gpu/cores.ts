@@ -1,6 +1,6 @@
 // Attention's two warp-level products, A Bᵀ and C += A B, on tensor cores and with FMAs.
+
 import { type RealDType, sizeOf } from "../../../core/dtypes.js";
-import { ceilDiv } from "../../../core/integers.js";
 import {
   elementType,
   type F32,
@@ -29,20 +29,18 @@ import {
   zeros,
 } from "./register-tile.js";
 
-export interface Core {
+type Tile = SharedTile<Float>;
+
+interface Core {
   /** How many neighbouring columns of `accumulate`'s accumulator one lane holds. */
   readonly run: number;
   /**
    * Gives a function from a tile B to A Bᵀ, as in Q Kᵀ. A is the warp's rows of `resident`, and both have `depth`
    * columns. With `inRegisters`, A is loaded once, now, and stays in registers.
    */
-  timesTransposed(
-    resident: SharedTile<Float>,
-    depth: number,
-    inRegisters: boolean,
-  ): (other: SharedTile<Float>) => RegisterTile;
+  timesTransposed(resident: Tile, depth: number, inRegisters: boolean): (other: Tile) => RegisterTile;
   /** accumulator += weights × tile, as in O += P V. */
-  accumulate(accumulator: TileVariable, weights: RegisterTile, tile: SharedTile<Float>): void;
+  accumulate(accumulator: TileVariable, weights: RegisterTile, tile: Tile): void;
 }
 
 /** An accumulator is already laid out as the A operand of the next product, so P only needs converting. */
@@ -57,29 +55,17 @@ export function fragmentOf(values: RegisterTile, pair: number, step: number, typ
 
 function tensorCore(type: Type<Float>, rows: number): Core {
   const mma = new Mma(type);
-  const product = (
-    initial: RegisterTile,
-    depth: number,
-    a: (step: number) => Fragment[],
-    tile: SharedTile<Float>,
-    major: Major,
-  ): RegisterTile => {
+  const product = (initial: RegisterTile, depth: number, a: (step: number) => Fragment[], tile: Tile, major: Major) => {
     const accumulator = initial.map((row) => [...row] as F32[]);
     for (const step of range(depth / mma.depth)) {
       const left = a(step);
-      for (const [j, right] of mma
-        .loadB({ tile, major, start: 0, k: step * mma.depth }, QUAD * accumulator[0].length)
-        .entries()) {
+      const rights = mma.loadB({ tile, major, start: 0, k: step * mma.depth }, QUAD * accumulator[0].length);
+      for (const [j, right] of rights.entries()) {
         for (const [pair, fragment] of left.entries()) {
-          const upper = accumulator[2 * pair];
-          const lower = accumulator[2 * pair + 1];
+          const [upper, lower] = accumulator.slice(2 * pair);
           const n = 2 * j;
-          [upper[n], upper[n + 1], lower[n], lower[n + 1]] = mma.multiply(fragment, right, [
-            upper[n],
-            upper[n + 1],
-            lower[n],
-            lower[n + 1],
-          ]);
+          const sums = mma.multiply(fragment, right, [upper[n], upper[n + 1], lower[n], lower[n + 1]]);
+          [upper[n], upper[n + 1], lower[n], lower[n + 1]] = sums;
         }
       }
     }
@@ -110,9 +96,7 @@ function fmaCore(type: Type<Float>, rows: number): Core {
       // The swizzle is the same in every panel, so an iteration takes one chunk of each, and works out few addresses.
       loop({ to: resident.panelColumns, step: width }, (k) => {
         const accumulator = scores.get().map((row) => [...row]);
-        for (const across of range(ceilDiv(depth, resident.panelColumns)).map(
-          (panel) => panel * resident.panelColumns,
-        )) {
+        for (let across = 0; across < depth; across += resident.panelColumns) {
           const left = range(rows).map((r) =>
             resident.at([ownRows(rows)[0], k], [ROW_STEP * r, across]).load(0, { width }),
           );
@@ -132,7 +116,7 @@ function fmaCore(type: Type<Float>, rows: number): Core {
         const accumulator = result.get().map((row) => [...row]);
         for (const n of range(tile.rows / QUAD)) {
           const factors = weights.map((row) => warp.shuffle(row[n], sourceLane, QUAD));
-          for (const first of range(accumulator[0].length / width).map((i) => i * width)) {
+          for (let first = 0; first < accumulator[0].length; first += width) {
             const place = tile.at([sourceLane.mul(SCORE_RUN), quadLane().mul(width)], [columnOf(n), QUAD * first]);
             for (const [i, value] of place.load(0, { width }).lanes.entries())
               for (const [r, row] of accumulator.entries()) row[first + i] = factors[r].fma(value, row[first + i]);

@@ -1,14 +1,15 @@
 // FlashAttention-2. A block keeps a tile of queries, and the keys and values stream past it. Each warp has rows of its
 // own, so the warps never exchange anything. With one warp and split keys, this is the flash decoding kernel too.
+
 import { memoize } from "../../../core/collections.js";
-import { elementType, i32, kernel, u32 } from "../../../kernel.js";
-import { attentionParams, type ResultSpec } from "../problem.js";
-import { resultParams } from "../results.js";
+import { elementType, kernel, u32 } from "../../../kernel.js";
+import { attentionParams } from "../problem.js";
+import { type ResultSpec, resultParams } from "../results.js";
 import { coreOf } from "./cores.js";
 import { GRID_PARAMS, QueryTile } from "./query-tile.js";
 import { mapTile, ownRows, TileVariable, zeros } from "./register-tile.js";
 import { elementAt, type GpuSpec } from "./sequence.js";
-import { depthOf, streamTiles, TileRing } from "./shared-tiles.js";
+import { depthOf, TileRing } from "./shared-tiles.js";
 import { OnlineSoftmax, Scoring } from "./softmax.js";
 import { heightOf, ringsOf, type Tiling, threadsOf } from "./tilings.js";
 
@@ -20,17 +21,13 @@ export const forwardKernel = memoize((spec: GpuSpec & ResultSpec, tiling: Tiling
     const core = coreOf(tiling.dtype, tiling.rows);
     const rings = ringsOf(tiling, target);
     const queries = new TileRing(rings.resident, spec.q, p.q.strides[3]);
-    const [keys, values] = (["k", "v"] as const).map((of) => new TileRing(rings.streamed, spec[of], p[of].strides[3]));
+    const { keys, values, start: startTiles } = tile.keyStream(rings.streamed);
 
     queries.fill(u32.of(0), (index) => {
       const row = tile.first.add(index);
       return { pointer: elementAt(p.q, sequence.locate(row)), mask: row.lt(p.rows) };
     });
-    const forEachTile = streamTiles(rings.streamed, tile.keyTiles, (stage, start) => {
-      keys.fill(stage, (row) => sequence.keyRow("k", start.add(row.to(i32)), tile.keys));
-      values.fill(stage, (row) => sequence.keyRow("v", start.add(row.to(i32)), tile.keys));
-    });
-
+    const forEachTile = startTiles();
     tile.checkRanges();
 
     const rows = ownRows(tiling.rows);

@@ -1,4 +1,5 @@
 // How a problem is dealt out to blocks.
+
 import type { RealDType } from "../../../core/dtypes.js";
 import { ceilDiv, range } from "../../../core/integers.js";
 import { bytesOf } from "../../../engines/views.js";
@@ -27,12 +28,7 @@ export function maskRegistersOf({ mask, blocks }: Attention): number {
 }
 
 /** The spec of a kernel whose tiles of scores are `rows` × `keys`, and whose products are done in `dtype`. */
-export function gpuSpecOf(
-  problem: Attention,
-  dtype: RealDType,
-  pack: number,
-  [rows, keys]: readonly number[],
-): GpuSpec {
+export function gpuSpecOf(problem: Attention, dtype: RealDType, pack: number, [rows, keys]: number[]): GpuSpec {
   const spec = specOf(problem, gpuRows);
   const { blocks } = problem;
   const tilesFitBlocks =

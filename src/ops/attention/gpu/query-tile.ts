@@ -21,8 +21,8 @@ import {
   when,
 } from "../../../kernel.js";
 import { reciprocalOrZero } from "../merge/problem.js";
-import { overlap, type ResultSpec, type Span } from "../problem.js";
-import type { resultParams } from "../results.js";
+import { overlap, type Span } from "../problem.js";
+import type { ResultSpec, resultParams } from "../results.js";
 import type { Statistics } from "../slow-path.js";
 import { columnOf, quadLane, type RegisterTile, SCORE_RUN, storeRow } from "./register-tile.js";
 import {
@@ -34,8 +34,8 @@ import {
   Sequence,
   spanAt,
 } from "./sequence.js";
-import { nextVisible, type TileRange } from "./shared-tiles.js";
-import { attendSlowly, forEachFlagged, hasNonFinite, hidesOverflow, WarpRows } from "./slow-path.js";
+import { nextVisible, type RingOptions, streamTiles, type TileRange, TileRing } from "./shared-tiles.js";
+import { attendSlowly, forEachFlagged, hasNonFinite, hidesOverflow, storeWarpRow } from "./slow-path.js";
 import type { OnlineSoftmax, Scoring } from "./softmax.js";
 
 /**
@@ -44,8 +44,8 @@ import type { OnlineSoftmax, Scoring } from "./softmax.js";
  */
 export const GRID_PARAMS = { tiles: divisor, section: divisor, splits: divisor } as const;
 
-export class QueryTile {
-  readonly sequence: Sequence;
+export class QueryTile<Params extends GpuAttention & ParamsOf<typeof GRID_PARAMS>, Spec extends GpuSpec> {
+  readonly sequence: Sequence<Params, Spec>;
   /** The tile's first row. */
   readonly first: U32;
   readonly split: U32;
@@ -57,8 +57,8 @@ export class QueryTile {
   private readonly unmasked: Span<I32>;
 
   constructor(
-    private readonly p: GpuAttention & ParamsOf<typeof GRID_PARAMS>,
-    private readonly spec: GpuSpec,
+    private readonly p: Params,
+    private readonly spec: Spec,
     private readonly size: readonly [rows: number, keys: number],
     /** Whether key tiles start at multiples of their size, or lie so that the last one ends at the last key. */
     private readonly alignment: "start" | "end" = "start",
@@ -93,8 +93,20 @@ export class QueryTile {
   }
 
   /** The same tile, computed again, so that the epilogue's values take no registers during the main loop. */
-  recomputed(): QueryTile {
+  recomputed(): QueryTile<Params, Spec> {
     return new QueryTile(this.p, this.spec, this.size, this.alignment, freshBlockIndex());
+  }
+
+  /** Makes rings for the keys and the values. `start` is `streamTiles` for this block's keys. */
+  keyStream(options: RingOptions) {
+    const { p, spec, sequence } = this;
+    const [keys, values] = (["k", "v"] as const).map((of) => new TileRing(options, spec[of], p[of].strides[3]));
+    const start = () =>
+      streamTiles(options, this.keyTiles, (stage, first) => {
+        keys.fill(stage, (row) => sequence.keyRow("k", first.add(row.to(i32)), this.keys));
+        values.fill(stage, (row) => sequence.keyRow("v", first.add(row.to(i32)), this.keys));
+      });
+    return { keys, values, start };
   }
 
   /** Refuses a length or a page number that is out of range. The first warp of each block checks part of the table. */
@@ -135,20 +147,15 @@ export class QueryTile {
     { output, logSumExp }: ParamsOf<ReturnType<typeof resultParams>>,
     spec: ResultSpec,
     softmax: OnlineSoftmax,
-    {
-      accumulator,
-      run,
-      rows,
-    }: { readonly accumulator: RegisterTile; readonly run: number; readonly rows: readonly U32[] },
+    { accumulator, run, rows }: { accumulator: RegisterTile; run: number; rows: readonly U32[] },
   ): void {
     const { p, sequence, keyTiles } = this;
     const split = this.split.to(i64);
     const outputOf = (row: U32) => elementAt(output, sequence.locate(row)).at(split.mul(output.step));
     const storeStatistics = (row: U32, { rowMax, rowSum }: Statistics<Float>, mask: Pred): void => {
       if (!logSumExp) return;
-      const statistic = Vec.of(spec.hasMaxAndSum ? [rowMax, rowSum] : [rowMax.add(rowSum.log())]).to(
-        logSumExp.data.type,
-      );
+      const values = spec.hasMaxAndSum ? [rowMax, rowSum] : [rowMax.add(rowSum.log())];
+      const statistic = Vec.of(values).to(logSumExp.data.type);
       elementAt(logSumExp, sequence.locate(row)).store(split.mul(logSumExp.step), statistic, { mask });
     };
 
@@ -175,7 +182,7 @@ export class QueryTile {
     forEachFlagged(flags, (index) => {
       const row = this.first.add(index);
       const { output: result, ...statistics } = attendSlowly(sequence, row, this.keysOf(row), spec.hasMaxAndSum);
-      new WarpRows(result.type, spec.output, output).store(outputOf(row), result);
+      storeWarpRow(outputOf(row), spec.output, output, result);
       storeStatistics(row, statistics, thread.lane.eq(0));
     });
   }

@@ -1,5 +1,6 @@
 // A tile spread over a warp's registers, in the layout of a tensor core's accumulator. Four neighbouring lanes, a quad,
 // share each row. The FMA core keeps to the same layout, so masks, the softmax and stores are written once.
+
 import { chunked } from "../../../core/collections.js";
 import {
   type Float,
@@ -66,11 +67,7 @@ export class TileVariable {
   }
 }
 
-export function changeWhen(
-  condition: Pred,
-  tile: RegisterTile,
-  change: (tile: RegisterTile) => RegisterTile,
-): RegisterTile {
+export function changeWhen(condition: Pred, tile: RegisterTile, change: (tile: RegisterTile) => RegisterTile) {
   const result = new TileVariable(tile);
   when(condition, () => result.set(change(tile)));
   return result.get();

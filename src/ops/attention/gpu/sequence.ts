@@ -59,13 +59,13 @@ export function elementAt<P extends ConstPointer<Value, "global">>(
 export const spanAt = (from: I32, count: I32 | number): Span<I32> => ({ from, to: from.add(count) });
 
 /** The keys of one sequence, as one group of heads sees them. Lengths and page numbers are clamped. */
-export class Sequence {
+export class Sequence<Params extends GpuAttention = GpuAttention, Spec extends GpuSpec = GpuSpec> {
   readonly length: I32;
   readonly keyHead: U32;
 
   constructor(
-    readonly p: GpuAttention,
-    readonly spec: GpuSpec,
+    readonly p: Params,
+    readonly spec: Spec,
     readonly batch: U32,
     readonly group: U32,
   ) {

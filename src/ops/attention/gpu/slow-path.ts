@@ -32,7 +32,7 @@ import type { RowsSpec, Span } from "../problem.js";
 import {
   addScore,
   DOWNSCALE_STEP,
-  type DownscaledStatistics,
+  type FoundStatistics,
   leastDownscale,
   nanUnlessFinite,
   type Statistics,
@@ -70,29 +70,19 @@ export function forEachFlagged(flags: readonly Pred[], body: (row: U32) => void)
 const columnsOf = ({ size }: RowsSpec): U32[] =>
   range(ceilDiv(size, WARP_SIZE)).map((i) => thread.lane.add(i * WARP_SIZE));
 
-/** The rows of a tensor, dealt out to the lanes of a warp one element at a time. */
-export class WarpRows {
-  constructor(
-    private readonly real: Type<Float>,
-    private readonly spec: RowsSpec,
-    private readonly tensor: { readonly strides: readonly I64[] },
-  ) {}
+type Strided = { readonly strides: readonly I64[] };
 
-  load({ pointer }: Source): Vec<Float> {
-    return Vec.of(this.places.map(({ offset, mask }) => pointer.load(offset, { mask }).to(this.real)));
-  }
+/** A row is dealt out to the lanes of a warp one element at a time. These are this lane's elements. */
+const placesOf = (spec: RowsSpec, { strides }: Strided) =>
+  columnsOf(spec).map((column) => ({ offset: column.to(i64).mul(strides[3]), mask: column.lt(spec.size) }));
 
-  store(start: Pointer<Value, "global">, row: Vec<Float>): void {
-    for (const [i, { offset, mask }] of this.places.entries())
-      start.store(offset, row.lanes[i].to(start.type), { mask });
-  }
+export function loadWarpRow(start: Source["pointer"], spec: RowsSpec, tensor: Strided, real: Type<Float>): Vec<Float> {
+  return Vec.of(placesOf(spec, tensor).map(({ offset, mask }) => start.load(offset, { mask }).to(real)));
+}
 
-  private get places(): { offset: I64; mask: Pred }[] {
-    return columnsOf(this.spec).map((column) => ({
-      offset: column.to(i64).mul(this.tensor.strides[3]),
-      mask: column.lt(this.spec.size),
-    }));
-  }
+export function storeWarpRow(start: Pointer<Value, "global">, spec: RowsSpec, tensor: Strided, row: Vec<Float>): void {
+  for (const [i, { offset, mask }] of placesOf(spec, tensor).entries())
+    start.store(offset, row.lanes[i].to(start.type), { mask });
 }
 
 /** A weighted sum of rows that are spread over a warp in that way. */
@@ -148,17 +138,14 @@ export class SlowRow {
     const { p, spec } = sequence;
     const { before, after } = splitScale<Float>(p.scale);
     this.real = elementType(spec.precision);
-    this.query = new WarpRows(this.real, spec.q, p.q)
-      .load({ pointer: elementAt(p.q, sequence.locate(row)) })
-      .mul(downscale)
-      .mul(before)
-      .mul(downscale);
+    const query = loadWarpRow(elementAt(p.q, sequence.locate(row)), spec.q, p.q, this.real);
+    this.query = query.mul(downscale).mul(before).mul(downscale);
     this.scale = after;
   }
 
   load(name: "k" | "v", key: I32): Vec<Float> {
     const { sequence } = this;
-    return new WarpRows(this.real, sequence.spec[name], sequence.p[name]).load(sequence.keyRow(name, key));
+    return loadWarpRow(sequence.keyRow(name, key).pointer, sequence.spec[name], sequence.p[name], this.real);
   }
 
   /** Unless the key is hidden, calls `body` with its score, and with the score before the mask's bias. */
@@ -194,11 +181,7 @@ export class SlowRow {
 }
 
 /** The statistics of a row over `keys`, or over all its keys if the scores have to be downscaled. */
-export function findStatistics(
-  sequence: Sequence,
-  row: U32,
-  keys: Span<I32>,
-): DownscaledStatistics<Float> & { readonly keys: Span<I32>; readonly firstSum: Float; readonly seesKeys: Pred } {
+export function findStatistics(sequence: Sequence, row: U32, keys: Span<I32>): FoundStatistics<Float, I32, Pred> {
   const { precision } = sequence.spec;
   const all = sequence.keysOf(row, 1);
   const keysFor = (downscale: Float): Span<I32> => ({
@@ -208,12 +191,9 @@ export function findStatistics(
   const [rowMax, rowSum, firstSum] = range(3).map(() => variable(elementType(precision).of(0)));
   const downscale = variable(elementType(precision).of(1 / DOWNSCALE_STEP[precision]));
   const seesKeys = variable(pred.of(1));
+  const needsAttempt = (): Pred => seesKeys.get().and(rowSum.get().gt(0).not());
   loopWhile(
-    () =>
-      seesKeys
-        .get()
-        .and(rowSum.get().gt(0).not())
-        .and(downscale.get().gt(leastDownscale(precision))),
+    () => needsAttempt().and(downscale.get().gt(leastDownscale(precision))),
     () => {
       downscale.update((old) => old.mul(DOWNSCALE_STEP[precision]));
       const found = new SlowRow(sequence, row, downscale.get()).statistics(keysFor(downscale.get()));
@@ -234,15 +214,10 @@ export function findStatistics(
 }
 
 /** A row's output over `keys`, with its statistics. */
-export function attendSlowly(
-  sequence: Sequence,
-  row: U32,
-  keys: Span<I32>,
-  isSplit?: boolean,
-): Statistics<Float> & { readonly output: Vec<Float> } {
+export function attendSlowly(sequence: Sequence, row: U32, keys: Span<I32>, isSplit?: boolean) {
   const { p, spec } = sequence;
   const found = findStatistics(sequence, row, keys);
-  const { rowMax, rowSum, factor } = statisticsToStore<Float>(found, found.firstSum, isSplit);
+  const { rowMax, rowSum, factor } = statisticsToStore<Float>(found, isSplit);
   const scores = new SlowRow(sequence, row, found.downscale);
   const sum = new WarpAccumulator(elementType(spec.precision), spec.v);
   when(factor.eq(1), () =>

@@ -66,10 +66,8 @@ function sharedBytesOf(tiling: Tiling, { resident, streamed }: Footprint): numbe
   return elements * sizeOf(tiling.dtype);
 }
 
-function registersOf(
-  { dtype, rows, streamed, holds }: Tiling,
-  { resident, accumulators, registersPerScore }: Footprint,
-): number {
+function registersOf({ dtype, rows, streamed, holds }: Tiling, footprint: Footprint): number {
+  const { resident, accumulators, registersPerScore } = footprint;
   const columns =
     sumOver(accumulators, depthOf) + registersPerScore * streamed + (holds ? sumOver(resident, depthOf) / 2 : 0);
   return ((rows * columns) / QUAD) * (dtype === "f64" ? 2 : 1);

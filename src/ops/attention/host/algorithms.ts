@@ -2,7 +2,7 @@ import type { Hardware } from "../../../backends/backend.js";
 import { lanesOf } from "../../../compiler/host/index.js";
 import { precisionOf } from "../../../core/dtypes.js";
 import { ceilDiv, clamp, range, roundUp } from "../../../core/integers.js";
-import { CPU, hostOf, narrowTarget, share } from "../../../engines/host.js";
+import { CPU, hostOf, launchItems, narrowTarget } from "../../../engines/host.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import type { View } from "../../../runtime/plan/view.js";
 import { planInSplits } from "../merge/plan.js";
@@ -14,10 +14,9 @@ import {
   headsPerKeyHeadOf,
   hostRows,
   keysInReach,
-  resultSpecOf,
   specOf,
 } from "../problem.js";
-import { resultArguments, unsplit } from "../results.js";
+import { resultArguments, resultSpecOf } from "../results.js";
 import { decodeKernel } from "./decode.js";
 import { panelWidth } from "./panels.js";
 import { prefillKernel, tilePanelsOf } from "./prefill.js";
@@ -53,15 +52,8 @@ export const hostPrefill: Algorithm<ForwardProblem> = defineAlgorithm("attention
     const tileRows = roundUp(ceilDiv(args.rows, wanted), width);
     const tiles = ceilDiv(args.rows, tileRows);
     const items = sequences * tiles;
-    const { chunks, perChunk } = share(planner.hardware, items, flopsOf(problem) / items / 16);
-    planner.launchHost(prefillKernel(spec, target), chunks, {
-      ...args,
-      ...resultArguments(unsplit(problem)),
-      tileRows,
-      tiles,
-      items,
-      perChunk,
-    });
+    const all = { ...args, ...resultArguments(problem), tileRows, tiles, items };
+    launchItems(planner, prefillKernel(spec, target), flopsOf(problem) / items / 16, all);
   },
 });
 
@@ -86,16 +78,10 @@ export const hostDecode: Algorithm<ForwardProblem> = defineAlgorithm("attention/
     const mostSplits = Math.max(Math.floor(keysInReach(problem, 1) / MIN_SPLIT_KEYS), 1);
     const splits = clamp(whole < threads ? ceilDiv(2 * threads, whole) : 1, 1, mostSplits);
     const items = whole * splits;
-    const { chunks, perChunk } = share(planner.hardware, items, flopsOf(problem) / items / 8);
     planInSplits(planner, problem, splits, (into) => {
       const spec = { ...specOf(problem, hostRows), ...resultSpecOf(into, hostRows) };
-      planner.launchHost(decodeKernel(spec, pack, target), chunks, {
-        ...args,
-        ...resultArguments(into),
-        splits,
-        items,
-        perChunk,
-      });
+      const all = { ...args, ...resultArguments(into), splits, items };
+      launchItems(planner, decodeKernel(spec, pack, target), flopsOf(problem) / items / 8, all);
     });
   },
 });

@@ -24,8 +24,8 @@ import { ceilDiv, range } from "../../../core/integers.js";
 import { forEachItem } from "../../../engines/host.js";
 import { u32 } from "../../../kernel.js";
 import { reciprocalOrZero } from "../merge/problem.js";
-import { type AttentionSpec, attentionParams, overlap, type ResultSpec, type Span } from "../problem.js";
-import { resultParams } from "../results.js";
+import { type AttentionSpec, attentionParams, overlap, type Span } from "../problem.js";
+import { type ResultSpec, resultParams } from "../results.js";
 import { nanUnlessFinite } from "../slow-path.js";
 import { piecesOf, rowOf } from "./rows.js";
 import { biased, Sequence, spanAt } from "./sequence.js";
@@ -38,25 +38,27 @@ const TILE_SUMS = 9;
 const TILE_HEADS = 4;
 
 /** What one head keeps in scratch memory. */
-interface Head {
-  readonly query: HostPointer;
-  /** A vector for each key of the block, whose lanes add up to its score. */
-  readonly products: HostPointer;
-  readonly weights: HostPointer;
-  readonly accumulator: HostPointer;
-  /** One vector each. The max and the correction are the same in all lanes, and the lanes of `rowSum` add up to l. */
-  readonly rowMax: HostPointer;
-  readonly rowSum: HostPointer;
-  readonly correction: HostPointer;
+function reserveHead({ precision, k, v }: AttentionSpec, lanes: number) {
+  return {
+    query: scratch(precision, k.size),
+    /** A vector for each key of the block, whose lanes add up to its score. */
+    products: scratch(precision, BLOCK_KEYS * lanes),
+    weights: scratch(precision, BLOCK_KEYS + lanes),
+    accumulator: scratch(precision, v.size),
+    /** The max and the correction are the same in all lanes, and the lanes of `rowSum` add up to l. */
+    rowMax: scratch(precision, lanes),
+    rowSum: scratch(precision, lanes),
+    correction: scratch(precision, lanes),
+  };
 }
+
+type Head = ReturnType<typeof reserveHead>;
 
 interface Stream {
   readonly spec: AttentionSpec;
   readonly lanes: number;
   readonly sequence: Sequence;
   readonly keys: Span<HostInt>;
-  /** Elements from one key to the next. */
-  readonly strides: { readonly k: HostInt; readonly v: HostInt };
 }
 
 /**
@@ -69,12 +71,12 @@ function loadAndPrefetch(row: HostPointer, rowAhead: HostPointer, at: number): H
 }
 
 /** S = Q Kᵀ, but for the sum across the lanes. */
-function multiplyKeys({ spec, lanes, sequence, keys, strides }: Stream, heads: readonly Head[]): void {
+function multiplyKeys({ spec, lanes, sequence, keys }: Stream, heads: readonly Head[]): void {
   sequence.forEachRun("k", keys, (run, start) => {
     const starts = [start, sequence.startOf("k", run.from.add(BLOCK_KEYS))];
     const advance = (from: HostInt, count: number): HostInt =>
       loop({ from, to: run.to.sub(count - 1), step: count }, (key) => {
-        const offsets = range(count).map((i) => key.sub(run.from).add(i).mul(strides.k));
+        const offsets = range(count).map((i) => key.sub(run.from).add(i).mul(sequence.p.k.strides[2]));
         const rows = offsets.map((offset) => starts.map((first) => first.at(offset)));
         const dots: HostVector[][] = heads.map(() => []);
         for (const { at } of piecesOf(spec.k.size, lanes)) {
@@ -124,8 +126,8 @@ function softmaxStep({ spec, lanes, sequence, keys }: Stream, head: Head, row: r
 }
 
 /** O = e^(m_old − m) O + P V */
-function addValues({ spec, lanes, sequence, keys, strides }: Stream, heads: readonly Head[]): void {
-  const stride = strides.v.mul(sizeOf(spec.v.dtype));
+function addValues({ spec, lanes, sequence, keys }: Stream, heads: readonly Head[]): void {
+  const stride = sequence.p.v.strides[2].mul(sizeOf(spec.v.dtype));
   for (const pieces of chunked(piecesOf(spec.v.size, lanes), Math.floor(TILE_SUMS / heads.length))) {
     const tile = heads.map(({ accumulator, correction }) =>
       pieces.map(({ at }) => new VectorVariable(accumulator.at(at).load().mul(correction.load()))),
@@ -154,13 +156,7 @@ export const decodeKernel = memoize((spec: AttentionSpec & ResultSpec, pack: num
   const lanes = lanesOf(target, precision);
   const params = { ...attentionParams(spec), ...resultParams(spec), splits: u32, items: u32, perChunk: u32 };
   return hostKernel({ name: "attention_decode", target, precision, params }, (p, chunk) => {
-    const heads = range(pack).map((): Head => {
-      const sizes = [spec.k.size, BLOCK_KEYS * lanes, BLOCK_KEYS + lanes, spec.v.size, lanes, lanes, lanes];
-      const [query, products, weights, accumulator, rowMax, rowSum, correction] = sizes.map((size) =>
-        scratch(precision, size),
-      );
-      return { query, products, weights, accumulator, rowMax, rowSum, correction };
-    });
+    const heads = range(pack).map(() => reserveHead(spec, lanes));
     const tiles = chunked(heads, ceilDiv(pack, ceilDiv(pack, TILE_HEADS)));
 
     forEachItem(chunk, p, (item) => {
@@ -184,7 +180,7 @@ export const decodeKernel = memoize((spec: AttentionSpec & ResultSpec, pack: num
       loop({ ...splitKeys, step: BLOCK_KEYS }, (start) => {
         const keys = overlap(spanAt(start, BLOCK_KEYS), reach);
         sequence.unlessEmpty(rows, keys, () => {
-          const stream = { spec, lanes, sequence, keys, strides: { k: p.k.strides[2], v: p.v.strides[2] } };
+          const stream = { spec, lanes, sequence, keys };
           for (const tile of tiles) multiplyKeys(stream, tile);
           for (const [h, head] of heads.entries()) softmaxStep(stream, head, places[h]);
           for (const tile of tiles) addValues(stream, tile);

@@ -1,6 +1,6 @@
 import { type HostInt, type HostPointer, IntVariable, loop, when } from "../../../compiler/host/index.js";
 import { overlap, type Span } from "../problem.js";
-import type { PanelProduct, Panels } from "./panels.js";
+import type { Initial, Panels } from "./panels.js";
 import type { ScratchMatrix } from "./rows.js";
 import { biased, type Sequence, spanAt } from "./sequence.js";
 
@@ -48,35 +48,16 @@ export class KeyBlock {
   multiply(side: Side, keys: Span<HostInt>, panel: HostPointer, result: HostPointer): void {
     const matrix = this.rowOf(side, keys.from);
     const depth = this.sequence.spec[side].size;
-    this.panels.multiply({
-      matrix,
-      steps: [this.packed[side].pitch, 1],
-      lines: keys.to.sub(keys.from),
-      depth,
-      panel,
-      result,
-    });
+    const lines = keys.to.sub(keys.from);
+    this.panels.multiply({ matrix, steps: [this.packed[side].pitch, 1], lines, depth, panel, result });
   }
 
   /** result += Vᵀ × panel, or Kᵀ × panel, where the panel has a line for each key. With weights that is Oᵀ += Vᵀ Pᵀ. */
-  accumulate(
-    side: Side,
-    keys: Span<HostInt>,
-    panel: HostPointer,
-    result: HostPointer,
-    initial: PanelProduct["initial"],
-  ): void {
+  accumulate(side: Side, keys: Span<HostInt>, panel: HostPointer, result: HostPointer, initial: Initial): void {
     const matrix = this.rowOf(side, keys.from);
     const lines = this.sequence.spec[side].size;
-    this.panels.multiply({
-      matrix,
-      steps: [1, this.packed[side].pitch],
-      lines,
-      depth: keys.to.sub(keys.from),
-      panel,
-      result,
-      initial,
-    });
+    const depth = keys.to.sub(keys.from);
+    this.panels.multiply({ matrix, steps: [1, this.packed[side].pitch], lines, depth, panel, result, initial });
   }
 
   /** The scores of a panel of scaled queries, under the band and the masks. */

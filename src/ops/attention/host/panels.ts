@@ -15,8 +15,9 @@ import {
 } from "../../../compiler/host/index.js";
 import { type Precision, sizeOf } from "../../../core/dtypes.js";
 import { range, roundUp } from "../../../core/integers.js";
-import type { Span } from "../problem.js";
+import { overlap, type Span } from "../problem.js";
 import { forEachPiece, type Row, type ScratchMatrix, transposeInto } from "./rows.js";
+import { spanAt } from "./sequence.js";
 
 /** The lines in each of a product's last tiles. Fewer accumulators would leave the FMA units waiting. */
 export const SHORT_TILE = 4;
@@ -24,7 +25,11 @@ export const SHORT_TILE = 4;
 export const panelWidth = (target: HostTarget, precision: Precision): number =>
   target.tile.vectors * lanesOf(target, precision);
 
-export interface PanelProduct {
+/** An accumulator's first value, given what the result holds. */
+export type Initial = (old: HostVector, vector: number) => HostVector;
+type RowAt = (row: HostInt) => Row;
+
+interface PanelProduct {
   /** Its element (i, d) lies at `i·steps[0] + d·steps[1]`. Up to three lines past `lines` are read. */
   readonly matrix: HostPointer;
   readonly steps: readonly [line: number, depth: number];
@@ -35,8 +40,8 @@ export interface PanelProduct {
   readonly result: HostPointer;
   /** The elements from one line of `panel` to the next. Default: the width of a panel. */
   readonly pitch?: number;
-  /** An accumulator's first value, given what `result` holds. Default: zero. */
-  readonly initial?: (old: HostVector, vector: number) => HostVector;
+  /** Default: zero. */
+  readonly initial?: Initial;
 }
 
 export class Panels {
@@ -46,7 +51,7 @@ export class Panels {
 
   constructor(
     private readonly target: HostTarget,
-    private readonly precision: Precision,
+    readonly precision: Precision,
   ) {
     this.lanes = lanesOf(target, precision);
     this.width = panelWidth(target, precision);
@@ -65,6 +70,13 @@ export class Panels {
   reserveMatrix(rows: number, columns: number): ScratchMatrix {
     const pitch = roundUp(columns, 16) + 16;
     return { start: scratch(this.precision, (rows + SHORT_TILE) * pitch), pitch };
+  }
+
+  /** Cuts some rows into panels, and calls `body` with the rows and the index of each. */
+  forEach(rows: Span<HostInt>, body: (own: Span<HostInt>, index: HostInt) => void): void {
+    loop(rows.to.sub(rows.from).ceilDiv(this.width), (index) =>
+      body(overlap(spanAt(rows.from.add(index.mul(this.width)), this.width), rows), index),
+    );
   }
 
   /** The places of the vectors of one line. */
@@ -92,13 +104,7 @@ export class Panels {
   }
 
   /** Fills a panel with rows times `factor`. It also gives them as they were before the transpose. */
-  load(
-    panel: HostPointer,
-    rows: Span<HostInt>,
-    size: number,
-    source: (row: HostInt) => Row,
-    factor?: HostVector,
-  ): ScratchMatrix {
+  load(panel: HostPointer, rows: Span<HostInt>, size: number, source: RowAt, factor?: HostVector): ScratchMatrix {
     const staging = this.reserveMatrix(this.width, size);
     this.gather(panel, staging, rows, size, (row, into) => this.copy(into, source(row), size, factor));
     return staging;
@@ -109,13 +115,7 @@ export class Panels {
   }
 
   /** Stores each row, multiplied by its lane of the one line of `factors`. */
-  store(
-    panel: HostPointer,
-    rows: Span<HostInt>,
-    size: number,
-    target: (row: HostInt) => Row,
-    factors: HostPointer,
-  ): void {
+  store(panel: HostPointer, rows: Span<HostInt>, size: number, target: RowAt, factors: HostPointer): void {
     const staging = this.reserveMatrix(this.width, size);
     transposeInto(staging, { start: panel, pitch: this.width }, [size, this.width], this.lanes);
     loop(rows.to.sub(rows.from), (i) => {
@@ -135,11 +135,8 @@ export class Panels {
     loop({ from, to: product.lines, step: SHORT_TILE }, (line) => this.multiplyTile(product, line, SHORT_TILE));
   }
 
-  private multiplyTile(
-    { matrix, steps, depth, panel, pitch = this.width, result, initial }: PanelProduct,
-    first: HostInt,
-    lines: number,
-  ): void {
+  private multiplyTile(product: PanelProduct, first: HostInt, lines: number): void {
+    const { matrix, steps, depth, panel, pitch = this.width, result, initial } = product;
     const origin = result.at(first.mul(this.width));
     const places = range(lines).map((line) => this.vectorsAt(origin, line));
     const tile = places.map((line) => line.map((place, i) => new VectorVariable(initial?.(place.load(), i) ?? 0)));

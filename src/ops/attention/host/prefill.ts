@@ -13,20 +13,19 @@ import {
 } from "../../../compiler/host/index.js";
 import { memoize } from "../../../core/collections.js";
 import { sizeOf } from "../../../core/dtypes.js";
-import { LOWEST } from "../../../core/floats.js";
 import { clamp } from "../../../core/integers.js";
 import { forEachItem } from "../../../engines/host.js";
 import { u32 } from "../../../kernel.js";
 import { reciprocalOrZero } from "../merge/problem.js";
-import { type AttentionSpec, attentionParams, overlap, type ResultSpec, type Span } from "../problem.js";
-import { resultParams } from "../results.js";
+import { type AttentionSpec, attentionParams, overlap, type Span } from "../problem.js";
+import { type ResultSpec, resultParams } from "../results.js";
 import { nanUnlessFinite } from "../slow-path.js";
 import { BLOCK_KEYS, KeyBlock } from "./key-block.js";
 import { Panels, panelWidth } from "./panels.js";
 import { elementAt, rowOf } from "./rows.js";
 import { Sequence, spanAt } from "./sequence.js";
 import { attendSlowly, nanUnlessPositive, sumLanes, whenNaN } from "./slow-path.js";
-import { CORRECTION, logSumExpOf, ROW_MAX, ROW_SUM, scoreUnit, softmaxStep } from "./softmax.js";
+import { CORRECTION, logSumExpOf, ROW_MAX, ROW_SUM, resetStatistics, scoreUnit, softmaxStep } from "./softmax.js";
 
 const MAX_TILE_PANELS = 32;
 
@@ -61,24 +60,15 @@ export const prefillKernel = memoize((spec: AttentionSpec & ResultSpec, target: 
       const sequence = new Sequence(p, spec, batch, group);
       const tile = overlap(spanAt(index.mul(p.tileRows), p.tileRows), spanAt(0, p.rows));
       const forEachPanel = (body: (rows: Span<HostInt>, ...state: HostPointer[]) => void): void =>
-        void loop(tile.to.sub(tile.from).ceilDiv(panels.width), (panel) =>
-          body(
-            overlap(spanAt(tile.from.add(panel.mul(panels.width)), panels.width), tile),
-            ...state.map(({ lines, start }) => start.at(panel.mul(panels.sizeOf(lines)))),
-          ),
+        panels.forEach(tile, (rows, panel) =>
+          body(rows, ...state.map(({ lines, start }) => start.at(panel.mul(panels.sizeOf(lines))))),
         );
+      const rowsOf = (of: "q" | "output") => (row: HostInt) => rowOf(p[of], spec[of], sequence.locate(row));
 
       forEachPanel((rows, queries, accumulator, statistics) => {
-        panels.load(
-          queries,
-          rows,
-          dim,
-          (row) => rowOf(p.q, spec.q, sequence.locate(row)),
-          p.scale.mul(scoreUnit(spec)),
-        );
+        panels.load(queries, rows, dim, rowsOf("q"), p.scale.mul(scoreUnit(spec)));
         panels.fill(accumulator, valueDim, 0);
-        panels.fill(statistics, ROW_SUM + 1, 0);
-        panels.fill(statistics, ROW_MAX + 1, LOWEST[precision]);
+        resetStatistics(panels, statistics);
       });
 
       const reach = sequence.keysOf(tile);
@@ -103,13 +93,7 @@ export const prefillKernel = memoize((spec: AttentionSpec & ResultSpec, target: 
         );
         for (const [i, rowSum] of rowSums.entries())
           factors[i].store(reciprocalOrZero<HostVector>(rowSum.load()).mul(p.valueScale));
-        panels.store(
-          accumulator,
-          rows,
-          valueDim,
-          (row) => rowOf(p.output, spec.output, sequence.locate(row)),
-          factors[0],
-        );
+        panels.store(accumulator, rows, valueDim, rowsOf("output"), factors[0]);
         const { logSumExp } = p;
         if (logSumExp) {
           for (const [i, rowMax] of rowMaxes.entries())

@@ -42,12 +42,8 @@ export function forEachPiece(size: number, lanes: number, body: (piece: Piece) =
 }
 
 /** The coordinates that are left out are zero. */
-export function elementAt(
-  { data, strides }: HostTensor,
-  coordinates: readonly HostInt[],
-  offset: IntLike = 0,
-): HostPointer {
-  return data.at(dot(coordinates, strides).add(offset));
+export function elementAt(tensor: HostTensor, coordinates: readonly HostInt[], offset: IntLike = 0): HostPointer {
+  return tensor.data.at(dot(coordinates, tensor.strides).add(offset));
 }
 
 export interface Row {
@@ -75,12 +71,7 @@ export interface ScratchMatrix {
 }
 
 /** Transposes the first rows and columns of `from`, both rounded up to whole vectors. */
-export function transposeInto(
-  to: ScratchMatrix,
-  from: ScratchMatrix,
-  [rows, columns]: readonly IntLike[],
-  lanes: number,
-): void {
+export function transposeInto(to: ScratchMatrix, from: ScratchMatrix, [rows, columns]: IntLike[], lanes: number): void {
   loop({ to: rows, step: lanes }, (row) =>
     loop({ to: columns, step: lanes }, (column) => {
       const source = from.start.at(row.mul(from.pitch).add(column));

@@ -18,12 +18,12 @@ import {
 import type { Precision } from "../../../core/dtypes.js";
 import { LOWEST } from "../../../core/floats.js";
 import { range, roundUp } from "../../../core/integers.js";
-import { overlap, type ResultSpec, type Span } from "../problem.js";
-import type { resultParams } from "../results.js";
+import { overlap, type Span } from "../problem.js";
+import type { ResultSpec, resultParams } from "../results.js";
 import {
   addScore,
   DOWNSCALE_STEP,
-  type DownscaledStatistics,
+  type FoundStatistics,
   leastDownscale,
   type Statistics,
   softmaxWeight,
@@ -136,16 +136,13 @@ export class SlowRow {
         loop({ to: count, step: lanes }, (i) => visible.set(biases.at(i).load().eq(-Infinity).select(visible, 1)));
         loop(count.mul(sumLanes(visible).toInt().min(1)), (i) => {
           const key = start.add(i);
-          when(flagOf(biases.at(i).splat().eq(-Infinity)).eq(0), () =>
-            body(key, () =>
-              this.query
-                .dot(this.rowOf("k", key))
-                .fma(
-                  splitScale<HostVector>(sequence.p.scale).after,
-                  biases.at(i).splat().mul(this.downscale).mul(this.downscale),
-                ),
-            ),
-          );
+          const bias = (): HostVector => biases.at(i).splat();
+          const score = (): HostVector => {
+            const product = this.query.dot(this.rowOf("k", key));
+            const { after } = splitScale<HostVector>(sequence.p.scale);
+            return product.fma(after, bias().mul(this.downscale).mul(this.downscale));
+          };
+          when(flagOf(bias().eq(-Infinity)).eq(0), () => body(key, score));
         });
       });
     });
@@ -176,11 +173,7 @@ export function findStatistics(
   row: HostInt,
   lanes: number,
   keys: Span<HostInt>,
-): DownscaledStatistics<HostVector> & {
-  readonly keys: Span<HostInt>;
-  readonly firstSum: HostVector;
-  readonly seesKeys: HostInt;
-} {
+): FoundStatistics<HostVector, HostInt, HostInt> {
   const { precision } = sequence.spec;
   const [rowMax, rowSum, firstSum] = range(3).map(() => new VectorVariable(0));
   const downscale = new VectorVariable(1);
@@ -196,12 +189,8 @@ export function findStatistics(
       seesKeys.set(found.seesKeys);
       firstSum.set(downscale.eq(1).select(rowSum, firstSum));
       const canDownscale = flagOf(HostVector.of(leastDownscale(precision)).lt(downscale));
-      goesOn.set(
-        seesKeys
-          .mul(canDownscale)
-          .sub(flagOf(HostVector.of(0).lt(rowSum)))
-          .max(0),
-      );
+      const mayRetry = seesKeys.mul(canDownscale);
+      goesOn.set(mayRetry.sub(flagOf(HostVector.of(0).lt(rowSum))).max(0));
       when(goesOn.ne(0), () => {
         downscale.set(downscale.mul(DOWNSCALE_STEP[precision]));
         span.from.set(0);
@@ -224,7 +213,7 @@ export function attendSlowly(
   const output = rowOf(results.output, shape.output, sequence.locate(row), results.output.step.mul(split));
   const accumulator = RowAccumulator.reserve(spec.precision, spec.v.size, lanes);
   const attend = (): void => {
-    const { factor, ...statistics } = statisticsToStore<HostVector>(found, found.firstSum, shape.hasMaxAndSum);
+    const { factor, ...statistics } = statisticsToStore<HostVector>(found, shape.hasMaxAndSum);
     const scores = new SlowRow(sequence, row, lanes, found.downscale);
     when(flagOf(factor.eq(1)).ne(0), () =>
       scores.forEachVisible(found.keys, (key, score) =>

@@ -1,6 +1,7 @@
 // The softmax on the CPU.
 
 import { type HostInt, type HostPointer, type HostVector, loop, VectorVariable } from "../../../compiler/host/index.js";
+import { LOWEST } from "../../../core/floats.js";
 import { log } from "../../../core/logarithms.js";
 import { type AttentionSpec, isAdditive } from "../problem.js";
 import type { Panels } from "./panels.js";
@@ -50,6 +51,11 @@ export const ROW_MAX = 0;
 export const ROW_SUM = 1;
 export const CORRECTION = 2;
 
+export function resetStatistics(panels: Panels, statistics: HostPointer): void {
+  panels.fill(statistics, ROW_SUM + 1, 0);
+  panels.fill(statistics, ROW_MAX + 1, LOWEST[panels.precision]);
+}
+
 /**
  * The online softmax of a panel with `count` keys. It replaces S by P = e^(S − m), updates m and l, and leaves the
  * correction e^(m_old − m) of what was summed before.
@@ -60,7 +66,7 @@ export function softmaxStep(
   scores: HostPointer,
   count: HostInt,
   statistics: HostPointer,
-): void {
+) {
   const [storedMaxes, storedSums, corrections] = [ROW_MAX, ROW_SUM, CORRECTION].map((line) =>
     panels.vectorsAt(statistics, line),
   );
@@ -75,13 +81,10 @@ export function softmaxStep(
 
   const rowMaxes = storedMaxes.map((place) => new VectorVariable(place.load()));
   forEachPair((places) => {
-    for (const [i, rowMax] of rowMaxes.entries())
-      rowMax.set(
-        places[i]
-          .load()
-          .atLeast(places[i + length].load())
-          .atLeast(rowMax),
-      );
+    for (const [i, rowMax] of rowMaxes.entries()) {
+      const [upper, lower] = [i, i + length].map((at) => places[at].load());
+      rowMax.set(upper.atLeast(lower).atLeast(rowMax));
+    }
   });
   const rowSums = rowMaxes.map((rowMax, i) => {
     const correction = weightOf(unit, storedMaxes[i].load().sub(rowMax));
@@ -90,10 +93,8 @@ export function softmaxStep(
     return new VectorVariable(storedSums[i].load().mul(correction));
   });
   forEachPair((places) => {
-    const weights = weightsOf(
-      unit,
-      places.map((place, i) => place.load().sub(storedMaxes[i % length].load())),
-    );
+    const differences = places.map((place, i) => place.load().sub(storedMaxes[i % length].load()));
+    const weights = weightsOf(unit, differences);
     for (const [i, weight] of weights.entries()) places[i].store(weight);
     for (const [i, rowSum] of rowSums.entries()) rowSum.set(rowSum.add(weights[i].add(weights[i + length])));
   });

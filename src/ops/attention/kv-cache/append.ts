@@ -12,30 +12,17 @@ import {
 import type { Real } from "../../../core/arithmetic.js";
 import { checkOptions } from "../../../core/check.js";
 import { memoize } from "../../../core/collections.js";
-import { type DType, type Precision, precisionOf, REAL_DTYPES, sizeOf } from "../../../core/dtypes.js";
+import { type DType, precisionOf, REAL_DTYPES, sizeOf } from "../../../core/dtypes.js";
 import { fail } from "../../../core/errors.js";
 import { FLOAT_FORMATS, isNarrowFloat, LOWEST } from "../../../core/floats.js";
 import { ceilDiv, range } from "../../../core/integers.js";
 import { isDense } from "../../../core/shapes.js";
-import { dot, type Spacing, spacingOf, strideParams } from "../../../engines/axes.js";
+import { dot, spacingOf, stridedInput, strideParams } from "../../../engines/axes.js";
 import { checkShaped, checkSizes, checkTyped } from "../../../engines/checks.js";
-import { offsetOf } from "../../../engines/gpu.js";
-import { forEachItem, hostOf, lineAt, share } from "../../../engines/host.js";
+import { offsetOf, threadItem } from "../../../engines/gpu.js";
+import { forEachItem, hostOf, launchItems, lineAt } from "../../../engines/host.js";
 import { precisionOfAll, withStrides } from "../../../engines/views.js";
-import {
-  block,
-  divisor,
-  elementType,
-  exit,
-  type Float,
-  i64,
-  input,
-  kernel,
-  output,
-  thread,
-  u32,
-  unravel,
-} from "../../../kernel.js";
+import { divisor, elementType, exit, type Float, i64, input, kernel, output, u32, unravel } from "../../../kernel.js";
 import { defineOperator, type Planned, type Tensor, type View } from "../../../runtime/operator/index.js";
 import { type Algorithm, defineAlgorithm, solve } from "../../../runtime/plan/algorithm.js";
 import { checkStorageScale } from "../options.js";
@@ -60,13 +47,7 @@ interface AppendProblem extends Planned<Destination> {
   readonly sources: readonly View[];
 }
 
-interface AppendSpec {
-  readonly sources: readonly { readonly dtype: DType; readonly spacing: Spacing }[];
-  readonly stored: DType;
-  readonly isPaged: boolean;
-  readonly isScaled: boolean;
-  readonly precision: Precision;
-}
+type AppendSpec = ReturnType<typeof describe>["spec"];
 
 function largestOf(dtype: DType): number {
   if (!isNarrowFloat(dtype)) return -LOWEST[precisionOf(dtype)];
@@ -86,7 +67,7 @@ function scaleAndSaturate<V extends Real<V>>(value: V, stored: DType, scale: V |
 
 function appendParams({ sources, stored, isPaged, isScaled, precision }: AppendSpec) {
   return {
-    sources: sources.map(({ dtype }) => ({ data: input(elementType(dtype)), strides: strideParams(4) })),
+    sources: sources.map(({ dtype }) => stridedInput(dtype, 4)),
     pools: range(2).map(() => output(elementType(stored))),
     poolStrides: strideParams(3),
     scales: isScaled ? range(2).map(() => elementType(precision)) : undefined,
@@ -102,7 +83,7 @@ function appendParams({ sources, stored, isPaged, isScaled, precision }: AppendS
 function describe({ sources, keys, values, positions, blockTable, keyScale = 1, valueScale = 1 }: AppendProblem) {
   const [batch, heads, tokens, dim] = sources[0].shape;
   const pageSize = keys.shape[2];
-  const spec: AppendSpec = {
+  const spec = {
     sources: sources.map(({ dtype, strides }) => ({ dtype, spacing: spacingOf(strides[3]) })),
     stored: keys.dtype,
     isPaged: blockTable !== undefined,
@@ -125,8 +106,7 @@ function describe({ sources, keys, values, positions, blockTable, keyScale = 1, 
 
 const appendKernel = memoize((spec: AppendSpec, width: number) =>
   kernel({ name: "appendKv", threads: THREADS, params: { ...appendParams(spec), pieces: divisor } }, (p) => {
-    const item = block.x.mul(THREADS).add(thread.x);
-    exit(item.ge(p.items));
+    const item = threadItem(THREADS, p.items);
     const [row, head, piece] = unravel(item, [p.heads, p.pieces]);
     const [batch, token] = unravel(row, [p.tokens]);
     const column = piece.mul(width);
@@ -138,10 +118,8 @@ const appendKernel = memoize((spec: AppendSpec, width: number) =>
     const { table } = p;
     const page =
       table?.data.load(offsetOf([batch, position.div(table.pageSize)], [table.stride, 1])).min(table.lastPage) ?? batch;
-    const offset = offsetOf(
-      [page, head, table ? position.rem(table.pageSize) : position, column],
-      [...p.poolStrides, 1],
-    );
+    const slot = table ? position.rem(table.pageSize) : position;
+    const offset = offsetOf([page, head, slot, column], [...p.poolStrides, 1]);
     for (const [i, pool] of p.pools.entries()) {
       const fit = (value: Float): Float => scaleAndSaturate<Float>(value, spec.stored, p.scales?.[i]);
       const values = isPlain(spec, spec.sources[i].dtype)
@@ -172,12 +150,8 @@ const hostAppendKernel = memoize((spec: AppendSpec, target: HostTarget) => {
       const position = p.positions.at(row).loadInt();
       when(position.max(0).min(p.capacity.sub(1)).eq(position), () => {
         const { table } = p;
-        const page =
-          table?.data
-            .at(batch.mul(table.stride).add(position.div(table.pageSize)))
-            .loadInt()
-            .min(table.lastPage)
-            .max(0) ?? batch;
+        const entry = table?.data.at(batch.mul(table.stride).add(position.div(table.pageSize))).loadInt();
+        const page = table && entry ? entry.min(table.lastPage).max(0) : batch;
         const offset = dot([page, head, table ? position.rem(table.pageSize) : position], p.poolStrides);
         for (const [i, { data, strides }] of p.sources.entries()) {
           const source = lineAt(data.at(dot([batch, head, token], strides)), spec.sources[i].spacing, strides[3]);
@@ -197,9 +171,8 @@ const hostAppend: Algorithm<AppendProblem> = defineAlgorithm("kv-cache/host-appe
   name: "host-kv-cache",
   plan(problem, planner) {
     const { spec, args, rows, dim } = describe(problem);
-    const { chunks, perChunk } = share(planner.hardware, rows, 2 * dim);
     const chosen = hostAppendKernel(spec, hostOf(planner.hardware).target);
-    planner.launchHost(chosen, chunks, { ...args, dim, items: rows, perChunk });
+    launchItems(planner, chosen, 2 * dim, { ...args, dim, items: rows });
   },
 });
 

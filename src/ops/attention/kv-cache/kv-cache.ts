@@ -44,21 +44,10 @@ function checkScales(name: string, given: unknown, layers: number): number[] | u
 }
 
 function checkGeometry(options: KvCacheOptions): Geometry {
-  checkOptions("the options", options, [
-    "layers",
-    "heads",
-    "dim",
-    "capacity",
-    "sequences",
-    "dtype",
-    "keyScale",
-    "valueScale",
-    "pageSize",
-    "pages",
-  ]);
-  const [layers, heads, dim] = (["layers", "heads", "dim"] as const).map((name) =>
-    checkInteger(name, options[name], 1, MAX_COUNT),
-  );
+  const counts = ["layers", "heads", "dim"] as const;
+  const others = ["capacity", "sequences", "dtype", "keyScale", "valueScale", "pageSize", "pages"] as const;
+  checkOptions("the options", options, [...counts, ...others]);
+  const [layers, heads, dim] = counts.map((name) => checkInteger(name, options[name], 1, MAX_COUNT));
   const capacity = checkInteger("capacity", options.capacity, 1, 2 ** 30);
   const sequences = checkInteger("sequences", options.sequences ?? 1, 1, MAX_COUNT);
   const dtype = checkChoice<DType>("dtype", options.dtype ?? "f32", CACHE_DTYPES);

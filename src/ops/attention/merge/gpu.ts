@@ -39,11 +39,8 @@ const mergeKernel = memoize((spec: MergeSpec, width: number, lanes: number) => {
   const real = elementType(spec.precision);
   return kernel({ name: "merge_attention", threads: THREADS, params: mergeParams(spec) }, (p) => {
     const item = block.x.mul(THREADS / lanes).add(thread.x.div(lanes));
-    const [batch, head, query, piece] = unravel(item.min(p.items.sub(1)), [
-      p.heads,
-      p.queries,
-      spec.output.size / width,
-    ]);
+    const pieces = spec.output.size / width;
+    const [batch, head, query, piece] = unravel(item.min(p.items.sub(1)), [p.heads, p.queries, pieces]);
     const row = [batch, head, query];
     const place = [batch, head, query, piece.mul(width)];
     const lane = thread.x.rem(lanes);
@@ -81,9 +78,9 @@ const mergeKernel = memoize((spec: MergeSpec, width: number, lanes: number) => {
     when(item.lt(p.items).and(lane.eq(0)), () => {
       const { output, logSumExp } = p;
       output.data.store(offsetOf(place, output.strides), merged.to(output.data.type));
-      logSumExp?.data.store(offsetOf(row, logSumExp.strides), rowMax.add(rowSum.log()).to(logSumExp.data.type), {
-        mask: piece.eq(0),
-      });
+      if (!logSumExp) return;
+      const { data, strides } = logSumExp;
+      data.store(offsetOf(row, strides), rowMax.add(rowSum.log()).to(data.type), { mask: piece.eq(0) });
     });
   });
 });

@@ -11,7 +11,7 @@ import {
 import { memoize } from "../../../core/collections.js";
 import { LOWEST } from "../../../core/floats.js";
 import { product } from "../../../core/integers.js";
-import { forEachItem, hostOf, share } from "../../../engines/host.js";
+import { forEachItem, hostOf, launchItems } from "../../../engines/host.js";
 import { u32 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { elementAt, piecesOf, type Row, rowOf } from "../host/rows.js";
@@ -74,8 +74,7 @@ export const hostMerge: Algorithm<MergeProblem> = defineAlgorithm("attention/hos
   plan(problem, planner) {
     const { output, parts, splits } = problem;
     const items = product(output.shape.slice(0, 3));
-    const { chunks, perChunk } = share(planner.hardware, items, splits * parts.length * output.shape[3]);
     const merge = mergeKernel(mergeSpecOf(problem, hostRows), hostOf(planner.hardware).target);
-    planner.launchHost(merge, chunks, { ...mergeArguments(problem), items, perChunk });
+    launchItems(planner, merge, splits * parts.length * output.shape[3], { ...mergeArguments(problem), items });
   },
 });

@@ -3,7 +3,7 @@ import { fail } from "../../../core/errors.js";
 import { layoutOf } from "../../../core/shapes.js";
 import { checkList, checkReal, checkSizes } from "../../../engines/checks.js";
 import { defineOperator } from "../../../runtime/operator/index.js";
-import { addPartialResults, type PartialAttention, unsplit } from "../results.js";
+import { addPartialResults, type PartialAttention } from "../results.js";
 import { planMerge } from "./plan.js";
 
 export interface MergeAttentionOptions {
@@ -46,6 +46,6 @@ export const mergeAttention: (parts: readonly PartialAttention[], options?: Merg
       }
       return { result: addPartialResults(results, { shape, dtype, layout: layoutOf(first) }, out), parts };
     },
-    plan: (planner, { result, parts }) => planMerge(planner, { ...result, parts: parts.map(unsplit), splits: 1 }),
+    plan: (planner, { result, parts }) => planMerge(planner, { ...result, parts, splits: 1 }),
     examples: ['[{"output":"@2x3x7x20","logSumExp":"@2x3x7"},{"output":"@2x3x7x20","logSumExp":"@2x3x7:f32"}]'],
   });

@@ -1,10 +1,9 @@
 import { precisionOf } from "../../../core/dtypes.js";
-import { splitLarge } from "../../../engines/split.js";
+import { pick, splitLarge } from "../../../engines/split.js";
 import { solve } from "../../../runtime/plan/algorithm.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
-import type { View } from "../../../runtime/plan/view.js";
-import type { AttentionResult, ForwardProblem } from "../problem.js";
-import { type SplitResults, unsplit } from "../results.js";
+import type { ForwardProblem } from "../problem.js";
+import type { AttentionResult, SplitResults } from "../results.js";
 import { gpuMerge } from "./gpu.js";
 import { hostMerge } from "./host.js";
 import { type MergeProblem, viewsOf } from "./problem.js";
@@ -33,7 +32,7 @@ export function planInSplits(
   launch: (into: SplitResults) => void,
 ): void {
   if (splits === 1) {
-    launch(unsplit({ output, logSumExp }));
+    launch({ output, logSumExp });
     return;
   }
   const dtype = precisionOf(q.dtype);
@@ -41,9 +40,8 @@ export function planInSplits(
   // A row's statistics lie together, since the merge reads them all at once.
   const pairs = planner.scratch({ shape: [...output.shape.slice(0, 3), splits, 2], dtype });
   const statistics = pairs.restride(pairs.shape.slice(0, 4), pairs.strides.slice(0, 4)).permute([3, 0, 1, 2]);
-  const first = (all: View): View => all.restride(all.shape.slice(1), all.strides.slice(1));
   const steps = [outputs.strides[0], statistics.strides[0]] as const;
-  const partials = { output: first(outputs), logSumExp: first(statistics), steps, hasMaxAndSum: true };
+  const partials = { output: pick(outputs, 0), logSumExp: pick(statistics, 0), steps, hasMaxAndSum: true };
   launch(partials);
-  planMerge(planner, { output, logSumExp, parts: [partials], splits: splits });
+  planMerge(planner, { output, logSumExp, parts: [partials], splits });
 }

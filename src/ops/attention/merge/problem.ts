@@ -1,27 +1,24 @@
 import type { Real } from "../../../core/arithmetic.js";
-import type { DType, Precision } from "../../../core/dtypes.js";
+import { stridedInput } from "../../../engines/axes.js";
 import { precisionOfAll, withStrides } from "../../../engines/views.js";
 import { divisor, i64, u32 } from "../../../kernel.js";
 import type { View } from "../../../runtime/plan/view.js";
-import { type AttentionResult, type DescribeRows, type ResultSpec, resultSpecOf, sourceParams } from "../problem.js";
-import { resultArguments, resultParams, type SplitResults, unsplit } from "../results.js";
+import type { DescribeRows } from "../problem.js";
+import { type AttentionResult, resultArguments, resultParams, resultSpecOf, type SplitResults } from "../results.js";
 
 export interface MergeProblem extends AttentionResult {
   /** Each part holds `splits` partial results. */
-  readonly parts: readonly (SplitResults & { readonly logSumExp: View })[];
+  readonly parts: readonly (SplitResults & Required<AttentionResult>)[];
   readonly splits: number;
 }
 
-export interface MergeSpec extends ResultSpec {
-  readonly precision: Precision;
-  readonly parts: readonly (ResultSpec & { readonly logSumExp: DType })[];
-}
+export type MergeSpec = ReturnType<typeof mergeSpecOf>;
 
 export function viewsOf({ parts, ...result }: MergeProblem): View[] {
   return [result, ...parts].flatMap(({ output, logSumExp }) => (logSumExp ? [output, logSumExp] : [output]));
 }
 
-export function mergeSpecOf(problem: MergeProblem, rows: DescribeRows): MergeSpec {
+export function mergeSpecOf(problem: MergeProblem, rows: DescribeRows) {
   return {
     ...resultSpecOf(problem, rows),
     precision: precisionOfAll(viewsOf(problem)),
@@ -33,8 +30,8 @@ export function mergeParams(spec: MergeSpec) {
   return {
     ...resultParams(spec),
     parts: spec.parts.map(({ output, logSumExp }) => ({
-      output: { ...sourceParams(output.dtype), step: i64 },
-      logSumExp: { ...sourceParams(logSumExp, 3), step: i64 },
+      output: { ...stridedInput(output.dtype, 4), step: i64 },
+      logSumExp: { ...stridedInput(logSumExp, 3), step: i64 },
     })),
     splits: u32,
     heads: divisor,
@@ -45,11 +42,11 @@ export function mergeParams(spec: MergeSpec) {
 
 export function mergeArguments(problem: MergeProblem) {
   const [, heads, queries] = problem.output.shape;
-  const parts = problem.parts.map(({ output, logSumExp, steps }) => ({
+  const parts = problem.parts.map(({ output, logSumExp, steps = [0, 0] }) => ({
     output: { ...withStrides(output), step: steps[0] },
     logSumExp: { ...withStrides(logSumExp), step: steps[1] },
   }));
-  return { ...resultArguments(unsplit(problem)), parts, splits: problem.splits, heads, queries };
+  return { ...resultArguments(problem), parts, splits: problem.splits, heads, queries };
 }
 
 /** `sum` + weight × value. A part that saw no key adds nothing, whatever its output holds. */

@@ -1,24 +1,18 @@
 import { chunked, memoize } from "../../../core/collections.js";
 import { type DType, type Precision, sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv, clamp, commonAlignment } from "../../../core/integers.js";
-import { strideParams } from "../../../engines/axes.js";
-import { offsetOf } from "../../../engines/gpu.js";
+import { offsetOf, threadItem } from "../../../engines/gpu.js";
 import { precisionOfAll } from "../../../engines/views.js";
 import {
-  block,
   divisor,
   elementType,
-  exit,
   type F64,
   type Float,
   f64,
-  input,
   kernel,
   loop,
-  output,
   type ParamsOf,
   range,
-  thread,
   type U32,
   u32,
   unravel,
@@ -31,6 +25,8 @@ import {
   cosineAndSine,
   type FrequencySource,
   frequencySource,
+  headArguments,
+  headParams,
   type RopeProblem,
   type RopeStyle,
 } from "./problem.js";
@@ -63,10 +59,7 @@ function frequencyOf(p: ParamsOf<ReturnType<typeof angleParams>>, first: U32, la
 const ropeKernel = memoize(({ dtypes, precision, source, style, pairs, width }: RopeSpec) => {
   const params = {
     ...angleParams(source),
-    x: input(elementType(dtypes[0])),
-    y: output(elementType(dtypes[1])),
-    xStrides: strideParams(4),
-    yStrides: strideParams(4),
+    ...headParams(...dtypes),
     sizes: [divisor, divisor, divisor],
     items: u32,
     heads: u32,
@@ -74,8 +67,7 @@ const ropeKernel = memoize(({ dtypes, precision, source, style, pairs, width }: 
   };
   const real = elementType(precision);
   return kernel({ name: "rope", threads: THREADS, params }, (p) => {
-    const item = block.x.mul(THREADS).add(thread.x);
-    exit(item.ge(p.items));
+    const item = threadItem(THREADS, p.items);
     const [batch, group, token, piece] = unravel(item, p.sizes);
     const first = piece.mul(pairs);
     // Whole revolutions are dropped in f64: in f32 the angle at position 100,000 would be off by a hundredth.
@@ -126,20 +118,10 @@ export const gpuRope: Algorithm<RopeProblem> = defineAlgorithm("rope/rope", "gpu
     const headsPerThread = clamp(Math.floor((batch * heads * length * pieces) / busy), 1, MAX_HEADS);
     const groups = ceilDiv(heads, headsPerThread);
     const items = batch * groups * length * pieces;
-    const chosen = ropeKernel({
-      dtypes: [x.dtype, y.dtype],
-      precision: precisionOfAll([x, y]),
-      source: frequencySource(problem),
-      style,
-      pairs,
-      width,
-    });
-    planner.launch(chosen, ceilDiv(items, THREADS), {
+    const spec = { precision: precisionOfAll([x, y]), source: frequencySource(problem), style, pairs, width };
+    planner.launch(ropeKernel({ dtypes: [x.dtype, y.dtype], ...spec }), ceilDiv(items, THREADS), {
       ...angleArguments(problem),
-      x,
-      y,
-      xStrides: x.strides,
-      yStrides: y.strides,
+      ...headArguments(problem),
       sizes: [groups, length, pieces],
       items,
       heads,

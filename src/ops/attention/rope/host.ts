@@ -13,8 +13,8 @@ import {
 import { memoize } from "../../../core/collections.js";
 import type { DType, Precision } from "../../../core/dtypes.js";
 import { roundUp } from "../../../core/integers.js";
-import { dot, type Spacing, spacingOf, strideParams } from "../../../engines/axes.js";
-import { forEachItem, hostOf, lineAt, share } from "../../../engines/host.js";
+import { dot, type Spacing, spacingOf } from "../../../engines/axes.js";
+import { forEachItem, hostOf, launchItems, lineAt, share } from "../../../engines/host.js";
 import { precisionOfAll } from "../../../engines/views.js";
 import { elementType, input, output, u32 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
@@ -24,6 +24,8 @@ import {
   cosineAndSine,
   type FrequencySource,
   frequencySource,
+  headArguments,
+  headParams,
   type RopeProblem,
   type RopeStyle,
 } from "./problem.js";
@@ -76,14 +78,11 @@ interface RotateSpec {
 
 const rotateKernel = memoize((target: HostTarget, { precision, style, tensors: [from, to] }: RotateSpec) => {
   const params = {
-    x: input(elementType(from.dtype)),
-    y: output(elementType(to.dtype)),
+    ...headParams(from.dtype, to.dtype),
     table: input(elementType(precision)),
     /** Each chunk copies a head here before it rotates it, since `y` may be `x`. */
     staging: output(elementType(precision)),
     stagingStride: u32,
-    xStrides: strideParams(4),
-    yStrides: strideParams(4),
     length: u32,
     heads: u32,
     dim: u32,
@@ -124,25 +123,16 @@ export const hostRope: Algorithm<RopeProblem> = defineAlgorithm("rope/host-rope"
     const precision = precisionOfAll([x, y]);
     const tokens = batch * length;
     const table = planner.scratch({ shape: [batch, length, 2, dim], dtype: precision });
-    const angles = share(planner.hardware, tokens, dim * ANGLE_WEIGHT);
-    planner.launchHost(tableKernel(target, frequencySource(problem), style, precision), angles.chunks, {
-      ...angleArguments(problem),
-      table,
-      length,
-      items: tokens,
-      perChunk: angles.perChunk,
-    });
+    const tabulate = tableKernel(target, frequencySource(problem), style, precision);
+    launchItems(planner, tabulate, dim * ANGLE_WEIGHT, { ...angleArguments(problem), table, length, items: tokens });
     const { chunks, perChunk } = share(planner.hardware, tokens * heads, dim);
     const tensors = [x, y].map(({ dtype, strides }) => ({ dtype, spacing: spacingOf(strides[3]) }));
     const staging = planner.scratch({ shape: [chunks, roundUp(2 * (dim + MARGIN), MARGIN)], dtype: precision });
     planner.launchHost(rotateKernel(target, { precision, style, tensors }), chunks, {
-      x,
-      y,
+      ...headArguments(problem),
       table,
       staging,
       stagingStride: staging.strides[0],
-      xStrides: x.strides,
-      yStrides: y.strides,
       length,
       heads,
       dim,

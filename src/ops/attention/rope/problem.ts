@@ -3,7 +3,7 @@ import type { DType } from "../../../core/dtypes.js";
 import { polynomial } from "../../../core/functions.js";
 import { range } from "../../../core/integers.js";
 import { strideParams } from "../../../engines/axes.js";
-import { elementType, f64, i32, i64, input, u32 } from "../../../kernel.js";
+import { elementType, f64, i32, i64, input, output, u32 } from "../../../kernel.js";
 import type { View } from "../../../runtime/plan/view.js";
 
 export type RopeStyle = "half" | "interleaved";
@@ -22,21 +22,31 @@ export interface RopeProblem {
 }
 
 /** Where a kernel finds its frequencies: in a tensor, or from the bits of a pair's index. */
-export type FrequencySource = { readonly dtype: DType } | { readonly bits: number };
+export interface FrequencySource {
+  readonly dtype?: DType;
+  readonly bits: number;
+}
 
 export function frequencySource({ x, frequencies }: RopeProblem): FrequencySource {
-  if (typeof frequencies !== "number") return { dtype: frequencies.dtype };
+  if (typeof frequencies !== "number") return { dtype: frequencies.dtype, bits: 0 };
   return { bits: 32 - Math.clz32(x.shape[3] / 2 - 1) };
 }
 
-export function angleParams(source: FrequencySource) {
+export function headParams(from: DType, to: DType) {
+  const strides = strideParams(4);
+  return { x: input(elementType(from)), y: output(elementType(to)), xStrides: strides, yStrides: strides };
+}
+
+export const headArguments = ({ x, output: y }: RopeProblem) => ({ x, y, xStrides: x.strides, yStrides: y.strides });
+
+export function angleParams({ dtype, bits }: FrequencySource) {
   return {
     positions: input(i32),
     positionStrides: strideParams(2),
-    frequencies: "dtype" in source ? input(elementType(source.dtype)) : undefined,
+    frequencies: dtype && input(elementType(dtype)),
     frequencyStride: i64,
     /** The frequencies of pairs 1, 2, 4 and so on. Multiplying these over a pair's bits is cheaper than a power. */
-    factors: range("bits" in source ? source.bits : 0).map(() => f64),
+    factors: range(bits).map(() => f64),
     revolutionsPerRadian: f64,
     pairs: u32,
   };
@@ -44,7 +54,7 @@ export function angleParams(source: FrequencySource) {
 
 export function angleArguments(problem: RopeProblem) {
   const { x, positions, frequencies, direction } = problem;
-  const source = frequencySource(problem);
+  const { bits } = frequencySource(problem);
   const pairs = x.shape[3] / 2;
   const given = typeof frequencies === "number" ? undefined : frequencies;
   return {
@@ -52,7 +62,7 @@ export function angleArguments(problem: RopeProblem) {
     positionStrides: positions.strides,
     frequencies: given,
     frequencyStride: given?.strides[0] ?? 0,
-    factors: range("bits" in source ? source.bits : 0).map((bit) => Number(frequencies) ** (-(2 ** bit) / pairs)),
+    factors: range(bits).map((bit) => Number(frequencies) ** (-(2 ** bit) / pairs)),
     revolutionsPerRadian: direction / (2 * Math.PI),
     pairs,
   };

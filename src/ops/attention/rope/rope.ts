@@ -1,9 +1,10 @@
 import { checkChoice } from "../../../core/check.js";
 import { fail, within } from "../../../core/errors.js";
-import { layoutOf, sameShape, showShape } from "../../../core/shapes.js";
-import { checkOptionalReal, checkReal, checkShaped, checkSizes, type OutOption } from "../../../engines/checks.js";
+import { sameShape, showShape } from "../../../core/shapes.js";
+import { checkReal, checkShaped, checkSizes, type OutOption } from "../../../engines/checks.js";
 import { checkedAsI32, checkIndices } from "../../../engines/indices.js";
 import { COPY, planMap } from "../../../engines/map/index.js";
+import { resultLike } from "../../../engines/results.js";
 import { splitLarge } from "../../../engines/split.js";
 import {
   defineOperator,
@@ -39,26 +40,23 @@ function checkPositions(value: unknown, [batch, , length]: readonly number[]): V
   return positions.broadcast("positions", [batch, length]);
 }
 
-function checkFrequencies(value: unknown, pairs: number): View {
-  return checkShaped("frequencies", value, [pairs], "one for each pair of rotaryDim");
-}
-
 /** `input` is what errors call `x`. */
 function inferRope(results: Results, input: string, x: View, positions: View, options: Planned<RopeOptions>) {
   const { theta = DEFAULT_THETA, style = "half", frequencies, out } = options;
-  const { shape, dtype } = checkSizes(input, checkReal(input, x), ["batch", "heads", "length", "dim"]);
+  const { shape } = checkSizes(input, checkReal(input, x), ["batch", "heads", "length", "dim"]);
   if (options.rotaryDim === undefined && shape[3] % 2 !== 0)
     fail("INVALID_SHAPE", `${input} has heads of ${shape[3]}, which do not form pairs; pass an even rotaryDim`);
   const rotaryDim = checkRotaryDim(options.rotaryDim ?? shape[3], shape[3]);
   checkChoice("style", style, ["half", "interleaved"]);
   checkPositive("theta", theta);
+  const why = "one for each pair of rotaryDim";
   return {
     x,
     rotaryDim,
     style,
-    frequencies: frequencies === undefined ? theta : checkFrequencies(frequencies, rotaryDim / 2),
+    frequencies: frequencies === undefined ? theta : checkShaped("frequencies", frequencies, [rotaryDim / 2], why),
     positions: checkPositions(positions, shape),
-    result: results.add({ shape, dtype, layout: layoutOf(x) }, checkOptionalReal("out", out), { inPlace: [x] }),
+    result: resultLike(results, x, out, { inPlace: [x] }),
   };
 }
 

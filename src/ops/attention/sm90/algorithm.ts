@@ -1,12 +1,12 @@
 import type { RealDType } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
-import { LAUNCH_SECONDS } from "../../../engines/gpu.js";
+import { withBestTiling } from "../../../engines/gpu.js";
 import type { Target } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { gpuSpecOf, rowGridOf } from "../gpu/grid.js";
 import { type GpuSpec, masksEveryScore } from "../gpu/sequence.js";
-import { type ForwardProblem, gpuRows, keysInReach, resultSpecOf } from "../problem.js";
-import { resultArguments, unsplit } from "../results.js";
+import { type ForwardProblem, gpuRows, keysInReach } from "../problem.js";
+import { resultArguments, resultSpecOf } from "../results.js";
 import { HEIGHT, type HopperTiling, hopperKernel, tileColumnsOf } from "./kernel.js";
 
 const MAX_DIM = 256;
@@ -54,21 +54,14 @@ export const hopperForward: Algorithm<ForwardProblem> = defineAlgorithm("attenti
       return `TMA takes unpaged rows of up to ${MAX_DIM} elements, aligned to 16 bytes`;
     return band.queries < MIN_QUERIES || capacity === 0 ? "there are too few queries or keys" : undefined;
   },
-  cost: (problem, hardware) =>
-    LAUNCH_SECONDS +
-    Math.min(...tilingsFor(problem, hardware.target).map((it) => secondsOf(problem, it, hardware.target))),
-  plan(problem, planner) {
-    const { target } = planner.hardware;
-    const { q, k, v } = problem;
-    const tiling = planner.pick("attention tiling", tilingsFor(problem, target), (it) =>
-      secondsOf(problem, it, target),
-    );
-    const { blocks, args } = rowGridOf(problem, 1, HEIGHT);
-    const spec = { ...specFor(problem, tiling), ...resultSpecOf(problem, gpuRows) };
-    planner.launch(hopperKernel(spec, tiling), blocks, {
-      maps: { q, k, v },
-      ...args,
-      ...resultArguments(unsplit(problem)),
-    });
-  },
+  ...withBestTiling<ForwardProblem, HopperTiling>("attention tiling", (problem, target) => ({
+    all: tilingsFor(problem, target),
+    seconds: (tiling) => secondsOf(problem, tiling, target),
+    plan(planner, tiling) {
+      const { q, k, v } = problem;
+      const { blocks, args } = rowGridOf(problem, 1, HEIGHT);
+      const spec = { ...specFor(problem, tiling), ...resultSpecOf(problem, gpuRows) };
+      planner.launch(hopperKernel(spec, tiling), blocks, { maps: { q, k, v }, ...args, ...resultArguments(problem) });
+    },
+  })),
 });

@@ -2,6 +2,7 @@
 // each. The exponentials of a tile take half as long as its products, so they are hidden in two ways. Within a
 // warpgroup, the softmax of one tile overlaps the P V of the tile before. Between the two, a ping-pong schedule runs
 // one's products during the other's softmax.
+
 import { memoize } from "../../../core/collections.js";
 import { roundUp } from "../../../core/integers.js";
 import {
@@ -34,8 +35,8 @@ import { ownRows, type RegisterTile, SCORE_RUN } from "../gpu/register-tile.js";
 import type { GpuSpec } from "../gpu/sequence.js";
 import { columnsOf, nextVisible } from "../gpu/shared-tiles.js";
 import { OnlineSoftmax, Scoring } from "../gpu/softmax.js";
-import { attentionParams, type ResultSpec, type RowsSpec } from "../problem.js";
-import { resultParams } from "../results.js";
+import { attentionParams, type RowsSpec } from "../problem.js";
+import { type ResultSpec, resultParams } from "../results.js";
 
 const CONSUMERS = 2;
 export const HEIGHT = CONSUMERS * warpgroup.ROWS;
