@@ -5,10 +5,8 @@ import * as host from "../../compiler/host/index.js";
 import { lazy, memoize } from "../../core/collections.js";
 import { ceilDiv } from "../../core/integers.js";
 import {
-  block,
   type ConstPointer,
   divisor,
-  exit,
   i32,
   i64,
   input,
@@ -16,7 +14,6 @@ import {
   loop,
   output,
   range,
-  thread,
   type U32,
   u32,
   Vec,
@@ -24,7 +21,7 @@ import {
 } from "../../kernel.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
-import { offsetOf } from "../gpu.js";
+import { offsetOf, threadItem } from "../gpu.js";
 import { narrowTarget } from "../host.js";
 import type { GemmProblem } from "./problem.js";
 
@@ -51,8 +48,7 @@ const PARAMS = { ends: input(i32), endStride: i64, groups: u32, m: i32, rows: di
 
 const listKernel = lazy(() =>
   kernel({ name: "listRowTiles", threads: THREADS, params: PARAMS }, (p) => {
-    const tile = block.x.mul(THREADS).add(thread.x);
-    exit(tile.ge(p.tiles));
+    const tile = threadItem(THREADS, p.tiles);
     const start = variable(u32.of(0));
     const before = variable(u32.of(0));
     const entry = range(ROW_TILE_WORDS).map(() => variable(u32.of(0)));

@@ -5,7 +5,6 @@ import { WARP_SIZE } from "../../compiler/ptx/targets.js";
 import { memoize } from "../../core/collections.js";
 import { ceilDiv, roundUp } from "../../core/integers.js";
 import {
-  block,
   divisor,
   exit,
   type I32,
@@ -17,7 +16,6 @@ import {
   output,
   type ParamsOf,
   type Pred,
-  thread,
   type U32,
   u32,
   unravel,
@@ -26,7 +24,7 @@ import {
 } from "../../kernel.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import { sizeArguments, sizeParams, strideParams } from "../axes.js";
-import { itemAndRank, offsetOf } from "../gpu.js";
+import { itemAndRank, offsetOf, threadItem } from "../gpu.js";
 import {
   assignmentParams,
   COUNT_PARAMS,
@@ -127,8 +125,7 @@ export const rankedParams = (spec: RankSpec) => ({
  * the assignments in row-major order, and `markOffset` is this one's place in `marks`.
  */
 export function rankOfThread(p: ParamsOf<ReturnType<typeof rankedParams>>) {
-  const index = block.x.mul(THREADS).add(thread.x);
-  exit(index.ge(p.count));
+  const index = threadItem(THREADS, p.count);
   const coordinates = unravel(index, p.sizes);
   const expert = p.ids.load(offsetOf(coordinates, p.idStrides));
   const mask = expert.lt(p.experts);

@@ -13,9 +13,9 @@ import {
 } from "../../compiler/host/index.js";
 import { memoize } from "../../core/collections.js";
 import { ceilDiv } from "../../core/integers.js";
-import { dot, spacingOf, strideParams } from "../../engines/axes.js";
+import { dot, spacingOf, stridedInput, stridedOutput, strideParams } from "../../engines/axes.js";
 import { offsetOf } from "../../engines/gpu.js";
-import { forEachItem, hostOf, lineAt, share } from "../../engines/host.js";
+import { forEachItem, hostOf, launchItems, lineAt } from "../../engines/host.js";
 import { FLAG_PARAMS, type FlagArguments, refuse } from "../../engines/range-check.js";
 import { precisionOfAll, withStrides } from "../../engines/views.js";
 import {
@@ -26,7 +26,6 @@ import {
   input,
   kernel,
   loop,
-  output,
   range,
   thread,
   u32,
@@ -58,12 +57,11 @@ interface Combination {
 type CombineSpec = ReturnType<typeof describe>["spec"];
 
 function combineParams({ tensors, weights, hasSlots, hasFlag }: CombineSpec) {
-  const strides = strideParams(2);
   return {
-    rows: { data: input(elementType(tensors[0].dtype)), strides },
-    result: { data: output(elementType(tensors[1].dtype)), strides },
-    slots: hasSlots ? { data: input(u32), strides } : undefined,
-    weights: weights && { data: input(elementType(weights)), strides },
+    rows: stridedInput(tensors[0].dtype, 2),
+    result: stridedOutput(tensors[1].dtype, 2),
+    slots: hasSlots ? { data: input(u32), strides: strideParams(2) } : undefined,
+    weights: weights && stridedInput(weights, 2),
     flag: hasFlag ? FLAG_PARAMS : undefined,
     rowCount: u32,
     topK: u32,
@@ -160,8 +158,8 @@ const hostCombine: Algorithm<Combination> = defineAlgorithm("moe/host-combine", 
   plan(problem, planner) {
     const { spec, args } = describe(problem, SEGMENT);
     const items = problem.result.shape[0] * args.pieces;
-    const { chunks, perChunk } = share(planner.hardware, items, args.topK * Math.min(args.hidden, SEGMENT));
-    planner.launchHost(hostCombineKernel(spec, hostOf(planner.hardware).target), chunks, { ...args, items, perChunk });
+    const chosen = hostCombineKernel(spec, hostOf(planner.hardware).target);
+    launchItems(planner, chosen, args.topK * Math.min(args.hidden, SEGMENT), { ...args, items });
   },
 });
 

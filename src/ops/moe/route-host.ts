@@ -1,4 +1,5 @@
 // Routing on the CPU. Each lane takes one token, so finding a token's best expert needs no reduction across lanes.
+
 import {
   type HostTarget,
   type HostVector,
@@ -15,18 +16,15 @@ import type { DType, Precision } from "../../core/dtypes.js";
 import { ceilDiv } from "../../core/integers.js";
 import { dot } from "../../engines/axes.js";
 import { forEachItem, hostOf, share } from "../../engines/host.js";
-import { describeRows, type RowsSpec, rowsParams } from "../../engines/row-reader.js";
+import type { RowsSpec } from "../../engines/row-reader.js";
 import { precisionOfAll } from "../../engines/views.js";
-import { elementType, i32, i64, output, u32 } from "../../kernel.js";
-import type { Planner, View } from "../../runtime/operator/index.js";
+import { elementType, output, u32 } from "../../kernel.js";
+import type { Planner } from "../../runtime/operator/index.js";
+import { type describeRoutes, routeParams } from "./route-problem.js";
 
 const routeKernel = memoize((spec: RowsSpec, weightDType: DType, precision: Precision, target: HostTarget) => {
   const params = {
-    ...rowsParams(spec),
-    experts: output(i32),
-    weights: output(elementType(weightDType)),
-    steps: [i64, i64],
-    k: u32,
+    ...routeParams(spec, weightDType),
     /** For each chunk, a vector of sort keys for each expert, and then a vector of logits for each rank. */
     staging: output(elementType(precision)),
     /** The size of the innermost axis of tokens, which the lanes run along. */
@@ -95,27 +93,18 @@ const routeKernel = memoize((spec: RowsSpec, weightDType: DType, precision: Prec
   });
 });
 
-export function planHostRoutes(planner: Planner, logits: View, experts: View, weights: View): void {
-  const { spec, args } = describeRows({ x: logits, others: [experts, weights] });
+export function planHostRoutes(planner: Planner, { spec, args }: ReturnType<typeof describeRoutes>): void {
+  const { x: logits, weights, k } = args;
   if (args.items === 0) return;
   const { target } = hostOf(planner.hardware);
   const precision = precisionOfAll([logits, weights]);
   const lanes = lanesOf(target, precision);
-  const k = lastOf(experts.shape);
   const width = args.sizes.at(-1) ?? args.items;
   const items = (args.items / width) * ceilDiv(width, lanes);
   const { chunks, perChunk } = share(planner.hardware, items, lanes * args.length * (k + 4));
-  planner.reusingScratch(() =>
-    planner.launchHost(routeKernel(spec, weights.dtype, precision, target), chunks, {
-      ...args,
-      experts,
-      weights,
-      steps: [experts, weights].map(({ strides }) => lastOf(strides)),
-      k,
-      staging: planner.scratch({ shape: [chunks, args.length + k, lanes], dtype: precision }),
-      width,
-      items,
-      perChunk,
-    }),
-  );
+  const chosen = routeKernel(spec, weights.dtype, precision, target);
+  planner.reusingScratch(() => {
+    const staging = planner.scratch({ shape: [chunks, args.length + k, lanes], dtype: precision });
+    planner.launchHost(chosen, chunks, { ...args, staging, width, items, perChunk });
+  });
 }

@@ -1,40 +1,22 @@
 // Top-k routing: the k experts with the largest logits for each token, and the softmax of those logits.
 
 import { WARP_SIZE } from "../../compiler/ptx/targets.js";
-import { lastOf, memoize } from "../../core/collections.js";
+import { memoize } from "../../core/collections.js";
 import { type DType, precisionOf } from "../../core/dtypes.js";
 import { ceilDiv } from "../../core/integers.js";
 import { itemAndRank, offsetOf } from "../../engines/gpu.js";
-import { describeRows, RowReader, type RowsSpec, rowsParams, threadsFor } from "../../engines/row-reader.js";
+import { RowReader, type RowsSpec, threadsFor } from "../../engines/row-reader.js";
 import { firstOfBest, sortKey } from "../../engines/top-k.js";
-import {
-  elementType,
-  type Float,
-  i64,
-  kernel,
-  loop,
-  output,
-  type U32,
-  u32,
-  unravel,
-  variable,
-  warp,
-  when,
-} from "../../kernel.js";
+import { elementType, type Float, kernel, loop, type U32, u32, unravel, variable, warp, when } from "../../kernel.js";
 import type { Planner, View } from "../../runtime/operator/index.js";
 import { planHostRoutes } from "./route-host.js";
+import { describeRoutes, routeParams } from "./route-problem.js";
 
 const THREADS = 128;
 
 /** Part of a warp takes one token. Each round finds the best expert among those that rank behind the last round's. */
 const routeKernel = memoize((spec: RowsSpec, weightDType: DType, team: number) => {
-  const params = {
-    ...rowsParams(spec),
-    experts: output(u32),
-    weights: output(elementType(weightDType)),
-    steps: [i64, i64],
-    k: u32,
-  };
+  const params = routeParams(spec, weightDType);
   const real = elementType([spec.dtype, weightDType].includes("f64") ? "f64" : "f32");
   return kernel({ name: "routeTopK", threads: THREADS, params }, (p) => {
     const [token, lane] = itemAndRank(team, THREADS);
@@ -79,20 +61,12 @@ const routeKernel = memoize((spec: RowsSpec, weightDType: DType, team: number) =
   });
 });
 
-function planGpuRoutes(planner: Planner, logits: View, experts: View, weights: View): void {
-  const { spec, args } = describeRows({ x: logits, others: [experts, weights] });
-  const team = threadsFor(args.length, 1, WARP_SIZE);
-  planner.launch(routeKernel(spec, weights.dtype, team), ceilDiv(args.items * team, THREADS), {
-    ...args,
-    experts,
-    weights,
-    steps: [experts, weights].map(({ strides }) => lastOf(strides)),
-    k: lastOf(experts.shape),
-  });
-}
-
 export function planRoutes(planner: Planner, logits: View, experts: View, weights: View): void {
+  const routes = describeRoutes(logits, experts, weights);
+  const { spec, args } = routes;
+  const team = threadsFor(args.length, 1, WARP_SIZE);
   planner.algorithm = "selection";
-  (planner.hardware.host ? planHostRoutes : planGpuRoutes)(planner, logits, experts, weights);
+  if (planner.hardware.host) planHostRoutes(planner, routes);
+  else planner.launch(routeKernel(spec, weights.dtype, team), ceilDiv(args.items * team, THREADS), args);
   planner.algorithm = "";
 }

@@ -3,7 +3,8 @@ import { checkChoice } from "../../core/check.js";
 import { mapValues } from "../../core/collections.js";
 import { fail, isPlainObject, show } from "../../core/errors.js";
 import { showShape } from "../../core/shapes.js";
-import { defineOperator, type View } from "../../runtime/operator/index.js";
+import { pick } from "../../engines/split.js";
+import { defineOperator } from "../../runtime/operator/index.js";
 import { checkIntegers, type IntegerWeight, type SortedWeight, withSortedColumns } from "./checkpoints/integers.js";
 import type { CheckpointLayer } from "./checkpoints/layer.js";
 import { type BitsAndBytesWeight, checkNf4 } from "./checkpoints/nf4.js";
@@ -45,11 +46,8 @@ const repack: (weight: OneOrStack<SortedWeight | BitsAndBytesWeight>) => Quantiz
     return { result: { format, block, ...tensors }, layers, tensors, isStack: stack.length > 0 };
   },
   plan(planner, { layers, tensors, isStack }) {
-    for (const [i, layer] of layers.entries()) {
-      const partOf = (view: View): View =>
-        view.restride(view.shape.slice(1), view.strides.slice(1), i * view.strides[0]);
-      planner.reusingScratch(() => layer.plan(planner, isStack ? mapValues(tensors, partOf) : tensors));
-    }
+    for (const [i, layer] of layers.entries())
+      planner.reusingScratch(() => layer.plan(planner, isStack ? mapValues(tensors, (it) => pick(it, i)) : tensors));
   },
   examples: [
     '{"format":"gptq","qweight":"@8x24:i32:-2e9..2e9","qzeros":"@2x3:i32:-2e9..2e9","scales":"@2x24"}',

@@ -1,15 +1,16 @@
 // Act-order weights are stored with their columns sorted by group, so activations are put in that order too.
+
 import * as host from "../../compiler/host/index.js";
 import { lastOf, memoize } from "../../core/collections.js";
 import type { DType } from "../../core/dtypes.js";
 import { ceilDiv, range } from "../../core/integers.js";
 import { coalesce, jointAxes } from "../../core/shapes.js";
 import { atLeastOneAxis, dot, sizeArguments, sizeParams, strideArguments, strideParams } from "../../engines/axes.js";
-import { offsetOf } from "../../engines/gpu.js";
-import { forEachItem, narrowTarget, share } from "../../engines/host.js";
+import { offsetOf, threadItem } from "../../engines/gpu.js";
+import { forEachItem, launchItems, narrowTarget } from "../../engines/host.js";
 import { between, checkRangeInKernel, FLAG_PARAMS, refuse } from "../../engines/range-check.js";
 import { splitLarge } from "../../engines/split.js";
-import { block, divisor, elementType, exit, input, kernel, output, thread, u32, unravel } from "../../kernel.js";
+import { divisor, elementType, input, kernel, output, u32, unravel } from "../../kernel.js";
 import type { Planner, View } from "../../runtime/operator/index.js";
 
 const THREADS = 256;
@@ -31,8 +32,7 @@ function paramsOf(dtype: DType, axes: number) {
 const gpuKernel = memoize((direction: Direction, dtype: DType, axes: number) => {
   const params = { ...paramsOf(dtype, axes), columns: divisor, flag: FLAG_PARAMS };
   return kernel({ name: `${direction}Columns`, threads: THREADS, params }, (p) => {
-    const item = block.x.mul(THREADS).add(thread.x);
-    exit(item.ge(p.items));
+    const item = threadItem(THREADS, p.items);
     const [row, column] = unravel(item, [p.columns]);
     const coordinates = unravel(row, p.sizes);
     const named = p.order.load(offsetOf([...coordinates, column], p.strides[2]));
@@ -74,10 +74,8 @@ export function planReorder(planner: Planner, direction: Direction, to: View, fr
     const strides = views.map((view, i) => [...strideArguments(axes, i), lastOf(view.strides)]);
     const args = { to: views[0], from: views[1], order: views[2], strides, sizes: sizeArguments(axes), length };
     if (hardware.host) {
-      const items = count / length;
-      const { chunks, perChunk } = share(hardware, items, 4 * length);
       const chosen = hostKernel(direction, to.dtype, axes.length, narrowTarget(hardware));
-      planner.launchHost(chosen, chunks, { ...args, items, perChunk });
+      launchItems(planner, chosen, 4 * length, { ...args, items: count / length });
     } else {
       const chosen = gpuKernel(direction, to.dtype, axes.length);
       planner.launch(chosen, ceilDiv(count, THREADS), { ...args, columns: length, flag, items: count });

@@ -3,17 +3,10 @@
 import { checkNumber } from "../../core/check.js";
 import { precisionOf } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
-import { layoutOf } from "../../core/shapes.js";
-import { checkOptionalReal, checkReal, checkShaped, type OutOption } from "../../engines/checks.js";
+import { checkReal, checkShaped, type OutOption } from "../../engines/checks.js";
 import type { ReduceFormula } from "../../engines/reduce/index.js";
-import {
-  defineOperator,
-  type Planned,
-  type Planner,
-  type Results,
-  type Tensor,
-  type View,
-} from "../../runtime/operator/index.js";
+import { resultLike } from "../../engines/results.js";
+import { defineOperator, type Planner, type Tensor, type View } from "../../runtime/operator/index.js";
 import { checkBlocks, type Granularity } from "./schemes/blocks.js";
 import { planEach, planRanges, type Quantization } from "./schemes/plans.js";
 import {
@@ -30,12 +23,6 @@ import {
 export type { ObservedRange };
 
 export interface FakeQuantizeOptions extends QuantizationOptions, OutOption {}
-
-/** Declares a result like the first of `inputs`, any of which it may overwrite. */
-function addLike(results: Results, inputs: readonly View[], { out }: Planned<OutOption>): View {
-  const spec = { shape: inputs[0].shape, dtype: inputs[0].dtype, layout: layoutOf(inputs[0]) };
-  return results.add(spec, checkOptionalReal("out", out), { inPlace: inputs });
-}
 
 /** Fits the parameters that were not given, in the workspace. */
 function planFitted(planner: Planner, request: Request, x: View): Quantization {
@@ -56,7 +43,7 @@ export const fakeQuantize: (x: Tensor, options: FakeQuantizeOptions) => Tensor =
   options: [...QUANTIZATION_KEYS, "out"],
   infer: (results, x, options) => ({
     request: checkRequest(checkReal("x", x), options),
-    result: addLike(results, [x], options),
+    result: resultLike(results, x, options.out, { inPlace: [x] }),
     x,
   }),
   plan(planner, { result, request, x }) {
@@ -87,7 +74,9 @@ export const fakeQuantizeBackward: (x: Tensor, gradOutput: Tensor, options: Fake
     options: [...QUANTIZATION_KEYS, "out"],
     infer(results, x, gradOutput, options) {
       checkShaped("gradOutput", gradOutput, checkReal("x", x).shape, "like x");
-      return { request: checkRequest(x, options), result: addLike(results, [gradOutput, x], options), x, gradOutput };
+      const request = checkRequest(x, options);
+      const result = resultLike(results, gradOutput, options.out, { inPlace: [gradOutput, x] });
+      return { result, request, x, gradOutput };
     },
     plan(planner, { result, request, x, gradOutput }) {
       const quantization = planFitted(planner, request, x);

@@ -19,7 +19,7 @@ import { maximum } from "../../core/functions.js";
 import { ceilDiv } from "../../core/integers.js";
 import { dot } from "../../engines/axes.js";
 import { itemAndRank, offsetOf } from "../../engines/gpu.js";
-import { forEachItem, lineAt, narrowTarget, share } from "../../engines/host.js";
+import { forEachItem, launchItems, lineAt, narrowTarget } from "../../engines/host.js";
 import { describeRows, RowReader, type Rows, type RowsSpec, rowsParams, threadsFor } from "../../engines/row-reader.js";
 import { firstOfBest, type TeamReduction } from "../../engines/top-k.js";
 import { block, elementType, kernel, output, u32, unravel, warp } from "../../kernel.js";
@@ -90,9 +90,8 @@ const hostArgmax: Algorithm<Rows> = defineAlgorithm("sampling/host-argmax", "cpu
   name: "host-argmax",
   plan(rows, planner) {
     const { spec, args } = describeRows(rows);
-    const { chunks, perChunk } = share(planner.hardware, args.items, args.length);
     const chosen = hostArgmaxKernel(spec, narrowTarget(planner.hardware));
-    planner.launchHost(chosen, chunks, { ...args, result: rows.others[0], perChunk });
+    launchItems(planner, chosen, args.length, { ...args, result: rows.others[0] });
   },
 });
 

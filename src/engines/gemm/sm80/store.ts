@@ -62,7 +62,6 @@ export function prepareStores({ core, patch, firstColumn, width, writerFor }: Co
       return isSplit ? Vec.concat([0, secondHalf].map((at) => first.load(at, { width: 4 }))) : first.load(0, { width });
     };
     const own = memory.at(core.position[0].mul(pitch).add(placeOf(core.position[1])));
-
     // Where eight lanes read two rows at once, they take rows that are two apart, which lie in different banks.
     const rank = thread.lane.div(lanesPerRow);
     const laneRow = isSplit && lanesPerRow === 4 ? rank.and(4).add(rank.and(1).mul(2)).add(rank.shr(1).and(1)) : rank;

@@ -2,20 +2,9 @@
 
 import { lazy } from "../../../core/collections.js";
 import { ceilDiv } from "../../../core/integers.js";
+import { threadItem } from "../../../engines/gpu.js";
 import { COPY, planMap } from "../../../engines/map/index.js";
-import {
-  block,
-  exit,
-  input,
-  kernel,
-  loop,
-  output,
-  type ParamsOf,
-  thread,
-  type U32,
-  u32,
-  variable,
-} from "../../../kernel.js";
+import { exit, input, kernel, loop, output, type ParamsOf, type U32, u32, variable } from "../../../kernel.js";
 import type { Planner } from "../../../runtime/plan/planner.js";
 import { planCumsum } from "../../scan/plan.js";
 import type { ScatterProblem } from "./problem.js";
@@ -35,8 +24,7 @@ const PARAMS = {
 function forEachToken(name: string, body: (p: ParamsOf<typeof PARAMS>, token: U32, id: U32) => void) {
   return lazy(() =>
     kernel({ name, threads: THREADS, params: PARAMS }, (p) => {
-      const token = block.x.mul(THREADS).add(thread.x);
-      exit(token.ge(p.tokens));
+      const token = threadItem(THREADS, p.tokens);
       const id = p.ids.load(token);
       exit(id.ge(p.rows).or(id.eq(p.skipped)));
       body(p, token, id);

@@ -1,27 +1,13 @@
 // Each row of the table sums its own tokens, so no two threads ever add to one place.
+
 import { memoize } from "../../../core/collections.js";
 import type { DType, Precision } from "../../../core/dtypes.js";
 import { ceilDiv, clamp } from "../../../core/integers.js";
-import { offsetOf } from "../../../engines/gpu.js";
+import { offsetOf, threadItem } from "../../../engines/gpu.js";
 import { planReduce, SUM } from "../../../engines/reduce/index.js";
 import { splitLarge } from "../../../engines/split.js";
 import { precisionOfAll } from "../../../engines/views.js";
-import {
-  block,
-  divisor,
-  elementType,
-  exit,
-  i64,
-  input,
-  kernel,
-  loop,
-  range,
-  thread,
-  u32,
-  unravel,
-  Vec,
-  variable,
-} from "../../../kernel.js";
+import { divisor, elementType, i64, input, kernel, loop, range, u32, unravel, Vec, variable } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { planBuckets } from "./buckets.js";
 import { type ScatterProblem, scatterArguments, scatterParams } from "./problem.js";
@@ -44,8 +30,7 @@ const sumKernel = memoize((from: DType, to: DType, precision: Precision, width: 
   };
   return kernel({ name: "embeddingBackward", threads: THREADS, params }, (p) => {
     const real = elementType(precision);
-    const item = block.x.mul(THREADS).add(thread.x);
-    exit(item.ge(p.items));
+    const item = threadItem(THREADS, p.items);
     const [row, part, piece] = unravel(item, p.sizes);
     const column = piece.mul(width);
     const parts = p.sizes[0].value;

@@ -1,8 +1,7 @@
 import { lazy, memoize } from "../../../core/collections.js";
-import { offsetOf } from "../../../engines/gpu.js";
+import { offsetOf, threadItem } from "../../../engines/gpu.js";
 import {
   block,
-  exit,
   i32,
   kernel,
   loop,
@@ -33,8 +32,7 @@ function storeCapacity(p: Params, expert: U32, capacity: U64): void {
 
 export const scaleKernel = lazy(() =>
   kernel({ name: "scaleCapacities", threads: SCALE_THREADS, params: SCALE_PARAMS }, (p) => {
-    const expert = block.x.mul(SCALE_THREADS).add(thread.x);
-    exit(expert.ge(p.experts));
+    const expert = threadItem(SCALE_THREADS, p.experts);
     storeCapacity(p, expert, capacityAt<U64>(p.rate, countOf(p, expert), p));
   }),
 );

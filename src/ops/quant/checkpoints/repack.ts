@@ -1,20 +1,19 @@
 // Moves packed integers from a checkpoint's order into rows of bytes. It runs once for each weight.
+
 import * as host from "../../../compiler/host/index.js";
 import { chunked, memoize } from "../../../core/collections.js";
 import { ceilDiv, commonAlignment } from "../../../core/integers.js";
-import { forEachItem, narrowTarget, share } from "../../../engines/host.js";
+import { threadItem } from "../../../engines/gpu.js";
+import { forEachItem, launchItems, narrowTarget } from "../../../engines/host.js";
 import { COPY, planMap } from "../../../engines/map/index.js";
 import {
-  block,
   divisor,
-  exit,
   i64,
   input,
   kernel,
   output,
   type Pred,
   range,
-  thread,
   type U32,
   u8,
   u32,
@@ -82,8 +81,7 @@ const gpuKernel = memoize((packing: Packing, width: number, hasOrder: boolean) =
   const height = bandOf(packing, false);
   const words = along === "rows" ? (height * bits) / WORD_BITS : height;
   return kernel({ name: `repack${bits}`, threads: THREADS, params: paramsOf(hasOrder) }, (p) => {
-    const item = block.x.mul(THREADS).add(thread.x);
-    exit(item.ge(p.items));
+    const item = threadItem(THREADS, p.items);
     // Neighbouring threads take neighbouring rows, which are neighbours in the checkpoint.
     const [piece, band] = unravel(item, [p.bands]);
     const start = p.from.at(p.rowStep.mul(band.mul(words).to(i64)));
@@ -176,9 +174,8 @@ export function planRepack(planner: Planner, packing: Packing, to: View, from: V
   if (hardware.host) {
     const target = narrowTarget(hardware);
     const items = ceilDiv(bands, host.lanesOf(target, "f32"));
-    const { chunks, perChunk } = share(hardware, items, (4 * to.count) / items);
     const chosen = hostKernel(packing, width === MOST_BYTES ? width : 1, order !== undefined, rowStep === 1, target);
-    planner.launchHost(chosen, chunks, { ...args, items, perChunk });
+    launchItems(planner, chosen, (4 * to.count) / items, { ...args, items });
   } else {
     const items = (bands * rowBytes) / width;
     planner.launch(gpuKernel(packing, width, order !== undefined), ceilDiv(items, THREADS), { ...args, items });

@@ -1,24 +1,9 @@
 import { memoize } from "../../../core/collections.js";
 import { sizeOf } from "../../../core/dtypes.js";
 import { ceilDiv } from "../../../core/integers.js";
-import { offsetOf } from "../../../engines/gpu.js";
+import { offsetOf, threadItem } from "../../../engines/gpu.js";
 import { FLAG_PARAMS, refuse } from "../../../engines/range-check.js";
-import {
-  block,
-  divisor,
-  exit,
-  type I64,
-  i64,
-  kernel,
-  range,
-  thread,
-  u8,
-  u32,
-  unravel,
-  type Value,
-  Vec,
-  when,
-} from "../../../kernel.js";
+import { divisor, type I64, i64, kernel, range, u8, u32, unravel, type Value, Vec, when } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { asBytes } from "../copy.js";
 import { threadWeights } from "../unpack/gpu-reader.js";
@@ -39,8 +24,7 @@ const rowsKernel = memoize((spec: RowsSpec, widths: Widths, hasFlag: boolean) =>
   const params = { ...rowsParams(spec), flag: hasFlag ? FLAG_PARAMS : undefined, runsPerRow: divisor, items: u32 };
   const name = `${spec.hasIds ? "embedding" : "dequantize"}_${spec.table.dtype}`;
   return kernel({ name, threads: THREADS, params }, (p) => {
-    const item = block.x.mul(THREADS).add(thread.x);
-    exit(item.ge(p.items));
+    const item = threadItem(THREADS, p.items);
     const [row, run] = unravel(item, [p.runsPerRow]);
     const coordinates = unravel(row, p.sizes);
     const first = run.mul(widths.run);

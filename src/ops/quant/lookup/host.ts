@@ -17,7 +17,7 @@ import { precisionOf } from "../../../core/dtypes.js";
 import { range } from "../../../core/integers.js";
 import type { WeightFormat } from "../../../core/weight-format.js";
 import { dot } from "../../../engines/axes.js";
-import { forEachItem, hostOf, type Line, lineAt, share } from "../../../engines/host.js";
+import { forEachItem, hostOf, type Line, launchItems, lineAt } from "../../../engines/host.js";
 import { u32 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
 import { laneWeights } from "../unpack/host-reader.js";
@@ -76,8 +76,7 @@ export const hostLookup: Algorithm<RowsProblem> = defineAlgorithm("quant/host-ro
   name: "host-rows",
   plan(problem, planner) {
     const items = problem.output.count / lengthOf(problem);
-    const { chunks, perChunk } = share(planner.hardware, items, lengthOf(problem));
     const chosen = rowsKernel(rowsSpec(problem), hostOf(planner.hardware).target);
-    planner.launchHost(chosen, chunks, { ...rowsArguments(problem), items, perChunk });
+    launchItems(planner, chosen, lengthOf(problem), { ...rowsArguments(problem), items });
   },
 });

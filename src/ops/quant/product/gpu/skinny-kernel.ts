@@ -58,7 +58,6 @@ export interface SkinnyShape {
 export interface SkinnySpec extends SkinnyShape, LayerSpec {
   readonly core: "mma" | "fma";
   readonly dtype: RealDType;
-
   /** The alignment of the rows of each plane. */
   readonly alignments: readonly number[];
   readonly hasAsyncCopy: boolean;

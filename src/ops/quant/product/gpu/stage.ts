@@ -28,19 +28,12 @@ export const QUAD_LANES = 4;
 
 type Bytes = Int<"u8">;
 
-/** How the rows of one tensor lie in a stage. Lanes read runs of `runBytes`, four side by side in each row. */
-export interface RowLayout {
-  readonly rows: number;
-  readonly rowBytes: number;
-  readonly runBytes: number;
-  /** The bytes left after each run, where the four lanes would otherwise start in the same banks. */
-  readonly padding: number;
-  readonly pitch: number;
-  readonly bytes: number;
-}
-
-/** `isSeparate` says that a run's bytes lie together, apart from those of the others. */
-export function rowLayout(rows: number, runBytes: number, runs: number, isSeparate: boolean): RowLayout {
+/**
+ * How the rows of one tensor lie in a stage. Lanes read runs of `runBytes`, four side by side in each row.
+ * `isSeparate` says that a run's bytes lie together, apart from those of the others.
+ */
+export function rowLayout(rows: number, runBytes: number, runs: number, isSeparate: boolean) {
+  // Bytes are left free after each run where the four lanes would otherwise start in the same banks.
   const padding = isSeparate && runBytes % 64 === 0 ? 32 : 0;
   // Padded runs start in even chunks of 16 bytes, so the next row's start in odd ones. Other rows follow one another
   // through the banks as if only four runs lay in each, or by two banks where they are read two bytes at a time.
@@ -61,7 +54,7 @@ interface RowSource {
 
 /** Gives the function that starts to fill a stage with the `step`th part of each row. */
 export function rowCopier(
-  { rows, rowBytes, runBytes, padding, pitch }: RowLayout,
+  { rows, rowBytes, runBytes, padding, pitch }: ReturnType<typeof rowLayout>,
   { locate, length, width }: RowSource,
   threads: number,
   hasAsyncCopy: boolean,

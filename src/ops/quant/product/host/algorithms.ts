@@ -2,7 +2,7 @@ import type { Hardware } from "../../../../backends/backend.js";
 import { lanesOf } from "../../../../compiler/host/index.js";
 import { ceilDiv, clamp, roundUp } from "../../../../core/integers.js";
 import { denseOperand, operandArguments, operandSpec, simplifyOperand } from "../../../../engines/gemm/operand.js";
-import { CPU, hostOf, hostStreamingCost, narrowTarget, share } from "../../../../engines/host.js";
+import { CPU, hostOf, hostStreamingCost, launchItems, narrowTarget, share } from "../../../../engines/host.js";
 import { type Algorithm, defineAlgorithm } from "../../../../runtime/plan/algorithm.js";
 import { hostFormatOf } from "../../unpack/host-reader.js";
 import { type LayerProblem, layerArguments, layerSpec, weightBytes } from "../problem.js";
@@ -85,11 +85,10 @@ const hostPanels: Algorithm<LayerProblem> = defineAlgorithm("quant/host-unpackin
 
     const bandItems = roundUp(blockRows, TILE.rows);
     const items = routes ? bands * bandItems : height;
-    const { chunks, perChunk } = share(hardware, items, 2 * k);
     // Each lane takes four of a block's 32 activations, so eight lanes are the most that help.
     const { x, method, routing } = spec;
     const prepare = prepareKernel(format, { x, method, routing }, narrowTarget(hardware));
-    planner.launchHost(prepare, chunks, { ...common, bandItems, items, perChunk });
+    launchItems(planner, prepare, 2 * k, { ...common, bandItems, items });
 
     const panelLines = TILE.vectors * lanes;
     const wanted = ceilDiv(share(hardware, bands * n, (blockRows * k) / 16).chunks, bands);

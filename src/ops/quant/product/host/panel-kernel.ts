@@ -146,7 +146,6 @@ export const panelKernel = memoizeByFormat((format, spec: HostLayerSpec, target:
       range(TILE.vectors).map((i) => totals.at(row * CHUNK.lines + i * lanes)),
     );
     const accumulators = places.map((row) => row.map((place) => new VectorVariable(place.load())));
-
     const [weights, record] = [panel, records].map((pointer) => new IntVariable(pointer.address));
     const step = (): void => {
       const firstRecord = HostPointer.from("f32", record);
