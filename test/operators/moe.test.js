@@ -237,6 +237,19 @@ onEachDevice("mixture of experts", (device) => {
     });
   });
 
+  test("moe by either path on experts with no contiguous axis, also after they are written", () => {
+    const random = sampler(device, 2);
+    const [x, logits] = [9, 3].map((length) => random([2, length], "f32"));
+    const stacks = times(3, () => device.empty({ shape: [9, 9, 3] }).permute([2, 0, 1]));
+    for (const algorithm of ["per-token", "grouped", "per-token"]) {
+      const [gate, up, down] = times(3, () => random([3, 9, 9], "f32").dense);
+      for (const [i, { values }] of [gate, up, down].entries()) stacks[i].write(values);
+      const got = moe(x.tensor, logits.tensor, { gate: stacks[0], up: stacks[1], down: stacks[2], topK: 2, algorithm });
+      const want = layer(x.dense, logits.dense, { gate, up, down }, 2, () => Infinity);
+      assertClose(got, want, 4 * TOLERANCES.f32);
+    }
+  });
+
   test("moe picks its path by the number of tokens, and an idle expert's weights have no effect", async () => {
     const random = sampler(device, 1);
     const weights = times(3, () => random([4, 16, 16], "f16"));

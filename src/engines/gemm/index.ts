@@ -43,7 +43,7 @@ export function splitKGemmCost(hardware: Hardware, product: Product): number {
 /** Why `planPickedGemm` cannot do a product, if so. */
 export function pickedObstacle(hardware: Hardware, product: Product): string | undefined {
   const obstacles = SKINNY_ALGORITHMS.map((algorithm) => obstacleOf(algorithm, toProblem(product), hardware));
-  return obstacles.includes(undefined) ? undefined : obstacles[0];
+  return obstacles.includes(undefined) ? undefined : [...new Set(obstacles)].join("; ");
 }
 
 /** One row of A for each batch, times the matrix that `picks` names for it. */

@@ -6,7 +6,7 @@ import { pickedObstacle } from "../../engines/gemm/index.js";
 import { streamingCost } from "../../engines/gpu.js";
 import { hostStreamingCost } from "../../engines/host.js";
 import { SWIGLU } from "../../engines/map/formulas.js";
-import { planMap } from "../../engines/map/index.js";
+import { COPY, planMap } from "../../engines/map/index.js";
 import { bytesOf } from "../../engines/views.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { type Planner, unallocated } from "../../runtime/plan/planner.js";
@@ -16,7 +16,7 @@ import { planLayer } from "../matmul/layer.js";
 import { planLookup } from "../quant/lookup/index.js";
 import type { Routing } from "../quant/product/routing.js";
 import { formatOf } from "../quant/unpack/planes.js";
-import { isQuantized, type Weights } from "../quant/weights.js";
+import { isQuantized, tensorWeights, type Weights } from "../quant/weights.js";
 import { planCombination } from "./combine.js";
 import { planPlacement } from "./placement.js";
 
@@ -62,12 +62,23 @@ function readingCost({ gate, up, down }: LayerProblem, hardware: Hardware, exper
   return (hardware.host ? hostStreamingCost : streamingCost)(hardware, bytes);
 }
 
+/** The CPU streams a matrix along one of its axes. Where neither is contiguous, it reads a dense copy. */
+const needsDenseCopy = (weights: Weights, { host }: Hardware): boolean =>
+  host !== undefined && !isQuantized(weights) && !weights.data.strides.slice(1).includes(1);
+
+function streamable(planner: Planner, weights: Weights): Weights {
+  if (!needsDenseCopy(weights, planner.hardware)) return weights;
+  const { data } = weights;
+  const spec = { shape: data.shape, dtype: data.dtype };
+  return tensorWeights(planner.derived(data, "dense", spec, (into) => planMap(planner, COPY, into, [data])));
+}
+
 /** Each assignment streams its own expert's weights, with no sorting and no tiles. */
 export const perToken: Algorithm<LayerProblem> = defineAlgorithm("moe/per-token", "any", {
   name: "per-token",
   obstacle({ x, gate, up, down, assignments }, hardware) {
     const obstacles = [gate, up, down].map((weights) => {
-      if (isQuantized(weights)) return undefined;
+      if (isQuantized(weights) || needsDenseCopy(weights, hardware)) return undefined;
       const [output, rows] = weights.shape.slice(1).map((size) => unallocated({ shape: [1, 1, size], dtype: x.dtype }));
       const layer = { x: rows, output, weights: [weights], epilogue: NO_EPILOGUE, picks: assignments };
       return pickedObstacle(hardware, productOf(layer, weights.data));
@@ -82,7 +93,8 @@ export const perToken: Algorithm<LayerProblem> = defineAlgorithm("moe/per-token"
     const slots = mayDrop(problem) ? planSorting(planner, problem).slots : undefined;
     const repeated = x.unsqueeze(1).broadcast("x", [...assignments.shape, hidden]);
     const outputs = planner.scratch({ shape: repeated.shape, dtype: x.dtype });
-    planExperts(planner, problem, repeated, outputs, { picks: assignments });
+    const [gate, up, down] = [problem.gate, problem.up, problem.down].map((it) => streamable(planner, it));
+    planExperts(planner, { ...problem, gate, up, down }, repeated, outputs, { picks: assignments });
     const rows = outputs.restride([assignments.count, hidden], [hidden, 1]);
     planCombination(planner, { rows, result, topK, slots, weights, isUnsorted: true });
   },
