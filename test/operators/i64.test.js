@@ -41,6 +41,14 @@ onEachDevice("i64", (device) => {
     assert.deepEqual(W.mul(big, 0.5).readSync(), Float32Array.of(2 ** 52, -2.5, 3.5));
   });
 
+  test("an i64 out holds what would wrap in 32 bits", () => {
+    const x = device.tensor([2 ** 30, -(2 ** 31)], { shape: [2], dtype: "i32" });
+    const out = device.empty({ shape: [2], dtype: "i64" });
+    assert.deepEqual([...W.mul(x, x, { out }).readSync()], [2n ** 60n, 2n ** 62n]);
+    assert.deepEqual([...W.mul(x, 8n, { out }).readSync()], [2n ** 33n, -(2n ** 34n)]);
+    assert.deepEqual([...W.mul(x, 8).readSync()], [0, 0]);
+  });
+
   test("a bigint that does not fit is refused", () => {
     for (const [call, pattern] of [
       [() => W.add(big, HIGHEST + 1n), /b must be a number that i64 can hold, got 9223372036854775808n/],

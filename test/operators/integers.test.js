@@ -170,7 +170,11 @@ onEachDevice("integers", (device) => {
       W.sub(large, small),
       edges.map((it, i) => wrap("i64", it - words[i])),
     );
-    check("i32 into i64", W.add(small, small, into("i64")), doubled);
+    check(
+      "i32 into i64",
+      W.add(small, small, into("i64")),
+      words.map((it) => 2n * it),
+    );
     check("i32 into f64", W.add(small, small, into("f64")), doubled.map(Number));
     const nearest = valuesOf(tensorOf(edges, "f32"));
     check(

@@ -45,7 +45,11 @@ export function inferElementwise(results: Results, computation: Computation, out
   const { operands, dtype = floatDTypeOf(operands) ?? "f32" } = computation;
   const given = checkOut("out", out, dtype);
   const result = results.add(resultSpecOf(operands, dtype), given, { inPlace: tensorsAmong(operands) });
-  return { ...computation, result };
+  const { formula } = computation;
+  // An i64 result has room for what would wrap in 32 bits.
+  const integers =
+    formula.integers && result.dtype === "i64" ? { ...formula.integers, type: "i64" as const } : undefined;
+  return { ...computation, formula: integers ? { ...formula, integers } : formula, result };
 }
 
 export function planElementwise(planner: Planner, { formula, result, operands }: ElementwiseProblem): void {
