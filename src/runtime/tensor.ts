@@ -78,14 +78,18 @@ export class Tensor extends Resource {
    * The values in logical row-major order. Narrow floats and blocks come as a `Float32Array`, and `bool` as 0 or 1.
    * `i64` comes as a `BigInt64Array`; since a tensor's type does not carry its dtype, write `read<"i64">()` for that type.
    */
-  read<D extends DType = Exclude<DType, "i64">>(): Promise<ArrayOf<D>> {
+  read<D extends DType = Exclude<DType, "i64">>(): Promise<ArrayOf<D>>;
+  read(): Promise<ArrayOf<Exclude<DType, "i64">>>;
+  read<D extends DType>(): Promise<ArrayOf<D>> {
     // Thrown and not rejected, since a captured function cannot await it.
     this.device.checkNotCapturing("a read");
     return this.readBytes().then((bytes) => within("read", () => this.decode<D>(bytes)));
   }
 
   /** Like `read`, but blocks until the device has caught up. */
-  readSync<D extends DType = Exclude<DType, "i64">>(): ArrayOf<D> {
+  readSync<D extends DType = Exclude<DType, "i64">>(): ArrayOf<D>;
+  readSync(): ArrayOf<Exclude<DType, "i64">>;
+  readSync<D extends DType>(): ArrayOf<D> {
     return within("readSync", () => {
       const values = this.peek<D>();
       this.device.rangeFlag.throwIfRaised();
