@@ -29,8 +29,12 @@ function bindInputs(traced: unknown, given: unknown, path: string, tensors: Tens
     const { kind, items } = childrenOf(given) ?? refuse(children.kind);
     if (kind !== children.kind || items.size !== children.items.size)
       refuse(`${children.kind} of ${children.items.size}`, `${kind} of ${items.size}`);
+    const keys = items.keys();
     for (const [key, item] of children.items) {
       if (!items.has(key)) refuse(`${kind} with the key ${show(key)}`, "one without");
+      // The function may have gone through them in order.
+      if (!Object.is(keys.next().value, key))
+        refuse(`${kind} with the keys ${show([...children.items.keys()])}`, "another order");
       bindInputs(item, items.get(key), `${path}[${show(key)}]`, tensors);
     }
   } else if (!Object.is(traced, given)) refuse(`${show(traced)}, which is now part of the graph`);

@@ -3,10 +3,10 @@ import { fail, show, within } from "../core/errors.js";
 import type { Placed } from "../core/overlap.js";
 import type { Device } from "../runtime/device.js";
 import { checkBytes } from "../runtime/memory/buffer.js";
-import { checkResident } from "../runtime/memory/resource.js";
+import { checkResident, type Resource } from "../runtime/memory/resource.js";
 import { callSynchronous } from "../runtime/memory/scope.js";
 import { type Allocator, Storage } from "../runtime/memory/storage.js";
-import { checkNotTracing, type Operation, recording } from "../runtime/operator/dispatch.js";
+import { checkNotTracing, type Operation, type Recorder, recording } from "../runtime/operator/dispatch.js";
 import { Tensor } from "../runtime/tensor.js";
 import { type Dataflow, type Node, Value } from "./ir.js";
 import { leavesOf, mapTree } from "./tree.js";
@@ -19,7 +19,7 @@ function placeholderFor(device: Device, { dtype, shape, strides, offset = 0 }: L
   return new Tensor(device, new Storage(NOWHERE, 0), dtype, { shape, strides, offset });
 }
 
-class Tracer {
+class Tracer implements Recorder {
   readonly values: Value[] = [];
   readonly constants = new Map<Value, Tensor>();
   readonly nodes: Node[] = [];
@@ -45,7 +45,12 @@ class Tracer {
     return value;
   }
 
-  readonly record = (operation: Operation, given: readonly unknown[]): unknown => {
+  owns(resource: Resource): boolean {
+    const value = this.known.get(resource as Tensor);
+    return value !== undefined && !this.constants.has(value);
+  }
+
+  record(operation: Operation, given: readonly unknown[]): unknown {
     const effects = operation.effects(given, placeholderFor);
     // The caller may change its arrays and objects afterwards, so the node keeps copies.
     const args = mapTree(given, "", (leaf, path) => {
@@ -58,12 +63,12 @@ class Tracer {
     );
     this.nodes.push({ operation, args, inputs: leavesOf(args).filter((it) => it instanceof Value), written, outputs });
     return effects.result;
-  };
+  }
 
   /** A placeholder that outlived its trace would give a kernel address zero, and a constant's view would hold memory. */
   end(): void {
-    for (const [tensor, value] of this.known)
-      if (!this.constants.has(value)) tensor.endWith(", since it stood for a value in a trace that has ended");
+    for (const tensor of this.known.keys())
+      if (this.owns(tensor)) tensor.endWith(", since it stood for a value in a trace that has ended");
   }
 }
 
@@ -97,7 +102,14 @@ export function traceFunction(
   try {
     const placeholders = within(call, () => mapTree(inputs, "inputs", toPlaceholder)) as unknown[];
     const parameters = within(call, () => mapTree(placeholders, "inputs", toValue)) as unknown[];
-    const returned = recording(tracer.record, () => callSynchronous(call, fn, placeholders));
+    const before = leavesOf(placeholders);
+    const returned = recording(tracer, () => callSynchronous(call, fn, placeholders));
+    const after = leavesOf(placeholders);
+    if (after.length !== before.length || after.some((leaf, i) => !Object.is(leaf, before[i])))
+      fail(
+        "INVALID_ARGUMENT",
+        `${call}: fn changed an array, Map or object among its inputs, which a run cannot repeat; return the new values`,
+      );
     const result = within(call, () => mapTree(returned, "the result", toValue));
     return { values: tracer.values, parameters, constants: tracer.constants, nodes: tracer.nodes, result };
   } finally {

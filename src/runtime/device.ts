@@ -106,6 +106,7 @@ export class Device implements Disposable {
 
   /** Untyped memory, for a workspace or a raw kernel. */
   alloc(bytes: number): DeviceBuffer {
+    checkNotTracing("device.alloc");
     return this.call("alloc", () => new DeviceBuffer(this, checkInteger("bytes", bytes, 0, Number.MAX_SAFE_INTEGER)));
   }
 

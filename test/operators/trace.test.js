@@ -61,10 +61,12 @@ onEachDevice("trace", (device) => {
 
   test("tracing launches and allocates nothing, and a run keeps only its results", async () => {
     const x = device.zeros({ shape: [1024] });
-    const chain = (y) => {
-      for (let i = 0; i < 20; i++) y = w.add(y, 1);
-      return y;
-    };
+    const chain = (y) =>
+      device.scope(() => {
+        x.slice(0, 1).dispose();
+        for (let i = 0; i < 20; i++) y = w.add(y, 1);
+        return y;
+      });
     const { liveBytes, peakBytes } = device.memory();
     assert.deepEqual(await device.record(() => w.trace((y) => chain(y.expand([2 ** 30, 1024])), x)), []);
     const y = w.trace(chain, x).run(x);
@@ -213,6 +215,9 @@ test("a trace refuses what needs values, and its placeholders end with it", () =
     () => device.synchronize(),
     () => device.capture(() => {}),
     () => w.trace(() => {}),
+    () => device.alloc(16),
+    () => token.dispose(),
+    () => w.add(token, 1) && token.dispose(),
     () => cache.extend(1),
     () => step.append(0, token, token),
   ];
@@ -220,6 +225,11 @@ test("a trace refuses what needs values, and its placeholders end with it", () =
   assertThrows(() => w.trace(async () => {}), "INVALID_ARGUMENT", /must not be async/);
   assertThrows(() => w.trace((a) => new Set([a]), x), "INVALID_ARGUMENT", /^trace: the result is a Set/);
   assertThrows(() => w.trace((a) => w.matmul(a, token.reshape([1, 2])), x), "INVALID_SHAPE", /^matmul: /);
+  assert.deepEqual([...token.readSync()], [0, 0]);
+  const replace = (state) => Object.assign(state, { x: w.add(state.x, 1) });
+  assertThrows(() => w.trace(replace, { x }), "INVALID_ARGUMENT", /^trace: fn changed/);
+  const joined = w.trace((named) => w.concat(Object.values(named)), { a: x, b: x });
+  assertThrows(() => joined.run({ b: x, a: x }), "INVALID_ARGUMENT", /another order/);
   const cycle = [];
   cycle.push(cycle);
   assertThrows(() => w.trace(() => {}, cycle), "INVALID_ARGUMENT", /refers to itself/);

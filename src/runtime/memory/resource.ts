@@ -1,5 +1,6 @@
 import { fail } from "../../core/errors.js";
 import type { Device } from "../device.js";
+import { checkMayDispose } from "../operator/dispatch.js";
 import type { Storage } from "./storage.js";
 
 /** What tensors and buffers have in common: a share of some device memory. */
@@ -43,6 +44,7 @@ export abstract class Resource implements Disposable {
 
   /** Lets go of the memory. Doing so twice, or during a pending read, is safe. */
   dispose(): void {
+    checkMayDispose(this);
     this.#storage?.release();
     this.#storage = undefined;
   }

@@ -23,13 +23,17 @@ export interface Operation {
   effects(args: readonly unknown[], placeholder: MakePlaceholder): Effects;
 }
 
-export type Recorder = (operation: Operation, args: readonly unknown[]) => unknown;
+export interface Recorder {
+  record(operation: Operation, args: readonly unknown[]): unknown;
+  /** Whether the resource stands for a value that the traced function made or was given. */
+  owns(resource: Resource): boolean;
+}
 
 let recorder: Recorder | undefined;
 
 export function dispatch(operation: Operation, args: readonly unknown[]): unknown {
   try {
-    return recorder ? recorder(operation, args) : operation.run(args);
+    return recorder ? recorder.record(operation, args) : operation.run(args);
   } catch (error) {
     return blame(operation.name, error);
   }
@@ -40,10 +44,16 @@ export function checkNotTracing(what: string): void {
     fail("INVALID_ARGUMENT", `${what} cannot be part of a trace, whose fn only describes calls; move it out of fn`);
 }
 
-/** Calls `fn`, whose calls go to `record` instead of running. With no `record` they run, even inside a trace. */
-export function recording<T>(record: Recorder | undefined, fn: () => T): T {
+/** A trace runs nothing, so it must not free what exists outside it. */
+export function checkMayDispose(resource: Resource): void {
+  if (recorder && !resource.isDisposed && !recorder.owns(resource))
+    checkNotTracing(`disposing a ${resource} from outside fn`);
+}
+
+/** Calls `fn`, whose calls go to `inner` instead of running. With no recorder they run, even inside a trace. */
+export function recording<T>(inner: Recorder | undefined, fn: () => T): T {
   const outer = recorder;
-  recorder = record;
+  recorder = inner;
   try {
     return fn();
   } finally {
