@@ -178,8 +178,8 @@ test("one file and one line add the contributing page's operator to the package,
 
   const program = `import { hypot, openDevice } from "warpsmith";
     const device = openDevice("cpu");
-    console.log(...hypot(device.tensor([3, 5], { shape: [2] }), device.tensor([4, 12], { shape: [2] })).readSync());`;
-  assert.equal(node("--input-type=module", "--eval", program), "5 13\n");
+    console.log(...hypot(...[[3, 0, 2 ** 70, 1], [-4, 0, 0, NaN]].map((it) => device.tensor(it, { shape: [4] }))).readSync());`;
+  assert.equal(node("--input-type=module", "--eval", program), `5 0 ${2 ** 70} NaN\n`);
   assert.match(node("dist/cli/main.js", "operators"), /^hypot\(a, b, \{ out \}\)$/m);
   for (const device of ["cpu", "emulator"])
     assert.match(node("dist/cli/main.js", "doctor", "--device", device, "--match", "hypot"), /^hypot +ok \(/m);
