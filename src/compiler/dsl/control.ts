@@ -1,4 +1,3 @@
-// biome-ignore-all lint/complexity/noArguments: only `arguments` shows a call with too many.
 // Control flow that runs on the GPU. JavaScript's own `if` and `for` run while tracing.
 
 import { checkOptions } from "../../core/check.js";

@@ -1,5 +1,3 @@
-// biome-ignore-all lint/complexity/noArguments: only `arguments` shows a call with too many.
-
 import { type U32, u32, u64 } from "./int.js";
 import { checkCall, listOf } from "./signature.js";
 import { coerce, INTEGER, Value } from "./value.js";

@@ -1,5 +1,3 @@
-// biome-ignore-all lint/complexity/noArguments: only `arguments` shows a call with too many.
-
 import { checkElements, type DType } from "../../core/dtypes.js";
 import { bf16, e4m3, e5m2, type Float, type FloatName, f16, f32, f64 } from "./float.js";
 import { i8, i32, i64, u8, u32 } from "./int.js";

@@ -1,5 +1,3 @@
-// biome-ignore-all lint/complexity/noArguments: only `arguments` shows a call with too many.
-
 import { fail, within } from "../../core/errors.js";
 import { parseBody } from "../ptx/body-parser.js";
 import { Tokens } from "../ptx/lexer.js";

@@ -1,5 +1,3 @@
-// biome-ignore-all lint/complexity/noArguments: only `arguments` shows a call with too many.
-
 import { checkFunction, checkInteger, checkOptions } from "../../core/check.js";
 import { remember } from "../../core/collections.js";
 import { fail, isPlainObject, show, within } from "../../core/errors.js";

@@ -1,4 +1,3 @@
-// biome-ignore-all lint/complexity/noArguments: only `arguments` shows a call with too many.
 // A parameter schema gives the types inside the kernel, the types of a launch's arguments, and their layout in bytes.
 
 import { mapValues } from "../../core/collections.js";

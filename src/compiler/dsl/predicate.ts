@@ -1,5 +1,3 @@
-// biome-ignore-all lint/complexity/noArguments: only `arguments` shows a call with too many.
-
 import { type Instruction, integer } from "../ptx/model.js";
 import { checkArities, checkCall, checkMethods, listOf } from "./signature.js";
 import { UntypedSelect } from "./untyped-select.js";

@@ -130,10 +130,9 @@ export function checkArities(prototype: object, inner: readonly string[]): void 
     const count = method.length;
     (prototype as Record<string, Method>)[name] = function (a, b) {
       if (this === undefined) detached(name);
-      // biome-ignore-start lint/complexity/noArguments: a rest parameter would make an array for each instruction.
+      // A rest parameter would make an array for each instruction.
       if (arguments.length > count) refuseExtraArguments(name, count, Array.from(arguments));
       else if (arguments.length < count) fail("INVALID_ARGUMENT", `${name} lacks an argument; it takes ${count}`);
-      // biome-ignore-end lint/complexity/noArguments: as above.
       return method.call(this, a, b);
     };
   }

@@ -1,4 +1,3 @@
-// biome-ignore-all lint/complexity/noArguments: only `arguments` shows a call with too many.
 // Tensor cores through `mma.sync`. A warp multiplies a 16-row A fragment by an 8-column B fragment.
 
 import { chunked } from "../../core/collections.js";

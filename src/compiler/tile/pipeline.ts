@@ -1,5 +1,3 @@
-// biome-ignore-all lint/complexity/noArguments: only `arguments` shows a call with too many.
-
 import { checkInteger } from "../../core/check.js";
 import { range } from "../../core/integers.js";
 import { block } from "../dsl/block.js";

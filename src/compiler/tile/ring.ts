@@ -1,5 +1,3 @@
-// biome-ignore-all lint/complexity/noArguments: only `arguments` shows a call with too many.
-
 import { checkInteger } from "../../core/check.js";
 import { cluster } from "../dsl/cluster.js";
 import { loop, variable } from "../dsl/control.js";

@@ -1,5 +1,3 @@
-// biome-ignore-all lint/complexity/noArguments: only `arguments` shows a call with too many.
-
 import { checkInteger } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { isPowerOfTwo } from "../../core/integers.js";

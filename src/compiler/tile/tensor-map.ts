@@ -1,4 +1,3 @@
-// biome-ignore-all lint/complexity/noArguments: only `arguments` shows a call with too many.
 // Hopper's tensor memory accelerator (TMA): one thread starts the copy of a whole tile, and the hardware works out
 // the addresses, the edges and the swizzle.
 

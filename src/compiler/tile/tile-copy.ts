@@ -1,5 +1,3 @@
-// biome-ignore-all lint/complexity/noArguments: only `arguments` shows a call with too many.
-
 import { fail } from "../../core/errors.js";
 import { product, range } from "../../core/integers.js";
 import { thread } from "../dsl/geometry.js";

@@ -1,4 +1,3 @@
-// biome-ignore-all lint/complexity/noArguments: only `arguments` shows a call with too many.
 // Hopper's tensor cores (`wgmma`, sm_90a only). Four warps multiply 64 rows at a time, straight from shared memory,
 // while their threads go on with other work.
 
