@@ -7,7 +7,6 @@ export interface FloatFormat {
   readonly bias: number;
   /** The pattern of the largest finite value. The next one is infinity, or NaN where there is no infinity. */
   readonly largest: number;
-  readonly hasInfinity: boolean;
   /** The value of every pattern. */
   readonly values: () => Float32Array;
 }
@@ -29,7 +28,7 @@ function format(exponentBits: number, fractionBits: number, hasInfinity = true):
     if (hasInfinity) [table[largest + 1], table[signBit + largest + 1]] = [Infinity, -Infinity];
     return table;
   });
-  return { exponentBits, fractionBits, bias, largest, hasInfinity, values };
+  return { exponentBits, fractionBits, bias, largest, values };
 }
 
 export const FLOAT_FORMATS: Readonly<Record<NarrowFloat, FloatFormat>> = {

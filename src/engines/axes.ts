@@ -2,8 +2,8 @@
 
 import type { Integer } from "../core/arithmetic.js";
 import type { DType } from "../core/dtypes.js";
-import { range } from "../core/integers.js";
-import type { JointAxis } from "../core/shapes.js";
+import { product, range } from "../core/integers.js";
+import { coalesce, type JointAxis } from "../core/shapes.js";
 import { divisor, elementType, i64, input, output } from "../kernel.js";
 
 /** How a tensor's elements lie along the axis that vectors run along. */
@@ -18,10 +18,23 @@ export function atLeastOneAxis(axes: readonly JointAxis[], tensors: number, stri
   return axes.length > 0 ? axes : [{ size: 1, strides: range(tensors).map(() => stride) }];
 }
 
+/** Sorts axes by the first tensor's strides, outermost first. */
+export const byFirstStride = (a: JointAxis, b: JointAxis): number => b.strides[0] - a.strides[0];
+
+/** The fewest axes that walk the first of `tensors` tensors in the order of its memory. */
+export function inMemoryOrder(axes: readonly JointAxis[], tensors: number, stride = 0): readonly JointAxis[] {
+  return atLeastOneAxis(coalesce(axes.toSorted(byFirstStride)), tensors, stride);
+}
+
 /** What `unravel` needs: the size of each axis but the outermost. */
 export const sizeParams = (axes: number): (typeof divisor)[] => range(axes - 1).map(() => divisor);
 export const sizeArguments = (axes: readonly { readonly size: number }[]): number[] =>
   axes.slice(1).map(({ size }) => Math.max(size, 1));
+
+/** One item of work for each place in a box with these axes. */
+export function itemArguments(axes: readonly { readonly size: number }[]): { sizes: number[]; items: number } {
+  return { sizes: sizeArguments(axes), items: product(axes.map(({ size }) => size)) };
+}
 
 /** Strides take 64 bits, so that offsets past 2³¹ elements do not wrap. */
 export const strideParams = (axes: number): (typeof i64)[] => range(axes).map(() => i64);

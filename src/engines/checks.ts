@@ -2,7 +2,7 @@
 import { checkChoice } from "../core/check.js";
 import { type DType, isReal, REAL_DTYPES } from "../core/dtypes.js";
 import { fail, show } from "../core/errors.js";
-import { broadcastShapes, type Shape, sameShape, showShape } from "../core/shapes.js";
+import { broadcastShapes, type Shape, showShape } from "../core/shapes.js";
 import { checkView, View } from "../runtime/plan/view.js";
 import type { Tensor } from "../runtime/tensor.js";
 
@@ -58,9 +58,7 @@ export function checkTyped(name: string, value: unknown, allowed: readonly DType
 
 /** A tensor for arithmetic, of exactly this shape. `why` says where the shape comes from. */
 export function checkShaped(name: string, value: unknown, shape: Shape, why: string): View {
-  const view = checkReal(name, value);
-  if (sameShape(view.shape, shape)) return view;
-  return fail("INVALID_SHAPE", `${name} must be ${showShape(shape)}, ${why}, got ${showShape(view.shape)}`);
+  return checkSizes(name, checkReal(name, value), shape, `, ${why}`);
 }
 
 /** `sizes` gives each axis a size, or a name where any size will do. `reason` follows them in the error. */
@@ -78,9 +76,7 @@ export function checkGradOutput(value: unknown, shape: Shape): View {
 
 /** A bias or norm tensor: one value per channel, in the input's dtype or f32. */
 export function checkPerChannel(name: string, value: unknown, channels: number, inputDType: DType): View {
-  const view = checkTyped(name, value, [inputDType, "f32"]);
-  if (view.rank === 1 && view.shape[0] === channels) return view;
-  return fail("INVALID_SHAPE", `${name} must be [${channels}], one value per channel, got ${showShape(view.shape)}`);
+  return checkSizes(name, checkTyped(name, value, [inputDType, "f32"]), [channels], ", one value per channel");
 }
 
 /** A tensor `[N, C, ...spatial]` with one to three spatial axes. Returns the number of spatial axes. */

@@ -10,7 +10,7 @@ import type { Tensor } from "../runtime/tensor.js";
 import { type Activation, applyActivation, checkActivation } from "./activation.js";
 import { checkPerChannel } from "./checks.js";
 import { evaluate } from "./formula/evaluate.js";
-import { inputsOf, isFormula } from "./formula/program.js";
+import { isFormula, programOf } from "./formula/program.js";
 
 /** Running statistics, or a batch norm that is already folded into x × scale + shift. */
 export type BatchNorm =
@@ -68,22 +68,15 @@ export function checkStage(
     if (required || value !== undefined) channels[as] = checkPerChannel(prefix + name, value, count, dtype);
   };
   take("bias", "bias", bias, false);
+  const normWith = (keys: readonly string[]) =>
+    checkOptions(`${prefix}batchNorm`, batchNorm as Record<string, unknown>, keys);
   let eps: number | undefined;
   if (isPlainObject(batchNorm) && ("scale" in batchNorm || "shift" in batchNorm)) {
-    const { scale, shift } = checkOptions(`${prefix}batchNorm`, batchNorm as Record<string, unknown>, [
-      "scale",
-      "shift",
-    ]);
+    const { scale, shift } = normWith(["scale", "shift"]);
     take("scale", "batchNorm.scale", scale, true);
     take("shift", "batchNorm.shift", shift, true);
   } else if (batchNorm !== undefined) {
-    const norm = checkOptions(`${prefix}batchNorm`, batchNorm as Record<string, unknown>, [
-      "mean",
-      "variance",
-      "weight",
-      "bias",
-      "eps",
-    ]);
+    const norm = normWith(["mean", "variance", "weight", "bias", "eps"]);
     take("mean", "batchNorm.mean", norm.mean, true);
     take("variance", "batchNorm.variance", norm.variance, true);
     take("scale", "batchNorm.weight", norm.weight, false);
@@ -130,7 +123,7 @@ export function finish<V extends Real<V>>(
 ): V {
   const scaled = applyAffine(sum, affine);
   // A formula of two inputs says for itself what becomes of the addend.
-  if (addend && isFormula(activation) && inputsOf(activation) === 2)
+  if (addend && isFormula(activation) && programOf(activation).inputs === 2)
     return evaluate(activation, [scaled, applyAffine(addend, { scale: beta })])[0];
   return applyActivation(activation, addend ? applyAffine(addend, { scale: beta, shift: scaled }) : scaled);
 }

@@ -5,28 +5,22 @@ import type { Integer } from "../core/arithmetic.js";
 import { lastOf, memoize } from "../core/collections.js";
 import { sizeOf } from "../core/dtypes.js";
 import { fail } from "../core/errors.js";
-import { ceilDiv, product, range } from "../core/integers.js";
-import { coalesce, jointAxes } from "../core/shapes.js";
-import {
-  block,
-  exit,
-  type Int,
-  i32,
-  input,
-  kernel,
-  output,
-  type ParamsOf,
-  type Pred,
-  thread,
-  u32,
-  unravel,
-  when,
-} from "../kernel.js";
+import { ceilDiv, range } from "../core/integers.js";
+import { jointAxes } from "../core/shapes.js";
+import { type Int, i32, input, kernel, output, type ParamsOf, type Pred, u32, unravel, when } from "../kernel.js";
 import type { Planner } from "../runtime/plan/planner.js";
 import { View } from "../runtime/plan/view.js";
-import { atLeastOneAxis, dot, sizeArguments, sizeParams, strideArguments, strideParams } from "./axes.js";
-import { offsetOf } from "./gpu.js";
-import { forEachItem, narrowTarget, share } from "./host.js";
+import {
+  atLeastOneAxis,
+  dot,
+  inMemoryOrder,
+  itemArguments,
+  sizeParams,
+  strideArguments,
+  strideParams,
+} from "./axes.js";
+import { offsetOf, threadItem } from "./gpu.js";
+import { forEachItem, launchItems, narrowTarget } from "./host.js";
 import { COPY, planMap } from "./map/index.js";
 import { splitLarge } from "./split.js";
 
@@ -138,9 +132,7 @@ const distance = <I extends Whole<I>>(words: readonly I[], allowed: readonly I[]
 
 const gpuKernel = memoize((spec: CheckSpec) =>
   kernel({ name: "checkRange", threads: THREADS, params: paramsOf(spec) }, (p) => {
-    const item = block.x.mul(THREADS).add(thread.x);
-    exit(item.ge(p.items));
-    const place = unravel(item, p.sizes);
+    const place = unravel(threadItem(THREADS, p.items), p.sizes);
     const elements = p.tensors.map(({ data, strides }, i) =>
       range(spec.words[i]).map((word) => data.at(offsetOf(place, strides)).load(word)),
     );
@@ -210,25 +202,17 @@ function launchCheck(planner: Planner, checked: Omit<Range, "name" | "expected">
   // A part's coordinates start at zero, so a rule that looks at them is cut only along the first axis.
   for (const views of splitLarge(whole, rule.needsCoordinates ? [0] : range(values.rank))) {
     const logical = jointAxes(views[0].shape, views);
-    const inMemoryOrder = logical.filter(({ strides }) => strides.some((stride) => stride !== 0));
-    inMemoryOrder.sort((a, b) => b.strides[0] - a.strides[0]);
-    const axes = atLeastOneAxis(rule.needsCoordinates ? logical : coalesce(inMemoryOrder), views.length);
-    const hasAllowed = allowed !== undefined;
-    const spec = { rule, words, axes: axes.length, scalars: scalars.length, hasAllowed };
+    const moving = logical.filter(({ strides }) => strides.some((stride) => stride !== 0));
+    const axes = rule.needsCoordinates ? atLeastOneAxis(logical, views.length) : inMemoryOrder(moving, views.length);
+    const spec = { rule, words, axes: axes.length, scalars: scalars.length, hasAllowed: allowed !== undefined };
     const tensors = views.map((data, i) => ({ data, strides: strideArguments(axes, i) }));
-    const argumentsFor = (sizes: readonly { size: number }[]) => {
-      const items = product(sizes.map(({ size }) => size));
-      return { tensors, sizes: sizeArguments(sizes), scalars, allowed, flag, items };
-    };
+    const args = { tensors, scalars, allowed, flag, ...itemArguments(axes) };
     if (planner.hardware.host) {
       const length = lastOf(axes).size;
-      const args = argumentsFor([...axes.slice(0, -1), { size: ceilDiv(length, HOST_SEGMENT) }]);
-      const { chunks, perChunk } = share(planner.hardware, args.items, 4 * Math.min(length, HOST_SEGMENT));
-      planner.launchHost(hostKernel(spec, narrowTarget(planner.hardware)), chunks, { ...args, length, perChunk });
-    } else {
-      const args = argumentsFor(axes);
-      planner.launch(gpuKernel(spec), ceilDiv(args.items, THREADS), args);
-    }
+      const segments = itemArguments([...axes.slice(0, -1), { size: ceilDiv(length, HOST_SEGMENT) }]);
+      const chosen = hostKernel(spec, narrowTarget(planner.hardware));
+      launchItems(planner, chosen, 4 * Math.min(length, HOST_SEGMENT), { ...args, ...segments, length });
+    } else planner.launch(gpuKernel(spec), ceilDiv(args.items, THREADS), args);
   }
 }
 

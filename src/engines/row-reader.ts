@@ -1,6 +1,6 @@
 // For row kernels that the row engine cannot express: where the rows lie, and how a team of threads reads one.
 import type { DType } from "../core/dtypes.js";
-import { ceilDiv, ceilPowerOfTwo, clamp, product, range } from "../core/integers.js";
+import { ceilDiv, ceilPowerOfTwo, clamp, range } from "../core/integers.js";
 import { coalesce, jointAxes } from "../core/shapes.js";
 import {
   type ConstPointer,
@@ -17,7 +17,7 @@ import {
   type Value,
 } from "../kernel.js";
 import type { View } from "../runtime/plan/view.js";
-import { atLeastOneAxis, sizeArguments, sizeParams, strideArguments, strideParams } from "./axes.js";
+import { atLeastOneAxis, itemArguments, sizeParams, strideArguments, strideParams } from "./axes.js";
 import { offsetOf } from "./gpu.js";
 
 /** Rows along the last axis of `x`, in row-major order, each with a place in some other tensors. */
@@ -51,10 +51,9 @@ export function describeRows({ x, others }: Rows) {
     x,
     strides: strideArguments(axes, 0),
     otherStrides: others.map((_, i) => strideArguments(axes, i + 1)),
-    sizes: sizeArguments(axes),
+    ...itemArguments(axes),
     step,
     length,
-    items: product(shape),
   };
   return { spec, args, width: x.widthAlong(x.rank - 1) };
 }

@@ -1,8 +1,8 @@
 // Ways to cut views up and to reshape them.
 import { range } from "../core/integers.js";
-import { coalesce, jointAxes, type Shape } from "../core/shapes.js";
+import { jointAxes, type Shape } from "../core/shapes.js";
 import type { View } from "../runtime/plan/view.js";
-import { atLeastOneAxis } from "./axes.js";
+import { inMemoryOrder } from "./axes.js";
 
 /** Kernels count their work items in 32 bits. */
 const MAX_ITEMS = 2 ** 30;
@@ -34,8 +34,7 @@ export function splitIntoRows(tensors: readonly View[], axis: number) {
   const whole = tensors.map((view) => view.broadcast("an input", shape));
   return splitLarge(whole, range(rank).toSpliced(axis, 1)).map((views) => {
     const axes = jointAxes(views[0].shape, views);
-    const inMemoryOrder = axes.toSpliced(axis, 1).sort((a, b) => b.strides[0] - a.strides[0]);
-    return { views, rows: atLeastOneAxis(coalesce(inMemoryOrder), views.length), along: axes[axis] };
+    return { views, rows: inMemoryOrder(axes.toSpliced(axis, 1), views.length), along: axes[axis] };
   });
 }
 

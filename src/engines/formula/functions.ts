@@ -1,5 +1,5 @@
 // The functions of floats that operators and users' formulas share, each with its slope.
-import type { Real } from "../../core/arithmetic.js";
+import type { Choice, Real } from "../../core/arithmetic.js";
 import { floorDiv, remainder } from "../../core/division.js";
 import { FORMATS } from "../../core/exact.js";
 import { erf, exp, expm1, floor, maximum, minimum, trunc } from "../../core/functions.js";
@@ -101,14 +101,7 @@ export const SIMPLE_POWERS: ReadonlyMap<number, UnaryName> = new Map([
 /** A condition, as the choice that it makes. */
 export type Chooser<V> = (ifTrue: V, ifFalse: V) => V;
 
-const less = <V extends Real<V>>(a: V, b: V): Chooser<V> => {
-  const holds = a.lt(b);
-  return (yes, no) => holds.select(yes, no);
-};
-const equal = <V extends Real<V>>(a: V, b: V): Chooser<V> => {
-  const holds = a.eq(b);
-  return (yes, no) => holds.select(yes, no);
-};
+const chooser = <V>(holds: Choice<V>): Chooser<V> => holds.select.bind(holds);
 
 export const either =
   <V>(first: Chooser<V>, second: Chooser<V>): Chooser<V> =>
@@ -127,12 +120,12 @@ export type Comparison = "eq" | "ne" | "lt" | "le" | "gt" | "ge";
 
 /** With a NaN on either side, only `ne` holds. */
 export const COMPARISONS: Readonly<Record<Comparison, <V extends Real<V>>(a: V, b: V) => Chooser<V>>> = {
-  eq: equal,
-  ne: (a, b) => opposite(equal(a, b)),
-  lt: less,
-  le: (a, b) => either(less(a, b), equal(a, b)),
-  gt: (a, b) => less(b, a),
-  ge: (a, b) => either(less(b, a), equal(a, b)),
+  eq: (a, b) => chooser(a.eq(b)),
+  ne: (a, b) => opposite(chooser(a.eq(b))),
+  lt: (a, b) => chooser(a.lt(b)),
+  le: (a, b) => either(chooser(a.lt(b)), chooser(a.eq(b))),
+  gt: (a, b) => chooser(b.lt(a)),
+  ge: (a, b) => either(chooser(b.lt(a)), chooser(a.eq(b))),
 };
 
 export type UnaryName = keyof typeof UNARY;

@@ -84,7 +84,3 @@ export function isFormula(value: unknown): value is Formula<boolean> {
 export function programOf(formula: Formula<boolean>): Program {
   return parse(formula) as Program;
 }
-
-export function inputsOf(formula: Formula): number {
-  return programOf(formula).inputs;
-}

@@ -61,17 +61,16 @@ class Tracer {
 
   expression(step: Step): Expression {
     const self = this.add(step);
+    const operandsOf = (name: string, other: unknown): number[] => [
+      self,
+      this.operand(`the argument of ${name}`, other),
+    ];
     const binary = (name: BinaryName, other: unknown): Expression => {
       const simple = name === "pow" && SIMPLE_POWERS.get(other as number);
-      if (simple) return made[simple]();
-      return this.expression({
-        kind: "binary",
-        name,
-        operands: [self, this.operand(`the argument of ${name}`, other)],
-      });
+      return simple ? made[simple]() : this.expression({ kind: "binary", name, operands: operandsOf(name, other) });
     };
     const compare = (name: Comparison, other: unknown): Condition =>
-      this.condition({ kind: "comparison", name, operands: [self, this.operand(`the argument of ${name}`, other)] });
+      this.condition({ kind: "comparison", name, operands: operandsOf(name, other) });
     const made: Expression = {
       ...mapValues(UNARY, (_, name) => () => this.expression({ kind: "unary", name, operands: [self] })),
       ...mapValues(BINARY, (_, name) => (other: unknown) => binary(name, other)),

@@ -1,13 +1,12 @@
-import { lastOf, memoize } from "../../core/collections.js";
+import { memoize } from "../../core/collections.js";
 import { sizeOf } from "../../core/dtypes.js";
-import { ceilDiv, product } from "../../core/integers.js";
-import { block, exit, type I64, i64, kernel, type Pred, range, thread, u32, unravel, Vec, when } from "../../kernel.js";
+import { ceilDiv } from "../../core/integers.js";
+import { block, type I64, i64, kernel, type Pred, range, thread, unravel, Vec, when } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
-import { sizeArguments, sizeParams } from "../axes.js";
-import { offsetOf, streamingCost } from "../gpu.js";
+import { offsetOf, streamingCost, threadItem } from "../gpu.js";
 import { bytesOf } from "../views.js";
 import { evaluate, repeat } from "./evaluate.js";
-import { drawUniform, noiseArguments, noiseParams, WORDS_PER_BLOCK } from "./noise.js";
+import { drawUniform, WORDS_PER_BLOCK } from "./noise.js";
 import { type MapProblem, type MapSpec, mapArguments, mapParams, specOf } from "./problem.js";
 
 const THREADS = 256;
@@ -15,15 +14,10 @@ const THREADS = 256;
 /** Where accesses are one element wide, a thread has this many in flight, a block's width apart. */
 const IN_FLIGHT = 4;
 
-function paramsOf(spec: MapSpec, counterIsTensor: boolean) {
-  const noise = spec.kinds.includes("noise") ? noiseParams(counterIsTensor) : undefined;
-  return { ...mapParams(spec), noise, sizes: sizeParams(spec.axes), items: u32 };
-}
-
-function optionsOf(spec: MapSpec, counterIsTensor: boolean) {
+function optionsOf(spec: MapSpec) {
   // Left to itself ptxas would rather spill a formula in f64 than give up a block.
   const minBlocks = spec.working === "f64" && spec.formula.apply ? 1 : undefined;
-  return { name: spec.formula.name, threads: THREADS, minBlocks, params: paramsOf(spec, counterIsTensor) };
+  return { name: spec.formula.name, threads: THREADS, minBlocks, params: mapParams(spec) };
 }
 
 /** Each tensor's stride along the last axis. A stride of zero or one is a constant, which saves arithmetic. */
@@ -34,8 +28,8 @@ function stepsOf({ tensors, axes }: MapSpec, strides: readonly (readonly I64[])[
 }
 
 /** For an output that takes no wide stores: neighbouring threads take neighbouring elements, which coalesces best. */
-const narrowKernel = memoize((spec: MapSpec, counterIsTensor: boolean) =>
-  kernel(optionsOf(spec, counterIsTensor), (p) => {
+const narrowKernel = memoize((spec: MapSpec) =>
+  kernel(optionsOf(spec), (p) => {
     const steps = stepsOf(spec, p.strides);
     const elements = range(IN_FLIGHT).map((i) => {
       const item = block.x
@@ -62,68 +56,61 @@ const narrowKernel = memoize((spec: MapSpec, counterIsTensor: boolean) =>
 );
 
 /** Each thread takes `width` neighbours along the last axis, in accesses as wide as each tensor's alignment allows. */
-const wideKernel = memoize(
-  (spec: MapSpec, width: number, accessWidths: readonly number[], counterIsTensor: boolean) => {
-    return kernel(optionsOf(spec, counterIsTensor), (p) => {
-      const item = block.x.mul(THREADS).add(thread.x);
-      exit(item.ge(p.items));
-      const coordinates = unravel(item, p.sizes);
-      const first = coordinates[spec.axes - 1].mul(width);
-      const steps = stepsOf(spec, p.strides);
-      const starts = steps.map((step, i) => offsetOf(coordinates.with(-1, first), p.strides[i].with(-1, step)));
+const wideKernel = memoize((spec: MapSpec, width: number, accessWidths: readonly number[]) =>
+  kernel(optionsOf(spec), (p) => {
+    const coordinates = unravel(threadItem(THREADS, p.items), p.sizes);
+    const first = coordinates[spec.axes - 1].mul(width);
+    const steps = stepsOf(spec, p.strides);
+    const starts = steps.map((step, i) => offsetOf(coordinates.with(-1, first), p.strides[i].with(-1, step)));
 
-      const transform = (widths: readonly number[], maskOf: (lane: number) => Pred | undefined): void => {
-        const pieces = (tensor: number): number[] =>
-          range(width / widths[tensor]).map((piece) => piece * widths[tensor]);
-        const pairOf = (tensor: number): number | undefined =>
-          spec.pairs.find((first) => widths[first] > 1 && (tensor === first || tensor === first + 1));
-        const pairPieces = (first: number): number[] =>
-          range((2 * width) / widths[first]).map((i) => i * widths[first]);
-        const loadPair = memoize((first: number) => {
-          const start = p.inputs[first - spec.outputs].at(starts[first]);
-          return pairPieces(first).flatMap((lane) => start.load(lane, { width: widths[first] }).lanes);
-        });
-        const loaded = p.inputs.map((pointer, index) => {
-          const tensor = spec.outputs + index;
-          const start = pointer.at(starts[tensor]);
-          const pair = pairOf(tensor);
-          if (pair !== undefined) return Vec.of(loadPair(pair).filter((_, lane) => lane % 2 === tensor - pair));
-          if (spec.tensors[tensor].spacing === "repeated") return repeat(start.load(), width);
-          return Vec.concat(
-            pieces(tensor).map((lane) =>
-              start.load(steps[tensor].mul(lane), { width: widths[tensor], mask: maskOf(lane) }),
-            ),
-          );
-        });
-        const last = spec.tensors.length - 1;
-        const drawn = p.noise
-          ? [drawUniform(p.noise, starts[last], steps[last], width, accessWidths[last] >= WORDS_PER_BLOCK)]
-          : [];
-        const results = evaluate(spec, width, loaded, p.scalars, drawn);
-        for (const [i, result] of results.entries()) {
-          if (pairOf(i) === i) {
-            const both = Vec.of(result.lanes.flatMap((value, lane) => [value, results[i + 1].lanes[lane]]));
-            for (const lane of pairPieces(i))
-              p.outputs[i].at(starts[i]).store(lane, both.slice(lane, lane + widths[i]));
-          }
-          if (pairOf(i) !== undefined) continue;
-          for (const lane of pieces(i))
-            p.outputs[i]
-              .at(starts[i])
-              .store(steps[i].mul(lane), result.slice(lane, lane + widths[i]), { mask: maskOf(lane) });
-        }
-      };
-      when(
-        first.add(width).le(p.length),
-        () => transform(accessWidths, () => undefined),
-        () =>
-          transform(
-            accessWidths.map(() => 1),
-            (lane) => first.add(lane).lt(p.length),
+    const transform = (widths: readonly number[], maskOf: (lane: number) => Pred | undefined): void => {
+      const pieces = (tensor: number): number[] => range(width / widths[tensor]).map((piece) => piece * widths[tensor]);
+      const pairOf = (tensor: number): number | undefined =>
+        spec.pairs.find((first) => widths[first] > 1 && (tensor === first || tensor === first + 1));
+      const pairPieces = (first: number): number[] => range((2 * width) / widths[first]).map((i) => i * widths[first]);
+      const loadPair = memoize((first: number) => {
+        const start = p.inputs[first - spec.outputs].at(starts[first]);
+        return pairPieces(first).flatMap((lane) => start.load(lane, { width: widths[first] }).lanes);
+      });
+      const loaded = p.inputs.map((pointer, index) => {
+        const tensor = spec.outputs + index;
+        const start = pointer.at(starts[tensor]);
+        const pair = pairOf(tensor);
+        if (pair !== undefined) return Vec.of(loadPair(pair).filter((_, lane) => lane % 2 === tensor - pair));
+        if (spec.tensors[tensor].spacing === "repeated") return repeat(start.load(), width);
+        return Vec.concat(
+          pieces(tensor).map((lane) =>
+            start.load(steps[tensor].mul(lane), { width: widths[tensor], mask: maskOf(lane) }),
           ),
-      );
-    });
-  },
+        );
+      });
+      const last = spec.tensors.length - 1;
+      const drawn = p.noise
+        ? [drawUniform(p.noise, starts[last], steps[last], width, accessWidths[last] >= WORDS_PER_BLOCK)]
+        : [];
+      const results = evaluate(spec, width, loaded, p.scalars, drawn);
+      for (const [i, result] of results.entries()) {
+        if (pairOf(i) === i) {
+          const both = Vec.of(result.lanes.flatMap((value, lane) => [value, results[i + 1].lanes[lane]]));
+          for (const lane of pairPieces(i)) p.outputs[i].at(starts[i]).store(lane, both.slice(lane, lane + widths[i]));
+        }
+        if (pairOf(i) !== undefined) continue;
+        for (const lane of pieces(i))
+          p.outputs[i]
+            .at(starts[i])
+            .store(steps[i].mul(lane), result.slice(lane, lane + widths[i]), { mask: maskOf(lane) });
+      }
+    };
+    when(
+      first.add(width).le(p.length),
+      () => transform(accessWidths, () => undefined),
+      () =>
+        transform(
+          accessWidths.map(() => 1),
+          (lane) => first.add(lane).lt(p.length),
+        ),
+    );
+  }),
 );
 
 export const gpuMap: Algorithm<MapProblem> = defineAlgorithm("map/map", "gpu", {
@@ -145,17 +132,9 @@ export const gpuMap: Algorithm<MapProblem> = defineAlgorithm("map/map", "gpu", {
       .slice(0, noise && -1)
       .filter((_, i) => i === 0 || axes.every(({ strides }) => strides[i] !== 0));
     const width = Math.min(ceilDiv(widest[0], spans[0]), 16 / Math.max(...streamed));
-    const threadAxes = axes.map(({ size }, axis) => ({ size: axis === axes.length - 1 ? ceilDiv(size, width) : size }));
-    const items = product(threadAxes.map(({ size }) => size));
     const accessWidths = widest.map((most, i) => Math.min(most, spans[i] * width));
-    const counterIsTensor = typeof noise?.counter === "object";
-    const chosen =
-      width > 1 ? wideKernel(spec, width, accessWidths, counterIsTensor) : narrowKernel(spec, counterIsTensor);
-    planner.launch(chosen, ceilDiv(items, THREADS * (width > 1 ? 1 : IN_FLIGHT)), {
-      ...mapArguments(problem),
-      noise: noise && noiseArguments(noise, lastOf(views)),
-      sizes: sizeArguments(threadAxes),
-      items,
-    });
+    const args = mapArguments(problem, (axis) => (axis === axes.length - 1 ? width : 1));
+    if (width > 1) planner.launch(wideKernel(spec, width, accessWidths), ceilDiv(args.items, THREADS), args);
+    else planner.launch(narrowKernel(spec), ceilDiv(args.items, THREADS * IN_FLIGHT), args);
   },
 });

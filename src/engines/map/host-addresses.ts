@@ -22,33 +22,25 @@ export function forEachRow(
   });
 }
 
-/** One tensor's elements along a row. */
-export interface RowPart {
-  readonly start: HostPointer;
-  readonly spacing: Spacing;
-  readonly step: HostInt;
-}
-
-export interface Vectors {
-  load(tensor: number): HostVector;
-  store(tensor: number, value: HostVector): void;
-}
-
-/** The tensors' vectors at one index, partial if there is a `count`. Contiguous tensors share its offset in bytes. */
-export function vectorsAlong(parts: readonly RowPart[]): (index: HostInt, count?: HostInt) => Vectors {
+/**
+ * Loads and stores the tensors' vectors at one index of a row, partial if there is a `count`. Contiguous tensors share
+ * the index's offset in bytes.
+ */
+export function vectorsAlong(parts: readonly { start: HostPointer; spacing: Spacing; step: HostInt }[]) {
   const lines = parts.map(({ start, spacing, step }) => lineAt(start, spacing, step));
-  return (index, count) => {
+  return (index: HostInt, count?: HostInt) => {
     const offsets = new Map<number, HostInt>();
     const isContiguous = (tensor: number): boolean => parts[tensor].spacing === "contiguous";
-    const placeIn = ({ start }: RowPart): HostPointer => {
+    const placeIn = (tensor: number): HostPointer => {
+      const { start } = parts[tensor];
       const size = sizeOf(start.dtype);
       const offset = remember(offsets, size, () => index.mul(size));
       return start.as("u8").at(offset).as(start.dtype);
     };
     return {
-      load: (i) => (isContiguous(i) ? placeIn(parts[i]).load({ count }) : lines[i].load(index, count)),
-      store: (i, value) =>
-        isContiguous(i) ? placeIn(parts[i]).store(value, { count }) : lines[i].store(index, value, count),
+      load: (i: number) => (isContiguous(i) ? placeIn(i).load({ count }) : lines[i].load(index, count)),
+      store: (i: number, value: HostVector) =>
+        isContiguous(i) ? placeIn(i).store(value, { count }) : lines[i].store(index, value, count),
     };
   };
 }

@@ -66,7 +66,7 @@ export function hostNoise(
   p: Params,
   target: HostTarget,
   precision: Precision,
-  isLong = false,
+  isLong: boolean,
 ): (run: Run) => Line["load"] {
   const lanes = lanesOf(target, "f32");
   const [count, ...key] = inPrecision("f32", () => [p.counter?.loadInt() ?? p.count, ...p.key].map(HostWords.fromInt));

@@ -2,15 +2,16 @@
 
 import type { DType } from "../../core/dtypes.js";
 import { range } from "../../core/integers.js";
-import { coalesce, jointAxes } from "../../core/shapes.js";
+import { jointAxes } from "../../core/shapes.js";
 import { solve } from "../../runtime/plan/algorithm.js";
 import { type Planner, unallocated } from "../../runtime/plan/planner.js";
 import { View } from "../../runtime/plan/view.js";
-import { atLeastOneAxis } from "../axes.js";
+import { inMemoryOrder } from "../axes.js";
 import { splitLarge } from "../split.js";
 import { gpuMap } from "./gpu.js";
 import { hostMap } from "./host.js";
-import type { InputKind, MapFormula, MapInput, Noise } from "./problem.js";
+import type { Noise } from "./noise.js";
+import type { InputKind, MapFormula, MapInput } from "./problem.js";
 import { gpuTranspose, hostTranspose } from "./transpose.js";
 
 export type { MapFormula, MapInput };
@@ -41,10 +42,12 @@ export function planMap(
   ];
   const scalars = inputs.filter((input) => typeof input !== "object");
   const common = { formula, outputs: outputs.length, kinds: inputs.map(kindOf), scalars, noise };
-  for (const views of splitLarge(whole, range(rank))) {
-    const inOutputOrder = jointAxes(views[0].shape, views).sort((a, b) => b.strides[0] - a.strides[0]);
-    solve(ALGORITHMS, { ...common, views, axes: atLeastOneAxis(coalesce(inOutputOrder), views.length, 1) }, planner);
-  }
+  for (const views of splitLarge(whole, range(rank)))
+    solve(
+      ALGORITHMS,
+      { ...common, views, axes: inMemoryOrder(jointAxes(views[0].shape, views), views.length, 1) },
+      planner,
+    );
 }
 
 /** A copy in scratch memory, for the engines that take only floats. */

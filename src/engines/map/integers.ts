@@ -1,5 +1,5 @@
 // The integer arithmetic that GPU values and host vectors share, so that an integer formula is written once.
-import { type HostVector, HostWords } from "../../compiler/host/index.js";
+import { HostInt, type HostVector, HostWords } from "../../compiler/host/index.js";
 import type { Integer } from "../../core/arithmetic.js";
 import { type Int, loopWhile, type Pred, type Type, u32, variable } from "../../kernel.js";
 
@@ -66,6 +66,9 @@ export function gpuMath(type: Type<Int>): IntegerMath<Int> {
   };
 }
 
+/** A scalar parameter in every lane. A float one is a vector already. */
+export const asVector = (scalar: HostInt | HostVector): HostVector =>
+  scalar instanceof HostInt ? HostWords.fromInt(scalar).vector : scalar;
 export const asWords = (vectors: readonly HostVector[]): HostWords[] => vectors.map((it) => new HostWords(it));
 export const asVectors = (words: readonly HostWords[]): HostVector[] => words.map(({ vector }) => vector);
 

@@ -2,7 +2,13 @@
 import { f32, type I64, i64, input, type ParamsOf, range, type U32, u32, type Value, Vec } from "../../kernel.js";
 import type { View } from "../../runtime/plan/view.js";
 import { keyOfSeed, philox } from "../random.js";
-import type { Noise } from "./problem.js";
+
+/** A random input, uniform in [0, 1). It depends only on the seed, the counter and the element's row-major index. */
+export interface Noise {
+  readonly seed: number;
+  /** A number, or a u32 tensor of one element. */
+  readonly counter: number | View;
+}
 
 export const WORDS_PER_BLOCK = 4;
 /** Keeps these draws apart from those that other operators make with the same seed. */

@@ -1,13 +1,15 @@
 import type { Real } from "../../core/arithmetic.js";
 import { lastOf } from "../../core/collections.js";
 import { type DType, isFloat, sizeOf } from "../../core/dtypes.js";
+import { ceilDiv } from "../../core/integers.js";
 import type { JointAxis } from "../../core/shapes.js";
 import { elementType, input, output, u32 } from "../../kernel.js";
 import type { View } from "../../runtime/plan/view.js";
-import { type Spacing, spacingOf, strideArguments, strideParams } from "../axes.js";
+import { itemArguments, type Spacing, sizeParams, spacingOf, strideArguments, strideParams } from "../axes.js";
 import { type LaneType, laneTypeOf, type WorkingDType } from "../host.js";
 import { precisionOfAll } from "../views.js";
 import type { IntegerFormula } from "./integers.js";
+import { type Noise, noiseArguments, noiseParams } from "./noise.js";
 
 /** With neither `apply` nor `integers`, the one input is converted to the output's dtype, whatever the two are. */
 export interface MapFormula {
@@ -22,13 +24,6 @@ export interface MapFormula {
   apply?<V extends Real<V>>(inputs: readonly V[]): V | readonly V[];
   /** Computes in an integer type instead. Its inputs must be integers or bool. */
   readonly integers?: { readonly type: "i32" | "i64"; readonly apply: IntegerFormula };
-}
-
-/** A random input, uniform in [0, 1). It depends only on the seed, the counter and the element's row-major index. */
-export interface Noise {
-  readonly seed: number;
-  /** A number, or a u32 tensor of one element. */
-  readonly counter: number | View;
 }
 
 /** A number is passed as a kernel argument, so changing it compiles no new kernel. */
@@ -58,6 +53,7 @@ export interface MapSpec {
   readonly tensors: readonly { readonly dtype: DType; readonly spacing: Spacing }[];
   /** The tensors that are interleaved in memory with the next tensor, so that one access serves both. */
   readonly pairs: readonly number[];
+  readonly noise?: { readonly counterIsTensor: boolean };
 }
 
 export const isCopy = ({ apply, integers }: MapFormula): boolean => !apply && !integers;
@@ -96,7 +92,7 @@ function pairsOf({ views, outputs, axes }: MapProblem): number[] {
 }
 
 export function specOf(problem: MapProblem): MapSpec {
-  const { formula, views, outputs, kinds, axes } = problem;
+  const { formula, views, outputs, kinds, axes, noise } = problem;
   const { strides } = lastOf(axes);
   const tensors = views.map(({ dtype }, i) => ({ dtype, spacing: spacingOf(strides[i]) }));
   return {
@@ -107,6 +103,7 @@ export function specOf(problem: MapProblem): MapSpec {
     kinds,
     tensors,
     pairs: pairsOf(problem),
+    noise: noise && { counterIsTensor: typeof noise.counter === "object" },
   };
 }
 
@@ -120,18 +117,22 @@ const tensorInputs = <T>(all: readonly T[], { outputs, kinds }: MapSpec | MapPro
   all.slice(outputs, outputs + kinds.filter((kind) => kind === "tensor").length);
 
 export function mapParams(spec: MapSpec) {
-  const { tensors, outputs, kinds, axes } = spec;
+  const { tensors, outputs, kinds, axes, noise } = spec;
   return {
     outputs: tensors.slice(0, outputs).map(({ dtype }) => output(elementType(dtype))),
     inputs: tensorInputs(tensors, spec).map(({ dtype }) => input(elementType(dtype))),
     scalars: kinds.filter((kind) => kind === "scalar").map(() => elementType(spec.working)),
     strides: tensors.map(() => strideParams(axes)),
     length: u32,
+    noise: noise && noiseParams(noise.counterIsTensor),
+    sizes: sizeParams(axes),
+    items: u32,
   };
 }
 
-export function mapArguments(problem: MapProblem) {
-  const { views, outputs, scalars, axes } = problem;
+/** One item of work reaches `extentOf(axis)` elements along each axis. */
+export function mapArguments(problem: MapProblem, extentOf: (axis: number) => number) {
+  const { views, outputs, scalars, axes, noise } = problem;
   return {
     outputs: views.slice(0, outputs),
     inputs: tensorInputs(views, problem),
@@ -139,5 +140,7 @@ export function mapArguments(problem: MapProblem) {
     scalars: scalars as readonly number[],
     strides: views.map((_, i) => strideArguments(axes, i)),
     length: lastOf(axes).size,
+    noise: noise && noiseArguments(noise, lastOf(views)),
+    ...itemArguments(axes.map(({ size }, axis) => ({ size: ceilDiv(size, extentOf(axis)) }))),
   };
 }

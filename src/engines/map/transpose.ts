@@ -26,7 +26,7 @@ import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js
 import { dot, sizeArguments, sizeParams, strideArguments, strideParams } from "../axes.js";
 import { cast } from "../cast.js";
 import { offsetOf, streamingCost } from "../gpu.js";
-import { forEachItem, hostOf, hostStreamingCost, type LaneType, share, withSuitedVectors } from "../host.js";
+import { forEachItem, hostOf, hostStreamingCost, type LaneType, launchItems, withSuitedVectors } from "../host.js";
 import { bytesOf } from "../views.js";
 import { isCopy, laneTypeOfMap, type MapProblem } from "./problem.js";
 
@@ -182,9 +182,8 @@ export const hostTranspose: Algorithm<MapProblem> = defineAlgorithm(
     cost: ({ views }, hardware) => hostStreamingCost(hardware, ADVANTAGE * bytesOf(views)),
     plan(problem, planner) {
       const { spec, args, items } = describe(problem);
-      const { chunks, perChunk } = share(planner.hardware, items, problem.views[0].count / items);
       const chosen = hostKernel(spec, laneTypeOfMap(problem), hostOf(planner.hardware).target);
-      planner.launchHost(chosen, chunks, { ...args, items, perChunk });
+      launchItems(planner, chosen, problem.views[0].count / items, { ...args, items });
     },
   }),
 );

@@ -1,6 +1,6 @@
 import {
   firstLanes,
-  HostInt,
+  type HostInt,
   type HostParamsOf,
   type HostPointer,
   type HostTarget,
@@ -21,8 +21,8 @@ import { range } from "../../core/integers.js";
 import { u32 } from "../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
 import { dot } from "../axes.js";
-import { forEachItem, type Line, laneTypeOf, lineAt, narrowTarget, share } from "../host.js";
-import { asVectors, asWords } from "../map/integers.js";
+import { forEachItem, type Line, laneTypeOf, launchItems, lineAt, narrowTarget } from "../host.js";
+import { asVector, asVectors, asWords } from "../map/integers.js";
 import { isHuge, reciprocalOf } from "../rescaling.js";
 import {
   identityOf,
@@ -212,7 +212,7 @@ function inLanes(spec: StageSpec, p: Params): Params {
     sources: typed(p.sources, spec.sources),
     extras: typed(p.extras, spec.extras),
     outputs: typed(p.outputs, spec.outputs),
-    scalars: p.scalars.map((scalar) => (scalar instanceof HostInt ? HostWords.fromInt(scalar).vector : scalar)),
+    scalars: p.scalars.map(asVector),
   };
 }
 
@@ -240,11 +240,7 @@ export const hostReduce: Algorithm<Stage> = defineAlgorithm("reduce/host-reduce"
     const width = lastRowAxis(stage).size;
     const run = stage.across ? SEGMENT : 1;
     const args = stageArguments(stage, run);
-    const { chunks, perChunk } = share(planner.hardware, args.items, args.length * Math.min(width, run));
-    planner.launchHost(reduceKernel(specOf(stage), narrowTarget(planner.hardware)), chunks, {
-      ...args,
-      perChunk,
-      width,
-    });
+    const chosen = reduceKernel(specOf(stage), narrowTarget(planner.hardware));
+    launchItems(planner, chosen, args.length * Math.min(width, run), { ...args, width });
   },
 });

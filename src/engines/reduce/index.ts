@@ -4,16 +4,16 @@ import { MAX_INT32 } from "../../core/check.js";
 import { minBy } from "../../core/collections.js";
 import { fail } from "../../core/errors.js";
 import { ceilDiv, product, range, roundUp } from "../../core/integers.js";
-import { coalesce, type JointAxis, jointAxes } from "../../core/shapes.js";
+import { coalesce, jointAxes } from "../../core/shapes.js";
 import { solve } from "../../runtime/plan/algorithm.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
-import { atLeastOneAxis } from "../axes.js";
+import { atLeastOneAxis, byFirstStride } from "../axes.js";
 import { splitLarge } from "../split.js";
 import { precisionOfAll } from "../views.js";
 import { gpuPartLength, gpuReduce } from "./gpu.js";
 import { hostPartLength, hostReduce } from "./host.js";
-import type { Accumulator, ReduceFormula } from "./problem.js";
+import type { Accumulator, ReduceFormula, Stage } from "./problem.js";
 import { cellsOf } from "./rescaling.js";
 
 export { type Combine, combining, MEAN, moments, NORM, SUM, sumsFormula, sumsInRange, TOTAL } from "./sums.js";
@@ -46,29 +46,31 @@ const MIN_ROWS = 64;
 /** Kernels count their items in 32 bits. */
 const MAX_SUMS = 2 ** 30;
 
-const bySourceStride = (a: JointAxis, b: JointAxis): number => b.strides[0] - a.strides[0];
+/** What all the stages of a reduction have in common. `extras` is how many there are. */
+type Common = Pick<Stage, "formula" | "precision" | "scalars" | "gate"> & { readonly extras: number };
 
+/** `finals` are the extras and then the outputs, which only the last stage touches. */
 function planStages(
   planner: Planner,
-  formula: ReduceFormula,
-  precision: Accumulator,
-  tensors: ReduceTensors,
+  common: Common,
+  inputs: readonly View[],
+  finals: readonly View[],
   isFirst: boolean,
 ): void {
-  const { inputs, outputs, extras = [], scalars = [], gate } = tensors;
-  const views = [...inputs, ...extras, ...outputs];
+  const { formula, precision, scalars, extras } = common;
+  const views = [...inputs, ...finals];
   const joint = jointAxes(inputs[0].shape, views);
   const [kept, reduced] = [false, true].map((isReduced) =>
-    coalesce(joint.filter(({ size }, axis) => (size !== outputs[0].shape[axis]) === isReduced).sort(bySourceStride)),
+    coalesce(joint.filter(({ size }, axis) => (size !== finals[extras].shape[axis]) === isReduced).sort(byFirstStride)),
   );
-  const innermost = [...kept, ...reduced].sort(bySourceStride).at(-1);
+  const innermost = [...kept, ...reduced].sort(byFirstStride).at(-1);
   const isEmpty = inputs[0].count === 0;
   const axis =
     isEmpty || reduced.length === 0
       ? { size: isEmpty ? 0 : 1, strides: views.map(() => 0) }
       : minBy(reduced, (it) => -it.size / (it === innermost ? LANE_PENALTY : 1));
   const later = isEmpty ? [] : reduced.filter((it) => it !== axis);
-  const staying = [...kept, ...later].sort(bySourceStride);
+  const staying = [...kept, ...later].sort(byFirstStride);
   const count = product(staying.map(({ size }) => size));
   const across = axis !== innermost || (axis.size < MIN_ALONG && count >= MIN_ROWS);
   if (count > MAX_INT32) fail("UNSUPPORTED", `this takes ${count} separate sums, and the limit is 2^31 − 1`);
@@ -89,15 +91,13 @@ function planStages(
   solve(
     [gpuReduce, hostReduce],
     {
-      formula,
-      precision,
+      ...common,
       isFirst,
       isLast,
       sources,
-      extras: isLast ? others.slice(0, extras.length) : [],
-      outputs: isLast ? others.slice(extras.length) : states,
+      extras: isLast ? others.slice(0, extras) : [],
+      outputs: isLast ? others.slice(extras) : states,
       scalars: isLast ? scalars : [],
-      gate,
       rows: [first, ...atLeastOneAxis(coalesce(rest), used.length)],
       along: { size: length, strides: range(used.length).map((i) => (i < inputs.length ? axis.strides[i] : 0)) },
       rest: axis.size - (parts - 1) * length,
@@ -108,27 +108,21 @@ function planStages(
   if (isLast) return;
   const finalShape = [1, ...staying.map((it) => (later.includes(it) ? 1 : it.size))];
   const final = others.map((view) => view.restride(finalShape, view.strides));
-  const next = { inputs: states, extras: final.slice(0, extras.length), outputs: final.slice(extras.length), scalars };
-  planStages(planner, formula, precision, { ...next, gate }, false);
+  planStages(planner, common, states, final, false);
 }
 
 /** Reduces the axes along which the outputs have a size of one. */
 export function planReduce(planner: Planner, formula: ReduceFormula, tensors: ReduceTensors): void {
-  const { inputs, outputs, extras = [] } = tensors;
+  const { inputs, outputs, extras = [], scalars = [], gate, areStates } = tensors;
   if (outputs[0].count === 0) return;
   const precision = tensors.accumulator ?? precisionOfAll([...inputs, ...outputs, ...extras]);
+  const common = { formula, precision, scalars, gate, extras: extras.length };
   const { shape, rank } = inputs[0];
   const kept = range(rank).filter((axis) => outputs[0].shape[axis] === shape[axis]);
   const whole = [...inputs, ...extras, ...outputs].map((view) => view.broadcast("an input", shape));
   for (const views of outputs[0].count > MAX_SUMS ? splitLarge(whole, kept) : [whole]) {
     const reduced = views[0].shape.map((size, axis) => (kept.includes(axis) ? size : 1));
-    const others = views.slice(inputs.length).map((view) => view.restride(reduced, view.strides));
-    const part = {
-      ...tensors,
-      inputs: views.slice(0, inputs.length),
-      extras: others.slice(0, extras.length),
-      outputs: others.slice(extras.length),
-    };
-    planner.reusingScratch(() => planStages(planner, formula, precision, part, !tensors.areStates));
+    const finals = views.slice(inputs.length).map((view) => view.restride(reduced, view.strides));
+    planner.reusingScratch(() => planStages(planner, common, views.slice(0, inputs.length), finals, !areStates));
   }
 }

@@ -2,9 +2,17 @@ import type { Real } from "../../core/arithmetic.js";
 import { lastOf } from "../../core/collections.js";
 import { type DType, isFloat, type Precision, sizeOf } from "../../core/dtypes.js";
 import type { JointAxis } from "../../core/shapes.js";
-import { elementType, type Float, i64, input, output, range, type Type, u32 } from "../../kernel.js";
+import { elementType, type Float, i64, input, range, type Type, u32 } from "../../kernel.js";
 import type { View } from "../../runtime/plan/view.js";
-import { type Spacing, sizeParams, spacingOf, strideArguments, strideParams } from "../axes.js";
+import {
+  itemArguments,
+  type Spacing,
+  sizeParams,
+  spacingOf,
+  strideArguments,
+  stridedInput,
+  stridedOutput,
+} from "../axes.js";
 import type { WorkingDType } from "../host.js";
 
 /** The dtype of the states. If it is an integer, a formula may use only `add`, `sub`, `mul`, `min` and `max`. */
@@ -104,11 +112,10 @@ export function specOf(stage: Stage): StageSpec {
 }
 
 export function stageParams(spec: StageSpec) {
-  const strides = strideParams(spec.rowAxes);
   return {
-    sources: spec.sources.map(({ dtype }) => ({ data: input(elementType(dtype)), strides, step: i64 })),
-    extras: spec.extras.map(({ dtype }) => ({ data: input(elementType(dtype)), strides })),
-    outputs: spec.outputs.map(({ dtype }) => ({ data: output(elementType(dtype)), strides })),
+    sources: spec.sources.map(({ dtype }) => ({ ...stridedInput(dtype, spec.rowAxes), step: i64 })),
+    extras: spec.extras.map(({ dtype }) => stridedInput(dtype, spec.rowAxes)),
+    outputs: spec.outputs.map(({ dtype }) => stridedOutput(dtype, spec.rowAxes)),
     scalars: range(spec.scalars).map(() => stateType(spec)),
     gate: spec.hasGate ? input(stateType(spec)) : undefined,
     sizes: sizeParams(spec.rowAxes),
@@ -122,13 +129,11 @@ export function stageParams(spec: StageSpec) {
 /** An item is `run` neighbours along the last axis of the rows. */
 export function stageArguments(stage: Stage, run: number) {
   const { rows, along, rest, scalars, gate } = stage;
-  const sizes = rows.map(({ size }) => size).with(-1, Math.ceil(lastRowAxis(stage).size / run));
   return {
     ...mapTensors(stage, (data, i) => ({ data, strides: strideArguments(rows, i), step: along.strides[i] })),
     scalars,
     gate,
-    sizes: sizes.slice(1),
-    items: sizes.reduce((a, b) => a * b),
+    ...itemArguments([...rows.slice(0, -1), { size: Math.ceil(lastRowAxis(stage).size / run) }]),
     length: along.size,
     lastPart: rows[0].size - 1,
     rest,
