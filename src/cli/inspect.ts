@@ -1,9 +1,10 @@
-import { existsSync, writeFileSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { type Command, InvalidArgumentError } from "commander";
 import { TARGETS, type Target } from "../compiler/ptx/targets.js";
-import { fail, messageOf } from "../core/errors.js";
+import { fail } from "../core/errors.js";
 import type { Sampling } from "../inspect/counters/sampling.js";
 import { inspect, type Subject } from "../inspect/index.js";
+import { writeOutput } from "./files.js";
 import { PROBLEM_HELP, parseProblem } from "./problems/index.js";
 import { reportPage } from "./report/page.js";
 import { reportText } from "./report/text.js";
@@ -44,14 +45,6 @@ async function subjectOf([what, ...words]: readonly string[], flags: Flags): Pro
   if (dtype) fail("INVALID_ARGUMENT", "--dtype is for operators; give a kernel's tensor its own, as in @4096:f16");
   if (!existsSync(what)) fail("INVALID_FILE", `there is no file ${what}`);
   return /\.[cm]?[jt]s$/i.test(what) ? moduleSubject(what, words, flags) : ptxSubject(what, words, flags);
-}
-
-export function writeOutput(file: string, text: string): void {
-  try {
-    writeFileSync(file, text);
-  } catch (cause) {
-    fail("INVALID_FILE", `cannot write ${file}: ${messageOf(cause)}`, { cause });
-  }
 }
 
 async function run(words: readonly string[], flags: Flags): Promise<void> {

@@ -2,9 +2,9 @@ import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import type { Command } from "commander";
 import { TARGETS } from "../compiler/ptx/targets.js";
-import { fail, messageOf, printable } from "../core/errors.js";
+import { printable } from "../core/errors.js";
 import { type Launch, openDevice } from "../index.js";
-import { writeOutput } from "./inspect.js";
+import { tryTo, writeOutput } from "./files.js";
 import { PROBLEM_HELP, parseProblem } from "./problems/index.js";
 import { parseTarget } from "./target.js";
 
@@ -37,11 +37,7 @@ async function run(words: readonly string[], { target, dtype, out }: Flags): Pro
     if (modules.length > 1) console.error(`These are ${modules.length} modules; --out writes each to a file.`);
     return;
   }
-  try {
-    mkdirSync(out, { recursive: true });
-  } catch (cause) {
-    fail("INVALID_FILE", `cannot make the folder ${out}: ${messageOf(cause)}`, { cause });
-  }
+  tryTo(`make the folder ${out}`, () => mkdirSync(out, { recursive: true }));
   for (const [i, { name, text }] of modules.entries()) {
     const file = join(out, `${i + 1}-${name}.ptx`);
     writeOutput(file, text);

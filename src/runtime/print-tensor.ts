@@ -17,15 +17,6 @@ function showValue(value: number | bigint, { dtype }: Tensor): string {
   return String(Number.isSafeInteger(value) ? value : Number(value.toPrecision(5)));
 }
 
-function withSlice<T>(tensor: Tensor, axis: number, start: number, end: number, use: (part: Tensor) => T): T {
-  const part = tensor.slice(axis, start, end);
-  try {
-    return use(part);
-  } finally {
-    part.dispose();
-  }
-}
-
 function readCells(tensor: Tensor, axis: number, edge: number): Cells {
   const read = (part: Tensor): string[] => [...part.peek()].map((value) => showValue(value, tensor));
   if (tensor.shape.length === 0) return read(tensor)[0];
@@ -33,12 +24,12 @@ function readCells(tensor: Tensor, axis: number, edge: number): Cells {
   const ends = (between: (start: number, end: number) => Cells[]): Cells[] =>
     size > 2 * edge ? [...between(0, edge), GAP, ...between(size - edge, size)] : between(0, size);
   if (axis < tensor.shape.length - 1) {
-    const cellsAt = (i: number): Cells => withSlice(tensor, axis, i, i + 1, (part) => readCells(part, axis + 1, edge));
+    const cellsAt = (i: number): Cells => readCells(tensor.slice(axis, i, i + 1), axis + 1, edge);
     return ends((start, end) => range(end - start).map((i) => cellsAt(start + i)));
   }
   // A view cannot split a block.
   if (isBlock(tensor.dtype)) return ends((start, end) => read(tensor).slice(start, end));
-  return ends((start, end) => withSlice(tensor, axis, start, end, read));
+  return ends((start, end) => read(tensor.slice(axis, start, end)));
 }
 
 const widthOf = (cells: Cells): number => (typeof cells === "string" ? cells.length : Math.max(...cells.map(widthOf)));
@@ -55,6 +46,6 @@ export function printValues(tensor: Tensor): string {
   if (product(tensor.shape) === 0) return "[]";
   const edge = EDGES.find((ends) => product(tensor.shape.map((size) => Math.min(size, 2 * ends))) <= MAX_VALUES);
   if (edge === undefined) return `[${GAP}]`;
-  const cells = readCells(tensor, 0, edge);
+  const cells = tensor.device.scope(() => readCells(tensor, 0, edge));
   return layOut(cells, tensor.shape.length > 1 ? widthOf(cells) : 0, "");
 }

@@ -2,7 +2,6 @@
 // would.
 import type { Device } from "../../runtime/device.js";
 import { planCall } from "../../runtime/operator/call.js";
-import type { Call } from "../../runtime/plan/plan.js";
 import { runPlan } from "../../runtime/plan/run.js";
 import type { Tensor } from "../../runtime/tensor.js";
 import { type Choice, Choices } from "../../runtime/tuning/choices.js";
@@ -51,7 +50,7 @@ export function* outputsByEachAlgorithm(
     // Each run gets new tensors, since an operator may write its arguments.
     const { plan, found, names } = planCall(operator.definition, prepare(device).args);
     const choices = new AlgorithmChoices(preferences);
-    const outputs = runPlan(device, (plan.call as Call).plan(choices), found, names);
+    const outputs = runPlan(device, plan.call.plan(choices), found, names);
     for (const id of choices.chosen) covered.add(id);
     if (wanted) covered.add(wanted);
     pending.push(...choices.possible.map((choice) => [...preferences, choice]));

@@ -32,12 +32,6 @@ function randomSource(seed: number): () => number {
   };
 }
 
-function repeated(pattern: Uint8Array, length: number): Uint8Array {
-  const bytes = new Uint8Array(length);
-  for (let at = 0; at < length; at += pattern.length) bytes.set(pattern.subarray(0, length - at), at);
-  return bytes;
-}
-
 /** Wide integers are mostly indices, and zero is the one index that is always in range. */
 function defaultRange(dtype: DType): readonly [number, number] {
   if (isFloat(dtype)) return [-1, 1];
@@ -71,7 +65,7 @@ function makeTensor(device: Device, word: TensorWord, filling: Filling, seed: nu
   if (count > 0 && !skipped && device.info.execute !== false) {
     const pattern = onePeriod(word, filling, randomSource(seed));
     const { allocation } = tensor.storage;
-    device.backend.write(allocation, 0, repeated(pattern, allocation.bytes));
+    device.backend.write(allocation, 0, Buffer.alloc(allocation.bytes, pattern));
   }
   if (layout !== "transposed") return tensor;
   const view = tensor.permute(swapped);

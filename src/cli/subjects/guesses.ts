@@ -3,6 +3,7 @@ import type { DType } from "../../core/dtypes.js";
 import { fail, show } from "../../core/errors.js";
 import { formatBytes } from "../../core/integers.js";
 import type { Device } from "../../index.js";
+import type { Subject } from "../../inspect/index.js";
 import type { Resource } from "../../runtime/memory/resource.js";
 import { realize } from "../problems/tensors.js";
 import { type Argument, TensorWord } from "../problems/words.js";
@@ -31,7 +32,7 @@ export class Guesses {
   private readonly buffers: string[] = [];
 
   constructor(
-    private readonly device: Device,
+    readonly device: Device,
     /** Receives the memory that is made, under its parameter's name. */
     private readonly operands: Map<string, Resource>,
   ) {}
@@ -60,4 +61,20 @@ export class Guesses {
     const all = [...this.guessed, ...zeros];
     if (all.length > 0) note(`Guessed for ${kernel}, on which its counters depend: ${all.join("; ")}.`);
   }
+}
+
+/** The `run` of a subject that launches each of a file's kernels once. */
+export function launchingEach<T extends { readonly name: string }>(
+  kernels: readonly T[],
+  launch: (kernel: T, guesses: Guesses) => void,
+): Subject["run"] {
+  return (device, note) => {
+    const operands = new Map<string, Resource>();
+    for (const kernel of kernels) {
+      const guesses = new Guesses(device, operands);
+      launch(kernel, guesses);
+      guesses.report(kernel.name, note);
+    }
+    return operands;
+  };
 }

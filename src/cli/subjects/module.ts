@@ -6,11 +6,10 @@ import { DivisorParam, MapParam, PointerParam } from "../../compiler/dsl/params.
 import type { DType } from "../../core/dtypes.js";
 import { fail, isPlainObject, messageOf, show } from "../../core/errors.js";
 import { product } from "../../core/integers.js";
-import type { Device } from "../../index.js";
 import type { Subject } from "../../inspect/index.js";
 import { Resource } from "../../runtime/memory/resource.js";
 import { type Argument, isNamed, nameOf, parseNamed } from "../problems/words.js";
-import { chooseKernels, Guesses, type LaunchFlags } from "./guesses.js";
+import { chooseKernels, type Guesses, type LaunchFlags, launchingEach } from "./guesses.js";
 
 async function load(file: string): Promise<Record<string, unknown>> {
   try {
@@ -21,7 +20,8 @@ async function load(file: string): Promise<Record<string, unknown>> {
   }
 }
 
-function launch(device: Device, kernel: Kernel, words: readonly string[], flags: LaunchFlags, guesses: Guesses): void {
+function launch(kernel: Kernel, words: readonly string[], flags: LaunchFlags, guesses: Guesses): void {
+  const { device } = guesses;
   const named = parseNamed(words);
   const grid = flags.grid ?? guesses.guess("--grid", [device.backend.hardware.target.multiprocessors]);
   const args = kernel.layout.map(({ path, leaf }) => {
@@ -73,18 +73,7 @@ export async function moduleSubject(file: string, words: readonly string[], flag
   }
   const kernels = chooseKernels(all, flags.kernel);
   checkWords(kernels, words);
-  return {
-    title,
-    run(device, note) {
-      const operands = new Map<string, Resource>();
-      for (const kernel of kernels) {
-        const guesses = new Guesses(device, operands);
-        launch(device, kernel, words, flags, guesses);
-        guesses.report(kernel.name, note);
-      }
-      return operands;
-    },
-  };
+  return { title, run: launchingEach(kernels, (kernel, guesses) => launch(kernel, words, flags, guesses)) };
 }
 
 /** The tensors and buffers that a default function returned, by the keys that name them in the report. */

@@ -4,25 +4,19 @@ import { staticSharedBytes, variablesOf } from "../../compiler/ptx/analysis.js";
 import { byteSize, type Entry, type Module, type Variable } from "../../compiler/ptx/model.js";
 import { parsePtx } from "../../compiler/ptx/parser.js";
 import { archOf, TARGETS, type Target, targetForArch } from "../../compiler/ptx/targets.js";
-import { fail, messageOf, show, within } from "../../core/errors.js";
+import { fail, show, within } from "../../core/errors.js";
 import { product } from "../../core/integers.js";
-import type { Device } from "../../index.js";
 import type { Subject } from "../../inspect/index.js";
 import type { RawArgument } from "../../runtime/launch/ptx-module.js";
-import type { Resource } from "../../runtime/memory/resource.js";
+import { tryTo } from "../files.js";
 import { type Argument, parseValue, TensorWord } from "../problems/words.js";
-import { chooseKernels, Guesses, type LaunchFlags } from "./guesses.js";
+import { chooseKernels, type Guesses, type LaunchFlags, launchingEach } from "./guesses.js";
 
 const DEFAULT_THREADS = 256;
 
 /** UTF-8, or the UTF-16 that PowerShell's `>` writes. */
 function readText(file: string): string {
-  let bytes: Buffer;
-  try {
-    bytes = readFileSync(file);
-  } catch (cause) {
-    return fail("INVALID_FILE", `cannot read ${file}: ${messageOf(cause)}`, { cause });
-  }
+  const bytes = tryTo(`read ${file}`, () => readFileSync(file));
   const encoding = { fffe: "utf-16le", feff: "utf-16be" }[bytes.toString("hex", 0, 2)] ?? "utf-8";
   const text = new TextDecoder(encoding).decode(bytes).replace(/\r\n?/g, "\n");
   // Such characters are legal only in comments and strings, and ptxas refuses them even there.
@@ -44,28 +38,21 @@ function argumentFor(param: Variable, given: Argument | undefined, threads: numb
   return (given as number | undefined) ?? guesses.guess(name, /^[bus]32$/.test(type) ? threads : 1);
 }
 
-function launch(
-  device: Device,
-  ptx: string,
-  module: Module,
-  entry: Entry,
-  words: readonly string[],
-  flags: LaunchFlags,
-  guesses: Guesses,
-): void {
+/** The shape and the arguments of an entry's launch. */
+function launchOf(module: Module, entry: Entry, words: readonly string[], flags: LaunchFlags, guesses: Guesses) {
   const { name, params, directives } = entry;
   if (words.length > params.length)
     fail("INVALID_ARGUMENT", `${name} takes ${params.length} arguments, got ${words.length}: ${show(words)}`);
   const block = flags.block ?? directives.reqntid ?? guesses.guess("--block", directives.maxntid ?? [DEFAULT_THREADS]);
   const grid = flags.grid ?? guesses.guess("--grid", directives.reqnctapercluster ?? [1]);
   const isDynamic = variablesOf(module, entry).some(({ space, count }) => space === "shared" && count === 0);
-  const most = device.backend.hardware.target.sharedBytes - staticSharedBytes(module, entry);
+  const most = guesses.device.backend.hardware.target.sharedBytes - staticSharedBytes(module, entry);
   const sharedBytes = flags.shared ?? (isDynamic ? guesses.guess("--shared", most) : 0);
   const args = params.map((param, i) => {
     const given = (words[i] ?? "_") === "_" ? undefined : parseValue(words[i]);
     return argumentFor(param, given, product(grid) * product(block), guesses);
   });
-  device.loadPtx(ptx).kernel(name).launch({ grid, block, sharedBytes }, args);
+  return { shape: { grid, block, sharedBytes }, args };
 }
 
 /** `target` is the one that the file asks for. */
@@ -81,14 +68,11 @@ export function ptxSubject(file: string, words: readonly string[], flags: Launch
   return {
     title: [file, ...words].join(" "),
     target: targetForArch(archOf(module.target)) ?? TARGETS.sm_75,
-    run(device, note) {
-      const operands = new Map<string, Resource>();
-      for (const entry of entries) {
-        const guesses = new Guesses(device, operands);
-        within(file, () => launch(device, ptx, module, entry, words, flags, guesses));
-        guesses.report(entry.name, note);
-      }
-      return operands;
-    },
+    run: launchingEach(entries, (entry, guesses) =>
+      within(file, () => {
+        const { shape, args } = launchOf(module, entry, words, flags, guesses);
+        guesses.device.loadPtx(ptx).kernel(entry.name).launch(shape, args);
+      }),
+    ),
   };
 }

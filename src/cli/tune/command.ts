@@ -58,7 +58,7 @@ async function tuneCalls(device: Device, words: readonly string[], flags: Flags)
   const calls = suites.flatMap((name) => callsOfSuite(name, isGpu ? "gpu" : "cpu")).map((line) => line.split(" "));
   const problems = [...(words.length > 0 ? [words] : []), ...calls].map((call) => parseProblem(call, dtype));
   await checkSavable(device.tuning.file);
-  const bar = new ProgressBar(process.stderr, flags.seconds);
+  const bar = new ProgressBar(flags.seconds);
   const prepared = problems.map((problem) => problem.prepare(device));
   const runAll = (): void => {
     for (const { run } of prepared) device.scope(() => void run());

@@ -57,10 +57,10 @@ export class Capture {
     this.entries.push(command);
   }
 
-  addCall(call: Call | undefined, args: readonly Resource[], results: readonly Resource[]): void {
+  addCall(call: Call, args: readonly Resource[], results: readonly Resource[]): void {
     for (const { storage } of args) this.use(storage, false);
     for (const { storage } of results) this.use(storage, true);
-    if (!call || this.calls.has(call)) return;
+    if (this.calls.has(call)) return;
     this.calls.set(
       call,
       args.map((resource) => ({

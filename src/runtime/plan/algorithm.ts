@@ -25,18 +25,17 @@ export interface AlgorithmIdentity {
 /** One way to solve a family's problems. */
 export interface Algorithm<Problem> extends Required<Method<Problem>>, AlgorithmIdentity {}
 
-const registry = new Map<string, AlgorithmIdentity>();
 /** The algorithms of the families that are loaded so far, by id. Importing `ops/index.ts` loads them all. */
-export const LOADED_ALGORITHMS: ReadonlyMap<string, AlgorithmIdentity> = registry;
+export const LOADED_ALGORITHMS = new Map<string, AlgorithmIdentity>();
 
 export function defineAlgorithm<Problem>(
   id: string,
   runsOn: AlgorithmIdentity["runsOn"],
   method: Method<NoInfer<Problem>>,
 ): Algorithm<Problem> {
-  if (registry.has(id)) throw new RangeError(`two algorithms have the id ${id}`);
+  if (LOADED_ALGORITHMS.has(id)) throw new RangeError(`two algorithms have the id ${id}`);
   const algorithm = { obstacle: () => undefined, cost: () => 0, ...method, id, runsOn };
-  registry.set(id, algorithm);
+  LOADED_ALGORITHMS.set(id, algorithm);
   return algorithm;
 }
 
@@ -50,7 +49,7 @@ const EXCLUDED = new Set(process.env.WARPSMITH_EXCLUDE_ALGORITHMS?.match(/[^,\s]
 
 /** The words in `WARPSMITH_EXCLUDE_ALGORITHMS` that match no algorithm. Call it only once every family is loaded. */
 export function unknownExclusions(): string[] {
-  const known = [...registry.values()].flatMap(({ id, name }) => [id, name]);
+  const known = [...LOADED_ALGORITHMS.values()].flatMap(({ id, name }) => [id, name]);
   return [...EXCLUDED].filter((word) => !known.includes(word));
 }
 
@@ -113,12 +112,16 @@ function fitting<Problem>(
   return least.bytes > planner.workspaceLimit ? [least] : sized.filter(({ bytes }) => bytes <= planner.workspaceLimit);
 }
 
-function choose<Problem>(
+/**
+ * Plans with the cheapest algorithm that can do the problem in the workspace allowed, and gives its name.
+ * With `forced`, only algorithms of that name compete. A tuning record may prefer another of the competitors.
+ */
+export function solve<Problem>(
   algorithms: readonly Algorithm<Problem>[],
   problem: Problem,
   planner: Planner,
-  forced: string,
-): Algorithm<Problem> {
+  forced = "auto",
+): string {
   const { hardware } = planner;
   const named = algorithms.filter((it) => runsOn(it, hardware) && (forced === "auto" || it.name === forced));
   const ranked = byCost(named, problem, hardware);
@@ -131,25 +134,12 @@ function choose<Problem>(
       `${forced === "auto" ? "no algorithm can" : `the algorithm "${forced}" cannot`} do this problem: ${reasons}`,
     );
   }
-  return planner.choices.decide(
+  const chosen = planner.pick(
     planner.algorithm ? `algorithm within ${planner.algorithm}` : "algorithm",
     fitting(ranked, problem, planner, forced === "auto" ? "this problem" : `the algorithm "${forced}"`),
     ({ cost }) => cost,
     ({ algorithm }) => algorithm.id,
   ).algorithm;
-}
-
-/**
- * Plans with the cheapest algorithm that can do the problem in the workspace allowed, and gives its name.
- * With `forced`, only algorithms of that name compete. A tuning record may prefer another of the competitors.
- */
-export function solve<Problem>(
-  algorithms: readonly Algorithm<Problem>[],
-  problem: Problem,
-  planner: Planner,
-  forced = "auto",
-): string {
-  const chosen = choose(algorithms, problem, planner, forced);
   planWith(chosen, problem, planner);
   return chosen.name;
 }
@@ -160,9 +150,7 @@ export function leastCost<Problem>(
   problem: Problem,
   hardware: Hardware,
 ): number {
-  return Math.min(
-    ...algorithms.map((it) => (obstacleOf(it, problem, hardware) ? Infinity : it.cost(problem, hardware))),
-  );
+  return byCost(algorithms, problem, hardware).at(0)?.cost ?? Infinity;
 }
 
 export interface Candidate<Name extends string = string> {

@@ -40,7 +40,7 @@ export class PlanBuilder extends Planner {
     results: Results,
     { buffer, limit = Infinity }: WorkspaceOptions,
     choices: Choices,
-    private readonly call?: Call,
+    private readonly call: Call,
   ) {
     super(hardware, choices, results, { slot: buffer?.slot ?? results.argumentCount, limit, end: 0, bytes: 0 });
   }
@@ -48,19 +48,10 @@ export class PlanBuilder extends Planner {
   /** Ends the description. The plan keeps no reference to the builder. */
   finish(): Plan {
     const { steps, derivations, flagged, streams, call, results } = this;
-    const { slot, bytes } = this.workspace;
-    this.checkWorkspace("this problem", bytes);
+    const workspace = { slot: this.workspace.slot, bytes: this.workspace.bytes };
+    this.checkWorkspace("this problem", workspace.bytes);
     const addresses = new Float64Array(results.slots);
-    return {
-      steps,
-      derivations,
-      outputs: results.outputs,
-      workspace: { slot, bytes },
-      flagged,
-      streams,
-      addresses,
-      call,
-    };
+    return { steps, derivations, outputs: results.outputs, workspace, flagged, streams, addresses, call };
   }
 
   launch<S extends Schema>(kernel: Kernel<S>, blocks: number, args: NoInfer<ArgumentsOf<S, View>>): void {
@@ -88,7 +79,7 @@ export class PlanBuilder extends Planner {
   }
 
   flag(complaint: RangeCheck["complaint"]): { words: View; check: number } {
-    const check = new RangeCheck(this.call?.name, complaint);
+    const check = new RangeCheck(this.call.name, complaint);
     this.flagged ??= { slot: this.results.slots++, checks: [] };
     this.flagged.checks.push(check);
     return { words: denseView(FLAG, this.flagged.slot), check: check.id };

@@ -112,6 +112,5 @@ export interface Plan {
    * convert a plain array to doubles on every run.
    */
   readonly addresses: Float64Array;
-  /** Absent if the plan cannot be tuned. */
-  readonly call?: Call;
+  readonly call: Call;
 }

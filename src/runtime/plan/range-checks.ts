@@ -14,7 +14,7 @@ export class RangeCheck {
 
   constructor(
     /** The operator's name. */
-    readonly call: string | undefined,
+    readonly call: string,
     /** Words the error, given the refused value as an i32. Only an i64 has a high word. */
     readonly complaint: (value: number, highWord: number) => string,
   ) {
@@ -76,7 +76,7 @@ export class RangeFlag {
     const words = new DataView(bytes.buffer, bytes.byteOffset);
     const check = checks.get(words.getUint32(0, true));
     if (!check) return;
-    const complaint = `${check.call ?? "an operator"}: ${check.complaint(words.getInt32(4, true), words.getInt32(8, true))}`;
+    const complaint = `${check.call}: ${check.complaint(words.getInt32(4, true), words.getInt32(8, true))}`;
     fail("INVALID_ARGUMENT", this.backend.kind === "cpu" ? complaint : `an earlier call failed: ${complaint}`);
   }
 }

@@ -27,10 +27,7 @@ function noise(dtype: DType, count: number, isPositive: boolean, seed: number): 
     state = (Math.imul(state, 1664525) + 1013904223) | 0;
     return isPositive ? 1 + state / 2 ** 32 : state / 2 ** 31;
   });
-  const period = encodeValues(values, dtype);
-  const bytes = new Uint8Array(count * sizeOf(dtype));
-  for (let at = 0; at < bytes.length; at += period.length) bytes.set(period.subarray(0, bytes.length - at), at);
-  return bytes;
+  return Buffer.alloc(count * sizeOf(dtype), encodeValues(values, dtype));
 }
 
 /**
