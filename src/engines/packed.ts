@@ -2,13 +2,11 @@ import { product } from "../core/integers.js";
 import { denseStrides, reshapeStrides, type Shape } from "../core/shapes.js";
 import type { Planner } from "../runtime/plan/planner.js";
 import type { View } from "../runtime/plan/view.js";
-import { COPY, planMap } from "./map/index.js";
+import { scratchCopy } from "./map/index.js";
 
 /** Copies a view into the workspace, contiguously, and gives the copy another shape. */
 export function packed(planner: Planner, view: View, shape: Shape): View {
-  const dense = planner.scratch({ shape: view.shape, dtype: view.dtype });
-  planMap(planner, COPY, dense, [view]);
-  return dense.restride(shape, denseStrides(shape));
+  return scratchCopy(planner, view, view.dtype).restride(shape, denseStrides(shape));
 }
 
 /** Flattens all axes but the last into rows. It copies the tensor if no view has that shape. */

@@ -21,7 +21,7 @@ import {
 } from "./axes.js";
 import { offsetOf, threadItem } from "./gpu.js";
 import { forEachItem, launchItems, narrowTarget } from "./host.js";
-import { COPY, planMap } from "./map/index.js";
+import { scratchCopy } from "./map/index.js";
 import { splitLarge } from "./split.js";
 
 /** What an i64 that does not fit 32 bits counts as. No range holds it. */
@@ -178,16 +178,9 @@ function flagFor(planner: Planner, { name, values, expected }: Range): FlagArgum
 function asWords(planner: Planner, values: View): View {
   const { dtype, shape, strides, origin } = values;
   if (sizeOf(dtype) === 4) return values;
-  if (dtype === "i64")
-    return new View(
-      "i32",
-      shape,
-      strides.map((stride) => 2 * stride),
-      origin,
-    );
-  const words = planner.scratch({ shape, dtype: "i32" });
-  planMap(planner, COPY, words, [values]);
-  return words;
+  if (dtype !== "i64") return scratchCopy(planner, values, "i32");
+  const inWords = strides.map((stride) => 2 * stride);
+  return new View("i32", shape, inWords, origin);
 }
 
 function launchCheck(planner: Planner, checked: Omit<Range, "name" | "expected">, flag: FlagArguments): void {

@@ -38,16 +38,12 @@ export interface DeviceOptions extends CpuOptions, EmulatorOptions {}
 
 if (!isMainThread) preloadNativeCode();
 
-const CPU_OPTIONS = ["threads", "emitter", "tuning"] as const;
 const MAX_THREADS = 1024;
 
 /** Checks the options now, and opens the device later: `"auto"` must refuse bad ones whether or not it needs them. */
 function cpuOpener(options: CpuOptions): () => Backend {
-  const { threads = Math.min(usableCores(), MAX_THREADS), emitter = "auto" } = checkOptions(
-    "the options",
-    options,
-    CPU_OPTIONS,
-  );
+  checkOptions("the options", options, ["threads", "emitter", "tuning"]);
+  const { threads = Math.min(usableCores(), MAX_THREADS), emitter = "auto" } = options;
   checkInteger("threads", threads, 1, MAX_THREADS);
   checkChoice("emitter", emitter, ["auto", "avx512", "avx2", "wasm"]);
   return () => new CpuBackend(threads, emitter);
@@ -55,11 +51,8 @@ function cpuOpener(options: CpuOptions): () => Backend {
 
 function openEmulator(options: EmulatorOptions): Backend {
   const { DEFAULT_STEP_LIMIT, EmulatorBackend, PlannerBackend } = emulator();
-  const {
-    target = "sm_80",
-    execute = true,
-    stepLimit = DEFAULT_STEP_LIMIT,
-  } = checkOptions("the options", options, ["target", "execute", "stepLimit"]);
+  checkOptions("the options", options, ["target", "execute", "stepLimit"]);
+  const { target = "sm_80", execute = true, stepLimit = DEFAULT_STEP_LIMIT } = options;
   checkInteger("stepLimit", stepLimit, 1, Number.MAX_SAFE_INTEGER);
   return checkBoolean("execute", execute)
     ? new EmulatorBackend(checkTarget(target), stepLimit)

@@ -226,16 +226,16 @@ for (const emitter of EMITTERS) {
           return (want) => assert.deepEqual(got.map(BigInt), spread(want, 0n), `${from} to ${to}, stride ${stride}`);
         };
         const asWords = (from, to, lanes) => to.storeWords(from.loadWords(lanes), lanes);
-        const asFloats = (from, to, lanes) => to.store(from.load(lanes), lanes);
+        const scratchCopy = (from, to, lanes) => to.store(from.load(lanes), lanes);
         const elements = edges.map((it) => wrap(stored, it));
         const words = edges.map((it) => wrap(dtype, it));
         sweepOver(stored, dtype, elements, asWords)(elements.map((it) => wrap(dtype, it)));
         sweepOver(dtype, stored, words, asWords)(words.map((it) => wrap(stored, it)));
         // A tensor rounds a BigInt once.
         const nearest = [...tensorOf(device, precision, elements).readSync()];
-        sweepOver(stored, "f64", elements, asFloats)(nearest.map(BigInt));
+        sweepOver(stored, "f64", elements, scratchCopy)(nearest.map(BigInt));
         const inRange = nearest.filter((it) => wrap(stored, BigInt(it)) === BigInt(it));
-        sweepOver("f64", stored, inRange, asFloats)(inRange.map(BigInt));
+        sweepOver("f64", stored, inRange, scratchCopy)(inRange.map(BigInt));
       }
     });
   }

@@ -46,7 +46,7 @@ function describeDefault({ info: { kind, name, whyNotCuda } }: Device): string {
 }
 
 function surveyGpus({ facts, usable }: Survey): void {
-  let count: number;
+  let count = 0;
   try {
     const { call } = loadDriver();
     const version = intFrom(call.cuDriverGetVersion);
@@ -54,7 +54,6 @@ function surveyGpus({ facts, usable }: Survey): void {
     count = intFrom(call.cuDeviceGetCount);
   } catch (error) {
     facts.push(["Driver", messageOf(error)]);
-    count = 0;
   }
   const { CUDA_VISIBLE_DEVICES: visible } = process.env;
   if (count === 0) facts.push(["GPU", "none"]);

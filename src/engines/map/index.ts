@@ -50,9 +50,9 @@ export function planMap(
     );
 }
 
-/** A copy in scratch memory, for the engines that take only floats. */
-export function asFloats(planner: Planner, integers: View, dtype: DType): View {
-  const floats = planner.scratch({ shape: integers.shape, dtype });
-  planMap(planner, COPY, floats, [integers]);
-  return floats;
+/** A contiguous copy in scratch memory, converted to `dtype`. */
+export function scratchCopy(planner: Planner, view: View, dtype: DType): View {
+  const copy = planner.scratch({ shape: view.shape, dtype });
+  planMap(planner, COPY, copy, [view]);
+  return copy;
 }

@@ -4,7 +4,7 @@ import { checkNumber } from "../../core/check.js";
 import { precisionOf } from "../../core/dtypes.js";
 import { log } from "../../core/logarithms.js";
 import { checkOptionalReal, checkSizes, type OutOption } from "../../engines/checks.js";
-import { asFloats, COPY, planMap } from "../../engines/map/index.js";
+import { COPY, planMap, scratchCopy } from "../../engines/map/index.js";
 import { planCounts } from "../../engines/rank/index.js";
 import { scaled } from "../../engines/rescaling.js";
 import { planRows, type RowFormula } from "../../engines/row/index.js";
@@ -99,7 +99,7 @@ export const loadBalanceLoss: (logits: Tensor, assignments: Tensor, options?: Lo
       const counts = planner.scratch({ shape: [experts], dtype: "i32" });
       planner.algorithm = "prefix-sum";
       planCounts(planner, assignments, counts);
-      const inputs = [logits, asFloats(planner, counts, precisionOf(logits.dtype))];
+      const inputs = [logits, scratchCopy(planner, counts, precisionOf(logits.dtype))];
       planMeanLoss(planner, [EXPECTED_COUNT, SCALED_SUM], inputs, scale, result);
     },
     examples: ["37x8 37x2:i32:-1..8", "3x5x7 3x5x1:i32:0..6 alpha=1"],

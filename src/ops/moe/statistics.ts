@@ -1,7 +1,7 @@
 // How evenly the experts are loaded.
 
 import { checkInteger, checkOptions } from "../../core/check.js";
-import { asFloats, COPY, planMap } from "../../engines/map/index.js";
+import { COPY, planMap, scratchCopy } from "../../engines/map/index.js";
 import { planCounts } from "../../engines/rank/index.js";
 import { planRows, type RowFormula } from "../../engines/row/index.js";
 import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
@@ -63,7 +63,7 @@ export const loadStatistics: (
     planMap(planner, COPY, capacities, [capacity]);
     planRows(planner, STATISTICS, 0, {
       outputs: [dropRate, variation].map((view) => view.broadcast("a result", [experts])),
-      inputs: [asFloats(planner, counts, "f64"), capacities],
+      inputs: [scratchCopy(planner, counts, "f64"), capacities],
       scalars: [experts, assignments.count],
     });
   },

@@ -15,7 +15,7 @@ import {
   type PrecisionOption,
 } from "../../engines/checks.js";
 import { checkIndices } from "../../engines/indices.js";
-import { asFloats, COPY, planMap } from "../../engines/map/index.js";
+import { COPY, planMap, scratchCopy } from "../../engines/map/index.js";
 import { between, checkRange } from "../../engines/range-check.js";
 import { pick } from "../../engines/split.js";
 import type { Signature } from "../../runtime/operator/definition.js";
@@ -145,7 +145,7 @@ function planProgress(planner: Planner, lengths: View, steps: number): Progress 
   const reached = planner.scratch({ shape: [steps], dtype: "f32" });
   planMap(planner, COPY, reached, [1]);
   planCumsum(planner, reached, reached, "f32");
-  return { lengths: asFloats(planner, lengths, "f32").unsqueeze(1), reached };
+  return { lengths: scratchCopy(planner, lengths, "f32").unsqueeze(1), reached };
 }
 
 interface SequenceProblem {

@@ -99,10 +99,8 @@ export class StridedTransfer {
   private copy(pieceBytes: Uint8Array, wholeBytes: Uint8Array, start: number, direction: "read" | "write"): void {
     const piece = wordsOf(pieceBytes, this.wordBytes);
     const whole = wordsOf(wholeBytes, this.wordBytes);
-    const {
-      size,
-      strides: [deviceStep, hostStep],
-    } = this.inner.at(-1) ?? { size: 1, strides: [1, 1] };
+    const { size, strides } = this.inner.at(-1) ?? { size: 1, strides: [1, 1] };
+    const [deviceStep, hostStep] = strides;
     forEachIndex(this.inner.slice(0, -1), 0, start, (device, host) => {
       if (direction === "read")
         for (let i = 0; i < size; i++) whole[host + i * hostStep] = piece[device + i * deviceStep];
