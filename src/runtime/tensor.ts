@@ -46,13 +46,13 @@ export class Tensor extends Resource {
     storage: Storage,
     readonly dtype: DType,
     { shape, strides, offset }: Placed,
-    /** If it is known already. */
+    /** Given if an earlier tensor had this very shape and these strides, and so has frozen them. */
     signature?: string,
   ) {
     super(device, storage);
     this.#signature = signature;
-    this.shape = Object.freeze(shape);
-    this.strides = Object.freeze(strides);
+    this.shape = signature ? shape : Object.freeze(shape);
+    this.strides = signature ? strides : Object.freeze(strides);
     this.offset = offset;
     this.#address = storage.allocation.address + offset * sizeOf(dtype);
     device.adopt(this);

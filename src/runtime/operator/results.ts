@@ -1,4 +1,4 @@
-import { isBlock } from "../../core/dtypes.js";
+import { isBlock, sizeOf } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { checkWritable } from "../../core/overlap.js";
 import { sameShape, showShape } from "../../core/shapes.js";
@@ -29,7 +29,8 @@ export class Results {
       fail("INVALID_SHAPE", `${name} must be ${showShape(spec.shape)}, got ${showShape(out.shape)}`);
     }
     const view = out ? checkWritable(name, out) : denseView(spec, this.slots++);
-    this.outputs.push({ name, view, inPlace: inPlace.flatMap((input) => (input ? [input.origin.slot] : [])) });
+    const bytes = view.count * sizeOf(view.dtype);
+    this.outputs.push({ name, view, bytes, inPlace: inPlace.flatMap((input) => (input ? [input.origin.slot] : [])) });
     return view;
   }
 }

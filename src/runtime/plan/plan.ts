@@ -77,6 +77,8 @@ export interface Derivation {
 export interface Output {
   readonly name: string;
   readonly view: View;
+  /** What a new tensor for it takes. */
+  readonly bytes: number;
   /** The slots of the inputs that this output may overwrite, if it has exactly their elements. */
   readonly inPlace: readonly number[];
   /** The signature of the tensors that are allocated for this output. The first run caches it here. */

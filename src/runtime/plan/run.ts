@@ -1,5 +1,4 @@
 import { type Allocation, MAIN_STREAM } from "../../backends/backend.js";
-import { sizeOf } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { coincide, overlaps } from "../../core/overlap.js";
 import type { Device } from "../device.js";
@@ -92,8 +91,8 @@ function derive(
 }
 
 function newResult(device: Device, allocator: Allocator, output: Output): Tensor {
-  const { dtype, shape, strides, count } = output.view;
-  const storage = new Storage(allocator, count * sizeOf(dtype));
+  const { dtype, shape, strides } = output.view;
+  const storage = new Storage(allocator, output.bytes);
   storage.allocation.holds = output.view;
   const tensor = new Tensor(device, storage, dtype, { shape, strides, offset: 0 }, output.signature);
   output.signature ??= tensor.signature;
