@@ -47,6 +47,7 @@ export function totalsOf(...launches: readonly Counters[]): Totals {
 export interface Roofline {
   /** The unit that its arithmetic keeps busiest. */
   readonly pipe: Pipe;
+  readonly flops: number;
   /** FLOP per byte, if the caches catch every reuse. */
   readonly intensity: number;
   /** FLOP per byte, if the caches catch no reuse between blocks. */
@@ -62,5 +63,5 @@ export function rooflineOf(counters: Counters, { flopsPerSecond, bytesPerSecond 
   const [pipe, flops] = busiest;
   const intensity = flops / fewestBytes;
   const bound = intensity * bytesPerSecond < flopsPerSecond[pipe] ? "memory" : "arithmetic";
-  return { pipe, intensity, uncachedIntensity: flops / pastL1Bytes, bound };
+  return { pipe, flops, intensity, uncachedIntensity: flops / pastL1Bytes, bound };
 }
