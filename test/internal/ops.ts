@@ -4,7 +4,6 @@ export { filterGradient, winogradFilterGradient } from "../../src/ops/conv/winog
 export { forward } from "../../src/ops/conv/winograd/forward.js";
 export { F2, F4 } from "../../src/ops/conv/winograd/matrices.js";
 export { winograd } from "../../src/ops/conv/winograd/pipeline.js";
-export { OPERATORS } from "../../src/ops/index.js";
 export { DEQUANTIZING } from "../../src/ops/matmul/dequantizing.js";
 export { describeLayer } from "../../src/ops/matmul/layer.js";
 export { UNPACKING_ALGORITHMS } from "../../src/ops/quant/product/index.js";

@@ -15,7 +15,7 @@ import {
 import { memoize } from "../../../core/collections.js";
 import { ceilDiv } from "../../../core/integers.js";
 import { stridedOutput } from "../../../engines/axes.js";
-import { forEachItem, hostOf, launchItems } from "../../../engines/host.js";
+import { forEachItem, hostOf, launchItems, sumLanes } from "../../../engines/host.js";
 import { withStrides } from "../../../engines/views.js";
 import { elementType, u32 } from "../../../kernel.js";
 import { type Algorithm, defineAlgorithm } from "../../../runtime/plan/algorithm.js";
@@ -23,7 +23,7 @@ import { BLOCK_KEYS, KeyBlock } from "../host/key-block.js";
 import { Panels, SHORT_TILE } from "../host/panels.js";
 import { elementAt, piecesOf, rowOf, type ScratchMatrix } from "../host/rows.js";
 import { Sequence, spanAt } from "../host/sequence.js";
-import { nanUnlessPositive, sumLanes, whenNaN, withinCount } from "../host/slow-path.js";
+import { nanUnlessPositive, whenNaN, withinCount } from "../host/slow-path.js";
 import { CORRECTION, logSumExpOf, ROW_MAX, ROW_SUM, resetStatistics, softmaxStep, weightOf } from "../host/softmax.js";
 import {
   type AttentionSpec,

@@ -21,7 +21,7 @@ import { chunked, memoize } from "../../../core/collections.js";
 import { sizeOf } from "../../../core/dtypes.js";
 import { LOWEST } from "../../../core/floats.js";
 import { ceilDiv, range } from "../../../core/integers.js";
-import { forEachItem } from "../../../engines/host.js";
+import { forEachItem, sumLanes } from "../../../engines/host.js";
 import { u32 } from "../../../kernel.js";
 import { reciprocalOrZero } from "../merge/problem.js";
 import { type AttentionSpec, attentionParams, overlap, type Span } from "../problem.js";
@@ -29,7 +29,7 @@ import { type ResultSpec, resultParams } from "../results.js";
 import { nanUnlessFinite } from "../slow-path.js";
 import { piecesOf, rowOf } from "./rows.js";
 import { biased, Sequence, spanAt } from "./sequence.js";
-import { attendSlowly, nanUnlessPositive, storeStatistics, sumLanes, whenNaN } from "./slow-path.js";
+import { attendSlowly, nanUnlessPositive, storeStatistics, whenNaN } from "./slow-path.js";
 import { scoreUnit, weightOf } from "./softmax.js";
 
 const BLOCK_KEYS = 64;

@@ -14,7 +14,7 @@ import {
 import { memoize } from "../../../core/collections.js";
 import { sizeOf } from "../../../core/dtypes.js";
 import { clamp } from "../../../core/integers.js";
-import { forEachItem } from "../../../engines/host.js";
+import { forEachItem, sumLanes } from "../../../engines/host.js";
 import { u32 } from "../../../kernel.js";
 import { reciprocalOrZero } from "../merge/problem.js";
 import { type AttentionSpec, attentionParams, overlap, type Span } from "../problem.js";
@@ -24,7 +24,7 @@ import { BLOCK_KEYS, KeyBlock } from "./key-block.js";
 import { Panels, panelWidth } from "./panels.js";
 import { elementAt, rowOf } from "./rows.js";
 import { Sequence, spanAt } from "./sequence.js";
-import { attendSlowly, nanUnlessPositive, sumLanes, whenNaN } from "./slow-path.js";
+import { attendSlowly, nanUnlessPositive, whenNaN } from "./slow-path.js";
 import { CORRECTION, logSumExpOf, ROW_MAX, ROW_SUM, resetStatistics, scoreUnit, softmaxStep } from "./softmax.js";
 
 const MAX_TILE_PANELS = 32;

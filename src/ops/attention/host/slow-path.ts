@@ -10,7 +10,6 @@ import {
   loop,
   loopWhile,
   rarely,
-  reduceLanes,
   scratch,
   VectorVariable,
   when,
@@ -18,6 +17,7 @@ import {
 import type { Precision } from "../../../core/dtypes.js";
 import { LOWEST } from "../../../core/floats.js";
 import { range, roundUp } from "../../../core/integers.js";
+import { sumLanes } from "../../../engines/host.js";
 import { overlap, type Span } from "../problem.js";
 import type { ResultSpec, resultParams } from "../results.js";
 import {
@@ -38,8 +38,6 @@ type Results = HostParamsOf<ReturnType<typeof resultParams>>;
 
 /** How many keys the masks are read for at a time. */
 const RUN = 256;
-
-export const sumLanes = (vector: HostVector): HostVector => reduceLanes(vector, (a, b) => a.add(b));
 
 /** One if a mask is set in its first lane, and otherwise zero. */
 const flagOf = (mask: HostVector): HostInt => mask.select(1, 0).toInt();

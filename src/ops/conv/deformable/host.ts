@@ -14,10 +14,9 @@ import {
 import { memoize } from "../../../core/collections.js";
 import { ceilDiv, range } from "../../../core/integers.js";
 import { dot } from "../../../engines/axes.js";
-import { forEachItem, hostOf, launchItems, narrowTarget } from "../../../engines/host.js";
+import { forEachItem, hostOf, launchItems, narrowTarget, sumLanes } from "../../../engines/host.js";
 import { COPY, planMap } from "../../../engines/map/index.js";
 import { u32 } from "../../../kernel.js";
-import { sumLanes } from "../../attention/host/slow-path.js";
 import { nested } from "../loops.js";
 import { type Blender, type BlendSpec, blendParams, CORNERS, specOf } from "./blend.js";
 import { cornersOf, describeTable, type TableSpec, tableParams } from "./samples.js";

@@ -9,7 +9,7 @@ import { hostDirect } from "./host/algorithm.js";
 import { depthwiseStrips } from "./strips/algorithm.js";
 
 /** The GEMM engine reads the input of a pointwise convolution in place. */
-export const pointwise: Algorithm<ConvProblem> = defineAlgorithm("conv/pointwise", "any", {
+const pointwise: Algorithm<ConvProblem> = defineAlgorithm("conv/pointwise", "any", {
   ...implicitGemm,
   name: "direct",
   obstacle: ({ geometry }) => (isPointwise(geometry) ? undefined : "its pointwise form needs one tap and no padding"),
