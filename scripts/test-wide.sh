@@ -8,7 +8,7 @@ export WARPSMITH_TEST_PTX="${WARPSMITH_TEST_PTX:-build/ptx}"
 WARPSMITH_TEST_SEED=2 \
   WARPSMITH_TEST_DEVICES=cpu:avx512,cpu:avx2,cpu:wasm,emulator:sm_75,emulator:sm_80,emulator:sm_86,emulator:sm_89,emulator:sm_90a,emulator:sm_100,emulator:sm_120 \
   node --test --test-concurrency=2 --test-reporter=dot test/operators/*.test.js
-WARPSMITH_TEST_SEED=3 WARPSMITH_TEST_DEVICES=guarded:avx512,guarded:avx2,guarded:wasm \
+WARPSMITH_TEST_SEED=3 WARPSMITH_TEST_DEVICES=guarded:avx512,guarded:avx2,guarded:wasm,halved \
   node --test --test-concurrency=2 --test-reporter=dot test/operators/*.test.js
 # Every example in every dtype. The runs above have taken a sample of them to the other targets.
 for devices in cpu:avx512,cpu:avx2,cpu:wasm,emulator:sm_80 emulator:sm_75,emulator:sm_90a; do

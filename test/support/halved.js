@@ -5,14 +5,15 @@ import { atMostEightLanes, avx512Target } from "#internal/compiler";
 import { remember } from "#internal/core";
 
 const HALF = 32;
+const LANE_BYTES = { f32: 4, f64: 8 };
 const int = () => ({ bank: "int" });
 const vector = () => ({ bank: "vector" });
 const plus = ({ base, offset }, bytes) => ({ base, offset: offset + bytes });
 
 function halve({ target, precision, instructions, scratchBytes }) {
-  const laneBytes = precision === "f32" ? 4 : 8;
-  const lanes = HALF / laneBytes;
-  const sizeOf = (packing) => ({ lanes: laneBytes, splat: 0, u8: 1, u16: 2, f16: 2, f32: 4 })[packing];
+  let laneBytes = LANE_BYTES[precision];
+  const sizeOf = (packing) =>
+    packing.startsWith("splat") ? 0 : { lanes: laneBytes, u8: 1, u16: 2, u32: 4, f16: 2, f32: 4 }[packing];
   const staging = { base: "scratch", offset: Math.ceil(scratchBytes / 64) * 64 };
   const registers = new Map();
   const out = [];
@@ -39,6 +40,7 @@ function halve({ target, precision, instructions, scratchBytes }) {
 
   function access(it) {
     const size = sizeOf(it.packing);
+    const lanes = HALF / laneBytes;
     const isMasked = it.lanes !== undefined;
     if (isMasked && it.op === "load") {
       const zeros = { bytes: new Uint8Array(HALF) };
@@ -53,6 +55,7 @@ function halve({ target, precision, instructions, scratchBytes }) {
   }
 
   for (const it of instructions) {
+    if (it.op === "precision") laneBytes = LANE_BYTES[it.precision];
     const inHalves = (part) => halves(it.to).map((to, half) => emit({ ...it, to, ...part(half) }));
     if (it.op === "load" || it.op === "store") access(it);
     else if (it.op === "loadBlocks") inHalves((half) => ({ places: it.places.slice(2 * half, 2 * half + 2) }));
@@ -74,7 +77,9 @@ export function halvedDevice({ threads }) {
   const device = openDevice("cpu", { emitter: "avx2", threads });
   const { backend } = device;
   const loadHost = backend.loadHost.bind(backend);
-  Object.assign(backend.hardware.host, avx512Target(backend.hardware.host.cacheBytes));
+  // AVX2 has no halves of these instructions, so the kernels build them from others.
+  const lacking = { hasMul64: false, hasFullInt64: false };
+  Object.assign(backend.hardware.host, avx512Target(backend.hardware.host.cacheBytes), lacking);
   backend.loadHost = (kernel) =>
     loadHost(
       remember(halved, kernel, () => ({
