@@ -76,7 +76,7 @@ onEachDevice("trace", (device) => {
   });
 
   test("your own kernels, raw PTX and an optimizer's step are repeated", () => {
-    const raw = device.loadPtx(double.ptx("sm_80")).kernel("double");
+    const raw = device.loadPtx(double.ptx("sm_75")).kernel("double");
     const weight = tensorOf([1, 1, 1, 1]);
     const optimizer = w.sgd([weight], { learningRate: 0.5 });
     const graph = w.trace((x) => {
