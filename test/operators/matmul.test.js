@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import fc from "fast-check";
-import { add, linear, matmul } from "warpsmith";
+import { add, linear, matmul, openDevice } from "warpsmith";
 import { Dense } from "../support/arrays.js";
 import { onEachDevice } from "../support/devices.js";
 import { activated, activation, maybe } from "../support/epilogue.js";
@@ -182,4 +182,16 @@ onEachDevice("matmul and linear", (device) => {
     assertThrows(() => linear(t([4], "f16"), a), "INVALID_ARGUMENT", /weight is f32/);
     assertThrows(() => linear(t([3]), a), "INVALID_SHAPE", /agree on in/);
   });
+});
+
+test("tf32 takes tensor cores also where their peak is no higher than that of f32", async () => {
+  for (const target of ["sm_89", "sm_120"]) {
+    const device = openDevice("emulator", { target, execute: false });
+    for (const size of [48, 1024, 4096]) {
+      const square = device.empty({ shape: [size, size] });
+      const [{ algorithm }] = await device.record(() => matmul(square, square, { precision: "tf32" }));
+      assert.match(algorithm, /^tensor-core/, `${size} on ${target}`);
+    }
+    device.dispose();
+  }
 });

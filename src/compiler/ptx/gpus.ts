@@ -66,15 +66,18 @@ export interface Rates {
 const BANDWIDTH_SHARE = 0.74;
 /** In each cycle a multiprocessor takes one sector from L2, and each of its four schedulers issues for one warp. */
 const PER_CYCLE = { cachedBytes: 32, instructions: 128 } as const;
+/** Loads and addresses need issue slots too. That limits the GPUs whose peak takes an FMA in every slot. */
+const FMA_ISSUE_SHARE = 0.75;
 
 export function ratesOf({ multiprocessors, hertz, bytesPerSecond, flopsPerSecond, mmaSyncShare }: Gpu): Rates {
   const peak = (pipe: Pipe): number => flopsPerSecond[pipe] / multiprocessors;
   const mma = (pipe: Pipe): number => mmaSyncShare * peak(pipe);
+  const instructions = PER_CYCLE.instructions * hertz;
   return {
     bytes: (BANDWIDTH_SHARE * bytesPerSecond) / multiprocessors,
     cachedBytes: PER_CYCLE.cachedBytes * hertz,
-    instructions: PER_CYCLE.instructions * hertz,
-    fma: { 4: peak("f32"), 8: peak("f64") },
+    instructions,
+    fma: { 4: Math.min(peak("f32"), 2 * FMA_ISSUE_SHARE * instructions), 8: peak("f64") },
     mma: { 1: mma("tensor 8-bit"), 2: mma("tensor f16"), 4: mma("tensor tf32") },
     wgmma: peak("tensor f16"),
   };
