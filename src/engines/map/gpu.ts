@@ -15,8 +15,8 @@ const THREADS = 256;
 const IN_FLIGHT = 4;
 
 function optionsOf(spec: MapSpec) {
-  // Left to itself ptxas would rather spill a formula in f64 than give up a block.
-  const minBlocks = spec.working === "f64" && spec.formula.apply ? 1 : undefined;
+  // Left to itself ptxas would rather spill a formula in f64, or of many tensors, than give up a block.
+  const minBlocks = (spec.working === "f64" && spec.formula.apply) || spec.tensors.length > 7 ? 1 : undefined;
   return { name: spec.formula.name, threads: THREADS, minBlocks, params: mapParams(spec) };
 }
 

@@ -68,6 +68,8 @@ export interface RowFormula {
   readonly variant?: unknown;
   /** Set where more than two terms last from one reduction to the next, so that a thread holds less of its row. */
   readonly isHeavy?: boolean;
+  /** Like a heavy one, it gets all the registers that it needs. But it holds as much of a row as any other. */
+  readonly tendsToSpill?: boolean;
   apply<V extends Real<V>, Place>(row: Row<V, Place>): void;
 }
 

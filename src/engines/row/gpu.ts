@@ -101,7 +101,7 @@ const rowKernel = memoize((spec: RowSpec, mapping: Mapping) => {
   const rows = rowsPerBlock(mapping);
   const real = elementType(spec.precision);
   // Left to itself ptxas would rather spill such a kernel than give up a block.
-  const minBlocks = spec.formula.isHeavy || spec.precision === "f64" ? 1 : undefined;
+  const minBlocks = spec.formula.isHeavy || spec.formula.tendsToSpill || spec.precision === "f64" ? 1 : undefined;
   return kernel({ name: spec.formula.name, threads: rows * threadsPerRow, minBlocks, params: rowParams(spec) }, (p) => {
     // Threads past the last row stay, masked, since the reductions need whole warps.
     const row = block.x.mul(rows).add(across ? thread.x.rem(rows) : thread.x.div(threadsPerRow));

@@ -123,6 +123,7 @@ export const rowNormFormula = memoize(
     name: spec.name,
     variant: spec,
     isHeavy: spec.measurer === "power",
+    tendsToSpill: spec.measurer === "layer" && hasResidual,
     apply(row) {
       const [given, residual] = row.inputs;
       const parameters = row.inputs.slice(hasResidual ? 2 : 1);

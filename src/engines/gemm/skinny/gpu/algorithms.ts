@@ -69,12 +69,15 @@ function rowDesign(problem: GemmProblem, target: Target): Design {
   const lanes = clamp(ceilPowerOfTwo(k / width), 8, WARP_SIZE);
   const mostLines = (ACCUMULATOR_REGISTERS * 4) / sizeOf(precision) / vectors;
   const lines = Math.min(vectors === 1 ? 2 : 4, mostLines, ceilPowerOfTwo(n / (THREADS / lanes)));
+  const vectorWidth = Math.min(accessWidth(a, "k"), width);
+  // Narrow loads need more registers for their addresses.
+  const vectorBytes = MOST_VECTOR_BYTES / (vectorWidth < width ? 2 : 1);
   const unroll = Math.min(
     LOADS_IN_FLIGHT / lines,
-    Math.max(MOST_VECTOR_BYTES / sizeOf(precision) / vectors / width, 1),
+    Math.max(vectorBytes / sizeOf(precision) / vectors / width, 1),
     ceilPowerOfTwo(k / width / lanes),
   );
-  const shape = { vectors, lanes, lines, width, vectorWidth: Math.min(accessWidth(a, "k"), width), unroll };
+  const shape = { vectors, lanes, lines, width, vectorWidth, unroll };
   const design = fmaDesign(problem, target, (THREADS / lanes) * lines, lanes * width * unroll);
   return { ...design, kernel: (spec) => rowKernel(spec, shape) };
 }
