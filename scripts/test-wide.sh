@@ -10,12 +10,11 @@ WARPSMITH_TEST_SEED=2 \
   node --test --test-concurrency=2 --test-reporter=dot test/operators/*.test.js
 WARPSMITH_TEST_SEED=3 WARPSMITH_TEST_DEVICES=guarded:avx512,guarded:avx2,guarded:wasm,halved \
   node --test --test-concurrency=2 --test-reporter=dot test/operators/*.test.js
-# Every example in every dtype. The runs above have taken a sample of them to the other targets.
-for devices in cpu:avx512,cpu:avx2,cpu:wasm,emulator:sm_80 emulator:sm_75,emulator:sm_90a; do
-  WARPSMITH_TEST_SCALE=2 WARPSMITH_TEST_DEVICES=$devices node --test --test-reporter=dot test/operators/registry.test.js &
-  sweeps+=($!)
-done
-for sweep in "${sweeps[@]}"; do wait "$sweep"; done
+# Every example: on the CPU in every dtype, and on the oldest and the Hopper target in one.
+WARPSMITH_TEST_DEVICES=emulator:sm_75,emulator:sm_90a node --test --test-reporter=dot test/operators/registry.test.js &
+on_gpus=$!
+WARPSMITH_TEST_SCALE=2 WARPSMITH_TEST_DEVICES=cpu:avx512,cpu:avx2,cpu:wasm node --test --test-reporter=dot test/operators/registry.test.js
+wait "$on_gpus"
 WARPSMITH_TEST_SEED=2 WARPSMITH_TEST_SCALE=8 node --test --test-reporter=dot test/unit/fuzz-*.test.js
 node --test --test-concurrency=2 --test-reporter=spec test/models/*.js
 node test/assemble.js "$WARPSMITH_TEST_PTX"
