@@ -15,6 +15,9 @@ const SOURCE = join(ROOT, "src");
 const DIST = join(ROOT, "dist");
 const INTERNAL = join(ROOT, "test/internal");
 
+const { dependencies, optionalDependencies } = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8"));
+const PACKAGES = Object.keys({ ...dependencies, ...optionalDependencies });
+
 const fileOf = (name) => join(SOURCE, `${name}.ts`);
 const nameOf = (file) => relative(SOURCE, file).replaceAll("\\", "/").slice(0, -".ts".length);
 
@@ -57,7 +60,7 @@ async function bundle(input, chunkOf) {
   const build = await rolldown({
     input,
     platform: "node",
-    external: (id) => id.startsWith("node:") || id === "commander" || id === "koffi",
+    external: (id) => id.startsWith("node:") || PACKAGES.includes(id),
     preserveEntrySignatures: "allow-extension",
     treeshake: false,
     experimental: { chunkOptimization: false, attachDebugInfo: "none" },

@@ -1,7 +1,12 @@
 // The entry points of the build, as paths under `src`.
 
 /** What users import. `package.json` lists the same under `exports`. */
-export const PUBLIC = { warpsmith: "index", "warpsmith/kernel": "kernel", "warpsmith/io": "io/index" };
+export const PUBLIC = {
+  warpsmith: "index",
+  "warpsmith/kernel": "kernel",
+  "warpsmith/io": "io/index",
+  "warpsmith/onnx": "onnx/index",
+};
 
 /**
  * Files of re-exports whose functions are loaded at their first call, where a public entry re-exports them. The lines

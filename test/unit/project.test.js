@@ -33,6 +33,7 @@ const LAYERS = [
   "graph",
   "index.js",
   "io",
+  "onnx",
   "inspect",
   "cli",
 ];
