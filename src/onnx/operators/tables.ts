@@ -8,6 +8,9 @@ export { ELEMENTWISE } from "./elementwise.js";
 // indexing and signals
 
 // layers
+export { CONVOLUTION } from "./convolution.js";
+export { NORMALIZATION } from "./normalization.js";
+export { POOLING } from "./pooling.js";
 
 // quantization
 
