@@ -5,6 +5,7 @@ export * from "./attention/attention.js";
 export * from "./attention/backward/backward.js";
 export * from "./attention/kv-cache/kv-cache.js";
 export * from "./attention/merge/merge.js";
+export * from "./attention/rope/apply-rotary.js";
 export * from "./attention/rope/rope.js";
 
 // conv

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import fc from "fast-check";
-import { rope, ropeBackward, ropeFrequencies, swiglu } from "warpsmith";
+import { applyRotary, rope, ropeBackward, ropeFrequencies, swiglu } from "warpsmith";
 import { Dense } from "../support/arrays.js";
 import { onEachDevice } from "../support/devices.js";
 import { maybe } from "../support/epilogue.js";
@@ -34,6 +34,35 @@ onEachDevice("rope", (device) => {
   const integers = (values, shape) => ({
     tensor: device.tensor(values, { shape, dtype: "i32" }),
     dense: new Dense(shape, values),
+  });
+
+  test("applyRotary takes an angle for each pair or each element, on any view", () => {
+    const arbitraries = {
+      seed,
+      pairs: size(24),
+      tail: fc.constantFrom(0, 3),
+      dtype: realDType,
+      style: fc.constantFrom("half", "interleaved"),
+      perPair: fc.boolean(),
+      x: placement,
+      inPlace: fc.boolean(),
+    };
+    checkProperty(device, 4, arbitraries, ({ pairs, style, ...it }) => {
+      const random = sampler(device, it.seed);
+      const x = random([2, 3, 5, 2 * pairs + it.tail], it.dtype, it.x);
+      const [cos, sin] = [0, 1].map(() => random([2, 1, 5, it.perPair ? pairs : 2 * pairs], it.dtype));
+      const want = x.dense.map((value, [b, h, t, i]) => {
+        if (i >= 2 * pairs) return value;
+        const [pair, isFirst, distance] = style === "half" ? [i % pairs, i < pairs, pairs] : [i >> 1, i % 2 === 0, 1];
+        const partner = isFirst ? -x.dense.at([b, h, t, i + distance]) : x.dense.at([b, h, t, i - distance]);
+        const place = [b, 0, t, it.perPair ? pair : i];
+        return value * cos.dense.at(place) + partner * sin.dense.at(place);
+      });
+      const options = { style, rotaryDim: 2 * pairs, out: it.inPlace ? x.tensor : undefined };
+      assertClose(applyRotary(x.tensor, cos.tensor, sin.tensor, options), want);
+    });
+    const [x, table] = [8, 3].map((width) => device.zeros({ shape: [2, width] }));
+    assertThrows(() => applyRotary(x, table, table), "INVALID_SHAPE", /cos must have 4 or 8, got 3/);
   });
 
   test("both styles and directions, on any view", () => {
