@@ -112,6 +112,11 @@ export class Call extends Attributes {
     return this.interpreter.store.once(this.node, make);
   }
 
+  /** The same node with other inputs, for a translation that builds on another. */
+  withInputs(inputs: readonly (Operand | undefined)[]): Call {
+    return new Call(this.node, inputs, this.scope, this.interpreter);
+  }
+
   subgraph(attribute: string): Interpreter {
     return this.interpreter.subgraph(this.graph(attribute));
   }

@@ -13,5 +13,9 @@ export { NORMALIZATION } from "./normalization.js";
 export { POOLING } from "./pooling.js";
 
 // quantization
+export { BLOCK_QUANTIZED } from "./quantization/blocks.js";
+export { QUANTIZING } from "./quantization/conversions.js";
+export { INTEGER_PRODUCTS } from "./quantization/products.js";
+export { QLINEAR } from "./quantization/wrapped.js";
 
 // transformers
