@@ -7,8 +7,9 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import onnx
 from onnx.backend.test.case.node import collect_testcases
+
+import onnx
 
 
 def describe(value: object) -> dict[str, object] | None:
