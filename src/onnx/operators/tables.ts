@@ -1,7 +1,18 @@
 // One line for each file of translations.
 
 // arithmetic and shapes
+export { ARITHMETIC } from "./arithmetic.js";
+export { CASTS } from "./casts.js";
 export { ELEMENTWISE } from "./elementwise.js";
+export { GENERATORS } from "./generators.js";
+export { LOGIC } from "./logic.js";
+export { PADDING } from "./padding.js";
+export { PRODUCTS } from "./products.js";
+export { REDUCTIONS } from "./reductions.js";
+export { SCANS } from "./scans.js";
+export { SHAPES } from "./shapes.js";
+export { SLICES } from "./slices.js";
+export { TRIGONOMETRY } from "./trigonometry.js";
 
 // control flow
 

@@ -1,0 +1,111 @@
+// Operators whose elements follow from their places.
+import { checkAxis, checkInteger } from "../../core/check.js";
+import { decodeValues } from "../../core/dtypes.js";
+import { fail } from "../../core/errors.js";
+import { clamp, product } from "../../core/integers.js";
+import { checkShape, showShape } from "../../core/shapes.js";
+import { add, mul, sub } from "../../ops/elementwise/binary.js";
+import type { Scalar } from "../../ops/numeric.js";
+import { cumsum } from "../../ops/scan/cumsum.js";
+import type { Call } from "../call.js";
+import { dtypeOf, type ElementType } from "../element-types.js";
+import { Operand } from "../operand.js";
+import { converted } from "./casts.js";
+import { scalar, tabulate } from "./host.js";
+import { commonType, inputOf, integerOf, integersOf, isFloatType, typeAttribute } from "./inputs.js";
+import { AT_MOST, EQUAL, where } from "./logic.js";
+import { along, expanded, reshaped, sliced } from "./movement.js";
+import { combine } from "./pairwise.js";
+import { forAnyType } from "./shapes.js";
+import { fromFront } from "./slices.js";
+import { cast } from "./views.js";
+
+/** The host writes a progression of up to this length sooner than the device could plan one. */
+const MAX_TABULATED = 2 ** 14;
+
+/** `count` terms from `start` on. Floats are worked out in f64, and rounded once. */
+export function progression(
+  call: Call,
+  type: ElementType,
+  count: number,
+  start: Scalar = 0,
+  step: Scalar = 1,
+): Operand {
+  const isFloat = isFloatType(type);
+  if (count <= MAX_TABULATED)
+    return tabulate(call, type, [count], (i) =>
+      isFloat ? Number(start) + i * Number(step) : BigInt(start) + BigInt(i) * BigInt(step),
+    );
+  const ones = scalar(call, isFloat ? "f64" : "i64", 1).tensor.expand([count]);
+  return Operand.of(cast(add(mul(sub(cumsum(ones), 1), step), start), dtypeOf(type)), type);
+}
+
+function rangeOf(call: Call): Operand {
+  const first = inputOf(call, 0, "numbers");
+  const [start, limit, delta] = [0, 1, 2].map((index) => {
+    commonType(first, call.input(index));
+    call.number(index);
+    return call.values(index)[0];
+  });
+  if (Number(delta) === 0) fail("INVALID_ARGUMENT", "delta must not be 0");
+  const span = typeof start === "bigint" ? Number(BigInt(limit) - start) : Number(limit) - start;
+  const [count] = checkShape("the range", [Math.max(Math.ceil(span / Number(delta)), 0)]);
+  return progression(call, first.type, count, start, delta);
+}
+
+function fillOf(call: Call): [ElementType, Scalar] {
+  if (!call.has("value")) return ["f32", 0];
+  const { type, shape, bytes } = call.stored("value");
+  if (product(shape) !== 1) fail("INVALID_FILE", `value must have one element, got ${showShape(shape)}`);
+  return [type, decodeValues(Uint8Array.from(bytes), dtypeOf(type))[0]];
+}
+
+function constantOfShape(call: Call): Operand {
+  const [type, value] = call.once(() => fillOf(call));
+  return expanded(call, scalar(call, type, value), integersOf(call, 0));
+}
+
+/** For each element of the last two axes, the column in which diagonal `k` crosses its row, and its own column. */
+function diagonalAndColumn(call: Call, x: Operand, k: number): [Operand, Operand] {
+  if (x.rank < 2) fail("INVALID_SHAPE", `the input must have two axes or more, got ${showShape(x.shape)}`);
+  const [rows, columns] = x.shape.slice(-2);
+  const diagonal = progression(call, "i32", rows, clamp(k, -rows, columns));
+  return [along(call, diagonal, 0, 2), progression(call, "i32", columns)];
+}
+
+function eyeLike(call: Call): Operand {
+  const x = call.input(0);
+  if (x.rank !== 2) fail("INVALID_SHAPE", `the input must be a matrix, got ${showShape(x.shape)}`);
+  const isOnDiagonal = combine(call, EQUAL, ...diagonalAndColumn(call, x, call.int("k", 0)));
+  return converted(call, isOnDiagonal, typeAttribute(call, "dtype", x.type));
+}
+
+function triangle(call: Call): Operand {
+  const x = call.input(0);
+  const [diagonal, column] = diagonalAndColumn(call, x, call.inputs[1] ? integerOf(call, 1) : 0);
+  const isKept = call.flag("upper", true)
+    ? combine(call, AT_MOST, diagonal, column)
+    : combine(call, AT_MOST, column, diagonal);
+  return where(call, isKept, x, scalar(call, x.type, 0));
+}
+
+function oneHot(call: Call): Operand {
+  const indices = converted(call, inputOf(call, 0, "numbers"), "i64");
+  const depth = checkInteger("depth", Math.trunc(call.number(1)), 1);
+  const values = call.input(2);
+  if (values.count !== 2) fail("INVALID_SHAPE", `values must have two elements, got ${values.count}`);
+  const [off, on] = [0, 1].map((i) => reshaped(call, sliced(call, reshaped(call, values, [2]), 0, i, 1), []));
+  const axis = checkAxis("axis", call.int("axis", -1), indices.rank + 1);
+  const places = reshaped(call, Operand.of(fromFront(indices.tensor, depth)), indices.shape.toSpliced(axis, 0, 1));
+  const classes = along(call, progression(call, "i64", depth), axis, places.rank);
+  return where(call, combine(call, EQUAL, places, classes), on, off);
+}
+
+export const GENERATORS = forAnyType({
+  // Whichever type `stash_type` asks for, f64 is at least as exact.
+  Range: { attributes: ["stash_type"], lower: rangeOf },
+  ConstantOfShape: { attributes: ["value"], lower: constantOfShape },
+  EyeLike: { attributes: ["dtype", "k"], check: (node) => typeAttribute(node, "dtype", "f32"), lower: eyeLike },
+  Trilu: { attributes: ["upper"], lower: triangle },
+  OneHot: { attributes: ["axis"], lower: oneHot },
+});

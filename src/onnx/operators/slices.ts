@@ -1,0 +1,110 @@
+// Operators that cut, join and pick along an axis.
+import { checkAxis, checkInteger } from "../../core/check.js";
+import { isReal } from "../../core/dtypes.js";
+import { fail, show } from "../../core/errors.js";
+import { ceilDiv, clamp, range } from "../../core/integers.js";
+import { showShape } from "../../core/shapes.js";
+import { add, sub } from "../../ops/elementwise/binary.js";
+import { compare, select } from "../../ops/elementwise/compare.js";
+import { embedding } from "../../ops/embedding/embedding.js";
+import { gather } from "../../ops/shaping/gather.js";
+import type { Tensor } from "../../runtime/tensor.js";
+import type { Call } from "../call.js";
+import { Operand } from "../operand.js";
+import { isOnHost, tabulate } from "./host.js";
+import { allInputs, checkAxes, inputOf, integersOf, optionalList, requiredList } from "./inputs.js";
+import { along, joined, reshaped, sliced, taken } from "./movement.js";
+import { forAnyType } from "./shapes.js";
+import { reshape } from "./views.js";
+
+function slice(call: Call): Operand {
+  let x = call.input(0);
+  const starts = requiredList(call, "starts", 1);
+  const ends = requiredList(call, "ends", 2);
+  const axes = checkAxes(optionalList(call, "axes", 3) ?? range(starts.length), x.rank);
+  const steps = call.inputs[4] ? integersOf(call, 4) : starts.map(() => 1);
+  if (ends.length !== starts.length || axes.length !== starts.length || steps.length !== starts.length)
+    fail("INVALID_SHAPE", "starts, ends, axes and steps must have one length");
+  for (const [i, axis] of axes.entries()) {
+    const size = x.shape[axis];
+    const step = steps[i] || fail("INVALID_ARGUMENT", "a step must not be 0");
+    const last = step > 0 ? size : size - 1;
+    const start = clamp(starts[i] < 0 ? starts[i] + size : starts[i], 0, last);
+    const end = clamp(ends[i] < 0 ? ends[i] + size : ends[i], step > 0 ? 0 : -1, last);
+    x = sliced(call, x, axis, start, Math.max(ceilDiv(end - start, step), 0), step);
+  }
+  return x;
+}
+
+function split(call: Call): Operand[] {
+  const x = call.input(0);
+  const axis = checkAxis("axis", call.int("axis", 0), x.rank);
+  const size = x.shape[axis];
+  const parts = call.node.outputs.length;
+  if (call.int("num_outputs", parts) !== parts)
+    fail("INVALID_FILE", `num_outputs is ${call.int("num_outputs")}, and the node has ${parts} outputs`);
+  const listed = optionalList(call, "split", 1) ?? [];
+  const even = ceilDiv(size, parts);
+  const sizes = listed.length > 0 ? listed : range(parts).map((i) => clamp(size - i * even, 0, even));
+  if (sizes.length !== parts || sizes.some((it) => it < 0) || sizes.reduce((a, b) => a + b, 0) !== size)
+    fail("INVALID_SHAPE", `split must cut an axis of ${size} into ${parts} parts, got ${show(sizes)}`);
+  let end = 0;
+  return sizes.map((count) => {
+    end += count;
+    return sliced(call, x, axis, end - count, count);
+  });
+}
+
+/** Indices from the front of an axis. Those that are out of range stay so, for the operator that takes them to refuse. */
+export function fromFront(indices: Tensor, size: number): Tensor {
+  return select(compare(indices, 0, "lt"), add(indices, size), indices);
+}
+
+function gatherSlices(call: Call): Operand {
+  const x = call.input(0);
+  const indices = inputOf(call, 1, "integers");
+  const axis = checkAxis("axis", call.int("axis", 0), x.rank);
+  const size = x.shape[axis];
+  const shape = x.shape.toSpliced(axis, 1, ...indices.shape);
+  if (isOnHost(indices)) {
+    const { length } = indices.values;
+    const placeOf = (i: number): number =>
+      (checkInteger("an index", Number(indices.values[i]), -size, size - 1) + size) % size;
+    const picked = length === 1 ? sliced(call, x, axis, placeOf(0), 1) : taken(call, x, axis, length, placeOf);
+    return reshaped(call, picked, shape);
+  }
+  const places = fromFront(indices.tensor, size);
+  if (x.rank === 2 && axis === 0 && isReal(x.tensor.dtype)) return Operand.of(embedding(x.tensor, places));
+  return Operand.of(reshape(gather(x.tensor, reshape(places, [indices.count]), { axis }), shape), x.type);
+}
+
+function reverseSequence(call: Call): Operand {
+  const x = call.input(0);
+  const lengths = inputOf(call, 1, "integers");
+  const time = checkInteger("time_axis", call.int("time_axis", 0), 0, 1);
+  const batch = checkInteger("batch_axis", call.int("batch_axis", 1), 1 - time, 1 - time);
+  if (x.rank < 2 || lengths.count !== x.shape[batch])
+    fail("INVALID_SHAPE", `${showShape(x.shape)} must have a sequence for each of the ${lengths.count} lengths`);
+  const steps = along(
+    call,
+    tabulate(call, "i64", [x.shape[time]], (i) => i),
+    time,
+    x.rank,
+  ).tensor;
+  const ends = along(call, lengths, batch, x.rank).tensor;
+  // A length that is too large or negative gives a place out of range, which `gather` refuses.
+  const isReversed = compare(select(compare(ends, 0, "lt"), 1, ends), steps, "gt");
+  const places = select(isReversed, sub(sub(ends, 1), steps), steps);
+  return Operand.of(gather(x.tensor, places.expand(x.shape), { axis: time }), x.type);
+}
+
+export const SLICES = forAnyType({
+  Slice: { attributes: ["starts", "ends", "axes"], lower: slice },
+  Split: { attributes: ["axis", "split", "num_outputs"], lower: split },
+  Concat: {
+    attributes: ["axis"],
+    lower: (call) => joined(call, allInputs(call), checkAxis("axis", call.int("axis"), call.input(0).rank)),
+  },
+  Gather: { attributes: ["axis"], lower: gatherSlices },
+  ReverseSequence: { attributes: ["batch_axis", "time_axis"], lower: reverseSequence },
+});
