@@ -1,32 +1,55 @@
 // The dataflow graph: what a function computes, as calls of operations on values. It holds no plans and no kernels.
 import type { DType } from "../core/dtypes.js";
-import { type Shape, showShape } from "../core/shapes.js";
 import type { Device } from "../runtime/device.js";
 import type { Operation } from "../runtime/operator/dispatch.js";
 import type { Tensor } from "../runtime/tensor.js";
 
-/** A tensor of the graph: an input, a constant, or a result of one node. */
-export class Value {
-  readonly device: Device;
+/**
+ * A number, or the contents of a new tensor, that differs between the traces that one optimised graph serves. It may
+ * stand for any value, zero and one included. Two leaves that are the same unknown are equal in every such trace.
+ */
+export class Unknown {
+  constructor(readonly id: number) {}
+
+  toString(): string {
+    return `n${this.id}`;
+  }
+}
+
+/** Stands for the strides that the value of this id has in the trace at hand. */
+export class TracedStrides {
+  constructor(readonly id: number) {}
+}
+
+export type Size = number | Unknown;
+
+export interface Type {
   readonly dtype: DType;
-  readonly shape: Shape;
-  readonly strides: readonly number[];
+  /** In a trace every size is a number. */
+  readonly shape: readonly Size[];
+}
+
+/** A tensor of the graph: an input, a constant, or a result of one node. */
+export class Value implements Type {
+  readonly dtype: DType;
+  readonly shape: readonly Size[];
 
   constructor(
     /** Its place in `Dataflow.values`. */
     readonly id: number,
-    { device, dtype, shape, strides }: Tensor,
+    readonly device: Device,
+    { dtype, shape }: Type,
     /** The first value that has the same memory, if this is not the first. A write to one is a write to both. */
-    readonly base: Value | undefined,
+    readonly base?: Value,
+    /** As it was traced. An optimised graph chooses its own, so its values have none. */
+    readonly strides?: readonly number[],
   ) {
-    this.device = device;
     this.dtype = dtype;
     this.shape = shape;
-    this.strides = strides;
   }
 
   get type(): string {
-    return `${this.dtype}${showShape(this.shape)}`;
+    return `${this.dtype}[${this.shape.join(", ")}]`;
   }
 }
 

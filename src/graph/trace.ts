@@ -1,4 +1,5 @@
 import { within } from "../core/errors.js";
+import { bind } from "./bind.js";
 import { Executor } from "./executor.js";
 import type { Dataflow } from "./ir.js";
 import { printGraph } from "./print.js";
@@ -13,7 +14,7 @@ export class TracedGraph<Inputs extends unknown[] = unknown[], Result = unknown>
     /** @internal */
     readonly dataflow: Dataflow,
   ) {
-    this.#executor = new Executor(dataflow);
+    this.#executor = new Executor(dataflow.nodes, dataflow.result);
   }
 
   /**
@@ -21,12 +22,12 @@ export class TracedGraph<Inputs extends unknown[] = unknown[], Result = unknown>
    * were traced. Each temporary is freed after its last use.
    */
   run(...inputs: Inputs): Result {
-    return this.#executor.run(within("run", () => this.#executor.bind(inputs))) as Result;
+    return this.#executor.run(within("run", () => bind(this.dataflow, inputs))) as Result;
   }
 
   /** A listing, with one line for each call. */
   toString(): string {
-    return printGraph(this.dataflow);
+    return printGraph(this.dataflow, this.dataflow.constants.keys());
   }
 
   [Symbol.for("nodejs.util.inspect.custom")](): string {

@@ -5,18 +5,17 @@ import type { Device } from "../runtime/device.js";
 import { checkBytes } from "../runtime/memory/buffer.js";
 import { checkResident, type Resource } from "../runtime/memory/resource.js";
 import { callSynchronous } from "../runtime/memory/scope.js";
-import { type Allocator, Storage } from "../runtime/memory/storage.js";
+import { NOWHERE, Storage } from "../runtime/memory/storage.js";
 import { checkNotTracing, type Operation, type Recorder, recording } from "../runtime/operator/dispatch.js";
 import { Tensor } from "../runtime/tensor.js";
 import { type Dataflow, type Node, Value } from "./ir.js";
-import { leavesOf, mapTree } from "./tree.js";
+import { leavesOf, mapLeaves, mapTree } from "./tree.js";
 
 type Like = Pick<Tensor, "dtype" | "shape" | "strides"> & Partial<Placed>;
 
-const NOWHERE: Allocator = { allocate: () => ({ address: 0, bytes: 0 }), free() {} };
-
-function placeholderFor(device: Device, { dtype, shape, strides, offset = 0 }: Like): Tensor {
-  return new Tensor(device, new Storage(NOWHERE, 0), dtype, { shape, strides, offset });
+export function placeholderFor(device: Device, like: Like, signature?: string): Tensor {
+  const { dtype, shape, strides, offset = 0 } = like;
+  return new Tensor(device, new Storage(NOWHERE, 0), dtype, { shape, strides, offset }, signature);
 }
 
 class Tracer implements Recorder {
@@ -29,7 +28,7 @@ class Tracer implements Recorder {
   /** Gives a tensor its value. */
   define(tensor: Tensor): Value {
     const { storage } = tensor;
-    const value = new Value(this.values.length, tensor, this.bases.get(storage));
+    const value = new Value(this.values.length, tensor.device, tensor, this.bases.get(storage), tensor.strides);
     if (!value.base) this.bases.set(storage, value);
     this.values.push(value);
     this.known.set(tensor, value);
@@ -52,16 +51,20 @@ class Tracer implements Recorder {
 
   record(operation: Operation, given: readonly unknown[]): unknown {
     const effects = operation.effects(given, placeholderFor);
+    const inputs: Value[] = [];
     // The caller may change its arrays and objects afterwards, so the node keeps copies.
-    const args = mapTree(given, "", (leaf, path) => {
-      if (leaf instanceof Tensor) return this.valueFor(leaf);
-      return ArrayBuffer.isView(leaf) ? checkBytes(path, leaf).slice() : leaf;
+    const args = mapLeaves(given, (leaf) => {
+      if (leaf instanceof Tensor) return inputs[inputs.push(this.valueFor(leaf)) - 1];
+      return ArrayBuffer.isView(leaf) ? new Uint8Array(checkBytes("bytes", leaf)) : leaf;
     }) as unknown[];
     const written = effects.written.filter((it) => it instanceof Tensor).map((it) => this.valueFor(it));
-    const outputs = leavesOf(effects.result).flatMap((tensor, leaf) =>
-      tensor instanceof Tensor && !this.known.has(tensor) ? [{ value: this.define(tensor), leaf }] : [],
-    );
-    this.nodes.push({ operation, args, inputs: leavesOf(args).filter((it) => it instanceof Value), written, outputs });
+    const outputs: Node["outputs"][number][] = [];
+    let leaf = 0;
+    mapLeaves(effects.result, (tensor) => {
+      if (tensor instanceof Tensor && !this.known.has(tensor)) outputs.push({ value: this.define(tensor), leaf });
+      leaf++;
+    });
+    this.nodes.push({ operation, args, inputs, written, outputs });
     return effects.result;
   }
 

@@ -2,8 +2,10 @@
 import { types } from "node:util";
 import { mapValues } from "../core/collections.js";
 import { fail, isPlainObject, show } from "../core/errors.js";
+import { Tensor } from "../runtime/tensor.js";
+import { Value } from "./ir.js";
 
-const MAX_DEPTH = 64;
+export const MAX_DEPTH = 64;
 
 /** A copy of `tree` with each leaf replaced. `path` names the root, and grows into the name of each leaf. */
 export function mapTree(
@@ -23,4 +25,23 @@ export function leavesOf(tree: unknown): unknown[] {
   const leaves: unknown[] = [];
   mapTree(tree, "", (leaf) => leaves.push(leaf));
   return leaves;
+}
+
+/** Like `mapTree`, and much quicker, for a tree that has been checked. */
+export function mapLeaves(tree: unknown, map: (leaf: unknown) => unknown): unknown {
+  if (typeof tree !== "object" || tree === null) return map(tree);
+  if (Array.isArray(tree)) return tree.map((item) => mapLeaves(item, map));
+  if (tree instanceof Tensor || tree instanceof Value) return map(tree);
+  if (types.isMap(tree)) return new Map(Array.from(tree, ([key, item]) => [key, mapLeaves(item, map)]));
+  if (!isPlainObject(tree)) return map(tree);
+  const copy = { ...tree };
+  for (const key of Object.keys(copy)) copy[key] = mapLeaves(copy[key], map);
+  return copy;
+}
+
+/** The values in a node's arguments, in order. */
+export function valuesIn(tree: unknown): Value[] {
+  const values: Value[] = [];
+  mapLeaves(tree, (leaf) => leaf instanceof Value && values.push(leaf));
+  return values;
 }

@@ -20,7 +20,7 @@ import { TensorMap, type TensorMapOptions } from "./launch/tensor-map.js";
 import { checkBytes, DeviceBuffer } from "./memory/buffer.js";
 import { callSynchronous, Scopes } from "./memory/scope.js";
 import { EMPTY, TENSOR, TENSOR_FROM_BYTES, ZEROS } from "./operator/creation.js";
-import type { CachedPlan } from "./operator/define.js";
+import type { CachedPlan, Inference } from "./operator/define.js";
 import { checkNotTracing, dispatch, type Operation, recording } from "./operator/dispatch.js";
 import { PlanCache } from "./plan/cache.js";
 import { RangeFlag } from "./plan/range-checks.js";
@@ -52,6 +52,8 @@ export class Device implements Disposable {
   readonly kernels: Kernels;
   /** @internal */
   readonly plans = new PlanCache<CachedPlan>(MAX_PLANS, ({ plan }, counted) => bytesOfPlan(plan, counted));
+  /** @internal */
+  readonly inferences = new PlanCache<Inference>(MAX_PLANS, () => 0);
   /** @internal */
   readonly tuning: TuningRecords;
   /** @internal */

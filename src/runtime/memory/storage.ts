@@ -2,6 +2,9 @@ import type { Allocation, Backend } from "../../backends/backend.js";
 
 export type Allocator = Pick<Backend, "allocate" | "free">;
 
+/** For the storage of a placeholder, which has no memory. */
+export const NOWHERE: Allocator = { allocate: () => ({ address: 0, bytes: 0 }), free() {} };
+
 /** Something worked out from a storage's contents, such as repacked weights. */
 export interface Derived {
   readonly allocation: Allocation;
@@ -51,6 +54,7 @@ export class Storage {
   ) {
     this.allocation = allocator.allocate(bytes);
     this.holdings = { allocator, allocations: [this.allocation] };
+    if (allocator === NOWHERE) return;
     if (unwatched.push(this) >= MAX_UNWATCHED) Storage.watchSurvivors();
     if (isWatchQueued) return;
     isWatchQueued = true;

@@ -37,6 +37,28 @@ export interface CachedPlan {
   readonly present: Presenter;
 }
 
+/** What a trace needs to know of a call. A model's layers repeat, so it is cached like a plan. */
+export interface Inference extends Omit<CachedPlan, "plan"> {
+  readonly outputs: readonly Output[];
+  /** The slots of the arguments that the call writes. */
+  readonly written: readonly number[];
+}
+
+/** For each output, the `out` that the call was given, or else a new tensor from `make`. */
+export function resultsOf(
+  outputs: readonly Output[],
+  found: readonly Resource[],
+  make: (output: Output) => Tensor,
+): Tensor[] {
+  return outputs.map((output) => {
+    const given = found[output.view.origin.slot];
+    if (given) return given as Tensor;
+    const tensor = make(output);
+    output.signature ??= tensor.signature;
+    return tensor;
+  });
+}
+
 export class Operator implements Operation {
   readonly name: string;
 
@@ -66,15 +88,28 @@ export class Operator implements Operation {
     return present(runPlan(device, plan, found, names), found);
   }
 
-  effects(args: readonly unknown[], placeholder: MakePlaceholder): Effects {
-    const { device, found, planned } = bindCall(this.definition.parameters, args);
-    const { problem, results, workspace } = inferCall(this.definition, planned, found.length);
-    const outputs = results.outputs.map(({ view }) => (found[view.origin.slot] as Tensor) ?? placeholder(device, view));
-    return {
-      result: presenterOf(problem.result, results.outputs)(outputs, found),
-      written: found.filter((it, slot) => outputs.includes(it as Tensor) || slot === workspace.buffer?.slot),
-    };
+  /** The plan of a call that does not run yet. Its tensors and buffers are added to `found`. */
+  lookUp(args: readonly unknown[], found: Resource[]): CachedPlan {
+    return deviceOf(this.definition.parameters, args[0]).plans.get(this.makePlan, args, found);
   }
+
+  effects(args: readonly unknown[], placeholder: MakePlaceholder): Effects {
+    const found: Resource[] = [];
+    const device = deviceOf(this.definition.parameters, args[0]);
+    const { outputs, names, present, written } = device.inferences.get(this.infer, args, found);
+    checkArguments(device, found, names);
+    const results = resultsOf(outputs, found, (output) => placeholder(device, output.view, output.signature));
+    return { result: present(results, found), written: written.map((slot) => found[slot]) };
+  }
+
+  private readonly infer = (args: readonly unknown[]): Inference => {
+    const { found, names, planned } = bindCall(this.definition.parameters, args);
+    const { problem, results, workspace } = inferCall(this.definition, planned, found.length);
+    const { outputs } = results;
+    const slots = [...outputs.map(({ view }) => view.origin.slot), workspace.buffer?.slot ?? found.length];
+    const written = slots.filter((slot) => slot < found.length);
+    return { outputs, names, present: presenterOf(problem.result, outputs), written };
+  };
 
   private readonly makePlan = (args: readonly unknown[]): CachedPlan => {
     const { plan, names, problem } = planCall(this.definition, args);
@@ -85,10 +120,20 @@ export class Operator implements Operation {
 /** The operators whose files have been loaded, by name. `ops/index.ts` loads them all. */
 export const LOADED_OPERATORS = new Map<string, Operator>();
 
+const BY_FUNCTION = new WeakMap<Signature, Operator>();
+
+/** The operator behind a function that `defineOperator` gave. */
+export function operatorOf(call: Signature): Operator {
+  const operator = BY_FUNCTION.get(call);
+  if (!operator) throw new RangeError(`${call.name} is not a defined operator`);
+  return operator;
+}
+
 /** Registers an operator, and gives its function. The function's type comes from the constant that it is assigned to. */
 export function defineOperator<F extends Signature, P extends Problem>(definition: Definition<NoInfer<F>, P>): F {
   const operator = new Operator(definition as unknown as Definition);
   if (LOADED_OPERATORS.has(operator.name)) throw new RangeError(`the operator ${operator.name} is defined twice`);
   LOADED_OPERATORS.set(operator.name, operator);
+  BY_FUNCTION.set(operator.call, operator);
   return operator.call as unknown as F;
 }

@@ -6,7 +6,11 @@ import type { View } from "../plan/view.js";
 import type { Tensor } from "../tensor.js";
 
 /** Makes a dense tensor that has a shape and a dtype, but no memory. */
-export type MakePlaceholder = (device: Device, like: Pick<View, "dtype" | "shape" | "strides">) => Tensor;
+export type MakePlaceholder = (
+  device: Device,
+  like: Pick<View, "dtype" | "shape" | "strides">,
+  signature?: string,
+) => Tensor;
 
 export interface Effects {
   /** What the call would return, with placeholders for its new tensors. */
@@ -38,6 +42,8 @@ export function dispatch(operation: Operation, args: readonly unknown[]): unknow
     return blame(operation.name, error);
   }
 }
+
+export const isTracing = (): boolean => recorder !== undefined;
 
 export function checkNotTracing(what: string): void {
   if (recorder)

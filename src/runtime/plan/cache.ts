@@ -104,6 +104,8 @@ const BRANCHES_PER_PLAN = 32;
  * in use moves to the new tree at its next call.
  */
 export class PlanCache<Value> {
+  /** Goes up when the plans are dropped, so that whoever kept one knows. */
+  epoch = 0;
   private young = new Tree<Value>();
   private old = new Tree<Value>();
 
@@ -129,6 +131,7 @@ export class PlanCache<Value> {
   }
 
   clear(): void {
+    this.epoch++;
     this.age();
     this.age();
   }

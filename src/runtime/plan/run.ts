@@ -112,32 +112,19 @@ function joinAfterFailure({ kernels }: Device, { streams }: Plan): void {
   }
 }
 
-/**
- * Runs a plan on a call's tensors and buffers, and gives its outputs in order. Everything that can be refused is
- * checked or allocated before the first launch.
- */
-export function runPlan(device: Device, plan: Plan, args: readonly Resource[], names: readonly string[]): Tensor[] {
-  const { workspace, outputs, derivations, flagged, addresses } = plan;
+/** Refuses results that overlap an input, and a caller's workspace that is too small. */
+export function checkCall({ outputs, workspace }: Plan, args: readonly Resource[], names: readonly string[]): void {
   for (const output of outputs) if (output.view.origin.slot < args.length) checkOverlap(output, args, names);
-  const hasWorkspace = workspace.slot < args.length;
-  if (hasWorkspace) checkWorkspace(args[workspace.slot], workspace.bytes);
+  if (workspace.slot < args.length) checkWorkspace(args[workspace.slot], workspace.bytes);
+}
 
+/** Issues the steps of a checked call. Unless the workspace is among `args`, its slot must have its address already. */
+export function issuePlan(device: Device, plan: Plan, args: readonly Resource[], results: readonly Tensor[]): void {
+  const { outputs, derivations, flagged, addresses } = plan;
   const { capture } = device.kernels;
-  const allocator = capture?.memory ?? device.backend;
   for (let slot = 0; slot < args.length; slot++) addresses[slot] = args[slot].address;
-  const results: Tensor[] = [];
-  let pooled: Allocation | undefined;
+  for (let i = 0; i < results.length; i++) addresses[outputs[i].view.origin.slot] = results[i].address;
   try {
-    for (const output of outputs) {
-      const { slot } = output.view.origin;
-      const result = slot < args.length ? (args[slot] as Tensor) : newResult(device, allocator, output);
-      results.push(result);
-      addresses[slot] = result.address;
-    }
-    if (!hasWorkspace && workspace.bytes > 0) {
-      pooled = allocator.allocate(workspace.bytes);
-      addresses[workspace.slot] = pooled.address;
-    }
     if (flagged) {
       addresses[flagged.slot] = device.rangeFlag.address;
       if (capture) for (const check of flagged.checks) capture.checks.add(check);
@@ -147,9 +134,34 @@ export function runPlan(device: Device, plan: Plan, args: readonly Resource[], n
     capture?.addCall(plan.call, args, results);
     for (const { storage } of results) storage.version++;
     runSteps(device, plan.steps, addresses);
-    return results;
   } catch (error) {
     joinAfterFailure(device, plan);
+    throw error;
+  }
+}
+
+/**
+ * Runs a plan on a call's tensors and buffers, and gives its outputs in order. Everything that can be refused is
+ * checked or allocated before the first launch.
+ */
+export function runPlan(device: Device, plan: Plan, args: readonly Resource[], names: readonly string[]): Tensor[] {
+  const { workspace, outputs, addresses } = plan;
+  checkCall(plan, args, names);
+  const allocator = device.kernels.capture?.memory ?? device.backend;
+  const results: Tensor[] = [];
+  let pooled: Allocation | undefined;
+  try {
+    for (const output of outputs) {
+      const { slot } = output.view.origin;
+      results.push(slot < args.length ? (args[slot] as Tensor) : newResult(device, allocator, output));
+    }
+    if (workspace.slot >= args.length && workspace.bytes > 0) {
+      pooled = allocator.allocate(workspace.bytes);
+      addresses[workspace.slot] = pooled.address;
+    }
+    issuePlan(device, plan, args, results);
+    return results;
+  } catch (error) {
     for (const result of results) if (!args.includes(result)) result.dispose();
     throw error;
   } finally {
