@@ -80,9 +80,13 @@ export * from "./scan/cumsum.js";
 export * from "./shaping/concat.js";
 export * from "./shaping/gather.js";
 export * from "./shaping/pad.js";
+export * from "./shaping/scatter.js";
 
 // softmax
 export * from "./softmax/softmax.js";
+
+// sort
+export * from "./sort/sort.js";
 
 // training
 export * from "./training/clip.js";

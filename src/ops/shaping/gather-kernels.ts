@@ -2,14 +2,19 @@ import * as host from "../../compiler/host/index.js";
 import { lastOf, memoize } from "../../core/collections.js";
 import { type DType, sizeOf } from "../../core/dtypes.js";
 import { ceilDiv, product } from "../../core/integers.js";
-import type { JointAxis } from "../../core/shapes.js";
-import { dot, sizeParams, strideArguments, strideParams } from "../../engines/axes.js";
+import { coalesce, type JointAxis, jointAxes, layoutOf } from "../../core/shapes.js";
+import { atLeastOneAxis, byFirstStride, dot, sizeParams, strideArguments, strideParams } from "../../engines/axes.js";
 import { offsetOf } from "../../engines/gpu.js";
 import { forEachItem, launchItems, narrowTarget } from "../../engines/host.js";
+import { asI32 } from "../../engines/indices.js";
+import { COPY, planMap } from "../../engines/map/index.js";
 import { FLAG_PARAMS, type FlagArguments, refuse } from "../../engines/range-check.js";
+import { splitLarge } from "../../engines/split.js";
 import { block, elementType, i64, input, kernel, output, range, thread, u32, unravel } from "../../kernel.js";
-import { type Algorithm, defineAlgorithm } from "../../runtime/plan/algorithm.js";
+import { type Algorithm, defineAlgorithm, solve } from "../../runtime/plan/algorithm.js";
+import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
+import { spread } from "./places.js";
 
 interface GatherProblem {
   /** The result, the indices, and the source as it would be read if every index were zero. */
@@ -73,7 +78,7 @@ const gpuKernel = memoize((dtype: DType, axes: number, width: number, hasFlag: b
   });
 });
 
-export const gpuGather: Algorithm<GatherProblem> = defineAlgorithm("gather/gather", "gpu", {
+const gpuGather: Algorithm<GatherProblem> = defineAlgorithm("gather/gather", "gpu", {
   name: "gather",
   plan(problem, planner) {
     const { views, axes, step, flag } = problem;
@@ -129,7 +134,7 @@ const hostKernel = memoize((dtype: DType, axes: number, inRuns: boolean, target:
   });
 });
 
-export const hostGather: Algorithm<GatherProblem> = defineAlgorithm("gather/host-gather", "cpu", {
+const hostGather: Algorithm<GatherProblem> = defineAlgorithm("gather/host-gather", "cpu", {
   name: "host-gather",
   plan(problem, planner) {
     const { axes } = problem;
@@ -139,3 +144,20 @@ export const hostGather: Algorithm<GatherProblem> = defineAlgorithm("gather/host
     launchItems(planner, chosen, 4 * Math.min(length, HOST_SEGMENT), { ...args, length });
   },
 });
+
+export function planGather(
+  planner: Planner,
+  { result, x, indices, along }: { result: View; x: View; indices: View; along: number },
+  flag?: FlagArguments,
+): void {
+  const { shape } = result;
+  const { dtype } = x;
+  if (result.count === 0) return;
+  const picked = result.dtype === dtype ? result : planner.scratch({ shape, dtype, layout: layoutOf(result) });
+  const whole = [picked, spread(x, asI32(planner, indices), along), x.restride(shape, x.strides.with(along, 0))];
+  for (const views of splitLarge(whole, range(x.rank))) {
+    const axes = atLeastOneAxis(coalesce(jointAxes(views[0].shape, views).sort(byFirstStride)), views.length);
+    solve([gpuGather, hostGather], { views, axes, limit: x.shape[along], step: x.strides[along], flag }, planner);
+  }
+  if (picked !== result) planMap(planner, COPY, result, [picked]);
+}

@@ -5,6 +5,7 @@ import { MAX_INT32 } from "../../core/check.js";
 import { memoize } from "../../core/collections.js";
 import type { DType, Precision } from "../../core/dtypes.js";
 import { ceilDiv, clamp } from "../../core/integers.js";
+import { log } from "../../core/logarithms.js";
 import { offsetOf } from "../../engines/gpu.js";
 import { mergeSoftmaxStates, OnlineSoftmax, type SoftmaxState } from "../../engines/row/online-softmax.js";
 import { describeRows, type RowsSpec, rowsParams } from "../../engines/row-reader.js";
@@ -43,6 +44,7 @@ interface LongSpec extends RowsSpec {
   readonly result: DType;
   readonly precision: Precision;
   readonly width: number;
+  readonly isLog: boolean;
 }
 
 interface Access {
@@ -61,7 +63,7 @@ const longKernel = memoize((spec: LongSpec, stage: Stage) => {
     parts: stage === "whole" ? undefined : output(real),
     splits: divisor,
   };
-  return kernel({ name: `softmax_${stage}`, threads, params, minBlocks: 1 }, (p) => {
+  return kernel({ name: `${spec.isLog ? "logSoftmax" : "softmax"}_${stage}`, threads, params, minBlocks: 1 }, (p) => {
     const [row, split] = unravel(block.x, [p.splits]);
     const [from, to] = [p.strides, p.otherStrides[0]].map((strides) => offsetOf(unravel(row, p.sizes), strides));
     const x = p.x.at(from);
@@ -104,8 +106,10 @@ const longKernel = memoize((spec: LongSpec, stage: Stage) => {
       return;
     }
     const scale = rowSum.eq(0).select(rowSum, rowSum.constant(1).div(rowSum));
+    const logSum = spec.isLog ? log<Float>(rowSum) : undefined;
+    const normalize = (shifted: Float): Float => (logSum ? shifted.sub(logSum) : shifted.exp().mul(scale));
     pass((accesses) => {
-      const probabilities = accesses.map((it) => Vec.of(load(it).map((value) => value.sub(rowMax).exp().mul(scale))));
+      const probabilities = accesses.map((it) => Vec.of(load(it).map((value) => normalize(value.sub(rowMax)))));
       for (const [i, { column, mask }] of accesses.entries())
         y.store(column.to(i64), probabilities[i].to(p.y.type), { mask });
     });
@@ -120,7 +124,7 @@ export function areLong({ host }: Hardware, x: View, y: View): boolean {
   return length > MAX_IN_REGISTERS[Math.min(x.widthAlong(last), y.widthAlong(last)) > 1 ? "aligned" : "unaligned"];
 }
 
-export function planLongRows(planner: Planner, x: View, y: View): void {
+export function planLongRows(planner: Planner, x: View, y: View, isLog: boolean): void {
   const { spec, args } = describeRows({ x, others: [y] });
   // A row may start anywhere, as long as it is as far from a boundary in both tensors.
   const drifts = args.strides.map((stride, axis) => Math.abs(stride - args.otherStrides[0][axis]));
@@ -131,7 +135,7 @@ export function planLongRows(planner: Planner, x: View, y: View): void {
   const parts = splits > 1 ? planner.scratch({ shape: [args.items, splits, 2], dtype: precision }) : undefined;
   planner.algorithm = "long-rows";
   for (const stage of parts ? (["reduce", "write"] as const) : (["whole"] as const)) {
-    const chosen = longKernel({ ...spec, result: y.dtype, precision, width }, stage);
+    const chosen = longKernel({ ...spec, result: y.dtype, precision, width, isLog }, stage);
     planner.launch(chosen, args.items * splits, { ...args, y, parts, splits });
   }
 }

@@ -1,10 +1,18 @@
 import { checkAxis } from "../../core/check.js";
+import { log } from "../../core/logarithms.js";
 import { checkGradOutput, checkReal, type OutOption } from "../../engines/checks.js";
 import { scaled } from "../../engines/rescaling.js";
 import { resultLike } from "../../engines/results.js";
 import { planRows, type RowFormula } from "../../engines/row/index.js";
 import { rowsAlong } from "../../engines/row-reader.js";
-import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
+import {
+  defineOperator,
+  type Planned,
+  type Planner,
+  type Results,
+  type Tensor,
+  type View,
+} from "../../runtime/operator/index.js";
 import { areLong, planLongRows } from "./long-rows.js";
 
 const SOFTMAX: RowFormula = {
@@ -17,10 +25,56 @@ const SOFTMAX: RowFormula = {
   },
 };
 
+const LOG_SOFTMAX: RowFormula = {
+  name: "logSoftmax",
+  apply(row) {
+    const [x] = row.inputs;
+    const { shift, rowSum } = row.exponentials(x);
+    const logSum = log(rowSum);
+    // The shift goes first. Added to the logarithm, a large one would round it away.
+    row.store(0, (at) => x(at).sub(shift).sub(logSum));
+  },
+};
+
 export interface SoftmaxOptions extends OutOption {
   /** Default −1, the last. */
   readonly axis?: number;
 }
+
+interface Problem {
+  readonly result: View;
+  readonly inputs: readonly View[];
+  readonly along: number;
+}
+
+function inferRows(results: Results, inputs: readonly View[], { axis = -1, out }: Planned<SoftmaxOptions>): Problem {
+  const along = checkAxis("axis", axis, Math.max(inputs[0].rank, 1));
+  return { result: resultLike(results, inputs[0], out, { inPlace: inputs }), inputs, along };
+}
+
+function planFormula(planner: Planner, formula: RowFormula, { result, inputs, along }: Problem): void {
+  planRows(planner, formula, along, { outputs: [result.rank === 0 ? result.unsqueeze(0) : result], inputs });
+}
+
+const forward = (formula: RowFormula) => ({
+  parameters: ["x"],
+  options: ["axis", "out"] as const,
+  infer: (results: Results, x: View, options: Planned<SoftmaxOptions>) =>
+    inferRows(results, [checkReal("x", x)], options),
+  plan(planner: Planner, problem: Problem): void {
+    const [from, to] = [problem.inputs[0], problem.result].map((view) => rowsAlong(view, problem.along));
+    if (areLong(planner.hardware, from, to)) planLongRows(planner, from, to, formula === LOG_SOFTMAX);
+    else planFormula(planner, formula, problem);
+  },
+});
+
+const backward = (formula: RowFormula) => ({
+  parameters: ["y", "gradOutput"],
+  options: ["axis", "out"] as const,
+  infer: (results: Results, y: View, gradOutput: View, options: Planned<SoftmaxOptions>) =>
+    inferRows(results, [y, checkGradOutput(gradOutput, checkReal("y", y).shape)], options),
+  plan: (planner: Planner, problem: Problem) => planFormula(planner, formula, problem),
+});
 
 /**
  * eˣ / Σ eˣ along one axis. A row of nothing but −∞ gives zeros.
@@ -30,22 +84,25 @@ export interface SoftmaxOptions extends OutOption {
  */
 export const softmax: (x: Tensor, options?: SoftmaxOptions) => Tensor = defineOperator({
   name: "softmax",
-  parameters: ["x"],
-  options: ["axis", "out"],
-  infer(results, x, { axis = -1, out }) {
-    const along = checkAxis("axis", axis, Math.max(checkReal("x", x).rank, 1));
-    return { result: resultLike(results, x, out, { inPlace: [x] }), x, along };
-  },
-  plan(planner, { result, x, along }) {
-    const [from, to] = [x, result].map((view) => rowsAlong(view, along));
-    if (areLong(planner.hardware, from, to)) planLongRows(planner, from, to);
-    else planRows(planner, SOFTMAX, along, { outputs: [x.rank === 0 ? to : result], inputs: [x] });
-  },
+  ...forward(SOFTMAX),
   examples: ["37x200", "5x9x7 axis=1", "1x70000"],
   workloads: [
     { call: "16384x4096", code: { title: "Softmax", rules: ["wide-accesses", "fewest-bytes"] } },
     { call: "512x4096", demo: { small: "8x512" } },
   ],
+});
+
+/**
+ * x − log Σ eˣ along one axis. It stays finite where `softmax` underflows to zero.
+ *
+ * @example
+ * const logProbabilities = logSoftmax(logits);
+ */
+export const logSoftmax: (x: Tensor, options?: SoftmaxOptions) => Tensor = defineOperator({
+  name: "logSoftmax",
+  ...forward(LOG_SOFTMAX),
+  examples: ["37x200", "5x9x7 axis=1", "1x20001"],
+  workloads: [{ call: "16384x4096" }],
 });
 
 const SOFTMAX_BACKWARD: RowFormula = {
@@ -66,15 +123,29 @@ const SOFTMAX_BACKWARD: RowFormula = {
  */
 export const softmaxBackward: (y: Tensor, gradOutput: Tensor, options?: SoftmaxOptions) => Tensor = defineOperator({
   name: "softmaxBackward",
-  parameters: ["y", "gradOutput"],
-  options: ["axis", "out"],
-  infer(results, y, gradOutput, { axis = -1, out }) {
-    const inputs = [y, checkGradOutput(gradOutput, checkReal("y", y).shape)];
-    const along = checkAxis("axis", axis, Math.max(y.rank, 1));
-    return { result: resultLike(results, y, out, { inPlace: inputs }), inputs, along };
-  },
-  plan: (planner, { result, inputs, along }) =>
-    planRows(planner, SOFTMAX_BACKWARD, along, { outputs: [result.rank === 0 ? result.unsqueeze(0) : result], inputs }),
+  ...backward(SOFTMAX_BACKWARD),
   examples: ["37x200 37x200", "5x9x7 5x9x7 axis=1"],
   workloads: [{ call: "16384x4096 16384x4096" }],
+});
+
+const LOG_SOFTMAX_BACKWARD: RowFormula = {
+  name: "logSoftmaxBackward",
+  apply(row) {
+    const [y, gradient] = row.inputs;
+    const { sums, factor, unit } = row.sumsInRange((down) => [(at) => scaled(gradient(at), down)]);
+    const total = sums[0].neg();
+    row.store(0, (at) => y(at).exp().fma(total, gradient(at).mul(factor)).mul(unit));
+  },
+};
+
+/**
+ * The gradient of `logSoftmax` with respect to its input, from its output `y`.
+ *
+ * @example
+ * const gradLogits = logSoftmaxBackward(logProbabilities, gradLogProbabilities);
+ */
+export const logSoftmaxBackward: (y: Tensor, gradOutput: Tensor, options?: SoftmaxOptions) => Tensor = defineOperator({
+  name: "logSoftmaxBackward",
+  ...backward(LOG_SOFTMAX_BACKWARD),
+  examples: ["37x200:-9..0 37x200", "5x9x7:-4..0 5x9x7 axis=1"],
 });
