@@ -1,8 +1,10 @@
 // Conversions between element types.
 import { type DType, isReal } from "../../core/dtypes.js";
+import { fail } from "../../core/errors.js";
 import { FLOAT_FORMATS } from "../../core/floats.js";
 import { clamp as clampNumber } from "../../core/integers.js";
 import { binary, mul, sub } from "../../ops/elementwise/binary.js";
+import { bitCast } from "../../ops/elementwise/bit-cast.js";
 import { clamp, compare, select } from "../../ops/elementwise/compare.js";
 import { unary } from "../../ops/elementwise/unary.js";
 import { INTEGER_RANGES, type Scalar } from "../../ops/numeric.js";
@@ -62,6 +64,15 @@ export function converted(call: Call, x: Operand, to: ElementType, saturates = t
   return tabulate(call, to, shape, (i) => (truncates ? truncate(values[i] as number, to) : values[i]));
 }
 
+function reinterpreted(call: Call): Operand {
+  const x = call.input(0);
+  const to = typeAttribute(call, "to");
+  if (bitsOf(x.type) !== bitsOf(to)) fail("INVALID_FILE", `${x.type} and ${to} must have the same number of bits`);
+  // Between integers, wrapping keeps the bits.
+  if (!isFloatType(x.type) && !isFloatType(to)) return converted(call, x, to);
+  return Operand.of(wrap(bitCast(x.tensor, { dtype: dtypeOf(to) }), to), to);
+}
+
 /** `round_mode` concerns only float8e8m0, which is refused as a type. */
 const CAST_ATTRIBUTES = ["saturate", "round_mode"];
 
@@ -72,6 +83,7 @@ export const CASTS: Translations = {
     check: (node) => typeAttribute(node, "to"),
     lower: (call) => converted(call, call.input(0), typeAttribute(call, "to"), call.flag("saturate", true)),
   },
+  BitCast: { attributes: ["to"], takesWidened: true, check: (node) => typeAttribute(node, "to"), lower: reinterpreted },
   CastLike: {
     attributes: CAST_ATTRIBUTES,
     takesWidened: true,

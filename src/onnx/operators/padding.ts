@@ -1,7 +1,7 @@
 // Operators that add and remove cells at the ends of axes.
 import { checkInteger, MAX_INT32 } from "../../core/check.js";
 import { fail, show } from "../../core/errors.js";
-import { range } from "../../core/integers.js";
+import { clamp, range } from "../../core/integers.js";
 import type { Scalar } from "../../ops/numeric.js";
 import { pad } from "../../ops/shaping/pad.js";
 import type { Attributes } from "../attributes.js";
@@ -20,21 +20,21 @@ const MODES = { reflect: "reflect", edge: "replicate", wrap: "circular" } as con
 const modeOf = (node: Attributes) => node.choice("mode", ["constant", "reflect", "edge", "wrap"], "constant");
 const areNone = (padding: readonly Sides[]): boolean => padding.every(([before, after]) => before === 0 && after === 0);
 
-/** Removes the cells of the negative pads, with a view. */
-function cropped(call: Call, x: Operand, padding: readonly Sides[]): Operand {
-  return padding.reduce((view, [before, after], axis) => {
-    const kept = x.shape[axis] + Math.min(before, 0) + Math.min(after, 0);
-    if (kept < 0)
-      fail(
-        "INVALID_SHAPE",
-        `the pads ${show([before, after])} crop more than the ${x.shape[axis]} cells of axis ${axis}`,
-      );
-    return sliced(call, view, axis, Math.max(-before, 0), kept);
-  }, x);
+/** Crops `x` by the negative pads, with a view, and gives the pads that are left. A crop may reach into the far pad. */
+function crop(call: Call, x: Operand, given: readonly Sides[]): { kept: Operand; padding: Sides[] } {
+  let kept = x;
+  const padding = given.map(([before, after], axis): Sides => {
+    const size = x.shape[axis];
+    const total = before + size + after;
+    if (total < 0)
+      fail("INVALID_SHAPE", `the pads ${show([before, after])} crop more than the ${size} cells of axis ${axis}`);
+    const count = Math.max(size + Math.min(before, 0) + Math.min(after, 0), 0);
+    kept = sliced(call, kept, axis, Math.max(-before, 0), count);
+    const leading = clamp(before, 0, total);
+    return [leading, total - leading - count];
+  });
+  return { kept, padding };
 }
-
-const positive = (padding: readonly Sides[]): Sides[] =>
-  padding.map(([before, after]) => [Math.max(before, 0), Math.max(after, 0)]);
 
 function filled(x: Operand, padding: readonly Sides[], value: Scalar): Operand {
   return areNone(padding) ? x : Operand.of(pad(x.tensor, { padding, value }), x.type);
@@ -73,9 +73,7 @@ function paddingOf(call: Call): Sides[] {
 }
 
 function padNode(call: Call): Operand {
-  const given = paddingOf(call);
-  const x = cropped(call, call.input(0), given);
-  const padding = positive(given);
+  const { kept: x, padding } = crop(call, call.input(0), paddingOf(call));
   const mode = modeOf(call);
   if (areNone(padding)) return x;
   if (mode !== "constant") return continued(x, padding, mode);
@@ -93,12 +91,13 @@ function centerCropPad(call: Call): Operand {
   const sizes = integersOf(call, 1);
   const axes = checkAxes(call.ints("axes", range(x.rank)), x.rank);
   if (sizes.length !== axes.length) fail("INVALID_SHAPE", `shape must have ${axes.length} entries, got ${show(sizes)}`);
-  const padding = x.shape.map((size, axis): Sides => {
+  const given = x.shape.map((size, axis): Sides => {
     const growth = checkInteger("a size", sizes[axes.indexOf(axis)] ?? size, 0) - size;
     const before = Math.trunc(growth / 2);
     return [before, growth - before];
   });
-  return filled(cropped(call, x, padding), positive(padding), 0);
+  const { kept, padding } = crop(call, x, given);
+  return filled(kept, padding, 0);
 }
 
 export const PADDING = forAnyType({

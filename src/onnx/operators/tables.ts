@@ -8,6 +8,7 @@ export { GENERATORS } from "./generators.js";
 export { LOGIC } from "./logic.js";
 export { PADDING } from "./padding.js";
 export { PRODUCTS } from "./products.js";
+export { RANDOM } from "./random.js";
 export { REDUCTIONS } from "./reductions.js";
 export { SCANS } from "./scans.js";
 export { SHAPES } from "./shapes.js";
