@@ -50,6 +50,39 @@ export interface Bundle {
   dispose(): void;
 }
 
+/** The memory that some work reads and writes, as far as the host can reach it meanwhile. */
+export interface Footprint {
+  readonly reads: readonly Allocation[];
+  readonly writes: readonly Allocation[];
+}
+
+export interface BackgroundRun {
+  readonly done: Promise<void>;
+  /** Ends the run's list of steps, and enqueues it. */
+  submit(): void;
+  /** Skips the steps that have not run yet, except the uninterrupted ones. */
+  cancel(): void;
+}
+
+/** Lets a back end whose launches block enqueue them instead, as a GPU does. */
+export interface Background {
+  /** Starts its thread ahead of the first run. */
+  start(): void;
+  /**
+   * Until `submit`, launches, copies and fills go to a list. Whatever needs their results before then runs them, and
+   * calls `onStop` if a guard has stopped them.
+   */
+  begin(footprint: Footprint, onStop: () => void): BackgroundRun;
+  /** Adds to the footprint of the run that has begun. */
+  include(footprint: Footprint): void;
+  /** What `work` adds to a list is never skipped. */
+  uninterrupted<T>(work: () => T): T;
+  /** Has the list stop here unless the first word of `flag` is zero. Gives false if there is none that may stop. */
+  guard(flag: Allocation): boolean;
+  /** Blocks until all work so far is done. */
+  drain(): void;
+}
+
 /** Maps a line of PTX to the source line that emitted it. */
 export type SourceLookup = (line: number) => string | undefined;
 
@@ -66,6 +99,7 @@ export interface Backend {
   readonly hardware: Hardware;
   /** Facts for `device.info`. */
   readonly details: Readonly<Record<string, string | number | boolean>>;
+  readonly background?: Background;
 
   allocate(bytes: number): Allocation;
   /** Launches that are already enqueued may still use the memory. */
@@ -104,6 +138,10 @@ export interface Backend {
   time(work: () => void): Promise<number>;
   synchronize(): Promise<void>;
   dispose(): void;
+}
+
+export function withoutInterruption<T>({ background }: Backend, work: () => T): T {
+  return background ? background.uninterrupted(work) : work();
 }
 
 /** The part of a back end that is the same wherever a launch returns only when it is done. */

@@ -1,4 +1,5 @@
 // `#internal/runtime`, for tests and benchmarks. To reach another name of `src/runtime`, add it here and build.
+export { inBackground, prepareBackground, uninterrupted } from "../../src/runtime/background.js";
 export { Device } from "../../src/runtime/device.js";
 export { bindCall, inferCall } from "../../src/runtime/operator/call.js";
 export { defineOperator, Operator } from "../../src/runtime/operator/define.js";

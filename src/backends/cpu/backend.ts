@@ -26,7 +26,9 @@ import { install, jumpAddress } from "./executable.js";
 import type { PortableKernel } from "./job.js";
 import { CpuMemory, heapOffsetOf } from "./memory.js";
 import { Pool } from "./pool.js";
+import { kernelFault } from "./queue.js";
 import { withStaging } from "./staging.js";
+import { CpuStream } from "./stream.js";
 
 /** This is far beyond what any real block runs. It only turns a hang into an error. */
 const STEP_LIMIT = 2 ** 36;
@@ -35,12 +37,18 @@ const PARAMS_HEADER = 64;
 /** The longest typed array of Node 20. */
 const MAX_READ_BYTES = 2 ** 32;
 
+function bufferToRead(length: number): Uint8Array {
+  if (length > MAX_READ_BYTES) fail("UNSUPPORTED", "one read takes at most 4 GiB; read the tensor in slices");
+  return readBuffer(length);
+}
+
 /** Each kernel is compiled once for all the devices of a process. */
 const compiled = new WeakMap<HostKernel, { kernel: PortableKernel; scratchBytes: number }>();
 
 export class CpuBackend extends SynchronousBackend implements Backend {
   readonly kind = "cpu";
   readonly hardware: Hardware;
+  readonly background: CpuStream;
   private readonly allocator: CpuMemory;
   private readonly usage = new Usage();
   private readonly host: HostTarget;
@@ -75,6 +83,8 @@ export class CpuBackend extends SynchronousBackend implements Backend {
     const offset = heapOffsetOf(block) + PARAMS_HEADER;
     this.params = { offset, bytes: heap.view(offset, LIMITS.paramBytes) };
     new DataView(heap.arena.buffer()).setBigInt64(offset + ADDRESS_BIAS_OFFSET, BigInt(this.allocator.bias), true);
+    const words = new Int32Array(heap.arena.buffer(), offset, LIMITS.paramBytes / 4);
+    this.background = new CpuStream(this.allocator, this.pool, words);
   }
 
   get name(): string {
@@ -93,12 +103,12 @@ export class CpuBackend extends SynchronousBackend implements Backend {
   }
 
   allocate(bytes: number): Allocation {
-    return this.usage.add(this.allocator.allocate(bytes));
+    return this.usage.add(this.background.allocate(bytes));
   }
 
   free(allocation: Allocation): void {
     this.usage.remove(allocation);
-    this.allocator.free(allocation);
+    this.background.free(allocation);
   }
 
   memory(): MemoryStatistics {
@@ -106,20 +116,23 @@ export class CpuBackend extends SynchronousBackend implements Backend {
   }
 
   write(to: Allocation, offset: number, bytes: Uint8Array): void {
-    this.allocator.write(to, offset, bytes);
+    this.background.write(to, offset, bytes);
   }
 
   zero(allocation: Allocation): void {
-    this.allocator.zero(allocation);
+    this.background.zero(allocation);
+  }
+
+  override async read(from: Allocation, offset: number, length: number): Promise<Uint8Array> {
+    return this.background.read(from, offset, bufferToRead(length));
   }
 
   readSync(from: Allocation, offset: number, length: number): Uint8Array {
-    if (length > MAX_READ_BYTES) fail("UNSUPPORTED", "one read takes at most 4 GiB; read the tensor in slices");
-    return this.allocator.read(from, offset, readBuffer(length));
+    return this.background.readSync(from, offset, bufferToRead(length));
   }
 
   copy(to: number, from: number, bytes: number): void {
-    this.allocator.copy(to, from, bytes);
+    this.background.copy(to, from, bytes);
   }
 
   encodeTensorMap(): never {
@@ -132,8 +145,13 @@ export class CpuBackend extends SynchronousBackend implements Backend {
     const module = parsePtx(ptx);
     const launcherOf = emulator().loadModule(module, inHeap, this.environment);
     return (name, inputs = []) => {
-      const launcher = launcherOf(name);
-      return withStaging(memory, launcher, module.entries.find((entry) => entry.name === name) as Entry, inputs);
+      const entry = module.entries.find((it) => it.name === name) as Entry;
+      const launch = withStaging(memory, launcherOf(name), entry, inputs);
+      return (shape, params) => {
+        // The emulator runs on the calling thread only.
+        this.background.drain();
+        launch(shape, params);
+      };
     };
   }
 
@@ -147,15 +165,31 @@ export class CpuBackend extends SynchronousBackend implements Backend {
     const id = this.pool.add(kernel, source);
     const scratchStride = roundUp(scratchBytes, 4096);
     const { bytes, offset } = this.params;
+    const { background } = this;
     return ({ grid }, params) => {
-      bytes.set(params);
       const scratch = this.reserve(this.threads * scratchStride);
-      const failure = this.pool.run({ kernel: id, chunks: grid[0], params: offset, scratch, scratchStride });
-      if (failure) fail("KERNEL_FAULT", `the host kernel ${source.name} did not finish: ${failure}`);
+      const job = { kernel: id, chunks: grid[0], params: offset, scratch, scratchStride };
+      if (background.isBusy && background.defer(source, job, params)) return;
+      bytes.set(params);
+      const failure = this.pool.run(job);
+      if (failure) throw kernelFault(source, failure);
     };
   }
 
+  override time(work: () => void): Promise<number> {
+    this.background.drain();
+    return super.time(() => {
+      work();
+      this.background.drain();
+    });
+  }
+
+  override synchronize(): Promise<void> {
+    return this.background.synchronize();
+  }
+
   dispose(): void {
+    this.background.dispose();
     this.pool.dispose();
     this.allocator.dispose();
     this.usage.clear();
@@ -164,7 +198,7 @@ export class CpuBackend extends SynchronousBackend implements Backend {
   private reserve(bytes: number): number {
     if (!this.scratch || this.scratch.bytes < bytes) {
       const larger = this.allocator.allocateInHeap(bytes);
-      if (this.scratch) this.allocator.free(this.scratch);
+      if (this.scratch) this.background.free(this.scratch);
       this.scratch = larger;
     }
     return heapOffsetOf(this.scratch);

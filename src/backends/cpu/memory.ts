@@ -11,7 +11,7 @@ import { pages } from "./pages.js";
  * The device address of the heap's first byte. Wasm uses only an address's lower word. Pages outside the heap keep
  * their distance from it, and this address is large enough that their addresses stay positive.
  */
-const HEAP_ADDRESS = 2 ** 48;
+export const HEAP_ADDRESS = 2 ** 48;
 /** Smaller tensors are mostly activations, which come and go too often to be worth a system call and fresh pages. */
 const LARGE_BYTES = 4 * 2 ** 20;
 

@@ -2,30 +2,28 @@ import { MessageChannel, type MessagePort, receiveMessageOnPort, type Worker } f
 import { ThreadGroup } from "../threads.js";
 import { caller } from "./executable.js";
 import {
-  awaitChange,
   type Binder,
   type BoundKernel,
   binderFor,
   busyWord,
   CONTROL,
+  dropChunks,
+  FAILURE,
+  type Job,
+  joinJob,
   type KernelMessage,
+  leadJob,
   type PortableKernel,
-  runChunks,
+  type Seat,
   type Setting,
   type WorkerData,
 } from "./job.js";
+import { moverFor, perform } from "./list.js";
 
-export interface Job {
-  readonly kernel: number;
-  readonly chunks: number;
-  readonly params: number;
-  /** Thread t works at `scratch + t × scratchStride`. */
-  readonly scratch: number;
-  readonly scratchStride: number;
-}
-
-/** How often a launch that waits for its workers checks that they are still alive. */
-const ROLL_CALL_MILLISECONDS = 200;
+export const describeFailure = (failure: number): string =>
+  failure === FAILURE.trap
+    ? "it failed in one of its threads"
+    : "a worker thread ended in the middle of it; the other threads take over from the next call on";
 
 interface Member {
   readonly thread: number;
@@ -47,14 +45,15 @@ function isAlive(member: Member): boolean {
   }
 }
 
-/** Runs a launch's chunks on the calling thread and on workers. The join counts chunks, not threads. */
-export class Pool {
-  private readonly control: Int32Array;
+/** Runs a launch's chunks on workers, and on the calling thread or the leader. The join counts chunks, not threads. */
+export class Pool implements Seat {
+  readonly control: Int32Array;
   private readonly kernels = new Map<number, { readonly portable: PortableKernel; readonly bound: BoundKernel }>();
   private readonly unowned = new FinalizationRegistry<number>((id) => this.remove(id));
   private readonly group: ThreadGroup;
   private readonly bind: Binder;
   private workers: Member[] = [];
+  private leader: Member | undefined;
   private nextId = 0;
   private started = 1;
 
@@ -72,6 +71,10 @@ export class Pool {
     return this.group.error;
   }
 
+  get hasLeader(): boolean {
+    return this.leader !== undefined;
+  }
+
   /** Gives the kernel's number, which holds as long as `owner` lives. */
   add(portable: PortableKernel, owner: object): number {
     const id = this.nextId++;
@@ -83,40 +86,70 @@ export class Pool {
 
   /** Returns when no thread works on the job any more, with what went wrong, if anything did. */
   run(job: Job): string | undefined {
-    const { control } = this;
-    const threads = Math.min(this.threads, job.chunks);
-    if (this.started < threads) this.startWorkers(threads);
-    control[CONTROL.kernel] = job.kernel;
-    control[CONTROL.chunks] = job.chunks;
-    control[CONTROL.params] = job.params;
-    control[CONTROL.scratch] = job.scratch;
-    control[CONTROL.scratchStride] = job.scratchStride;
-    control[CONTROL.failed] = 0;
-    Atomics.store(control, CONTROL.unfinished, job.chunks);
-    Atomics.store(control, CONTROL.unclaimed, job.chunks);
-    if (job.chunks > 1 && this.workers.length > 0) {
-      Atomics.add(control, CONTROL.epoch, 1);
-      Atomics.notify(control, CONTROL.epoch, job.chunks - 1);
+    this.prepare(job.chunks);
+    const failure = leadJob(this, job);
+    return failure === FAILURE.none ? undefined : describeFailure(failure);
+  }
+
+  /** Runs a list on the calling thread. */
+  perform(list: Int32Array, params: Int32Array): void {
+    perform(list, this, moverFor(this.setting), params);
+  }
+
+  /** Starts the workers that a job of this many chunks can use. */
+  prepare(chunks: number): void {
+    const threads = Math.min(this.threads, chunks);
+    if (this.started >= threads) return;
+    for (; this.started < threads; this.started++) {
+      const member = this.startMember(this.started);
+      if (member) this.workers.push(member);
     }
-    runChunks(control, 0, this.kernelOf);
-    for (;;) {
-      const left = Atomics.load(control, CONTROL.unfinished);
-      if (left <= 0) return control[CONTROL.failed] === 0 ? undefined : "it failed in one of its threads";
-      if (!awaitChange(control, CONTROL.unfinished, left, ROLL_CALL_MILLISECONDS) && this.hasLostChunks())
-        return "a worker thread ended in the middle of it; the other threads take over from the next call on";
-    }
+    this.group.admit();
+  }
+
+  /** The leader posts a message for each list that it is done with. No job may be run while it has one. */
+  startLeader(params: Int32Array): Worker | undefined {
+    this.leader = this.startMember(0, params);
+    this.group.admit();
+    return this.leader?.worker;
+  }
+
+  send(list: Int32Array): void {
+    this.leader?.port.postMessage(list);
+    this.announce();
+  }
+
+  /** For a leader that has ended: waits until no worker is on its last job. Gives whether it ever took lists. */
+  dismissLeader(): boolean {
+    this.leader = undefined;
+    this.group.error ??= "the background thread has ended";
+    dropChunks(this.control);
+    joinJob(this);
+    return Atomics.load(this.control, CONTROL.leading) === 1;
+  }
+
+  rollCall(): void {
+    if (this.leader && !isAlive(this.leader)) this.leader = undefined;
+    for (const member of this.workers) if (!isAlive(member)) this.dismiss(member);
   }
 
   dispose(): void {
     this.group.stop();
     this.workers = [];
+    this.leader = undefined;
   }
 
-  private readonly kernelOf = (id: number): BoundKernel => this.kernels.get(id)?.bound as BoundKernel;
+  readonly kernelOf = (id: number): BoundKernel => this.kernels.get(id)?.bound as BoundKernel;
 
   private post(message: KernelMessage): void {
     for (const { port } of this.workers) port.postMessage(message);
+    this.leader?.port.postMessage(message);
+    this.announce();
+  }
+
+  private announce(): void {
     Atomics.add(this.control, CONTROL.posted, 1);
+    Atomics.notify(this.control, CONTROL.posted);
   }
 
   private remove(id: number): void {
@@ -127,23 +160,21 @@ export class Pool {
     Atomics.notify(this.control, CONTROL.epoch);
   }
 
-  /** Whether a chunk was lost with a dead worker. Every chunk has been claimed by the time of this call. */
-  private hasLostChunks(): boolean {
-    const { control, workers } = this;
-    this.workers = workers.filter(isAlive);
-    if (this.workers.length < workers.length) this.group.error ??= "a worker thread has ended";
-    const isBusy = this.workers.some(({ thread }) => Atomics.load(control, busyWord(thread)) === 1);
-    return !isBusy && Atomics.load(control, CONTROL.unfinished) > 0;
+  private dismiss(member: Member): void {
+    if (!this.workers.includes(member)) return;
+    this.workers = this.workers.filter((other) => other !== member);
+    this.group.error ??= "a worker thread has ended";
+    Atomics.store(this.control, busyWord(member.thread), 0);
   }
 
-  private startWorkers(threads: number): void {
-    for (; this.started < threads; this.started++) {
-      const { control, setting, started: thread } = this;
-      const { port1: port, port2: kernels } = new MessageChannel();
-      for (const [id, { portable }] of this.kernels) port.postMessage([id, portable] satisfies KernelMessage);
-      const worker = this.group.start({ control, setting, kernels, thread } satisfies WorkerData, [kernels]);
-      if (worker) this.workers.push({ thread, worker, port });
-    }
-    this.group.admit();
+  private startMember(thread: number, params?: Int32Array): Member | undefined {
+    const { control, setting } = this;
+    const { port1: port, port2: kernels } = new MessageChannel();
+    for (const [id, { portable }] of this.kernels) port.postMessage([id, portable] satisfies KernelMessage);
+    const worker = this.group.start({ control, setting, kernels, thread, params } satisfies WorkerData, [kernels]);
+    if (!worker) return undefined;
+    const member = { thread, worker, port };
+    worker.on("exit", () => this.dismiss(member));
+    return member;
   }
 }

@@ -1,6 +1,7 @@
 import { type Bundle, MAIN_STREAM } from "../../backends/backend.js";
 import { limitArguments } from "../../core/arity.js";
 import { blame, fail } from "../../core/errors.js";
+import { uninterrupted } from "../background.js";
 import type { Device } from "../device.js";
 import { describeLaunch } from "../launch/kernels.js";
 import type { Capture, Command, Refresh } from "./capture.js";
@@ -89,14 +90,14 @@ export class Graph<Result = unknown> implements Disposable {
     device.rangeFlag.watch(this.#capture.checks);
     for (const { source, derived, commands } of this.#refreshes) {
       if (derived.version === source.version) continue;
-      this.#launch(commands);
+      uninterrupted(device, () => this.#launch(commands));
       derived.version = source.version;
     }
     for (const [{ allocation }, bytes] of this.#capture.resets) device.backend.write(allocation, 0, bytes);
     for (const storage of this.#capture.written) storage.version++;
     this.#launch(this.#commands, this.#bundle);
     // Only at the end, since the preludes have counted on every launch.
-    if (device.kind === "cpu") device.rangeFlag.throwIfRaised();
+    if (device.kind === "cpu") device.rangeFlag.checkpoint();
   }
 
   #launch(commands: readonly Command[], bundle?: Bundle): void {

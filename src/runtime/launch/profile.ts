@@ -39,6 +39,7 @@ export class Profile {
     tally.launches++;
     if (isGpu) this.measureByEvents(tally, run);
     else {
+      this.backend.background?.drain();
       const start = performance.now();
       run();
       tally.milliseconds += performance.now() - start;

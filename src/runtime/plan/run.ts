@@ -1,6 +1,7 @@
 import { type Allocation, MAIN_STREAM } from "../../backends/backend.js";
 import { fail } from "../../core/errors.js";
 import { coincide, overlaps } from "../../core/overlap.js";
+import { uninterrupted } from "../background.js";
 import type { Device } from "../device.js";
 import { writeAddress } from "../launch/arguments.js";
 import { DeviceBuffer } from "../memory/buffer.js";
@@ -56,7 +57,7 @@ function runSteps(device: Device, steps: readonly Step[], addresses: Float64Arra
     else if (step.kind === "wait") device.kernels.wait(step.stream, step.on);
     else if (!device.kernels.capture) {
       device.rangeFlag.watch(step.checks);
-      device.rangeFlag.throwIfRaised();
+      device.rangeFlag.checkpoint();
     }
   }
 }
@@ -83,7 +84,7 @@ function derive(
     addresses[slot] = derived.allocation.address;
     if (capture) capture.derive(storage, derived, () => runSteps(device, steps, addresses));
     if (capture || derived.version === storage.version) continue;
-    runSteps(device, steps, addresses);
+    uninterrupted(device, () => runSteps(device, steps, addresses));
     derived.version = storage.version;
     derivedAnew = true;
   }
