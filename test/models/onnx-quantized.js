@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { createRequire } from "node:module";
 import { join } from "node:path";
 import { test } from "node:test";
+import { gather } from "warpsmith";
 import { decodeValues } from "#internal/core";
 import { onEachDevice } from "../support/devices.js";
 import { encodeModel, node, runGraph } from "../support/onnx.js";
@@ -43,15 +44,17 @@ function assertClose(got, expected, slack) {
 }
 
 onEachDevice("quantized ONNX nodes", (device) => {
+  // The first check of a range makes a flag, which the device keeps.
+  device.scope(() => gather(device.zeros({ shape: [1] }), device.zeros({ shape: [1], dtype: "i32" }))).dispose();
+  const idleBytes = device.memory().liveBytes;
   // Emulating is slow, and what differs between devices is the kernels, which many cases share.
   const cases = QUANTIZED_NODES.filter((_, i) => device.info.kind === "cpu" || i % 3 === 0);
   for (const [title, operator, inputs, attributes = {}, { outputs = 1, opset, slack = 0 } = {}] of cases)
     test(`${operator}: ${title}`, async () => {
       const graph = graphOf(operator, inputs, attributes, outputs);
       const expected = await runPeer(graph, opset);
-      const { liveBytes } = device.memory();
       const got = await runGraph(device, graph, graph.inputs, { opset });
       for (const name of graph.outputs) assertClose(got[name], expected[name], slack);
-      assert.equal(device.memory().liveBytes, liveBytes);
+      assert.equal(device.memory().liveBytes, idleBytes);
     });
 });

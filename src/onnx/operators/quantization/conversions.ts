@@ -5,7 +5,8 @@ import { fail } from "../../../core/errors.js";
 import { div } from "../../../ops/elementwise/binary.js";
 import type { Attributes } from "../../attributes.js";
 import type { Call, Translation, Translations } from "../../call.js";
-import { type ElementType, TYPE_OF_CODE } from "../../element-types.js";
+import type { ElementType } from "../../element-types.js";
+import { typeAttribute } from "../inputs.js";
 import { cast } from "../views.js";
 import { alongAxis, decode, encode, encodeDynamically, overBlocks, rangeOf, type Scaling, scalingOf } from "./codes.js";
 
@@ -13,9 +14,7 @@ const GRANULARITY = ["axis", "block_size"];
 
 /** The type that an attribute names. Zero stands for the default. */
 function typeIn(node: Attributes, name: string): ElementType | undefined {
-  const code = node.int(name, 0);
-  if (code === 0) return undefined;
-  return TYPE_OF_CODE[code] ?? fail("UNSUPPORTED", `${name} is the element type ${code}, which is not supported`);
+  return node.int(name, 0) === 0 ? undefined : typeAttribute(node, name);
 }
 
 function checkRealType(name: string, type: ElementType): RealDType {
