@@ -13,6 +13,12 @@ onEachDevice("attentionBackward", (device) => {
     );
   });
 
+  test("through a softcap, in the tiles and past a hidden NaN", () => {
+    const it = { queries: 9, keys: 20, softcap: 1.5, causal: "top-left" };
+    checkGradients(device, it);
+    checkGradients(device, { ...it, edits: { v: (value, [, , j]) => (j === 8 && value > 0 ? Number.NaN : value) } });
+  });
+
   test("keys that no query sees get zeros, and so do queries without keys", () => {
     const [some, none] = [3, 0].map((length) => device.zeros({ shape: [1, 1, length, 4] }));
     for (const [q, k, name] of [

@@ -20,6 +20,16 @@ onEachDevice("attention", (device) => {
     checkProperty(device, 6, { ...attentionCase, ...more }, check);
   });
 
+  test("softcap comes before the mask, and takes scores that overflow", () => {
+    const mask = { dtype: "f32" };
+    check({ queries: 20, keys: 40, softcap: 1.5, mask });
+    check({ queries: 1, keys: 70, softcap: 1.5, mask });
+    const huge = (value) => value * 1e25;
+    check({ queries: 20, keys: 40, softcap: 1.5, mask, edits: { q: huge, k: huge } });
+    const q = device.zeros({ shape: [1, 1, 1, 4] });
+    assertThrows(() => attention(q, q, q, { softcap: 0 }), "INVALID_ARGUMENT", /softcap must be positive/);
+  });
+
   test("decoding a long paged cache splits the keys", () => {
     check({ dtype: "f16", sharers: 3, queries: 1, keys: 1100, lengths: [1030], pageSize: 16, returnLogSumExp: true });
   });

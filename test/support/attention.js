@@ -29,7 +29,7 @@ const blank = (shape) => new Dense(shape, new Float64Array(countOf(shape)));
 function forEachQuery(
   q,
   k,
-  { scale = q.shape[3] ** -0.5, causal, window, mask, lengths, blockMask, blockSize },
+  { scale = q.shape[3] ** -0.5, softcap, causal, window, mask, lengths, blockMask, blockSize },
   visit,
 ) {
   const [left, right] = window ?? [Infinity, Infinity];
@@ -42,11 +42,13 @@ function forEachQuery(
       const key = [b, Math.floor((h * k.shape[1]) / q.shape[1]), j];
       const bias = mask?.at([b, h, i, j]) ?? 0;
       if (blockMask?.at([b, h, Math.floor(i / blockSize[0]), Math.floor(j / blockSize[1])]) === 0) continue;
-      if (bias !== -Infinity) seen.push({ key, score: dot(scaled, rowOf(k, key)) + bias });
+      const score = dot(scaled, rowOf(k, key));
+      const share = softcap ? Math.tanh(score / softcap) : 0;
+      if (bias !== -Infinity) seen.push({ key, score: (softcap ? softcap * share : score) + bias, bend: share ** 2 });
     }
     const peak = seen.reduce((most, { score }) => Math.max(most, score), -Infinity);
     const total = seen.reduce((sum, { score }) => sum + Math.exp(score - peak), 0);
-    const weights = seen.map(({ key, score }) => ({ key, weight: Math.exp(score - peak) / total }));
+    const weights = seen.map(({ key, score, bend }) => ({ key, bend, weight: Math.exp(score - peak) / total }));
     visit({ query: [b, h, i], flat, weights, scale, logSumExp: peak + Math.log(total) });
   });
 }
@@ -69,8 +71,8 @@ function referenceGradients(gradOutput, q, k, v, pattern = {}) {
     forEachQuery(q, k, pattern, ({ query, weights, scale }) => {
       const slopes = weights.map(({ key }) => dot(rowOf(upstream, query), rowOf(values, key)));
       const mean = weights.reduce((total, { weight }, j) => total + weight * slopes[j], 0);
-      for (const [j, { key, weight }] of weights.entries()) {
-        const change = size(scale) * weight * (slopes[j] + sign * mean);
+      for (const [j, { key, weight, bend }] of weights.entries()) {
+        const change = size(scale) * weight * (slopes[j] + sign * mean) * (1 + sign * bend);
         addScaled(rowOf(gradValue, key), weight, rowOf(upstream, query));
         addScaled(rowOf(gradQuery, query), change, rowOf(keys, key));
         addScaled(rowOf(gradKey, key), change, rowOf(queries, query));
@@ -103,6 +105,7 @@ export const attentionCase = {
   valueDim: rarely(fc.constantFrom(1, 10, 16, 40)),
   places: fc.tuple(place, place, place),
   scale: rarely(fc.constantFrom(0.7, -0.4, 0)),
+  softcap: rarely(fc.constantFrom(0.8, 5, 50)),
   keyScale: rarely(fc.constantFrom(0.3, 1.5)),
   valueScale: rarely(fc.constantFrom(0.7, 40)),
   causal: maybe(fc.constantFrom(true, "top-left")),
@@ -151,8 +154,8 @@ export function makeAttention(device, it) {
     sample([batch, keyHeads, keys, size], keyDType, places[i + 1]),
   );
   for (const [name, input] of Object.entries({ q, k, v })) edit(input, it.edits?.[name]);
-  const { scale, keyScale, valueScale, causal, window } = it;
-  const options = { scale, keyScale, valueScale, causal, window, blockSize };
+  const { scale, softcap, keyScale, valueScale, causal, window } = it;
+  const options = { scale, softcap, keyScale, valueScale, causal, window, blockSize };
   const pattern = { ...options };
   const tensors = [q, k, v].map(({ tensor }) => tensor);
 

@@ -63,6 +63,7 @@ export const attention: {
   },
   examples: [
     "1x2x70x32 1x1x70x32 1x1x70x32 causal=true",
+    "1x2x70x32 1x1x70x32 1x1x70x32 softcap=0.5",
     "1x2x1x16 1x1x1100x16 1x1x1100x16",
     "2x2x9x20 2x1x13x20 2x1x13x12 window=3,1 mask=@9x13 scale=0.3 returnLogSumExp=true",
     "1x2x11x8 1x2x19x8 1x2x19x8 causal=top-left mask=@11x19:bool blockMask=@3x3:bool blockSize=4,8",

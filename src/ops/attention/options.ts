@@ -14,6 +14,8 @@ import type { Attention, Band } from "./problem.js";
 export interface AttentionPattern {
   /** Multiplies the scores. Default 1/√dim. */
   readonly scale?: number;
+  /** Caps the scaled scores as softcap·tanh(score / softcap), before the mask is added. Default: no cap. */
+  readonly softcap?: number;
   /** The keys are `k` times this, as in a scaled fp8 cache. Default 1. */
   readonly keyScale?: number;
   /** The values are `v` times this. Default 1. */
@@ -36,6 +38,7 @@ export interface AttentionPattern {
 
 export const PATTERN_OPTIONS = [
   "scale",
+  "softcap",
   "keyScale",
   "valueScale",
   "causal",
@@ -74,6 +77,12 @@ function checkScales(options: Options, q: View): Pick<Attention, "scale" | "keyS
   if (Math.abs(scale) > -LOWEST[precision])
     fail("INVALID_ARGUMENT", `scale × keyScale must be finite in ${precision}, got ${scale}`);
   return { scale, keyScale, valueScale };
+}
+
+/** Kernels multiply by it and by its inverse, which must both be normal in f32. */
+function checkSoftcap({ softcap }: Options): number | undefined {
+  if (softcap === undefined || (checkNumber("softcap", softcap) >= 2 ** -126 && softcap <= 2 ** 126)) return softcap;
+  return fail("INVALID_ARGUMENT", `softcap must be positive, from 2^-126 to 2^126, got ${softcap}`);
 }
 
 function checkBand({ causal = false, window }: Options, queries: number): Band<number> {
@@ -129,6 +138,7 @@ export function checkAttention(q: View, k: View, v: View, options: Options): Att
     k,
     v,
     ...checkScales(options, q),
+    softcap: checkSoftcap(options),
     band: checkBand(options, queries),
     capacity: k.shape[0] === 0 ? 0 : keys,
     mask: mask === undefined ? undefined : checkTyped("mask", mask, ["bool", ...REAL_DTYPES]).broadcast("mask", scores),

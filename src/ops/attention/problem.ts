@@ -29,6 +29,7 @@ export interface Attention {
   readonly scale: number;
   readonly keyScale: number;
   readonly valueScale: number;
+  readonly softcap?: number;
   readonly band: Band<number>;
   /** The most keys that a sequence can have. */
   readonly capacity: number;
@@ -62,6 +63,7 @@ export interface AttentionSpec {
   readonly hasLengths: boolean;
   readonly isPaged: boolean;
   readonly isSparse: boolean;
+  readonly isCapped: boolean;
 }
 
 export type DescribeRows = (view: View) => RowsSpec;
@@ -73,7 +75,8 @@ export const hostRows: DescribeRows = ({ dtype, shape, strides }) => ({
   width: strides[3] === 1 ? 2 : 1,
 });
 
-export function specOf({ q, k, v, mask, lengths, table, blocks }: Attention, rows: DescribeRows): AttentionSpec {
+export function specOf(problem: Attention, rows: DescribeRows): AttentionSpec {
+  const { q, k, v, mask, lengths, table, blocks, softcap } = problem;
   return {
     precision: precisionOf(q.dtype),
     q: rows(q),
@@ -83,6 +86,7 @@ export function specOf({ q, k, v, mask, lengths, table, blocks }: Attention, row
     hasLengths: lengths !== undefined,
     isPaged: table !== undefined,
     isSparse: blocks !== undefined,
+    isCapped: softcap !== undefined,
   };
 }
 
@@ -92,7 +96,7 @@ export const isAdditive = ({ mask }: AttentionSpec): boolean => mask !== undefin
  * Kernels pack grouped-query heads ("PackGQA"). A group is `pack` query heads that share their keys, and its rows are
  * the queries of all those heads, with the head counting fastest. One load of a key then serves the whole group.
  */
-export function attentionParams({ precision, q, k, v, mask, hasLengths, isPaged, isSparse }: AttentionSpec) {
+export function attentionParams({ precision, q, k, v, mask, hasLengths, isPaged, isSparse, isCapped }: AttentionSpec) {
   return {
     q: stridedInput(q.dtype, 4),
     k: stridedInput(k.dtype, 4),
@@ -105,6 +109,7 @@ export function attentionParams({ precision, q, k, v, mask, hasLengths, isPaged,
     capacity: i32,
     scale: elementType(precision),
     valueScale: elementType(precision),
+    softcap: isCapped ? { cap: elementType(precision), inverse: elementType(precision) } : undefined,
     pack: divisor,
     rows: u32,
     groups: divisor,
@@ -113,7 +118,7 @@ export function attentionParams({ precision, q, k, v, mask, hasLengths, isPaged,
 }
 
 export function attentionArguments(problem: Attention, pack: number) {
-  const { q, k, v, mask, lengths, table, blocks, band, capacity, scale, valueScale, flags } = problem;
+  const { q, k, v, mask, lengths, table, blocks, band, capacity, scale, valueScale, softcap, flags } = problem;
   return {
     q: withStrides(q),
     k: withStrides(k),
@@ -127,6 +132,7 @@ export function attentionArguments(problem: Attention, pack: number) {
     capacity,
     scale,
     valueScale,
+    softcap: softcap === undefined ? undefined : { cap: softcap, inverse: 1 / softcap },
     pack,
     rows: pack * band.queries,
     groups: q.shape[1] / pack,

@@ -79,7 +79,7 @@ export const attentionBackward: (
   examples: [
     exampleOf("f32", "causal=true"),
     exampleOf("f16", "mask=@9x13:f16 scale=0.3"),
-    exampleOf("bf16", "kvLengths=@2:i32:5..13 window=4,2"),
+    exampleOf("bf16", "kvLengths=@2:i32:5..13 window=4,2 softcap=0.5"),
     exampleOf("f64", "blockMask=@3x2:bool blockSize=4,8 keyScale=0.5 valueScale=2"),
   ],
   workloads: [

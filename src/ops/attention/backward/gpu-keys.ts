@@ -98,7 +98,7 @@ export const keyGradientKernel = memoize((spec: GpuGradientSpec, tiling: Tiling,
     const streamed = ["q", "gradOutput"] as const;
     const [queries, gradients] = streamed.map((of) => new TileRing(rings.streamed, spec[of], p[of].strides[3]));
     const ownKeys = ownRows(tiling.rows).map((row) => keys.from.add(row.to(i32)));
-    const scoring = new Scoring(spec, p.scale);
+    const scoring = new Scoring(spec, p);
     const accumulators = wanted.map((of) => ({
       of,
       accumulator: new TileVariable(zeros(real, tiling.rows, depthOf(spec[of]))),
@@ -124,7 +124,8 @@ export const keyGradientKernel = memoize((spec: GpuGradientSpec, tiling: Tiling,
         const base = start.to(u32).add(quadLane().mul(SCORE_RUN));
         const queryOf = (n: number): U32 => base.add(columnOf(n));
         const needsMask = start.lt(unmasked.from).or(start.add(step).gt(unmasked.to));
-        const unshifted = scoring.scores(multiplyKeys(queries.at(stage)), needsMask, (r, n) => {
+        const products = multiplyKeys(queries.at(stage));
+        const unshifted = scoring.scores(products, needsMask, (r, n) => {
           const { isVisible, bias } = sequence.visibility(queryOf(n), ownKeys[r], 0);
           return { isVisible: isVisible.and(queryOf(n).lt(p.rows)), bias };
         });
@@ -154,7 +155,7 @@ export const keyGradientKernel = memoize((spec: GpuGradientSpec, tiling: Tiling,
             const gradScores = mapTile(weights, (weight, r, n) =>
               weight.mul(gradWeights[r][n].fma(p.valueScale, statistics[n][1].neg())),
             );
-            core.accumulate(accumulator, gradScores, queries.at(stage));
+            core.accumulate(accumulator, scoring.throughCap(gradScores, products), queries.at(stage));
           }
         }
       });

@@ -8,7 +8,6 @@ import { ceilDiv } from "../../../core/integers.js";
 import {
   elementType,
   type Float,
-  type I32,
   i64,
   kernel,
   loop,
@@ -99,12 +98,10 @@ export const queryGradientKernel = memoize((spec: GpuGradientSpec, tiling: Tilin
 
     const real = elementType(spec.precision);
     const rows = ownRows(tiling.rows);
-    const scoring = new Scoring(spec, p.scale);
+    const scoring = new Scoring(spec, p);
     const [multiplyQueries, multiplyGradients] = resident.map(({ ring, depth }) =>
       core.timesTransposed(ring.at(), depth, tiling.holds),
     );
-    const scoresOf = (stage: U32, start: I32): RegisterTile =>
-      tile.scores(scoring, multiplyQueries(keys.at(stage)), rows, start);
     const rowAt = (row: U32): U32[] => sequence.locate(tile.first.add(row));
     const logSumExpOf = (row: U32): Float => elementAt(p.logSumExp, rowAt(row)).load().to(real);
     /** Rows past the last have places of their own in the scratch memory. */
@@ -131,7 +128,7 @@ export const queryGradientKernel = memoize((spec: GpuGradientSpec, tiling: Tilin
     );
     when(isShifted, () => {
       const found = recomputeStatistics(spec, scoring, tiling.rows, (body) =>
-        forEachTile((stage, start) => body(scoresOf(stage, start))),
+        forEachTile((stage, start) => body(tile.scores(scoring, multiplyQueries(keys.at(stage)), rows, start))),
       );
       for (const [r, { rowMax, rowSum }] of found.entries()) {
         const given = logSumExpOf(rows[r]);
@@ -156,7 +153,8 @@ export const queryGradientKernel = memoize((spec: GpuGradientSpec, tiling: Tilin
 
     const accumulator = new TileVariable(zeros(real, tiling.rows, depthOf(spec.q)));
     forEachTile((stage, start) => {
-      const scores = changeWhen(isShifted, scoresOf(stage, start), (unshifted) =>
+      const products = multiplyQueries(keys.at(stage));
+      const scores = changeWhen(isShifted, tile.scores(scoring, products, rows, start), (unshifted) =>
         mapTile(unshifted, (score, r) => score.sub(statistics[r].shift.get())),
       );
       // dQ += dS K, where dS = P ∘ (dO Vᵀ − D)
@@ -165,7 +163,7 @@ export const queryGradientKernel = memoize((spec: GpuGradientSpec, tiling: Tilin
         const { logSum, delta } = statistics[r];
         return scoring.weight(score, logSum.get()).mul(gradWeights[r][n].fma(p.valueScale, delta.neg()));
       });
-      core.accumulate(accumulator, gradScores, keys.at(stage));
+      core.accumulate(accumulator, scoring.throughCap(gradScores, products), keys.at(stage));
     });
 
     const epilogue = tile.recomputed();

@@ -94,8 +94,8 @@ export function redoQuery(sequence: Gradients, row: U32): void {
   const delta = warp.sum(gradient.dot(loadRow(sequence, "output", place)));
   const sum = new WarpAccumulator(real, spec.gradQuery);
   sum.forEach(sequence.keysOf(row, 1), (key) =>
-    scores.whenVisible(key, (score) => {
-      const weight = softmaxWeight<Float>(statistics, score);
+    scores.whenVisible(key, (score, _, slope) => {
+      const weight = softmaxWeight<Float>(statistics, score).mul(slope);
       sum.add(gradScoreOf(sequence, weight, scores.load("v", key), gradient, delta), scores.load("k", key));
     }),
   );
@@ -127,7 +127,7 @@ export function redoKey(keySequence: Gradients, of: "gradKey" | "gradValue", key
       const place = [keySequence.batch, head, query.to(u32)];
       const [rowMax, rowSum, downscale] = range(3).map((i) => elementAt(p.records, place).load(i).to(real));
       const scores = new SlowRow(sequence, query.to(u32), downscale);
-      scores.whenVisible(key, (score, product) => {
+      scores.whenVisible(key, (score, product, slope) => {
         const cell = variable(softmaxWeight<Float>({ rowMax, rowSum }, score.atMost(rowMax)));
         when(isTooCloseToCall(score, product, rowMax), () =>
           cell.set(softmaxWeight<Float>(statisticsOf(sequence, query.to(u32)), score)),
@@ -136,7 +136,8 @@ export function redoKey(keySequence: Gradients, of: "gradKey" | "gradValue", key
         const gradient = loadRow(sequence, "gradOutput", place);
         if (of === "gradValue") return sum.add(weight, gradient);
         const delta = elementAt(p.statistics, place).load(1).to(real);
-        sum.add(gradScoreOf(sequence, weight, scores.load("v", key), gradient, delta), loadRow(sequence, "q", place));
+        const gradScore = gradScoreOf(sequence, weight.mul(slope), scores.load("v", key), gradient, delta);
+        sum.add(gradScore, loadRow(sequence, "q", place));
       });
     });
   });

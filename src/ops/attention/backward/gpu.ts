@@ -15,7 +15,7 @@ import { type BackwardProblem, gradientArguments, gradientSpecOf } from "./probl
 
 /** The footprint of the dK and dV kernel, or without `wanted` of the dQ kernel. */
 function footprintOf(problem: BackwardProblem, target: Target, wanted?: KeyGradients): Footprint {
-  const { q, k, v, gradOutput } = problem;
+  const { q, k, v, gradOutput, softcap } = problem;
   const [resident, streamed, accumulators]: View[][] = wanted
     ? [wanted.includes("gradKey") ? [k, v] : [k], [q, gradOutput], wanted.map((of) => problem[of])]
     : [[q, gradOutput], [k, v], [q]];
@@ -24,7 +24,8 @@ function footprintOf(problem: BackwardProblem, target: Target, wanted?: KeyGradi
     resident: resident.map(gpuRows),
     streamed: streamed.map(gpuRows),
     accumulators: accumulators.map(gpuRows),
-    registersPerScore: (wanted ? 2.5 : 2) + maskRegistersOf(problem) * (wanted?.length === 2 ? 1.25 : 1),
+    registersPerScore:
+      (wanted ? 2.5 : 2) + Math.max(maskRegistersOf(problem), softcap ? 1 : 0) * (wanted?.length === 2 ? 1.25 : 1),
   };
 }
 

@@ -54,9 +54,11 @@ export function redoGradients(
     const gradient = RowAccumulator.reserve(precision, spec.gradOutput.size, lanes);
     gradient.add(problem.scale.constant(1), rowOf(p.gradOutput, spec.gradOutput, scores.place));
     const delta = gradient.dot(rowOf(p.output, spec.output, scores.place));
-    scores.forEachVisible(keys, (key, score) => {
-      const weight = softmaxWeight<HostVector>({ rowMax: record.splat(), rowSum: record.at(1).splat() }, score());
-      body(scores, key, weight, weight.mul(gradient.dot(scores.rowOf("v", key)).fma(problem.valueScale, delta.neg())));
+    scores.forEachVisible(keys, (key, scoreOf) => {
+      const { score, slope } = scoreOf();
+      const weight = softmaxWeight<HostVector>({ rowMax: record.splat(), rowSum: record.at(1).splat() }, score);
+      const change = gradient.dot(scores.rowOf("v", key)).fma(problem.valueScale, delta.neg());
+      body(scores, key, weight, weight.mul(slope).mul(change));
     });
   };
 

@@ -70,6 +70,7 @@ const backwardKernel = memoize((spec: AttentionSpec & GradientSpec, target: Host
     const [queries, gradients, outputs, scores, gradWeights] = [dim, valueDim, valueDim, BLOCK_KEYS, BLOCK_KEYS].map(
       (lines) => panels.reserve(lines),
     );
+    const slopes = spec.isCapped ? panels.reserve(BLOCK_KEYS) : undefined;
     // The accumulators of dK and dV have a panel for each `width` columns, with a line for each key.
     const [gradKeys, gradValues] = [dim, valueDim].map((size) => {
       const slabs = ceilDiv(size, width);
@@ -144,7 +145,7 @@ const backwardKernel = memoize((spec: AttentionSpec & GradientSpec, target: Host
             const queryRows = panels.load(queries, rows, dim, rowsOf("q"), p.scale);
             const gradientRows = panels.load(gradients, rows, valueDim, rowsOf("gradOutput"));
             // S = scale · Q Kᵀ, dP = dO Vᵀ, and then in their places P and dS = P ∘ (dP − D)
-            block.score(scores, queries, [rows, keys]);
+            block.score(scores, queries, [rows, keys], slopes);
             block.multiply("v", keys, gradients, gradWeights);
             const [shifts, logSums, deltas] = [SHIFT, LOG_SUM, DELTA].map((line) => panels.vectorsAt(state, line));
             loop(count, (line) => {
@@ -152,7 +153,8 @@ const backwardKernel = memoize((spec: AttentionSpec & GradientSpec, target: Host
               for (const [i, place] of panels.vectorsAt(scores, line).entries()) {
                 const weight = weightOf(1, place.load().sub(shifts[i].load()).sub(logSums[i].load()));
                 place.store(weight);
-                gradScores[i].store(weight.mul(gradScores[i].load().fma(p.valueScale, deltas[i].load())));
+                const factor = slopes ? weight.mul(panels.vectorsAt(slopes, line)[i].load()) : weight;
+                gradScores[i].store(factor.mul(gradScores[i].load().fma(p.valueScale, deltas[i].load())));
               }
             });
             // dQ += dS K

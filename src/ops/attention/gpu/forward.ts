@@ -31,7 +31,7 @@ export const forwardKernel = memoize((spec: GpuSpec & ResultSpec, tiling: Tiling
     tile.checkRanges();
 
     const rows = ownRows(tiling.rows);
-    const scoring = new Scoring(spec, p.scale, true);
+    const scoring = new Scoring(spec, p, true);
     const multiplyQueries = core.timesTransposed(queries.at(), depthOf(spec.q), tiling.holds);
     const softmax = new OnlineSoftmax(scoring, spec, tiling.rows);
     const output = new TileVariable(zeros(elementType(spec.precision), tiling.rows, depthOf(spec.v)));

@@ -39,7 +39,7 @@ export function gpuSpecOf(problem: Attention, dtype: RealDType, pack: number, [r
   // In the exponent, a factor over one could take a whole row to −∞. Under a mask that would pass for a hidden row.
   const largest = masksEveryScore({ ...spec, tilesFitBlocks }) ? Math.LN2 : Infinity;
   const fitsExponent = Math.fround(problem.scale) > 0 && problem.scale < largest;
-  const scalesFirst = isAdditive(spec) || !fitsExponent || !usesTensorCores(dtype);
+  const scalesFirst = isAdditive(spec) || spec.isCapped || !fitsExponent || !usesTensorCores(dtype);
   return { ...spec, tilesFitBlocks, scalesFirst };
 }
 

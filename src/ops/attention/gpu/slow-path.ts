@@ -40,6 +40,7 @@ import {
   splitScale,
   statisticsToStore,
 } from "../slow-path.js";
+import { capSlowly, shrinkOf } from "../softcap.js";
 import { QUAD, ROW_STEP } from "./register-tile.js";
 import { elementAt, type Sequence } from "./sequence.js";
 
@@ -139,7 +140,8 @@ export class SlowRow {
     const { before, after } = splitScale<Float>(p.scale);
     this.real = elementType(spec.precision);
     const query = loadWarpRow(elementAt(p.q, sequence.locate(row)), spec.q, p.q, this.real);
-    this.query = query.mul(downscale).mul(before).mul(downscale);
+    // A cap needs the true score, so there the downscale comes after it.
+    this.query = p.softcap ? query.mul(before) : query.mul(downscale).mul(before).mul(downscale);
     this.scale = after;
   }
 
@@ -148,13 +150,19 @@ export class SlowRow {
     return loadWarpRow(sequence.keyRow(name, key).pointer, sequence.spec[name], sequence.p[name], this.real);
   }
 
-  /** Unless the key is hidden, calls `body` with its score, and with the score before the mask's bias. */
-  whenVisible(key: I32, body: (score: Float, product: Float) => void): void {
+  /** Unless the key is hidden, calls `body` with its score, the score before the mask's bias, and the cap's slope. */
+  whenVisible(key: I32, body: (score: Float, product: Float, slope: Float | 1) => void): void {
     const { isVisible, bias } = this.sequence.visibility(this.row, key, 0, true);
     const addend = bias?.mul(this.downscale).mul(this.downscale) ?? 0;
     when(isVisible, () => {
-      const product = warp.sum(this.query.dot(this.load("k", key)));
-      body(product.fma(this.scale, addend), product.mul(this.scale));
+      const { softcap } = this.sequence.p;
+      const row = this.load("k", key);
+      const product = warp.sum(this.query.dot(row));
+      if (!softcap) return body(product.fma(this.scale, addend), product.mul(this.scale), 1);
+      const shrunk = warp.sum(this.query.mul(shrinkOf(product)).dot(row.mul(shrinkOf(product))));
+      const { score, slope } = capSlowly<Float>(softcap, this.scale, product, shrunk);
+      const downscaled = score.mul(this.downscale).mul(this.downscale);
+      body(downscaled.add(addend), downscaled, slope);
     });
   }
 

@@ -1,6 +1,7 @@
 import { LOWEST } from "../../../core/floats.js";
 import { elementType, type Float, type Pred, pred, range, type Variable, variable, warp } from "../../../kernel.js";
 import type { Statistics } from "../slow-path.js";
+import { capQuickly, type Softcap } from "../softcap.js";
 import { changeWhen, mapTile, QUAD, type RegisterTile } from "./register-tile.js";
 import { type GpuSpec, masksEveryScore, type Visibility } from "./sequence.js";
 
@@ -16,21 +17,28 @@ export class Scoring {
   private readonly factor: Float | 1;
   /** Exponents, such as the row max, are natural logarithms times this. */
   readonly unit: number;
+  private readonly scale: Float;
+  private readonly softcap?: Softcap<Float>;
 
   constructor(
     private readonly spec: GpuSpec,
-    private readonly scale: Float,
+    { scale, softcap }: { readonly scale: Float; readonly softcap?: Softcap<Float> },
     /** If set, a visible score that overflows under a mask becomes NaN. As −∞ it would pass for a hidden one. */
     private readonly marksOverflow = false,
   ) {
+    this.scale = scale;
+    this.softcap = softcap;
     this.unit = spec.scalesFirst ? 1 : Math.LOG2E;
     this.factor = spec.scalesFirst ? 1 : scale.mul(Math.LOG2E);
   }
 
   /** Hidden products become −∞, even if NaN. `needsMask` says whether the band hides any in this tile. */
   scores(products: RegisterTile, needsMask: Pred, visibilityOf: (r: number, n: number) => Visibility): RegisterTile {
-    const { spec, scale } = this;
-    const scaled = (product: Float): Float => (spec.scalesFirst ? product.mul(scale) : product);
+    const { spec, scale, softcap } = this;
+    const scaled = (product: Float): Float => {
+      if (softcap) return capQuickly<Float>(softcap, product.mul(scale)).score;
+      return spec.scalesFirst ? product.mul(scale) : product;
+    };
     if (!masksEveryScore(spec)) {
       return changeWhen(needsMask, mapTile(products, scaled), (tile) =>
         mapTile(tile, (score, r, n) => visibilityOf(r, n).isVisible.select(score, -Infinity)),
@@ -39,9 +47,18 @@ export class Scoring {
     const marks = this.marksOverflow && (spec.scalesFirst || spec.q.dtype !== "f16");
     return mapTile(products, (product, r, n) => {
       const { isVisible, bias } = visibilityOf(r, n);
-      const score = bias ? product.fma(scale, bias) : scaled(product);
+      const score = bias ? (softcap ? scaled(product).add(bias) : product.fma(scale, bias)) : scaled(product);
       return isVisible.select(marks ? score.fma(0, score) : score, -Infinity);
     });
+  }
+
+  /** Takes the gradients of the scores of `products` back through the cap, if there is one. */
+  throughCap(gradScores: RegisterTile, products: RegisterTile): RegisterTile {
+    const { scale, softcap } = this;
+    if (!softcap) return gradScores;
+    return mapTile(gradScores, (gradient, r, n) =>
+      gradient.mul(capQuickly<Float>(softcap, products[r][n].mul(scale)).slope),
+    );
   }
 
   exponentOf(score: Float): Float {

@@ -27,6 +27,7 @@ import { reciprocalOrZero } from "../merge/problem.js";
 import { type AttentionSpec, attentionParams, overlap, type Span } from "../problem.js";
 import { type ResultSpec, resultParams } from "../results.js";
 import { nanUnlessFinite } from "../slow-path.js";
+import { capQuickly } from "../softcap.js";
 import { piecesOf, rowOf } from "./rows.js";
 import { biased, Sequence, spanAt } from "./sequence.js";
 import { attendSlowly, nanUnlessPositive, storeStatistics, whenNaN } from "./slow-path.js";
@@ -99,12 +100,14 @@ function multiplyKeys({ spec, lanes, sequence, keys }: Stream, heads: readonly H
 /** The online softmax of one block: P = e^(S − m), and l = e^(m_old − m) l + Σ P. */
 function softmaxStep({ spec, lanes, sequence, keys }: Stream, head: Head, row: readonly HostInt[]): void {
   const { products, weights } = head;
+  const { softcap } = sequence.p;
   const vectors = { to: keys.to.sub(keys.from), step: lanes };
   if (sequence.hasBias) sequence.writeBias(weights, row, keys, lanes);
   loop(vectors, (key) => {
     const first = products.at(key.mul(lanes));
     const place = weights.at(key);
-    const scores = sumEach(range(lanes).map((i) => first.at(i * lanes).load()));
+    const sums = sumEach(range(lanes).map((i) => first.at(i * lanes).load()));
+    const scores = softcap ? capQuickly<HostVector>(softcap, sums).score : sums;
     place.store(sequence.hasBias ? biased(scores, place.load()) : scores);
   });
   weights.at(vectors.to).store(HostVector.of(-Infinity));

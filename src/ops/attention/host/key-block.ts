@@ -1,5 +1,13 @@
-import { type HostInt, type HostPointer, IntVariable, loop, when } from "../../../compiler/host/index.js";
+import {
+  type HostInt,
+  type HostPointer,
+  type HostVector,
+  IntVariable,
+  loop,
+  when,
+} from "../../../compiler/host/index.js";
 import { overlap, type Span } from "../problem.js";
+import { capQuickly } from "../softcap.js";
 import type { Initial, Panels } from "./panels.js";
 import type { ScratchMatrix } from "./rows.js";
 import { biased, type Sequence, spanAt } from "./sequence.js";
@@ -60,11 +68,21 @@ export class KeyBlock {
     this.panels.multiply({ matrix, steps: [1, this.packed[side].pitch], lines, depth, panel, result, initial });
   }
 
-  /** The scores of a panel of scaled queries, under the band and the masks. */
-  score(scores: HostPointer, queries: HostPointer, [rows, keys]: readonly Span<HostInt>[]): void {
+  /** The scores of a panel of scaled queries, under the cap, the band and the masks. `slopes` gets the cap's. */
+  score(scores: HostPointer, queries: HostPointer, [rows, keys]: readonly Span<HostInt>[], slopes?: HostPointer): void {
     const { panels, sequence } = this;
     const count = keys.to.sub(keys.from);
     this.multiply("k", keys, queries, scores);
+    const { softcap } = sequence.p;
+    if (softcap) {
+      loop(count, (line) => {
+        for (const [i, place] of panels.vectorsAt(scores, line).entries()) {
+          const { score, slope } = capQuickly<HostVector>(softcap, place.load());
+          place.store(score);
+          if (slopes) panels.vectorsAt(slopes, line)[i].store(slope);
+        }
+      });
+    }
     if (sequence.hasBias) {
       const bias = panels.reserve(BLOCK_KEYS);
       panels.gather(bias, panels.reserveMatrix(panels.width, BLOCK_KEYS), rows, count, (row, into) =>

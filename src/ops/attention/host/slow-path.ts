@@ -30,6 +30,7 @@ import {
   splitScale,
   statisticsToStore,
 } from "../slow-path.js";
+import { capSlowly, shrinkOf } from "../softcap.js";
 import { elementAt, forEachPiece, type Row, rowAt, rowOf } from "./rows.js";
 import { type Sequence, spanAt } from "./sequence.js";
 import { logSumExpOf } from "./softmax.js";
@@ -79,7 +80,7 @@ export class RowAccumulator {
   }
 
   /** The dot product with another row, in every lane. */
-  dot(row: Row): HostVector {
+  dot(row: Pick<Row, "load">): HostVector {
     const sum = new VectorVariable(0);
     forEachPiece(this.size, this.lanes, ({ at, count }) => {
       const next = row.load({ at, count }).fma(this.start.at(at).load(), sum);
@@ -93,10 +94,14 @@ export class RowAccumulator {
   }
 }
 
+/** A score, and the slope of its cap. */
+type SlowScore = { readonly score: HostVector; readonly slope: HostVector | 1 };
+
 /** The scores of one query, computed a key at a time. */
 export class SlowRow {
   readonly place: readonly HostInt[];
   private readonly query: RowAccumulator;
+  private readonly shrunkQuery?: RowAccumulator;
 
   constructor(
     private readonly sequence: Sequence,
@@ -109,7 +114,14 @@ export class SlowRow {
     this.query = RowAccumulator.reserve(spec.precision, spec.q.size, lanes);
     const { before } = splitScale<HostVector>(p.scale);
     const query = rowOf(p.q, spec.q, this.place);
-    this.query.add(downscale, { load: (piece) => query.load(piece).mul(downscale).mul(before) });
+    if (!p.softcap) {
+      this.query.add(downscale, { load: (piece) => query.load(piece).mul(downscale).mul(before) });
+      return;
+    }
+    // A cap needs the true score, so there the downscale comes after it.
+    this.query.add(before, query);
+    this.shrunkQuery = RowAccumulator.reserve(spec.precision, spec.q.size, lanes);
+    this.shrunkQuery.add(before, { load: (piece) => query.load(piece).mul(shrinkOf(before)) });
   }
 
   rowOf(name: "k" | "v", key: HostInt): Row {
@@ -117,8 +129,20 @@ export class SlowRow {
     return rowAt(sequence.startOf(name, key), sequence.p[name], sequence.spec[name]);
   }
 
+  private scoreOf(key: HostInt, bias: () => HostVector): SlowScore {
+    const { downscale, shrunkQuery } = this;
+    const { scale, softcap } = this.sequence.p;
+    const row = this.rowOf("k", key);
+    const product = this.query.dot(row);
+    const { after } = splitScale<HostVector>(scale);
+    if (!softcap || !shrunkQuery) return { score: product.fma(after, bias().mul(downscale).mul(downscale)), slope: 1 };
+    const shrunk = shrunkQuery.dot({ load: (piece) => row.load(piece).mul(shrinkOf(product)) });
+    const { score, slope } = capSlowly<HostVector>(softcap, after, product, shrunk);
+    return { score: score.mul(downscale).fma(downscale, bias().mul(downscale).mul(downscale)), slope };
+  }
+
   /** Calls `body` for each visible key of `among`. `body` may end the loop early by lowering `among.to`. */
-  forEachVisible(among: Span<HostInt>, body: (key: HostInt, score: () => HostVector) => void): void {
+  forEachVisible(among: Span<HostInt>, body: (key: HostInt, score: () => SlowScore) => void): void {
     const { sequence, lanes } = this;
     const rows = spanAt(this.row, 1);
     const reach = overlap(among, sequence.keysOf(rows));
@@ -135,12 +159,7 @@ export class SlowRow {
         loop(count.mul(sumLanes(visible).toInt().min(1)), (i) => {
           const key = start.add(i);
           const bias = (): HostVector => biases.at(i).splat();
-          const score = (): HostVector => {
-            const product = this.query.dot(this.rowOf("k", key));
-            const { after } = splitScale<HostVector>(sequence.p.scale);
-            return product.fma(after, bias().mul(this.downscale).mul(this.downscale));
-          };
-          when(flagOf(bias().eq(-Infinity)).eq(0), () => body(key, score));
+          when(flagOf(bias().eq(-Infinity)).eq(0), () => body(key, () => this.scoreOf(key, bias)));
         });
       });
     });
@@ -154,7 +173,7 @@ export class SlowRow {
     const to = new IntVariable(keys.to);
     this.forEachVisible({ from: keys.from, to }, (key, score) =>
       when(key.lt(to), () => {
-        const next = addScore<HostVector>({ rowMax, rowSum }, score());
+        const next = addScore<HostVector>({ rowMax, rowSum }, score().score);
         rowSum.set(next.rowSum);
         rowMax.set(next.rowMax);
         seesKeys.set(1);
@@ -215,7 +234,7 @@ export function attendSlowly(
     const scores = new SlowRow(sequence, row, lanes, found.downscale);
     when(flagOf(factor.eq(1)).ne(0), () =>
       scores.forEachVisible(found.keys, (key, score) =>
-        accumulator.add(softmaxWeight<HostVector>(found, score()), scores.rowOf("v", key)),
+        accumulator.add(softmaxWeight<HostVector>(found, score().score), scores.rowOf("v", key)),
       ),
     );
     accumulator.store(output, factor.mul(p.valueScale));

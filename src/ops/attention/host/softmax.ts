@@ -34,9 +34,9 @@ function exp2(xs: readonly HostVector[]): HostVector[] {
 
 /**
  * Scores are kept multiplied by log₂e, so that `exp2` takes their differences as they are. Under an additive mask they
- * are not: masks often hold the lowest finite number, which the factor would take to −∞.
+ * are not: masks often hold the lowest finite number, which the factor would take to −∞. Nor are they under a cap.
  */
-export const scoreUnit = (spec: AttentionSpec): number => (isAdditive(spec) ? 1 : Math.LOG2E);
+export const scoreUnit = (spec: AttentionSpec): number => (isAdditive(spec) || spec.isCapped ? 1 : Math.LOG2E);
 
 /** e^(S − m), from differences that are not positive and were multiplied by `unit`. */
 const weightsOf = (unit: number, differences: readonly HostVector[]): HostVector[] =>

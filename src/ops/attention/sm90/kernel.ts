@@ -117,7 +117,7 @@ export const hopperKernel = memoize((spec: GpuSpec & ResultSpec, { keys, stages 
     const consume = (): void => {
       const [keyRing, valueRing] = rings.map((ring) => ring.consumer());
       const rows = ownRows(2);
-      const scoring = new Scoring(spec, p.scale, true);
+      const scoring = new Scoring(spec, p, true);
       const softmax = new OnlineSoftmax(scoring, spec, 2);
       const [products, output] = [keys, tileColumnsOf(spec.v)].map((columns) => new Accumulator<Float>(f32, columns));
       const fragments = range(keys / 16).map(() => range(4).map(() => variable(u32.of(0))));
