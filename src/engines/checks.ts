@@ -62,9 +62,14 @@ export function checkShaped(name: string, value: unknown, shape: Shape, why: str
 }
 
 /** `sizes` gives each axis a size, or a name where any size will do. `reason` follows them in the error. */
-export function checkSizes(name: string, view: View, sizes: readonly (number | string)[], reason = ""): View {
+export function checkSizes<T extends { readonly shape: Shape }>(
+  name: string,
+  view: T,
+  sizes: readonly (number | string)[],
+  reason = "",
+): T {
   const fits =
-    view.rank === sizes.length && sizes.every((size, i) => typeof size === "string" || size === view.shape[i]);
+    view.shape.length === sizes.length && sizes.every((size, i) => typeof size === "string" || size === view.shape[i]);
   if (fits) return view;
   return fail("INVALID_SHAPE", `${name} must be [${sizes.join(", ")}]${reason}, got ${showShape(view.shape)}`);
 }

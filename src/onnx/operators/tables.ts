@@ -31,3 +31,10 @@ export { INTEGER_PRODUCTS } from "./quantization/products.js";
 export { QLINEAR } from "./quantization/wrapped.js";
 
 // transformers
+export { ATTENTION } from "./transformers/attention.js";
+export { EXPERTS } from "./transformers/experts.js";
+export { FUSED } from "./transformers/fused.js";
+export { GROUP_QUERY } from "./transformers/group-query.js";
+export { MULTI_HEAD } from "./transformers/multi-head.js";
+export { ROTARY } from "./transformers/rotary.js";
+export { SKIP_NORMS } from "./transformers/skip-norms.js";
