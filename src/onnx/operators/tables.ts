@@ -25,7 +25,8 @@ export { NORMALIZATION } from "./normalization.js";
 export { POOLING } from "./pooling.js";
 
 // quantization
-export { BLOCK_QUANTIZED } from "./quantization/blocks.js";
+export { BLOCK_GATHER } from "./quantization/block-gather.js";
+export { BLOCK_PRODUCTS } from "./quantization/block-products.js";
 export { QUANTIZING } from "./quantization/conversions.js";
 export { INTEGER_PRODUCTS } from "./quantization/products.js";
 export { QLINEAR } from "./quantization/wrapped.js";

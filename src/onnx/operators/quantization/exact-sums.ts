@@ -95,7 +95,7 @@ export function exactMatmul(call: Call, a: Factor, b: Factor): Tensor {
     );
   const left = centred(a, (it) => perLine(it, a.codes, -2));
   const right = (): Tensor => centred(b, (it) => perLine(it, b.codes, -1));
-  const weights = b.codes.isConstant && b.codes.rank === 2 ? () => moveAxis(right(), 1, 0) : undefined;
+  const weights = b.codes.rank === 2 ? () => moveAxis(right(), 1, 0) : undefined;
   const whole = weights ? weights() : right();
   return total(exactParts(call, b, depth, 1, weights), depth, (part, dtype) => {
     const x = cast(left.slice(-1, ...part), dtype);

@@ -1,18 +1,14 @@
 // Weights of a few bits, with a scale for each block. They stay packed wherever `linear` has a format for them.
-import { checkAxis, checkInteger } from "../../../core/check.js";
-import { lastOf } from "../../../core/collections.js";
-import { isReal } from "../../../core/dtypes.js";
+import { checkInteger } from "../../../core/check.js";
 import { fail } from "../../../core/errors.js";
 import { ceilDiv, product, range, roundUp } from "../../../core/integers.js";
 import { type Shape, showShape } from "../../../core/shapes.js";
 import { formula } from "../../../engines/formula/trace.js";
 import { add, binary, mul } from "../../../ops/elementwise/binary.js";
-import { compare, select } from "../../../ops/elementwise/compare.js";
 import { map } from "../../../ops/elementwise/map.js";
 import { linear } from "../../../ops/matmul/linear.js";
 import { CODECS } from "../../../ops/quant/schemes/codecs.js";
 import type { Quantized } from "../../../ops/quant/weights.js";
-import { concat } from "../../../ops/shaping/concat.js";
 import { gather } from "../../../ops/shaping/gather.js";
 import { pad } from "../../../ops/shaping/pad.js";
 import type { Tensor } from "../../../runtime/tensor.js";
@@ -21,6 +17,7 @@ import type { Call, Translations } from "../../call.js";
 import { cast, moveAxis, reshape } from "../views.js";
 import { decode, overBlocks, widen } from "./codes.js";
 import { onceIfConstant } from "./constants.js";
+import { bitsOf, unpack } from "./packing.js";
 
 /** The kernels unpack rows that are a multiple of this long. */
 const DEPTH_STEP = 32;
@@ -32,11 +29,6 @@ const FP4_LEVELS = [...FP4_SIZES, ...FP4_SIZES.map((size) => -size)];
 
 const PAIR = formula((low, high) => high.mul(16).add(low));
 
-function bitsOf(node: Attributes): number {
-  const bits = node.int("bits", 4);
-  return [2, 4, 8].includes(bits) ? bits : fail("UNSUPPORTED", `bits is ${bits}, and only 2, 4 and 8 are supported`);
-}
-
 const sizeIn = (node: Attributes, name: string, least: number): number => checkInteger(name, node.int(name), least);
 
 /** An input in `shape`. Files hold these tensors flat as often as not. */
@@ -44,15 +36,6 @@ function inputAs(call: Call, index: number, shape: Shape): Tensor {
   const { count, shape: given } = call.input(index);
   if (count === product(shape)) return reshape(call.tensor(index), shape);
   return fail("INVALID_SHAPE", `input ${index} must be ${showShape(shape)}, got ${showShape(given)}`);
-}
-
-/** Gives each code along the last axis a byte of its own. The first of a byte's codes lies in its low bits. */
-function unpack(bytes: Tensor, bits: number): Tensor {
-  if (bytes.dtype !== "u8") fail("INVALID_FILE", `packed codes must be u8, got ${bytes.dtype}`);
-  if (bits === 8) return bytes;
-  const column = reshape(bytes, [product(bytes.shape), 1]);
-  const codes = range(8 / bits).map((i) => binary(binary(column, i * bits, "shiftRight"), 2 ** bits - 1, "bitwiseAnd"));
-  return reshape(concat(codes, { axis: 1 }), bytes.shape.with(-1, lastOf(bytes.shape) * codes.length));
 }
 
 const pack = (low: Tensor, high: Tensor): Tensor => cast(map([low, high], PAIR), "u8");
@@ -82,6 +65,7 @@ function nbitsWeight(call: Call): Tensor | Quantized {
   const canSort = groups?.isConstant && groups.count === k && k % 2 === 0;
   const sorted = canSort ? orderOf(call.numbers(4), block) : undefined;
 
+  // No format has fractions for zero points, or groups of unequal size.
   if (hasFloatZeros || (groups && !sorted)) {
     const spread = (it: Tensor): Tensor =>
       groups ? gather(widen(it), groups.tensor.slice(0, 0, k), { axis: 1 }) : overBlocks(widen(it), [n, k], 1, block);
@@ -133,43 +117,7 @@ function bnb4Weight(call: Call): Tensor | Quantized {
   return isTransposed ? values : moveAxis(values, 1, 0);
 }
 
-/** Only the slices that the indices name are unpacked. An index out of range gives zeros. */
-function gatherBlockQuantized(call: Call): Tensor {
-  const data = call.input(0);
-  const bits = bitsOf(call);
-  const isPacked = data.type === "u8";
-  const axis = checkAxis("gather_axis", call.int("gather_axis", 0), data.rank);
-  const blockAxis = checkAxis("quantize_axis", call.int("quantize_axis", 1), data.rank);
-  if (isPacked && bits < 8 && (blockAxis !== data.rank - 1 || axis === blockAxis))
-    fail("UNSUPPORTED", "packed codes must be quantized along their last axis, and gathered along another");
-  const shape = isPacked ? data.shape.with(-1, (lastOf(data.shape) * 8) / bits) : data.shape;
-  const block = checkInteger("block_size", call.int("block_size", 128), 0) || Math.max(shape[blockAxis], 1);
-  const counts = shape.with(blockAxis, ceilDiv(shape[blockAxis], block));
-  const { dtype } = call.tensor(2);
-  if (!isReal(dtype)) fail("INVALID_FILE", `the scales must be floats, got ${dtype}`);
-
-  const given = reshape(call.tensor(1), [call.input(1).count]);
-  const indices = select(compare(given, 0, "lt"), add(given, shape[axis]), given);
-  const pick = (table: Tensor, places = indices): Tensor => gather(table, places, { axis, outOfRange: "zero" });
-  const codes = isPacked ? unpack(pick(data.tensor), bits) : pick(data.tensor);
-  const spread = (table: Tensor, isPacked: boolean): Tensor => {
-    const picked = axis === blockAxis ? pick(table, binary(indices, block, "floorDiv")) : pick(table);
-    const values = widen(isPacked ? unpack(picked, bits) : picked);
-    if (axis === blockAxis) return values;
-    return overBlocks(values.slice(blockAxis, 0, counts[blockAxis]), codes.shape, blockAxis, block);
-  };
-  const zeros = call.optionalTensor(3);
-  const zeroPoint = zeros ? spread(zeros, isPacked) : isPacked ? 2 ** (bits - 1) : 0;
-  const values = decode(codes, { scale: spread(call.tensor(2).expand(counts), false), zeroPoint });
-  // An index just past the end may still name the last block, if that is short.
-  const isInside = axis === blockAxis && compare(indices, shape[axis], "lt");
-  const kept = isInside
-    ? select(reshape(isInside, [given.shape[0], ...shape.slice(axis + 1).fill(1)]), values, 0)
-    : values;
-  return reshape(cast(kept, dtype), shape.toSpliced(axis, 1, ...call.input(1).shape));
-}
-
-export const BLOCK_QUANTIZED: Translations = {
+export const BLOCK_PRODUCTS: Translations = {
   "com.microsoft.MatMulNBits": {
     attributes: ["K", "N", "accuracy_level", "bits", "block_size", "weight_prepacked"],
     check(node) {
@@ -183,16 +131,9 @@ export const BLOCK_QUANTIZED: Translations = {
     // `training_mode` only tells onnxruntime not to keep what it has unpacked.
     attributes: ["K", "N", "block_size", "quant_type", "training_mode", "transB"],
     check: (node) => checkInteger("quant_type", node.int("quant_type"), 0, 1),
-    lower: (call) =>
-      linear(
-        call.tensor(0),
-        onceIfConstant(call, call.inputs.slice(1), () => bnb4Weight(call)),
-      ),
-  },
-  "com.microsoft.GatherBlockQuantized": {
-    attributes: ["bits", "block_size", "gather_axis", "quantize_axis"],
-    takesWidened: true,
-    check: bitsOf,
-    lower: gatherBlockQuantized,
+    lower(call) {
+      const weight = onceIfConstant(call, call.inputs.slice(1), () => bnb4Weight(call));
+      return linear(call.tensor(0), weight);
+    },
   },
 };
