@@ -111,21 +111,23 @@ onEachDevice("background work", (device) => {
   });
 
   test("freed memory serves later steps, and the host only when they are done", async () => {
-    const { heap } = device.backend.allocator;
+    const blocks = device.backend.allocator.insideHeap;
     const x = filled(device, 1);
-    const before = heap.used;
+    const before = blocks.size;
     const held = hold(device);
     const runs = Array.from({ length: 10 }, (_, i) =>
       run(device, () => device.scope(() => add(x, add(x, filled(device, i)))), { reads: [x] }),
     );
     const bystanders = [filled(device, -1), filled(device, -1)];
-    assert.ok(heap.used - before < 20 * 256);
+    const added = blocks.size - before;
     held.release();
+    // Without reuse each run would take three.
+    assert.ok(added < 20);
     await device.synchronize();
     const results = [...runs.map(({ result }) => result), ...bystanders];
     assert.deepEqual(results.map(first), [2, 3, 4, 5, 6, 7, 8, 9, 10, 11, -1, -1]);
     for (const result of results) result.dispose();
-    assert.equal(heap.used, before);
+    assert.equal(blocks.size, before);
   });
 
   test("an abort, a failed check and a throw spare uninterrupted steps", async () => {
