@@ -16,6 +16,9 @@ export * from "./conv/fold-batch-norm.js";
 export * from "./conv/separable/separable.js";
 export * from "./conv/transpose.js";
 
+// einsum
+export * from "./einsum/einsum.js";
+
 // elementwise
 export * from "./elementwise/activate.js";
 export * from "./elementwise/binary.js";
@@ -82,6 +85,9 @@ export * from "./shaping/gather.js";
 export * from "./shaping/pad.js";
 export * from "./shaping/scatter.js";
 
+// signal
+export * from "./signal/dft.js";
+
 // softmax
 export * from "./softmax/softmax.js";
 
@@ -93,3 +99,7 @@ export * from "./training/clip.js";
 export * from "./training/cross-entropy.js";
 export * from "./training/dropout.js";
 export * from "./training/optimizer.js";
+
+// vision
+export * from "./vision/grid-sample.js";
+export * from "./vision/non-max-suppression.js";

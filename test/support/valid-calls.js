@@ -13,8 +13,11 @@ const OTHERS = {
   adam: parameters,
   adamW: parameters,
   convAlgorithms: convolution,
+  dft: (device) => [zeros(device, [3, 5, 2]), { length: 6 }],
+  einsum: (device) => [[zeros(device, [3, 3, 5]), zeros(device, [5, 2])], "iij,j...->...i"],
   expertCapacity: () => [{ tokens: 400, experts: 8 }],
   formula: () => [(x) => x.exp()],
+  gridSample: (device) => [zeros(device, [2, 3, 7, 5]), zeros(device, [2, 3, 4, 2]), { mode: "nearest" }],
   importWeight: (device) => [
     {
       format: "gptq",
@@ -24,10 +27,12 @@ const OTHERS = {
     },
   ],
   kvCache: (device) => [device, { layers: 1, heads: 2, dim: 6, capacity: 9 }],
+  nonMaxSuppression: (device) => [zeros(device, [5, 4]), zeros(device, [5]), { iouThreshold: 0.5 }],
   openDevice: () => ["emulator", {}],
   planConv: convolution,
   ropeFrequencies: () => [{ rotaryDim: 6 }],
   sgd: parameters,
+  stft: (device) => [zeros(device, [2, 19, 1]), { hop: 3, window: zeros(device, [6]) }],
   trace: (device) => [(x) => warpsmith.add(x, 1), zeros(device, [3, 5])],
 };
 

@@ -4,6 +4,7 @@ import { fail } from "../../core/errors.js";
 import { product, range } from "../../core/integers.js";
 import { sameShape, showShape } from "../../core/shapes.js";
 import { formula } from "../../engines/formula/trace.js";
+import { einsum } from "../../ops/einsum/einsum.js";
 import { add, binary } from "../../ops/elementwise/binary.js";
 import { compare, select } from "../../ops/elementwise/compare.js";
 import { map } from "../../ops/elementwise/map.js";
@@ -18,7 +19,7 @@ import { ADD, MUL } from "./arithmetic.js";
 import { converted } from "./casts.js";
 import { progression } from "./generators.js";
 import { scalar } from "./host.js";
-import { commonType, inputOf, isFloatType } from "./inputs.js";
+import { allInputs, commonType, inputOf, isFloatType } from "./inputs.js";
 import { along, expanded, permuted } from "./movement.js";
 import { combine } from "./pairwise.js";
 import { cast, reshape } from "./views.js";
@@ -112,6 +113,13 @@ function determinant(call: Call): Tensor {
 }
 
 export const PRODUCTS: Translations = {
+  Einsum: {
+    attributes: ["equation"],
+    lower(call) {
+      const tensors = allInputs(call).map(({ tensor }) => tensor);
+      return einsum(tensors, call.string("equation"));
+    },
+  },
   MatMul: { takesWidened: true, lower: matrixProduct },
   Gemm: { attributes: ["alpha", "beta", "transA", "transB"], takesWidened: true, lower: gemm },
   Det: { lower: determinant },

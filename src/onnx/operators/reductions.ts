@@ -8,7 +8,7 @@ import { unary } from "../../ops/elementwise/unary.js";
 import type { Scalar } from "../../ops/numeric.js";
 import { type Reduction, reduce } from "../../ops/reduce/reduce.js";
 import { argmax } from "../../ops/sampling/tokens.js";
-import { softmax } from "../../ops/softmax/softmax.js";
+import { logSoftmax, softmax } from "../../ops/softmax/softmax.js";
 import type { Tensor } from "../../runtime/tensor.js";
 import type { Call, Translation, Translations } from "../call.js";
 import type { ElementType } from "../element-types.js";
@@ -160,5 +160,6 @@ export const REDUCTIONS: Translations = {
   ArgMax: search("max"),
   ArgMin: search("min"),
   Softmax: alongRows((x, axis) => softmax(x, { axis })),
+  LogSoftmax: alongRows((x, axis) => logSoftmax(x, { axis })),
   Hardmax: alongRows(hardmax),
 };

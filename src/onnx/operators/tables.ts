@@ -17,19 +17,21 @@ export { TRIGONOMETRY } from "./trigonometry.js";
 
 // control flow
 
-// indexing and signals
-
 // layers
 export { CONVOLUTION } from "./convolution.js";
+// indexing and signals
+export { GRIDS } from "./grids.js";
+export { INDEXING } from "./indexing.js";
 export { NORMALIZATION } from "./normalization.js";
 export { POOLING } from "./pooling.js";
-
 // quantization
 export { BLOCK_GATHER } from "./quantization/block-gather.js";
 export { BLOCK_PRODUCTS } from "./quantization/block-products.js";
 export { QUANTIZING } from "./quantization/conversions.js";
 export { INTEGER_PRODUCTS } from "./quantization/products.js";
 export { QLINEAR } from "./quantization/wrapped.js";
+export { SELECTIONS } from "./selections.js";
+export { SIGNALS } from "./signals.js";
 
 // transformers
 export { ATTENTION } from "./transformers/attention.js";

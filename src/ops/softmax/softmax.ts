@@ -1,5 +1,5 @@
 import { checkAxis } from "../../core/check.js";
-import { log } from "../../core/logarithms.js";
+import { log1p } from "../../core/logarithms.js";
 import { checkGradOutput, checkReal, type OutOption } from "../../engines/checks.js";
 import { scaled } from "../../engines/rescaling.js";
 import { resultLike } from "../../engines/results.js";
@@ -29,10 +29,15 @@ const LOG_SOFTMAX: RowFormula = {
   name: "logSoftmax",
   apply(row) {
     const [x] = row.inputs;
-    const { shift, rowSum } = row.exponentials(x);
-    const logSum = log(rowSum);
-    // The shift goes first. Added to the logarithm, a large one would round it away.
-    row.store(0, (at) => x(at).sub(shift).sub(logSum));
+    const rowMax = row.reduce("max", x);
+    const zero = rowMax.constant(0);
+    // The maximum adds exactly one to the sum. Counted apart, it leaves a probability near one all its digits.
+    const [maxima, rest] = row.sums([
+      (at) => x(at).sub(rowMax).eq(0).select(rowMax.constant(1), zero),
+      (at) => x(at).sub(rowMax).eq(0).select(zero, x(at).sub(rowMax).exp()),
+    ]);
+    const logSum = log1p(maxima.sub(1).add(rest));
+    row.store(0, (at) => x(at).sub(rowMax).sub(logSum));
   },
 };
 

@@ -1,0 +1,98 @@
+// Fourier transforms, and the tables that go with them.
+import { checkInteger, checkNumber } from "../../core/check.js";
+import { fail } from "../../core/errors.js";
+import { showShape } from "../../core/shapes.js";
+import { dft, stft } from "../../ops/signal/dft.js";
+import type { Tensor } from "../../runtime/tensor.js";
+import type { Call, Translation, Translations } from "../call.js";
+import type { Operand } from "../operand.js";
+import { converted } from "./casts.js";
+import { tabulate } from "./host.js";
+import { integerOf, typeAttribute } from "./inputs.js";
+
+/** The host writes tables element by element, so a file must not be able to ask for a vast one. */
+const MAX_TABLE_ELEMENTS = 2 ** 24;
+
+const optionalInteger = (call: Call, index: number): number | undefined => call.inputs[index] && integerOf(call, index);
+
+/** A translation that fills a tensor of `output_datatype` on the host. */
+function tabulating(attributes: readonly string[], make: (call: Call) => Operand): Translation {
+  return {
+    attributes: [...attributes, "output_datatype"],
+    check: (node) => typeAttribute(node, "output_datatype", "f32"),
+    lower: (call) => converted(call, make(call), typeAttribute(call, "output_datatype", "f32")),
+  };
+}
+
+/** A window that is a sum of cosines, of which the i-th has i periods. */
+function cosineWindow(coefficientsOf: (call: Call) => readonly number[], attributes: string[] = []): Translation {
+  return tabulating(["periodic", ...attributes], (call) => {
+    const size = checkInteger("size", integerOf(call, 0), 0, MAX_TABLE_ELEMENTS);
+    const step = (2 * Math.PI) / (call.flag("periodic", true) ? size : size - 1);
+    const coefficients = coefficientsOf(call);
+    return tabulate(call, "f64", [size], (n) =>
+      coefficients.reduce((sum, it, i) => sum + it * Math.cos(i * n * step), 0),
+    );
+  });
+}
+
+function hammingCoefficients(call: Call): number[] {
+  const alpha = call.opset < 29 ? 25 / 46 : 0.54;
+  return [call.float("alpha", alpha), -call.float("beta", 1 - alpha)];
+}
+
+/** Triangles whose corners are evenly spaced on the mel scale, and rounded down to whole bins. */
+function melWeights(call: Call): Operand {
+  const length = checkInteger("dft_length", integerOf(call, 1), 0, MAX_TABLE_ELEMENTS);
+  const bins = Math.floor(length / 2) + 1;
+  const bands = checkInteger("num_mel_bins", integerOf(call, 0), 0, Math.floor(MAX_TABLE_ELEMENTS / bins));
+  const rate = checkInteger("sample_rate", integerOf(call, 2), 1);
+  const lowest = checkNumber("lower_edge_hertz", call.number(3), 0);
+  const highest = checkNumber("upper_edge_hertz", call.number(4), lowest);
+  const binOf = (hertz: number): number => Math.floor(((length + 1) * hertz) / rate);
+  if (binOf(highest) >= bins) fail("INVALID_ARGUMENT", `upper_edge_hertz is ${highest}, past the last bin`);
+  // The scale's constant factor cancels out.
+  const [low, high] = [lowest, highest].map((hertz) => Math.log1p(hertz / 700));
+  const corners = Array.from({ length: bands + 2 }, (_, i) =>
+    binOf(700 * Math.expm1(low + (i * (high - low)) / (bands + 2))),
+  );
+  return tabulate(call, "f64", [bins, bands], (i) => {
+    const bin = Math.floor(i / bands);
+    const peak = corners[(i % bands) + 1];
+    const foot = corners[(i % bands) + (bin < peak ? 0 : 2)];
+    return bin === peak ? 1 : Math.max(1 - Math.abs((bin - peak) / (foot - peak)), 0);
+  });
+}
+
+function shortTimeTransform(call: Call): Tensor {
+  const given = call.tensor(0);
+  // PyTorch's exporters leave out the last axis of a real signal, which onnxruntime lets pass.
+  const signal = given.shape.length === 2 ? given.reshape([...given.shape, 1]) : given;
+  if (signal.shape.length !== 3)
+    fail("INVALID_SHAPE", `signal must be [batch, samples, 1 or 2], got ${showShape(given.shape)}`);
+  const window = call.optionalTensor(2);
+  const frameLength = optionalInteger(call, 3) ?? (window ? undefined : signal.shape[1]);
+  const isHalved = call.flag("onesided", true);
+  const isComplex = signal.shape[2] === 2;
+  const spectra = stft(signal, { hop: integerOf(call, 1), window, frameLength, oneSided: isHalved && !isComplex });
+  // The first bins of a complex signal are not all that there is to know, but they are what the attribute asks for.
+  return isHalved && isComplex ? spectra.slice(2, 0, Math.floor(spectra.shape[2] / 2) + 1) : spectra;
+}
+
+export const SIGNALS: Translations = {
+  DFT: {
+    attributes: ["axis", "inverse", "onesided"],
+    lower: (call) =>
+      dft(call.tensor(0), {
+        axis: optionalInteger(call, 2) ?? call.int("axis", call.opset < 20 ? 1 : -2),
+        length: optionalInteger(call, 1),
+        inverse: call.flag("inverse"),
+        oneSided: call.flag("onesided"),
+      }),
+  },
+  STFT: { attributes: ["onesided"], lower: shortTimeTransform },
+  HannWindow: cosineWindow(() => [0.5, -0.5]),
+  HammingWindow: cosineWindow(hammingCoefficients, ["alpha", "beta"]),
+  BlackmanWindow: cosineWindow(() => [0.42, -0.5, 0.08]),
+  MelWeightMatrix: tabulating([], melWeights),
+};
