@@ -24,19 +24,23 @@ const CONTENTS = [
   "test/ptx",
   "test/support",
 ];
-const PACKAGES = ["koffi", "commander", "fast-check", "@huggingface/jinja", "@huggingface/tokenizers"];
+const TEST_PACKAGES = ["fast-check", "@huggingface/jinja", "@huggingface/tokenizers"];
 const LAUNCHER = `#!/bin/sh
 here=$(dirname "$0")
 exec "$here/node" "$here/scripts/gpu-pack/run.js" "$@"
 `;
+
+function dependenciesOf(manifest) {
+  const { dependencies, optionalDependencies } = JSON.parse(readFileSync(manifest, "utf8"));
+  return Object.keys({ ...dependencies, ...optionalDependencies });
+}
 
 /** The folders of some packages, and of those of their dependencies that are installed. */
 function withDependencies(names) {
   return names.flatMap((name) => {
     const manifest = join(ROOT, "node_modules", name, "package.json");
     if (!existsSync(manifest)) return [];
-    const { dependencies, optionalDependencies } = JSON.parse(readFileSync(manifest, "utf8"));
-    return [join("node_modules", name), ...withDependencies(Object.keys({ ...dependencies, ...optionalDependencies }))];
+    return [join("node_modules", name), ...withDependencies(dependenciesOf(manifest))];
   });
 }
 
@@ -53,7 +57,8 @@ const staging = mkdtempSync(join(tmpdir(), "warpsmith-pack-"));
 const archive = join(ROOT, "build", `${NAME}.tar.xz`);
 try {
   const testDriver = buildTestDriver() === undefined ? [relative(ROOT, LIBRARY)] : [];
-  for (const path of [...CONTENTS, ...testDriver, ...withDependencies(PACKAGES)]) {
+  const packages = withDependencies([...dependenciesOf(join(ROOT, "package.json")), ...TEST_PACKAGES]);
+  for (const path of [...CONTENTS, ...testDriver, ...packages]) {
     mkdirSync(dirname(join(staging, NAME, path)), { recursive: true });
     cpSync(join(ROOT, path), join(staging, NAME, path), { recursive: true, dereference: true });
   }

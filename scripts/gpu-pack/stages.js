@@ -26,6 +26,7 @@ export const STAGES = {
       named(readdirSync(new URL("../../test/operators", import.meta.url)).map((file) => `test/operators/${file}`)),
     lane: testLane,
   },
+  models: { share: 2, limit: 120, ...rows("models") },
   tune: {
     share: 2,
     limit: 60,

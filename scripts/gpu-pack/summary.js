@@ -41,7 +41,7 @@ export function formatStage(name, { status, reason, items = [] }) {
 /** The latest timings of `stages` in the results, whichever command took them. */
 export function formatTimings(results, stages, device) {
   const measured = results.finished(["figures"], device);
-  const figures = stages.includes("figures") ? measured.flatMap((it) => it.figures ?? []) : [];
+  const figures = results.finished(stages, device).flatMap((it) => it.figures ?? []);
   const comparisons = results.finished(stages, device).flatMap((it) => it.comparison ?? []);
   const ceilings = measured.find((it) => it.ceilings)?.ceilings;
   return [

@@ -22,6 +22,8 @@ from exporting import (
 )
 from huggingface_hub import hf_hub_download
 
+import onnx
+
 FOLDER = Path(__file__).resolve().parents[2] / ".tools/onnx-models"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
@@ -60,10 +62,23 @@ def write_qdq_resnet(path: Path) -> None:
     quantize_qdq(FOLDER / "resnet-50-torchscript.onnx", path, [{"pixel_values": it} for it in images])
 
 
+def write_steady_kokoro(path: Path) -> None:
+    """Kokoro takes the phase of spectral bins that hold only rounding errors, so no two runtimes give the same samples.
+    This copy moves the spectrum away from zero, and can be compared closely."""
+    model = onnx.load(FOLDER / "kokoro.onnx")
+    nodes = model.graph.node
+    index = next(i for i, node in enumerate(nodes) if node.op_type == "STFT")
+    spectrum, nodes[index].output[0] = nodes[index].output[0], "spectrum"
+    model.graph.initializer.append(onnx.helper.make_tensor("shift", onnx.TensorProto.FLOAT, [], [1]))
+    nodes.insert(index + 1, onnx.helper.make_node("Add", ["spectrum", "shift"], [spectrum]))
+    path.write_bytes(model.SerializeToString())
+
+
 WRITERS: dict[str, Callable[[Path], None]] = {
     **{name: partial(download, name) for name in DOWNLOADS},
     **{f"{name}-{exporter}": partial(write_export, name, exporter) for name in NETWORKS for exporter in EXPORTERS},
     "resnet-50-qdq": write_qdq_resnet,
+    "kokoro-steady": write_steady_kokoro,
 }
 
 FOLDER.mkdir(parents=True, exist_ok=True)
