@@ -7,7 +7,7 @@ import { basename, dirname, join, posix, relative } from "node:path";
 import { fileURLToPath } from "node:url";
 import { rolldown } from "rolldown";
 import { parseSync } from "rolldown/utils";
-import { COMMAND, FOUNDATIONS, LAZY, ON_DEMAND, PROGRAMS, PUBLIC } from "./build/entries.js";
+import { COMMAND, FOUNDATIONS, LAZY, ON_DEMAND, PROGRAMS, PUBLIC, WITH_DEFAULT } from "./build/entries.js";
 import { linesOnly } from "./build/source-map.js";
 
 const ROOT = fileURLToPath(new URL("..", import.meta.url));
@@ -129,6 +129,7 @@ function facadeOf(entry, families) {
       );
     }
   }
+  if (WITH_DEFAULT.includes(entry)) lines.push(`export default ${required(entry)};`);
   return `${lines.join("\n")}\n`;
 }
 

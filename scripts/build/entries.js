@@ -8,6 +8,9 @@ export const PUBLIC = {
   "warpsmith/onnx": "onnx/index",
 };
 
+/** Entries whose exports are also their default export, as those of the CommonJS package that they stand in for are. */
+export const WITH_DEFAULT = ["onnx/index"];
+
 /**
  * Files of re-exports whose functions are loaded at their first call, where a public entry re-exports them. The lines
  * that name files of one folder make a family, which is loaded as a whole.

@@ -1,6 +1,7 @@
 // Writes the declarations that ship: one file with the public surface and nothing else, and one for each entry point.
 import { writeFileSync } from "node:fs";
 import { join, posix } from "node:path";
+import { WITH_DEFAULT } from "../build/entries.js";
 import { DIST, readSurface } from "./surface.js";
 
 const { entries, declarations } = readSurface();
@@ -14,5 +15,7 @@ for (const { path, exports } of entries) {
       `  ${isType ? "type " : ""}${alias === name ? name : `${alias} as ${name}`},\n`,
   );
   const types = posix.relative(posix.dirname(path), "types.js");
-  writeFileSync(join(DIST, `${path}.d.ts`), `export {\n${names.join("")}} from "./${types}";\n`);
+  const own = `import * as all from "./${posix.basename(path)}.js";\nexport default all;\n`;
+  const named = `export {\n${names.join("")}} from "./${types}";\n`;
+  writeFileSync(join(DIST, `${path}.d.ts`), named + (WITH_DEFAULT.includes(path) ? own : ""));
 }

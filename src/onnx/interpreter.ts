@@ -2,20 +2,23 @@
 // node needs, on the host, elements that the device computes.
 import { remember } from "../core/collections.js";
 import { blame, fail, show } from "../core/errors.js";
-import { isDense, type Shape } from "../core/shapes.js";
+import { isDense } from "../core/shapes.js";
 import type { CompiledFunction } from "../graph/compiled.js";
+import { trace } from "../graph/trace.js";
 import { copy } from "../ops/elementwise/copy.js";
 import { Tensor } from "../runtime/tensor.js";
-import { isGraph } from "./attributes.js";
 import { Call, type Outputs, type Translation } from "./call.js";
-import { type ElementType, isWidened } from "./element-types.js";
+import { type Carried, carry, unload } from "./carried.js";
+import { dtypeOf, isWidened } from "./element-types.js";
+import { Frame } from "./frame.js";
 import type { OnnxGraph, OnnxNode, ValueInfo } from "./model.js";
-import { MAX_HOST_ELEMENTS, Operand, ValuesNeeded } from "./operand.js";
+import { MAX_HOST_ELEMENTS, mapItems, Operand, share, toDevice, ValuesNeeded } from "./operand.js";
 import { translationOf } from "./operators/index.js";
+import { capturedBy, lastUsesOf, readBy, schedule } from "./schedule.js";
 import type { Store } from "./store.js";
 
-/** An operand as it passes into and out of a segment. Host values are plain data, and so part of its signature. */
-type Carried = { type: ElementType; tensor: Tensor } | { type: ElementType; shape: Shape; values: (number | bigint)[] };
+type Scope = ReadonlyMap<string, Operand>;
+export type Typed = Pick<Operand, "type" | "shape">;
 
 interface Outcome {
   /** The first node that the segment did not reach. */
@@ -36,243 +39,192 @@ class InputWanted {
   constructor(readonly name: string) {}
 }
 
-/** Thrown by an inlined graph that has a node which no trace can hold. */
+/** Thrown for a node that no trace can hold. */
 class Untraceable {}
 
 export const labelOf = ({ operator, name, outputs }: OnnxNode): string => `${operator} ${show(name || outputs[0])}`;
+
+function dense(operand: Operand): Operand {
+  if (operand.values || isDense(operand.tensor)) return operand;
+  return Operand.of(copy(operand.tensor, { layout: "contiguous" }), operand.type);
+}
+
+const operandsOf = (outputs: Outputs): (Operand | undefined)[] =>
+  (Array.isArray(outputs) ? outputs : [outputs]).map((it) => (it instanceof Tensor ? Operand.of(it) : it));
+
+function nameOutputs(node: OnnxNode, outputs: readonly (Operand | undefined)[], scope: Map<string, Operand>): void {
+  for (const [index, name] of node.outputs.entries())
+    if (name) scope.set(name, outputs[index] ?? fail("UNSUPPORTED", `output ${index} is not supported`));
+}
 
 export class Interpreter {
   readonly inputs: readonly ValueInfo[];
   readonly outputs: readonly ValueInfo[];
   /** The names that it takes from the graphs around it. */
-  readonly captured = new Set<string>();
+  private readonly captured: readonly string[];
   private readonly nodes: readonly OnnxNode[];
-  private readonly constants: Map<string, Operand>;
-  private readonly subgraphs = new WeakMap<OnnxGraph, Interpreter>();
-  /** For each name, the last node that reads it. That of an output lies past the end. */
-  private readonly lastUses = new Map<string, number>();
+  private readonly lastUses: ReadonlyMap<string, number>;
+  private readonly subgraphs = new Map<OnnxGraph, Interpreter>();
   private readonly segments = new Map<number, Segment>();
 
   constructor(
     graph: OnnxGraph,
     readonly store: Store,
-    outer: ReadonlyMap<string, Operand> = new Map(),
   ) {
-    ({ inputs: this.inputs, outputs: this.outputs, nodes: this.nodes } = graph);
-    this.constants = new Map(outer);
-    for (const [name, stored] of graph.constants) this.constants.set(name, store.constant(stored));
-    const defined = new Set([
-      ...graph.inputs.map(({ name }) => name),
-      ...graph.nodes.flatMap(({ outputs }) => outputs),
-    ]);
-    for (const name of defined) this.constants.delete(name);
-    const use = (name: string, index: number): void => {
-      this.lastUses.set(name, index);
-      if (name && !defined.has(name) && !this.constants.has(name)) this.captured.add(name);
-    };
-    for (const [index, node] of graph.nodes.entries()) {
-      for (const name of node.inputs) use(name, index);
-      for (const inner of [...node.attributes.values()].filter(isGraph)) {
-        this.subgraphs.set(inner, new Interpreter(inner, store, this.constants));
-        for (const name of this.subgraph(inner).captured) use(name, index);
-      }
-    }
-    for (const { name } of graph.outputs) use(name, graph.nodes.length);
+    const isConstant = (name: string): boolean => store.constants.has(name);
+    this.inputs = graph.inputs;
+    this.outputs = graph.outputs;
+    this.nodes = schedule(graph, isConstant);
+    this.lastUses = lastUsesOf({ ...graph, nodes: this.nodes });
+    this.captured = capturedBy(graph).filter((name) => !isConstant(name));
   }
 
   subgraph(graph: OnnxGraph): Interpreter {
-    return this.subgraphs.get(graph) as Interpreter;
+    return remember(this.subgraphs, graph, () => new Interpreter(graph, this.store));
   }
 
   /** Adds the whole graph to the trace that is under way. */
-  inline(inputs: readonly Operand[], outer: ReadonlyMap<string, Operand>): Operand[] {
+  inline(inputs: readonly Operand[], outer: Scope): Operand[] {
     const scope = this.scopeOf(inputs, outer);
-    for (const node of this.nodes) {
-      const { lower } = translationOf(node);
-      if (!lower) throw new Untraceable();
-      this.lower(node, lower, scope);
-    }
+    for (const node of this.nodes) this.lower(node, scope);
     return this.outputs.map(({ name }) => this.find(name, scope));
   }
 
-  /** It borrows its inputs. The caller owns the tensors that it gets, which are dense and in row-major order. */
-  async run(inputs: readonly Operand[], outer: ReadonlyMap<string, Operand>, signal?: AbortSignal): Promise<Operand[]> {
-    const scope = this.scopeOf(inputs, outer);
-    /** A view for each name, so that names which share a tensor can be let go one by one. */
-    const owned = new Map<string, Tensor>();
-    const adopt = (made: Iterable<[string, Operand]>): void => {
-      for (const [name, operand] of made) {
-        const tensor = this.share(operand.tensor);
-        owned.set(name, tensor);
-        scope.set(name, new Operand(operand.type, operand.shape, tensor, operand.values));
-      }
-    };
-    try {
-      for (let start = 0; start < this.nodes.length; ) {
-        signal?.throwIfAborted();
-        for (const name of scope.keys()) {
-          if ((this.lastUses.get(name) ?? -1) >= start) continue;
-          scope.delete(name);
-          owned.get(name)?.dispose();
+  /**
+   * Translates the nodes that types and shapes alone allow, and runs nothing. It gives the outputs that it reached, and
+   * passes `onError` what each other node threw.
+   */
+  rehearse(inputs: readonly Typed[], outer: Scope, onError?: (error: Error) => void): (Typed | undefined)[] {
+    const { device, constants } = this.store;
+    const standIn = ({ type, shape, values }: Typed & Partial<Operand>): Operand =>
+      values
+        ? Operand.onHost(device, type, shape, values)
+        : new Operand(type, shape, () => device.empty({ shape, dtype: dtypeOf(type) }));
+    const scope = this.scopeOf(inputs.map(standIn), new Map(Array.from(outer, ([name, it]) => [name, standIn(it)])));
+    trace(() => {
+      for (const node of this.nodes) {
+        try {
+          if (readBy(node).every((name) => scope.has(name) || constants.has(name))) this.lower(node, scope);
+        } catch (error) {
+          if (error instanceof Error) onError?.(error);
         }
-        const canTrace = translationOf(this.nodes[start]).lower !== undefined;
-        const { next, isUntraced, made } = canTrace
-          ? await this.runSegment(start, scope, signal)
-          : { next: start, isUntraced: true, made: new Map<string, Carried>() };
-        const fresh = new Map(Array.from(made, ([name, carried]) => [name, this.toOperand(carried)]));
-        if (isUntraced) start = next + 1;
-        else start = next;
-        this.takeOver(fresh, scope, adopt);
-        if (isUntraced) this.takeOver(await this.runAlone(this.nodes[next], scope, signal), scope, adopt);
       }
-      return this.outputs.map(({ name }) => this.handOver(this.find(name, scope)));
+    });
+    return this.outputs.map(({ name }) => scope.get(name) ?? constants.get(name));
+  }
+
+  /** It borrows its inputs. The caller owns the operands that it gets, whose tensors are dense and in row-major order. */
+  async run(inputs: readonly Operand[], outer: Scope, signal?: AbortSignal): Promise<Operand[]> {
+    const { nodes, store } = this;
+    const frame = new Frame(this.scopeOf(inputs, outer), store);
+    try {
+      for (let next = 0; next < nodes.length; ) {
+        signal?.throwIfAborted();
+        frame.keep((name) => this.isLive(name, next));
+        let isUntraced = !translationOf(nodes[next]).lower;
+        if (!isUntraced) ({ next, isUntraced } = await this.runSegment(next, frame, signal));
+        if (isUntraced) await this.runAlone(nodes[next++], frame, signal);
+      }
+      const outputs = this.outputs.map(({ name }) => frame.adopt(mapItems(this.find(name, frame.values), dense)));
+      return outputs.map((output) => share(store.device, output));
     } finally {
-      for (const tensor of owned.values()) tensor.dispose();
+      frame.dispose();
     }
   }
 
-  /** Moves new operands into the scope. A tensor that was already there stays with its owner. */
-  private takeOver(
-    made: ReadonlyMap<string, Operand>,
-    scope: Map<string, Operand>,
-    adopt: (made: Iterable<[string, Operand]>) => void,
-  ): void {
-    const borrowed = new Set([...scope.values()].flatMap((it) => (it.values ? [] : [it.tensor])));
-    const onDevice = [...made].filter(([, { values }]) => !values);
-    for (const [name, operand] of made) scope.set(name, operand);
-    adopt(onDevice);
-    for (const [, { tensor }] of onDevice) if (!borrowed.has(tensor) && !this.store.owns(tensor)) tensor.dispose();
-  }
-
-  private share(tensor: Tensor): Tensor {
-    return this.store.device.unscoped(() => tensor.viewAt(tensor));
-  }
-
-  private handOver(operand: Operand): Operand {
-    const { type, shape, values } = operand;
-    if (values) return Operand.onHost(this.store.device, type, shape, values);
-    const { tensor } = operand;
-    return Operand.of(isDense(tensor) ? this.share(tensor) : copy(tensor, { layout: "contiguous" }), type);
-  }
-
-  private async runSegment(start: number, scope: ReadonlyMap<string, Operand>, signal?: AbortSignal): Promise<Outcome> {
-    const segment = remember(this.segments, start, () => ({
+  private async runSegment(start: number, frame: Frame, signal?: AbortSignal): Promise<Outcome> {
+    const { compiler, device } = this.store;
+    const { wanted, compiled } = remember(this.segments, start, () => ({
       wanted: new Set<string>(),
-      compiled: this.store.compiler.compile((carried: Map<string, Carried>) => this.trace(start, carried)),
+      compiled: compiler.compile((carried: Map<string, Carried>) => this.traceSegment(start, carried)),
     }));
     for (;;) {
       const carried = new Map<string, Carried>();
-      for (const [name, operand] of scope) {
-        const { type, shape } = operand;
-        const values = operand.values ?? (segment.wanted.has(name) ? await operand.tensor.read() : undefined);
-        carried.set(name, values ? { type, shape, values: [...values] } : { type, tensor: operand.tensor });
-      }
+      for (const [name, operand] of frame.values)
+        carried.set(
+          name,
+          wanted.has(name) && !operand.values ? carry(operand, await operand.tensor.read()) : carry(operand),
+        );
       try {
-        return await segment.compiled.runAsync([carried], signal);
+        const outcome = await compiled.runAsync([carried], signal);
+        for (const [name, it] of outcome.made) frame.values.set(name, frame.adopt(unload(device, it)));
+        return outcome;
       } catch (error) {
         if (!(error instanceof InputWanted)) throw error;
-        segment.wanted.add(error.name);
+        wanted.add(error.name);
       }
     }
   }
 
   /** The function that a segment compiles. */
-  private trace(start: number, carried: ReadonlyMap<string, Carried>): Outcome {
+  private traceSegment(start: number, carried: ReadonlyMap<string, Carried>): Outcome {
     const { nodes } = this;
-    const given = new Map(Array.from(carried, ([name, it]) => [name, this.toOperand(it)]));
-    const scope = new Map(given);
+    const scope = new Map(Array.from(carried, ([name, it]) => [name, unload(this.store.device, it)]));
     let next = start;
     let isUntraced = false;
-    for (; next < nodes.length; next++) {
-      const { lower, run } = translationOf(nodes[next]);
-      try {
-        if (!lower) throw new Untraceable();
-        this.lower(nodes[next], lower, scope);
-      } catch (error) {
-        if (!(error instanceof ValuesNeeded || error instanceof Untraceable)) throw error;
-        const needed = error instanceof ValuesNeeded ? error.operand : undefined;
-        for (const [name, operand] of given) if (operand === needed) throw new InputWanted(name);
-        isUntraced = ![...scope.values()].includes(needed as Operand);
-        if (isUntraced && !run) throw new RangeError(`${labelOf(nodes[next])} needs values that it made itself`);
-        break;
-      }
+    try {
+      for (; next < nodes.length; next++) this.lower(nodes[next], scope);
+    } catch (error) {
+      if (!(error instanceof ValuesNeeded || error instanceof Untraceable)) throw error;
+      const [name] = [...scope].find(([, it]) => error instanceof ValuesNeeded && it === error.operand) ?? [];
+      if (name !== undefined && carried.has(name)) throw new InputWanted(name);
+      isUntraced = name === undefined;
     }
     const made = new Map<string, Carried>();
-    for (const [name, operand] of scope)
-      if (!given.has(name) && (this.lastUses.get(name) ?? -1) >= next) made.set(name, this.toCarried(name, operand));
+    for (const [name, operand] of scope) {
+      if (carried.has(name) || !this.isLive(name, next)) continue;
+      const kept = (operand.values?.length ?? 0) > MAX_HOST_ELEMENTS ? toDevice(operand) : operand;
+      made.set(name, carry(this.isLive(name, nodes.length) ? mapItems(kept, dense) : kept));
+    }
     return { next, isUntraced, made };
   }
 
-  private toOperand(carried: Carried): Operand {
-    if ("tensor" in carried) return Operand.of(carried.tensor, carried.type);
-    return Operand.onHost(this.store.device, carried.type, carried.shape, carried.values);
-  }
-
-  private toCarried(name: string, operand: Operand): Carried {
-    const { type, shape, values } = operand;
-    if (values && values.length <= MAX_HOST_ELEMENTS) return { type, shape, values: [...values] };
-    const { tensor } = operand;
-    const isOutput = this.lastUses.get(name) === this.nodes.length;
-    return { type, tensor: isOutput && !isDense(tensor) ? copy(tensor, { layout: "contiguous" }) : tensor };
-  }
-
-  private lower(node: OnnxNode, lower: NonNullable<Translation["lower"]>, scope: Map<string, Operand>): void {
+  private lower(node: OnnxNode, scope: Map<string, Operand>): void {
+    const translation = translationOf(node);
+    if (!translation.lower) throw new Untraceable();
     try {
-      this.name(node, lower(this.callOf(node, scope)), scope);
+      const inputs = this.inputsOf(node, translation, scope);
+      nameOutputs(node, operandsOf(translation.lower(new Call(node, inputs, scope, this))), scope);
     } catch (error) {
       blame(labelOf(node), error);
     }
   }
 
-  private async runAlone(
-    node: OnnxNode,
-    scope: Map<string, Operand>,
-    signal?: AbortSignal,
-  ): Promise<Map<string, Operand>> {
-    const made = new Map<string, Operand>();
-    // Host values get tensors of their own, which last only for this node.
-    const uploaded: Tensor[] = [];
-    const local = new Map(scope);
-    for (const [name, operand] of scope) {
-      if (!operand.values) continue;
-      const { type, shape, values } = operand;
-      const upload = (): Tensor =>
-        uploaded[uploaded.push(Operand.onHost(this.store.device, type, shape, values).tensor) - 1];
-      local.set(name, new Operand(type, shape, upload, values));
-    }
+  private async runAlone(node: OnnxNode, frame: Frame, signal?: AbortSignal): Promise<void> {
+    const translation = translationOf(node);
+    let inputs: (Operand | undefined)[] = [];
     try {
-      const run = translationOf(node).run as NonNullable<Translation["run"]>;
-      this.name(node, await run(this.callOf(node, local), signal), made);
-      for (const [name, { type, shape, values }] of made)
-        if (values) made.set(name, Operand.onHost(this.store.device, type, shape, values));
-      return made;
+      if (!translation.run) fail("UNSUPPORTED", "it needs, on the host, values that it computes itself");
+      // A host value gets a tensor when it is asked for one, and that must not outlive this node.
+      inputs = this.inputsOf(node, translation, frame.values).map((it) =>
+        it && !it.isConstant ? share(this.store.device, it) : it,
+      );
+      const outputs = operandsOf(await translation.run(new Call(node, inputs, frame.values, this), signal));
+      const adopted = outputs.map((it) => it && frame.adopt(it));
+      nameOutputs(
+        node,
+        adopted.map((it) => it && frame.adopt(toDevice(it))),
+        frame.values,
+      );
     } catch (error) {
-      return blame(labelOf(node), error);
+      if (error === signal?.reason) throw error;
+      blame(labelOf(node), error);
     } finally {
-      const returned = [...made.values()].flatMap((it) => (it.values ? [] : [it.tensor]));
-      for (const tensor of uploaded) if (!returned.includes(tensor)) tensor.dispose();
+      for (const input of inputs) if (input) frame.adopt(input);
     }
   }
 
-  private callOf(node: OnnxNode, scope: ReadonlyMap<string, Operand>): Call {
+  private inputsOf(node: OnnxNode, { takesWidened }: Translation, scope: Scope): (Operand | undefined)[] {
     const inputs = node.inputs.map((name) => (name ? this.find(name, scope) : undefined));
-    const widened = inputs.find((input) => input && isWidened(input.type));
-    if (widened && !translationOf(node).takesWidened)
-      fail("UNSUPPORTED", `inputs of ${widened.type} are not supported`);
-    return new Call(node, inputs, scope, this);
+    const widened = takesWidened ? undefined : inputs.find((input) => input && isWidened(input.type));
+    return widened ? fail("UNSUPPORTED", `inputs of ${widened.type} are not supported`) : inputs;
   }
 
-  /** Gives a node's outputs their names. */
-  private name(node: OnnxNode, outputs: Outputs, into: Map<string, Operand>): void {
-    const list = Array.isArray(outputs) ? outputs : [outputs];
-    for (const [index, name] of node.outputs.entries()) {
-      if (!name) continue;
-      const output = list[index] ?? fail("UNSUPPORTED", `output ${index} is not supported`);
-      into.set(name, output instanceof Tensor ? Operand.of(output) : output);
-    }
+  private isLive(name: string, index: number): boolean {
+    return (this.lastUses.get(name) ?? -1) >= index;
   }
 
-  private scopeOf(inputs: readonly Operand[], outer: ReadonlyMap<string, Operand>): Map<string, Operand> {
+  private scopeOf(inputs: readonly Operand[], outer: Scope): Map<string, Operand> {
     if (inputs.length !== this.inputs.length)
       fail("INVALID_FILE", `the subgraph has ${this.inputs.length} inputs, and is given ${inputs.length}`);
     const scope = new Map(this.inputs.map(({ name }, i) => [name, inputs[i]]));
@@ -280,7 +232,9 @@ export class Interpreter {
     return scope;
   }
 
-  private find(name: string, scope: ReadonlyMap<string, Operand>): Operand {
-    return scope.get(name) ?? this.constants.get(name) ?? fail("INVALID_FILE", `nothing makes the value ${show(name)}`);
+  private find(name: string, scope: Scope): Operand {
+    return (
+      scope.get(name) ?? this.store.constants.get(name) ?? fail("INVALID_FILE", `nothing makes the value ${show(name)}`)
+    );
   }
 }

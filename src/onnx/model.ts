@@ -9,6 +9,17 @@ export interface StoredTensor {
   readonly bytes: Uint8Array;
 }
 
+/** A tensor whose elements lie in another file. */
+export interface ExternalTensor {
+  readonly type: ElementType;
+  readonly shape: Shape;
+  /** The path that the model gives, which nothing has checked yet. */
+  readonly location: string;
+  readonly offset: number;
+}
+
+export type Initializer = StoredTensor | ExternalTensor;
+
 export interface ValueInfo {
   readonly name: string;
   readonly type?: ElementType;
@@ -34,12 +45,17 @@ export interface OnnxNode {
 export interface OnnxGraph {
   readonly inputs: readonly ValueInfo[];
   readonly outputs: readonly ValueInfo[];
-  /** The initializers, and the values of `Constant` nodes. */
-  readonly constants: ReadonlyMap<string, StoredTensor>;
   /** Each comes after those that make its inputs. */
   readonly nodes: readonly OnnxNode[];
 }
 
+/** Its functions are inlined, and no two values share a name, even in different subgraphs. */
 export interface OnnxModel {
   readonly graph: OnnxGraph;
+  /** What callers know the graph's outputs by. Its inputs keep their names. */
+  readonly outputNames: readonly string[];
+  /** The initializers and `Constant` nodes of every graph. Only these point into the bytes of the file. */
+  readonly constants: ReadonlyMap<string, Initializer>;
+  /** What the file has that could not be read, each as a sentence. A model with any cannot run. */
+  readonly unsupported: ReadonlySet<string>;
 }

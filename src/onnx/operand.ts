@@ -1,5 +1,6 @@
 // A value of an ONNX graph. Shapes and the arithmetic on them stay on the host; everything else is a tensor.
 import { type ArrayOf, type DType, decodeValues, encodeValues, type Values } from "../core/dtypes.js";
+import { fail } from "../core/errors.js";
 import { product } from "../core/integers.js";
 import type { Shape } from "../core/shapes.js";
 import type { Device } from "../runtime/device.js";
@@ -43,6 +44,11 @@ export class Operand {
     return this.#tensor;
   }
 
+  /** The tensors that it has so far. Unlike `tensor`, this makes none. */
+  get tensors(): readonly Tensor[] {
+    return typeof this.#tensor === "function" ? [] : [this.#tensor];
+  }
+
   get rank(): number {
     return this.shape.length;
   }
@@ -50,6 +56,42 @@ export class Operand {
   get count(): number {
     return product(this.shape);
   }
+}
+
+/** A list of tensors. The host always knows its length. */
+export class Sequence extends Operand {
+  constructor(
+    type: ElementType,
+    readonly items: readonly Operand[],
+  ) {
+    super(type, [items.length], () => fail("INVALID_FILE", "an input is a sequence, where a tensor is needed"));
+  }
+
+  override get tensors(): readonly Tensor[] {
+    return this.items.flatMap(({ tensors }) => tensors);
+  }
+}
+
+/** Applies `map` to an operand, or to each item of a sequence. */
+export function mapItems(operand: Operand, map: (item: Operand) => Operand): Operand {
+  return operand instanceof Sequence ? new Sequence(operand.type, operand.items.map(map)) : map(operand);
+}
+
+/** The same value for another owner, who may dispose it. No elements are copied on the device. */
+export function share(device: Device, operand: Operand): Operand {
+  return mapItems(operand, (item) => {
+    const { type, shape, values } = item;
+    return values ? Operand.onHost(device, type, shape, values) : Operand.of(item.tensor.viewAt(item.tensor), type);
+  });
+}
+
+/** Makes the host forget the elements. What the host knows is part of a signature, so data must not stay there. */
+export function toDevice(operand: Operand): Operand {
+  return mapItems(operand, (item) => (item.values ? Operand.of(item.tensor, item.type) : item));
+}
+
+export function disposeAll(operands: readonly Operand[]): void {
+  for (const { tensors } of operands) for (const tensor of tensors) tensor.dispose();
 }
 
 /** Thrown by a node that needs elements which only the device has. The interpreter fetches them and tries again. */

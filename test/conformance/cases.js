@@ -19,7 +19,7 @@ const TYPES = {
   INT64: ["int64", BigInt64Array],
   UINT64: ["uint64", BigUint64Array],
   BOOL: ["bool", Uint8Array],
-  INT4: ["int4", Int8Array],
+  INT4: ["int4", Uint8Array],
   UINT4: ["uint4", Uint8Array],
 };
 
