@@ -6,8 +6,10 @@ import { DIST, readSurface } from "./surface.js";
 
 const { entries, declarations } = readSurface();
 const texts = declarations.flatMap(({ parts }) => parts.map(({ doc, text }) => `${doc}\nexport ${text}`.trim()));
-// With this line, `using` needs no setting in the user's tsconfig.json.
-writeFileSync(join(DIST, "types.d.ts"), `/// <reference lib="esnext.disposable" />\n${texts.join("\n")}\n`);
+// With these lines, `using` needs no setting in the user's tsconfig.json, and neither Node's types nor the DOM's are needed.
+const preamble = `/// <reference lib="esnext.disposable" />
+declare global { interface AbortSignal {} interface Blob {} interface URL {} }`;
+writeFileSync(join(DIST, "types.d.ts"), `${preamble}\n${texts.join("\n")}\n`);
 
 for (const { path, exports } of entries) {
   const names = exports.map(
@@ -15,7 +17,12 @@ for (const { path, exports } of entries) {
       `  ${isType ? "type " : ""}${alias === name ? name : `${alias} as ${name}`},\n`,
   );
   const types = posix.relative(posix.dirname(path), "types.js");
-  const own = `import * as all from "./${posix.basename(path)}.js";\nexport default all;\n`;
   const named = `export {\n${names.join("")}} from "./${types}";\n`;
-  writeFileSync(join(DIST, `${path}.d.ts`), named + (WITH_DEFAULT.includes(path) ? own : ""));
+  if (!WITH_DEFAULT.includes(path)) writeFileSync(join(DIST, `${path}.d.ts`), named);
+  else {
+    // A module's declarations cannot export the module itself, so its names go into a second file.
+    const from = `from "./${posix.basename(path)}-names.js";`;
+    writeFileSync(join(DIST, `${path}-names.d.ts`), named);
+    writeFileSync(join(DIST, `${path}.d.ts`), `import * as all ${from}\nexport * ${from}\nexport default all;\n`);
+  }
 }

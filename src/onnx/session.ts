@@ -27,7 +27,7 @@ import { nameOfType } from "./tensor-types.js";
 export declare namespace InferenceSession {
   interface SessionOptions extends OnnxSessionOptions {}
   interface RunOptions extends OnnxRunOptions {}
-  type ExecutionProviderConfig = NonNullable<OnnxSessionOptions["executionProviders"]>[number];
+  type ExecutionProviderConfig = NonNullable<SessionOptions["executionProviders"]>[number];
   type OnnxValueMapType = { readonly [name: string]: OnnxTensor };
   type NullableOnnxValueMapType = { readonly [name: string]: OnnxTensor | null };
   /** onnxruntime's own tensors will do as well. */

@@ -1,7 +1,8 @@
-// A user's program on all three entry points. It is compiled strictly, with neither Node's types nor the DOM's.
+// A user's program on the entry points. It is compiled strictly, with neither Node's types nor the DOM's.
 import { type ConvOptions, conv, type Device, openDevice, type Tensor, WarpsmithError } from "warpsmith";
 import { loadSafetensors, saveSafetensors } from "warpsmith/io";
 import { f32, input, kernel, output, thread } from "warpsmith/kernel";
+import ort, { type InferenceSession } from "warpsmith/onnx";
 
 // Exported with no annotation, so that its inferred type must be one that a library's declarations can name.
 export const double = kernel({ name: "twice", threads: 4, params: { x: input(f32), y: output(f32) } }, ({ x, y }) => {
@@ -18,6 +19,13 @@ export async function compute(device: Device): Promise<number[]> {
   await saveSafetensors("y.safetensors", { y });
   const { tensors } = await loadSafetensors(device, "y.safetensors");
   return [...((await tensors.get("y")?.read()) ?? [])];
+}
+
+export async function classify(path: string, pixels: Float32Array): Promise<Float32Array> {
+  const options: InferenceSession.SessionOptions = { executionProviders: [{ name: "cuda", deviceId: 0 }, "cpu"] };
+  await using session = await ort.InferenceSession.create(path, options);
+  const { y } = await session.run({ x: new ort.Tensor("float32", pixels, [1, pixels.length]) });
+  return y.data as Float32Array;
 }
 
 export function refusal(): string | undefined {
