@@ -46,6 +46,7 @@ function prepare(call: Call, heads: readonly Tensor[], positions: () => Tensor):
   if (!call.inputs[14] !== !call.inputs[15]) fail("INVALID_FILE", "q_norm_weight and k_norm_weight go together");
   const angles = call.flag("do_rotary") && anglesAt([call.tensor(7), call.tensor(8)], positions());
   return ["q_norm_epsilon", "k_norm_epsilon"].map((name, i) => {
+    if (heads[i].shape[2] === 0) return heads[i];
     const weight = call.optionalTensor(14 + i);
     const eps = call.float(name, call.float("qk_norm_epsilon", 1e-6));
     const x = weight ? rmsNorm(heads[i], { weight, eps }) : heads[i];
@@ -89,6 +90,9 @@ function lowerGroupQuery(call: Call): Outputs {
     if (call.inputs[index]) fail("UNSUPPORTED", `${name} is not supported`);
   const heads = headsOf(call);
   const [batch, , count] = heads[0].shape;
+  // A layer that shares the cache of another brings no keys of its own.
+  const fresh = heads[1].shape[2] === 0 ? 0 : count;
+  for (const x of heads.slice(1)) checkSizes("the keys and values", x, [batch, "heads", fresh, "dim"]);
   const lengths = add(reshape(call.tensor(5), [batch]), 1);
   // It is the length of the model's attention mask, so the host usually knows it.
   const total = call.number(6);
