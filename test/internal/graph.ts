@@ -3,3 +3,5 @@ export { planArena } from "../../src/graph/arena.js";
 export { Compiler } from "../../src/graph/compiler.js";
 export { compileWith } from "../../src/graph/jit.js";
 export { PASSES } from "../../src/graph/passes/index.js";
+export { printNode } from "../../src/graph/print.js";
+export { Instance } from "../../src/graph/instance.js";
