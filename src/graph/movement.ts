@@ -1,21 +1,28 @@
 // An optimised graph chooses its own strides, so these operations decide late whether they are a view or a copy.
 
+import type { DType } from "../core/dtypes.js";
 import { product } from "../core/integers.js";
 import { isDense, type Layout, reshapeStrides, type Shape } from "../core/shapes.js";
 import { copy } from "../ops/elementwise/copy.js";
+import type { Operator } from "../runtime/operator/define.js";
 import type { Operation } from "../runtime/operator/dispatch.js";
 import { EXPAND, PERMUTE, RESHAPE, SLICE } from "../runtime/operator/views.js";
 import type { Tensor } from "../runtime/tensor.js";
 
+/** The operations that a schedule runs, to record the calls that they make. */
+export const MOVEMENTS = new WeakSet<Operation>();
+
 /** No trace holds one, so it has no need of `effects`. It only calls other operations. */
 function defineMovement<A extends unknown[]>(name: string, move: (x: Tensor, ...args: A) => Tensor): Operation {
-  return {
+  const operation: Operation = {
     name,
     run: (args) => move(...(args as [Tensor, ...A])),
     effects() {
       throw new RangeError(`${name} cannot be traced`);
     },
   };
+  MOVEMENTS.add(operation);
+  return operation;
 }
 
 /** `reshape(x, shape)`, through a copy if no view can show it. One size may be −1. */
@@ -50,5 +57,19 @@ export const RESTORE = defineMovement("restore", (x, strides: readonly number[],
   copyWithStrides(x, strides),
 );
 
-/** The operations whose result may share the memory of their first argument. */
-export const VIEWS: ReadonlySet<Operation> = new Set([PERMUTE, SLICE, RESHAPE, EXPAND, RESHAPE_OR_COPY, RELAYOUT]);
+export const VIEWS: ReadonlySet<Operation> = new Set([PERMUTE, SLICE, RESHAPE, EXPAND]);
+
+/**
+ * A call of `operator` whose result has its axes in memory in the order given, outermost first. Its arguments are the
+ * operator's, options last, and then the result's dtype and shape.
+ */
+export function writingInOrder(operator: Operator, order: readonly number[]): Operation {
+  return defineMovement(operator.name, (x, ...rest: unknown[]) => {
+    const { dtype, shape } = rest.pop() as { dtype: DType; shape: Shape };
+    const options = rest.pop() as object;
+    const memory = x.device.empty({ dtype, shape: order.map((axis) => shape[axis]) });
+    const out = memory.permute(order.map((_, axis) => order.indexOf(axis)));
+    memory.dispose();
+    return operator.call(x, ...rest, { ...options, out }) as Tensor;
+  });
+}

@@ -16,7 +16,8 @@ function printTree(tree: unknown, printValue = nameOf): string {
   if (tree instanceof Unknown) return `${tree}`;
   if (Array.isArray(tree)) return `[${tree.map(inner).join(", ")}]`;
   if (types.isMap(tree)) return braced(Array.from(tree, ([key, item]) => `${show(key)} => ${inner(item)}`));
-  if (isPlainObject(tree)) return braced(Object.entries(tree).map(([key, item]) => `${key}: ${inner(item)}`));
+  if (isPlainObject(tree))
+    return braced(Object.entries(tree).flatMap(([key, item]) => (item === undefined ? [] : `${key}: ${inner(item)}`)));
   if (tree instanceof Device) return tree.kind;
   if (tree instanceof Kernel) return tree.name;
   if (tree instanceof Resource) return `<${tree}>`;

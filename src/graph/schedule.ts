@@ -16,7 +16,7 @@ import { MAX_ALIGNMENT } from "../runtime/plan/view.js";
 import { Tensor } from "../runtime/tensor.js";
 import { assign, type Bindings, resolve } from "./executor.js";
 import type { Node, Value } from "./ir.js";
-import { copyWithStrides, RESTORE, VIEWS } from "./movement.js";
+import { copyWithStrides, MOVEMENTS, RESTORE, VIEWS } from "./movement.js";
 import type { Optimized } from "./optimize.js";
 import { placeholderFor } from "./tracer.js";
 import { mapLeaves } from "./tree.js";
@@ -111,8 +111,8 @@ class Scheduler implements Recorder {
 
   record(operation: Operation, args: readonly unknown[]): unknown {
     if (operation instanceof Operator) return this.plan(operation, args);
-    if (VIEWS.has(operation)) return operation.run(args);
     if (operation === RESTORE) return this.restore(...(args as [Tensor, number[], boolean]));
+    if (VIEWS.has(operation) || MOVEMENTS.has(operation)) return operation.run(args);
     const { result } = operation.effects(args, (_, like) => this.add(operation === EMPTY ? "temporary" : "made", like));
     if (operation === EMPTY) return result;
     const makes = result instanceof Tensor && !args.includes(result) ? this.ownerOf(result).block : undefined;

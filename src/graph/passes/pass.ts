@@ -17,12 +17,11 @@ export interface Rule {
   apply(node: Node, graph: Rewriter): Value | readonly Value[] | undefined;
 }
 
-/** Applies rules, the first that fits at each node, until none does. Constant nodes are computed once, and left alone. */
+/** Applies rules, the first that fits at each node, until none does. */
 export function rewriting(name: string, rules: readonly Rule[]): Pass {
   const sweep = (graph: Rewriter): boolean => {
     let changed = false;
     graph.sweep((node) => {
-      if (graph.isConstant(node.outputs[0].value)) return;
       for (const rule of rules) {
         const result = rule.on.includes(node.operation.name) && rule.apply(node, graph);
         if (!result) continue;

@@ -71,7 +71,11 @@ function slicesOf(layer: Layer): Layer[] {
       ...layer,
       output: output.slice(output.rank - 1, ...bounds),
       weights: [tensorWeights(data.slice(data.rank - 2, ...bounds))],
-      epilogue: { ...epilogue, channels: mapChannels(epilogue.channels, (view) => view.slice(0, ...bounds)) },
+      epilogue: {
+        ...epilogue,
+        addend: epilogue.addend?.slice(output.rank - 1, ...bounds),
+        channels: mapChannels(epilogue.channels, (view) => view.slice(0, ...bounds)),
+      },
     };
   });
 }

@@ -73,7 +73,12 @@ export function describeLayer(layer: Layer, matrices: readonly Packed[]): Dequan
 function planUnpacking(planner: Planner, given: Layer): void {
   const sorted = planSorted(planner, given);
   const formats = sorted.weights.flatMap((weights) => formatOf(weights, sorted.x.dtype) ?? []);
-  const canUnpack = formats.length === sorted.weights.length;
+  // A batch norm takes the place in the epilogue that a GPU needs for nvfp4's global scale.
+  const lacksScale =
+    !planner.hardware.host &&
+    globalScaleOf(sorted.weights[0]) &&
+    (sorted.epilogue.channels.scale ?? sorted.epilogue.channels.mean);
+  const canUnpack = formats.length === sorted.weights.length && !lacksScale;
   const matrices = canUnpack ? formats.map((format, i) => planPacked(planner, sorted.weights[i], format)) : [];
   const layer = canUnpack && !planner.hardware.host ? withScaleInEpilogue(sorted) : sorted;
   const dequantizing = DEQUANTIZING[layer.weights[0].quantization ? "codes" : "tensor"];

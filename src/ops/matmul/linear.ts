@@ -8,7 +8,7 @@ import {
   type LayerPrecisionOption,
   type OutOption,
 } from "../../engines/checks.js";
-import { checkStage, NO_EPILOGUE } from "../../engines/epilogue.js";
+import { type BatchNorm, checkStage, NO_EPILOGUE } from "../../engines/epilogue.js";
 import type { DeviceBuffer } from "../../runtime/memory/buffer.js";
 import { defineOperator, type Planned, type Results, type Tensor, type View } from "../../runtime/operator/index.js";
 import { checkWeightsFor, formatName, type Quantized, type Weights } from "../quant/weights.js";
@@ -17,6 +17,10 @@ import { planLayer } from "./layer.js";
 export interface LinearOptions extends OutOption, LayerPrecisionOption {
   /** One value per column of the result, in the input's dtype or f32. */
   readonly bias?: Tensor;
+  /** With one value per column of the result, as for `conv`. */
+  readonly batchNorm?: BatchNorm;
+  /** Added after the batch norm and before the activation. It may be `out` itself. */
+  readonly residual?: Tensor;
   readonly activation?: Activation;
   /** Holds the partial sums of split-K, and any weights that are dequantized first. Default: from the pool. */
   readonly workspace?: DeviceBuffer;
@@ -40,8 +44,15 @@ function checkMatrix(name: string, value: unknown, x: View): Weights {
 }
 
 /** Declares the result of a layer with `n` outputs. A lone vector becomes one row. */
-function inferRows(results: Results, x: View, n: number, options: Planned<OutOption & LayerPrecisionOption>) {
-  const result = results.add({ shape: x.shape.with(-1, n), dtype: x.dtype }, checkOptionalReal("out", options.out));
+function inferRows(
+  results: Results,
+  x: View,
+  n: number,
+  options: Planned<OutOption & LayerPrecisionOption>,
+  residual?: View,
+) {
+  const spec = { shape: x.shape.with(-1, n), dtype: x.dtype };
+  const result = results.add(spec, checkOptionalReal("out", options.out), { inPlace: [residual] });
   const [rows, output] = [x, result].map((view) => (view.rank === 1 ? view.unsqueeze(0) : view));
   return { result, x: rows, output, precision: checkLayerPrecision(options) };
 }
@@ -50,7 +61,7 @@ function inferRows(results: Results, x: View, n: number, options: Planned<OutOpt
 const INT4 = '{"format":"int4","codes":"@21x32:u8","scale":"@21x2:0..0.1","zeroPoint":"@21x2:u8:0..15","block":32}';
 
 /**
- * activation(x · weightᵀ + bias), where `weight` is `[out, in]` and may be a narrower float than `x`, or
+ * activation(x · weightᵀ + bias + residual), where `weight` is `[out, in]` and may be a narrower float than `x`, or
  * quantized. Against such weights the activations keep at least 15 bits in each block, unless `precision` is `"i8"`.
  *
  * @example
@@ -59,21 +70,24 @@ const INT4 = '{"format":"int4","codes":"@21x32:u8","scale":"@21x2:0..0.1","zeroP
 export const linear: (x: Tensor, weight: Tensor | Quantized, options?: LinearOptions) => Tensor = defineOperator({
   name: "linear",
   parameters: ["x", "weight"],
-  options: ["bias", "activation", "precision", "out", "workspace"],
+  options: ["bias", "batchNorm", "residual", "activation", "precision", "out", "workspace"],
   infer(results, x, weight, options) {
     const weights = [checkMatrix("weight", weight, x)];
     const [n] = weights[0].shape;
-    return { weights, epilogue: checkStage(options, n, x.dtype), ...inferRows(results, x, n, options) };
+    const residual = checkOptionalReal("residual", options.residual);
+    const rows = inferRows(results, x, n, options, residual);
+    const addend = residual?.broadcast("residual", rows.result.shape).broadcast("residual", rows.output.shape);
+    return { weights, epilogue: { ...checkStage(options, n, x.dtype), addend }, ...rows };
   },
   plan: (planner, layer) => planLayer(planner, layer),
   examples: [
     "136x128 136x128 bias=@136 activation=relu",
-    "4x512 96x512",
+    "4x512 96x512 residual=@4x96 batchNorm.scale=@96 batchNorm.shift=@96",
     "16x512 96x512",
     "1x43 29x43:e4m3",
     "37x43 29x43:e5m2",
     "1x256 21x256:q4_k precision=f32",
-    "37x96 21x96:q8_0 precision=f32",
+    "37x96 21x96:q8_0 precision=f32 residual=@37x21",
     "5x96:f16 21x96:q5_1",
     `3x64:f16 ${INT4} bias=@21:f32`,
     '3x40 {"format":"e4m3","codes":"@21x40:e4m3","scale":"@21x1","axis":0} precision=f32',

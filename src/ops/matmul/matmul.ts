@@ -14,7 +14,7 @@ import { defineOperator, type Tensor, type View, type Workload } from "../../run
 import { planFactors } from "./factors.js";
 import type { LinearOptions } from "./linear.js";
 
-export interface MatmulOptions extends Omit<LinearOptions, "precision">, PrecisionOption {
+export interface MatmulOptions extends Omit<LinearOptions, "precision" | "batchNorm" | "residual">, PrecisionOption {
   /** Default 1. */
   readonly alpha?: number;
   /** Broadcast to the result. It may be `out` itself. */

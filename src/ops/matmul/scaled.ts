@@ -13,7 +13,7 @@ import { MAX_ALIGNMENT, type View } from "../../runtime/plan/view.js";
 import { type Factors, planFactors } from "./factors.js";
 import type { LinearOptions } from "./linear.js";
 
-export interface ScaledMatmulOptions extends Omit<LinearOptions, "precision"> {
+export interface ScaledMatmulOptions extends Omit<LinearOptions, "precision" | "batchNorm" | "residual"> {
   /** A number, or an f32 tensor: one value, `[m]`, or whatever broadcasts to `a` with a last axis of one. Default 1. */
   readonly scaleA?: Tensor | number;
   /** The same for the columns of `b`: one value, `[n]`, or `[..., 1, n]`. */
