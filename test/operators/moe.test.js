@@ -129,6 +129,23 @@ onEachDevice("mixture of experts", (device) => {
     });
   });
 
+  test("without normalize, a token's result shrinks by the share of the experts that it passes over", () => {
+    const sample = sampler(device, 1);
+    const [x, gate, up, down] = [
+      [1, 4],
+      [3, 4, 4],
+      [3, 4, 4],
+      [3, 4, 4],
+    ].map((shape) => sample(shape, "f32"));
+    const logits = new Dense([1, 3], [Math.log(5), Math.log(2), Math.log(3)]);
+    const options = { gate: gate.tensor, up: up.tensor, down: down.tensor, topK: 2, normalize: false };
+    const normalized = layer(x.dense, logits, { gate: gate.dense, up: up.dense, down: down.dense }, 2, () => Infinity);
+    assertClose(
+      moe(x.tensor, device.tensor(logits.values, { shape: [1, 3] }), options),
+      normalized.map((value) => 0.8 * value),
+    );
+  });
+
   test("routeTopK gives distinct ids whatever the logits hold", () => {
     const rows = [new Array(4).fill(-Infinity), [1, NaN, Infinity, NaN], [-Infinity, -Infinity, 900, -Infinity]];
     const { experts, weights } = routeTopK(device.tensor(rows.flat(), { shape: [3, 4] }), { k: 3 });

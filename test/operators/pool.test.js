@@ -18,18 +18,20 @@ import { assertClose, assertThrows, checkProperty, placed, sampler, size } from 
 import { takingTurns } from "../support/turns.js";
 import { blended, checkLinear, forEachTap, outputShape, perAxis, windowProblem } from "../support/windows.js";
 
-function slidingWindows({ input, window, stride, padding }, { ceilMode, countPadding = true }) {
+function slidingWindows({ input, window, stride, padding, dilation = 1 }, { ceilMode, countPadding = true }) {
+  const [before, after] = Array.isArray(padding) ? padding : [padding, padding];
   const windows = [];
-  const limit = input + padding + (ceilMode ? stride - 1 : 0);
-  for (let start = -padding; start < input && start + window <= limit; start += stride) {
-    const from = Math.max(start, 0);
-    const to = Math.min(start + window, input);
-    windows.push(evenTaps(from, to, countPadding ? Math.min(start + window, input + padding) - start : to - from));
+  for (let start = -before; ; start += stride) {
+    const cells = Array.from({ length: window }, (_, i) => start + i * dilation);
+    const excess = cells.at(-1) + 1 - input - after;
+    if (excess > 0 && !(ceilMode && excess < stride && start < input)) return windows;
+    const inside = cells.filter((cell) => cell >= 0 && cell < input);
+    const counted = countPadding ? cells.filter((cell) => cell < input + after) : inside;
+    windows.push(inside.map((cell) => [cell, 1 / counted.length]));
   }
-  return windows;
 }
 
-const evenTaps = (from, to, count = to - from) => Array.from({ length: to - from }, (_, i) => [from + i, 1 / count]);
+const evenTaps = (from, to) => Array.from({ length: to - from }, (_, i) => [from + i, 1 / (to - from)]);
 
 const adaptiveWindows = ({ input, output }) =>
   Array.from({ length: output }, (_, i) =>
@@ -38,7 +40,7 @@ const adaptiveWindows = ({ input, output }) =>
 
 function maxima(x, windows) {
   const shape = outputShape(x.shape, windows);
-  const [output, indices, places] = [-Infinity, 0, 0].map((value) => Dense.from(shape, () => value));
+  const [output, indices, places] = [-Infinity, -1, -1].map((value) => Dense.from(shape, () => value));
   forEachTap(x.shape, windows, (to, from) => {
     if (x.values[from] <= output.values[to]) return;
     [output.values[to], indices.values[to], places.values[to]] = [
@@ -50,9 +52,10 @@ function maxima(x, windows) {
   return { output, indices, places };
 }
 
+const padding = fc.oneof(fc.nat(2), fc.tuple(fc.nat(4), fc.nat(4)));
 const sliding = fc
-  .record({ input: size(9), window: size(4), stride: size(3), padding: fc.nat(2) })
-  .filter((it) => 2 * it.padding <= it.window && it.window <= it.input);
+  .record({ input: size(9), window: size(4), stride: size(3), padding, dilation: fc.constantFrom(1, 1, 2, 3) })
+  .filter((it) => slidingWindows(it, {}).length > 0);
 const adaptive = fc.record({ input: size(9), output: fc.oneof(size(5), fc.constant(1)) });
 const problem = { ...windowProblem, ceilMode: fc.boolean(), axes: fc.oneof(perAxis(sliding), perAxis(adaptive)) };
 
@@ -62,7 +65,13 @@ function geometryOf(it) {
   if (it.axes[0].output)
     return { shape, isAdaptive: true, windows: it.axes.map(adaptiveWindows), options: { outputSize: of("output") } };
   const { ceilMode, countPadding } = it;
-  const options = { size: of("window"), stride: of("stride"), padding: of("padding"), ceilMode };
+  const options = {
+    size: of("window"),
+    stride: of("stride"),
+    padding: of("padding"),
+    dilation: of("dilation"),
+    ceilMode,
+  };
   return {
     shape,
     windows: it.axes.map((axis) => slidingWindows(axis, it)),
@@ -92,7 +101,8 @@ onEachDevice("pooling", (device) => {
 
       const upstream = sample(output.shape, it.dtype, it.upstream);
       const gradient = Dense.from(shape, () => 0);
-      for (const [i, place] of want.places.values.entries()) gradient.values[place] += upstream.dense.values[i];
+      for (const [i, place] of want.places.values.entries())
+        if (place >= 0) gradient.values[place] += upstream.dense.values[i];
       const into = it.out && placed(device, shape, it.dtype, it.out);
       assertClose(backward(x.tensor, upstream.tensor, { ...options, indices, out: into }), gradient);
     });
@@ -101,6 +111,7 @@ onEachDevice("pooling", (device) => {
   test("average pooling of any view, and its gradient", () => {
     checkProperty(device, 5, { ...problem, countPadding: maybe(fc.boolean()) }, (it) => {
       const geometry = geometryOf(it);
+      fc.pre(it.countPadding !== false || geometry.windows.flat().every((taps) => taps.length > 0));
       checkLinear(
         device,
         it,
@@ -150,6 +161,30 @@ onEachDevice("pooling", (device) => {
     assert.deepEqual(y.strides, [countOf(y.shape), 1, 16, 8]);
   });
 
+  testInTurn("padding is named as for conv, and a window may lie wholly in it", () => {
+    const x = device.tensor([-1, -9, -2, -3, -8, -4], { shape: [1, 1, 6] });
+    const check = (tensor, values) => assert.deepEqual([...tensor.readSync()], values);
+    check(maxPool(x, { size: 3, stride: 2, padding: "same" }), [-1, -2, -4]);
+    check(maxPool(x, { size: 3, stride: 2, padding: "valid" }), [-1, -2]);
+    const wide = { size: 2, stride: 4, padding: [[3, 2]] };
+    const { output, indices } = maxPool(x, { ...wide, returnIndices: true });
+    check(output, [-Infinity, -2, -4]);
+    check(indices, [-1, 2, 5]);
+    check(maxPoolBackward(x, output, { ...wide, indices }), [0, 0, -2, 0, 0, -4]);
+    check(avgPool(x, wide), [0, -5.5, -2]);
+    check(avgPool(x, { ...wide, countPadding: false }), [Number.NaN, -5.5, -4]);
+  });
+
+  testInTurn("a cell that a dilated window skips is not its own", () => {
+    const options = { size: 2, dilation: 2 };
+    const upstream = device.tensor([Infinity], { shape: [1, 1, 1] });
+    const gradient = avgPoolBackward(upstream, { ...options, inputShape: [1, 1, 3] });
+    assert.deepEqual([...gradient.readSync()], [Infinity, 0, Infinity]);
+    const indices = device.tensor([1], { shape: [1, 1, 1], dtype: "i32" });
+    const call = () => maxPoolBackward(gradient, upstream, { ...options, indices }).readSync();
+    assertThrows(call, "INVALID_ARGUMENT", /its own window/);
+  });
+
   test("adaptiveAvgPool of a long signal", () => {
     const x = device.tensor(
       Float32Array.from({ length: 160000 }, (_, i) => Math.floor(i / 10)),
@@ -165,7 +200,8 @@ onEachDevice("pooling", (device) => {
   test("bad input is refused by name", () => {
     const x = device.zeros({ shape: [1, 1, 4, 4] });
     assertThrows(() => maxPool(x, {}), "INVALID_ARGUMENT", /^maxPool: size/);
-    assertThrows(() => maxPool(x, { size: 2, padding: 2 }), "INVALID_ARGUMENT", /at most half/);
+    assertThrows(() => maxPool(x, { size: 2, padding: "full" }), "INVALID_ARGUMENT", /padding must be/);
+    assertThrows(() => maxPool(x, { size: 2, dilation: 0 }), "INVALID_ARGUMENT", /dilation/);
     assertThrows(() => maxPool(x, { size: 5 }), "INVALID_SHAPE", /does not fit/);
     assertThrows(() => adaptiveAvgPool(x, { outputSize: [1, 1, 1] }), "INVALID_ARGUMENT", /outputSize/);
     assertThrows(() => maxPool(x, { size: 2, returnIndices: 1 }), "INVALID_ARGUMENT", /returnIndices/);

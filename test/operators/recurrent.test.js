@@ -27,19 +27,26 @@ const affine = (weight, bias, x) =>
     x.reduce((sum, value, i) => sum + value * weight.values[row * x.length + i], bias?.values[row] ?? 0),
   );
 
-function step(of, x, [hidden, cell]) {
+function step(of, x, [hidden, cell], linearBeforeReset) {
   const a = affine(of("weight_ih"), of("bias_ih"), x);
   const b = affine(of("weight_hh"), of("bias_hh"), hidden);
   const n = hidden.length;
   const gate = (k, i) => sigmoid(a[k * n + i] + b[k * n + i]);
-  if (!cell)
-    return [hidden.map((h, i) => gate(1, i) * h + (1 - gate(1, i)) * tanh(a[2 * n + i] + gate(0, i) * b[2 * n + i]))];
+  if (!cell) {
+    const ofReset = affine(
+      of("weight_hh"),
+      of("bias_hh"),
+      hidden.map((h, i) => gate(0, i) * h),
+    );
+    const candidate = (i) => tanh(a[2 * n + i] + (linearBeforeReset ? gate(0, i) * b[2 * n + i] : ofReset[2 * n + i]));
+    return [hidden.map((h, i) => gate(1, i) * h + (1 - gate(1, i)) * candidate(i))];
+  }
   const next = cell.map((c, i) => gate(1, i) * c + gate(0, i) * tanh(a[2 * n + i] + b[2 * n + i]));
   return [next.map((c, i) => gate(3, i) * tanh(c)), next];
 }
 
 /** One sequence, on its own. `states` has the first state of each layer and direction, and gets the last. */
-function sequence(weights, inputs, states, directions) {
+function sequence(weights, inputs, states, { directions, linearBeforeReset }) {
   let flow = inputs;
   for (let layer = 0; layer < states.length / directions; layer++) {
     const outputs = flow.map(() => []);
@@ -51,6 +58,7 @@ function sequence(weights, inputs, states, directions) {
           (stem) => weights[`${stem}_l${layer}${direction ? "_reverse" : ""}`]?.dense,
           flow[time],
           states[index],
+          linearBeforeReset,
         );
         outputs[time].push(...states[index][0]);
       }
@@ -74,7 +82,13 @@ onEachDevice("recurrent layers", (device) => {
       layers: size(3),
       directions: size(2),
     };
-    const flags = { isLstm: fc.boolean(), hasBias: fc.boolean(), hasLengths: fc.boolean(), inPlace: fc.boolean() };
+    const flags = {
+      isLstm: fc.boolean(),
+      hasBias: fc.boolean(),
+      hasLengths: fc.boolean(),
+      inPlace: fc.boolean(),
+      linearBeforeReset: fc.boolean(),
+    };
     checkProperty(
       device,
       1,
@@ -112,7 +126,7 @@ onEachDevice("recurrent layers", (device) => {
             weights,
             listOf(length, (time) => rowOf(x.dense, time, b)),
             states[b],
-            directions,
+            it,
           ),
         );
 
@@ -123,6 +137,7 @@ onEachDevice("recurrent layers", (device) => {
           new Map(Object.entries(weights).map(([name, { tensor }]) => [name, tensor])),
           {
             ...given,
+            ...(!it.isLstm && { linearBeforeReset: it.linearBeforeReset }),
             lengths: it.hasLengths ? device.tensor(lengths, { shape: [batch], dtype: "i32" }) : undefined,
             out: { output: it.out && placed(device, shape, dtype, it.out), ...(it.inPlace && given) },
           },
@@ -156,6 +171,16 @@ onEachDevice("recurrent layers", (device) => {
       lstmCell(x.slice(0, time, time + 1).reshape([1, 2]), { weight_ih, weight_hh }, { ...state, out: state });
     const want = lstm(x, { weight_ih_l0: weight_ih, weight_hh_l0: weight_hh });
     for (const key of ["hidden", "cell"]) assertClose(state[key], new Dense([1, 2], want[key].readSync()));
+  });
+
+  testInTurn("a GRU's cell can reset its state before the product", () => {
+    const sample = sampler(device, 1);
+    const [x, hidden] = [sample([1, 2], "f32"), sample([1, 3], "f32")];
+    const weights = { weight_ih: sample([9, 2], "f32"), weight_hh: sample([9, 3], "f32"), bias_hh: sample([9], "f32") };
+    const [want] = step((stem) => weights[stem]?.dense, rowOf(x.dense, 0), [rowOf(hidden.dense, 0)], false);
+    const tensors = new Map(Object.entries(weights).map(([name, { tensor }]) => [name, tensor]));
+    const options = { hidden: hidden.tensor, out: hidden.tensor, linearBeforeReset: false };
+    assertClose(gruCell(x.tensor, tensors, options), new Dense([1, 3], want));
   });
 
   testInTurn("bad input is refused by name", () => {

@@ -8,8 +8,9 @@ export interface Axis<I, V> {
   readonly window: KernelRule<I>;
   /** The forward operator's windows. They differ from `window` in a backward pass. */
   readonly forward: KernelRule<I>;
-  /** For formulas to use: how much padding an average counts, and the scale of a nearest-neighbour resize. */
-  readonly margin: I;
+  /** For formulas to use: the padding that an average counts before and after the cells, and where a resize samples. */
+  readonly margins: readonly I[];
+  readonly offset: I;
   readonly ratio: V;
 }
 

@@ -45,9 +45,19 @@ interface Mapping {
   readonly unrolled?: readonly number[];
 }
 
-function kernelRule(rule: Omit<Rule<I32>, "divisor"> & { divisor: Divisor }, known?: number): KernelRule<I32> {
-  const by = known ?? rule.divisor;
-  return { ...rule, divisor: rule.divisor.value.to(i32), divide: (value) => value.to(u32).div(by).to(i32) };
+function kernelRule(
+  rule: Omit<Rule<I32>, "divisor"> & { divisor: Divisor },
+  dilation?: Divisor,
+  known?: number,
+): KernelRule<I32> {
+  const dividing = (by: Divisor | number) => (value: I32) => value.to(u32).div(by).to(i32);
+  return {
+    ...rule,
+    divisor: rule.divisor.value.to(i32),
+    dilation: dilation?.value.to(i32),
+    divide: dividing(known ?? rule.divisor),
+    undilate: dividing(dilation ?? 1),
+  };
 }
 
 function walker(
@@ -55,10 +65,10 @@ function walker(
   unrolled?: readonly number[],
 ): Pixel<I32, Float>["over"] {
   return (axis, initial, next) => {
-    const { from, to } = pixel.footprints[axis];
+    const { from, to, step } = pixel.footprints[axis];
     if (unrolled) {
       return range(unrolled[axis]).reduce((state, i) => {
-        const cell = from.add(i);
+        const cell = from.add(step?.mul(i) ?? i);
         const last = pixel.axes[axis].window.size.sub(1);
         return next(cell.min(last), state).map((lanes, k) =>
           lanes.map((value, lane) => cell.lt(to).select(value, state[k][lane])),
@@ -67,7 +77,7 @@ function walker(
     }
     const cells = initial.map((lanes) => lanes.map((value) => variable(value)));
     const held = () => cells.map((lanes) => lanes.map((cell) => cell.get()));
-    loop({ from, to }, (cell) => {
+    loop({ from, to, step }, (cell) => {
       for (const [k, lanes] of next(cell, held()).entries())
         for (const [lane, value] of lanes.entries()) cells[k][lane].set(value);
     });
@@ -95,8 +105,8 @@ const windowKernel = memoize((spec: WindowSpec, { layout, lanes, widths, unrolle
     };
     const axes = p.axes.map((axis, i) => ({
       ...axis,
-      window: kernelRule(axis.window, spec.divisors[i]),
-      forward: kernelRule(axis.forward),
+      window: kernelRule(axis.window, formula.isBackward ? undefined : axis.dilation, spec.divisors[i]),
+      forward: kernelRule(axis.forward, axis.dilation),
     }));
     const piecesOf = (tensor: number) => {
       const { strides } = [...p.inputs, ...p.outputs][tensor];

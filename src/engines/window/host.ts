@@ -57,8 +57,13 @@ function conversionsFor(precision: Precision, lanes: number): Conversions<HostIn
   };
 }
 
-function kernelRule(rule: Rule<HostInt>, known?: number): KernelRule<HostInt> {
-  return { ...rule, divide: (value) => value.div(known ?? rule.divisor) };
+function kernelRule(rule: Rule<HostInt>, dilation?: HostInt, known?: number): KernelRule<HostInt> {
+  return {
+    ...rule,
+    dilation,
+    divide: (value) => value.div(known ?? rule.divisor),
+    undilate: (value) => value.div(dilation ?? 1),
+  };
 }
 
 function walker(footprints: readonly HostFootprint[]): HostPixel["over"] {
@@ -91,8 +96,8 @@ const windowKernel = memoize((spec: WindowSpec, hasShortSpans: boolean, target: 
   return hostKernel({ name: formula.name, target, precision, params }, (p, chunk) => {
     const axes = p.axes.map((axis, i) => ({
       ...axis,
-      window: kernelRule(axis.window, spec.divisors[i]),
-      forward: kernelRule(axis.forward),
+      window: kernelRule(axis.window, formula.isBackward ? undefined : axis.dilation, spec.divisors[i]),
+      forward: kernelRule(axis.forward, axis.dilation),
     }));
     const footprintAt = (position: HostInt, axis: number): HostFootprint => {
       const footprint = footprintOf(formula, axes[axis], position, convert);

@@ -13,14 +13,15 @@ import { hostWindows } from "./host.js";
 import { invert, type Rule } from "./rule.js";
 
 export { type Axis, type Conversions, type Lanes, type Pixel, type WindowFormula, weightedSum } from "./formula.js";
-export { spanOf } from "./rule.js";
+export { cellsWithin, type KernelRule, spanOf, unlessEmpty } from "./rule.js";
 
 /** The windows of a forward operator along one spatial axis. */
 export interface Windows extends Rule {
   /** The number of windows. */
   readonly positions: number;
   /** Passed on to the formula. Default 0. */
-  readonly margin?: number;
+  readonly margins?: readonly [before: number, after: number];
+  readonly offset?: number;
   readonly ratio?: number;
 }
 
@@ -31,16 +32,19 @@ export function planWindows(
   outputs: readonly View[],
   inputs: readonly View[],
 ): void {
-  const axes = windows.map(({ positions, margin = 0, ratio = 0, ...forward }) => {
+  const axes = windows.map(({ positions, margins = [0, 0], offset = 0, ratio = 0, ...forward }) => {
     const window = formula.isBackward ? invert(forward, positions) : forward;
     const last = (formula.isBackward ? forward.size : positions) - 1;
-    if (
-      Math.max(forward.size, (positions - 1) * forward.step + forward.end, last * window.step + window.end) > MAX_INT32
-    ) {
+    const ends = [
+      (positions - 1) * forward.step + forward.end,
+      last * window.step + window.end,
+      forward.size + margins[1],
+    ];
+    if (Math.max(...ends) + margins[0] + (forward.dilation ?? 0) > MAX_INT32) {
       const [from, to] = [inputs, outputs].map(([{ shape }]) => showShape(shape));
       fail("UNSUPPORTED", `the windows from ${from} to ${to} need positions past 2^31 − 1`);
     }
-    return { window, forward, margin, ratio };
+    return { window, forward, margins, offset, ratio };
   });
   if (outputs[0].count === 0) return;
   for (const views of splitLarge([...outputs, ...inputs], [0, 1])) {

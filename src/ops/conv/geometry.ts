@@ -43,15 +43,22 @@ export interface Geometry {
 /** Kernels hold positions in 32 bits. */
 const MAX_PADDED = 2 ** 31 - 1;
 
-function paddingOf(
+/** The cells before and after spatial axis `axis` of `rank`, for windows that reach over `reach` cells. */
+export function checkPadding(
   padding: Padding,
   axis: number,
-  { input, stride, reach }: { input: number; stride: number; reach: number },
-): [number, number] {
+  { rank, input, stride, reach }: { rank: number; input: number; stride: number; reach: number },
+): [before: number, after: number] {
   if (padding === "valid") return [0, 0];
   if (padding === "same") {
     const total = Math.max((ceilDiv(input, stride) - 1) * stride + reach - input, 0);
     return [Math.floor(total / 2), Math.ceil(total / 2)];
+  }
+  if (Array.isArray(padding) ? padding.length !== rank : typeof padding !== "number") {
+    fail(
+      "INVALID_ARGUMENT",
+      `padding must be a number, ${rank} numbers or [before, after] pairs, "valid" or "same", got ${show(padding)}`,
+    );
   }
   const [name, given] = typeof padding === "number" ? ["padding", padding] : [`padding[${axis}]`, padding[axis]];
   const pair: readonly unknown[] = Array.isArray(given) ? given : [given, given];
@@ -69,16 +76,6 @@ export function checkGeometry(input: Shape, filter: Shape, options: GeometryOpti
   const dilations = checkPerAxis("dilation", options.dilation ?? 1, rank, 1);
   const groups = checkInteger("groups", options.groups ?? 1, 1);
   const { padding = 0 } = options;
-  if (
-    Array.isArray(padding)
-      ? padding.length !== rank
-      : typeof padding !== "number" && padding !== "valid" && padding !== "same"
-  ) {
-    fail(
-      "INVALID_ARGUMENT",
-      `padding must be a number, ${rank} numbers or [before, after] pairs, "valid" or "same", got ${show(padding)}`,
-    );
-  }
   if (input[1] !== filter[1] * groups || filter[0] % groups !== 0) {
     fail(
       "INVALID_SHAPE",
@@ -90,7 +87,7 @@ export function checkGeometry(input: Shape, filter: Shape, options: GeometryOpti
     const taps = filter[axis + 2];
     const dilation = dilations[axis];
     const reach = (taps - 1) * dilation + 1;
-    const [before, after] = paddingOf(padding, axis, { input: size, stride, reach });
+    const [before, after] = checkPadding(padding, axis, { rank, input: size, stride, reach });
     const padded = size + before + after;
     if (taps === 0 || padded < reach) {
       fail(

@@ -1,4 +1,4 @@
-import { checkChoice, checkInteger, MAX_INT32 } from "../../core/check.js";
+import { checkBoolean, checkChoice, checkInteger, MAX_INT32 } from "../../core/check.js";
 import { precisionOf } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { product } from "../../core/integers.js";
@@ -29,6 +29,8 @@ export interface MoeOptions extends OutOption, LayerPrecisionOption {
   readonly down: Tensor | Quantized;
   /** How many experts each token goes to. Default 1. */
   readonly topK?: number;
+  /** As in `routeTopK`. Default true. */
+  readonly normalize?: boolean;
   /** How many assignments each expert keeps, as in `overflowMask`. Default: all. */
   readonly capacity?: number | Tensor;
   /** `"per-token"` is for a few tokens, and `"grouped"` for many. Default `"auto"`. */
@@ -48,7 +50,7 @@ export interface MoeOptions extends OutOption, LayerPrecisionOption {
 export const moe: (x: Tensor, logits: Tensor, options: MoeOptions) => Tensor = defineOperator({
   name: "moe",
   parameters: ["x", "logits"],
-  options: ["gate", "up", "down", "topK", "capacity", "algorithm", "precision", "out", "workspace"],
+  options: ["gate", "up", "down", "topK", "normalize", "capacity", "algorithm", "precision", "out", "workspace"],
   infer(results, x, logits, options) {
     const { shape, dtype, rank } = checkReal("x", x);
     if (rank === 0) fail("INVALID_SHAPE", "x must be [..., hidden], got []");
@@ -62,14 +64,15 @@ export const moe: (x: Tensor, logits: Tensor, options: MoeOptions) => Tensor = d
     const topK = checkInteger("topK", options.topK ?? 1, 1, experts);
     if (product(leading) * topK > MAX_INT32)
       fail("UNSUPPORTED", `there may be up to 2^31 − 1 assignments, got ${product(leading) * topK}`);
+    const normalize = checkBoolean("normalize", options.normalize ?? true);
     const capacity = checkOptionalCapacity(options.capacity, experts);
     const precision = checkLayerPrecision(options);
     const { algorithm = "auto" } = options;
     checkChoice("algorithm", algorithm, ["auto", "per-token", "grouped"]);
     const result = results.add({ shape, dtype }, checkOptionalReal("out", options.out));
-    return { result, x, logits, topK, algorithm, layer: { gate, up, down, capacity, precision } };
+    return { result, x, logits, topK, normalize, algorithm, layer: { gate, up, down, capacity, precision } };
   },
-  plan(planner, { result, x, logits, topK, algorithm, layer }) {
+  plan(planner, { result, x, logits, topK, normalize, algorithm, layer }) {
     if (result.count === 0) return;
     const rows = asMatrix(planner, x);
     // A result whose tokens do not flatten into rows is written by way of scratch memory.
@@ -77,7 +80,7 @@ export const moe: (x: Tensor, logits: Tensor, options: MoeOptions) => Tensor = d
     const routes = (["i32", precisionOf(x.dtype)] as const).map((type) =>
       planner.scratch({ shape: x.shape.with(-1, topK), dtype: type }),
     );
-    planRoutes(planner, logits, routes[0], routes[1]);
+    planRoutes(planner, logits, routes[0], routes[1], normalize);
     const [assignments, weights] = routes.map((view) => asMatrix(planner, view));
     const problem = { x: rows, result: asMatrix(planner, output), assignments, weights, ...layer };
     solve([perToken, grouped], problem, planner, algorithm);

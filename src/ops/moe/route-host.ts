@@ -1,6 +1,7 @@
 // Routing on the CPU. Each lane takes one token, so finding a token's best expert needs no reduction across lanes.
 
 import {
+  type HostInt,
   type HostTarget,
   type HostVector,
   HostWords,
@@ -22,7 +23,14 @@ import { elementType, output, u32 } from "../../kernel.js";
 import type { Planner } from "../../runtime/operator/index.js";
 import { type describeRoutes, routeParams } from "./route-problem.js";
 
-const routeKernel = memoize((spec: RowsSpec, weightDType: DType, precision: Precision, target: HostTarget) => {
+interface Variant {
+  readonly spec: RowsSpec;
+  readonly weightDType: DType;
+  readonly precision: Precision;
+  readonly normalize: boolean;
+}
+
+const routeKernel = memoize(({ spec, weightDType, precision, normalize }: Variant, target: HostTarget) => {
   const params = {
     ...routeParams(spec, weightDType),
     /** For each chunk, a vector of sort keys for each expert, and then a vector of logits for each rank. */
@@ -51,8 +59,9 @@ const routeKernel = memoize((spec: RowsSpec, weightDType: DType, precision: Prec
       const experts = p.experts.at(dot(first, p.otherStrides[0]));
       const weights = p.weights.at(dot(first, p.otherStrides[1]));
 
+      const logitOf = (expert: HostInt) => logits.at(expert.mul(p.step)).load({ count, stride: lastOf(p.strides) });
       loop(p.length, (expert) => {
-        const logit = logits.at(expert.mul(p.step)).load({ count, stride: lastOf(p.strides) });
+        const logit = logitOf(expert);
         const key = logit.eq(logit).select(flipNegatives(new HostWords(logit)), lowestKey.not().vector);
         keys.at(expert.mul(lanes)).store(key);
       });
@@ -83,8 +92,9 @@ const routeKernel = memoize((spec: RowsSpec, weightDType: DType, precision: Prec
         const slot = chosen.at(rank.mul(lanes));
         const power = slot.load().sub(shift).exp();
         slot.store(power);
-        rowSum.set(rowSum.add(power));
+        if (normalize) rowSum.set(rowSum.add(power));
       });
+      if (!normalize) loop(p.length, (expert) => rowSum.set(rowSum.add(logitOf(expert).sub(shift).exp())));
       loop(p.k, (rank) => {
         const weight = chosen.at(rank.mul(lanes)).load().div(rowSum.atLeast(1));
         weights.at(rank.mul(p.steps[1])).store(weight, { count, stride: lastOf(p.otherStrides[1]) });
@@ -93,7 +103,11 @@ const routeKernel = memoize((spec: RowsSpec, weightDType: DType, precision: Prec
   });
 });
 
-export function planHostRoutes(planner: Planner, { spec, args }: ReturnType<typeof describeRoutes>): void {
+export function planHostRoutes(
+  planner: Planner,
+  { spec, args }: ReturnType<typeof describeRoutes>,
+  normalize: boolean,
+): void {
   const { x: logits, weights, k } = args;
   if (args.items === 0) return;
   const { target } = hostOf(planner.hardware);
@@ -102,7 +116,7 @@ export function planHostRoutes(planner: Planner, { spec, args }: ReturnType<type
   const width = args.sizes.at(-1) ?? args.items;
   const items = (args.items / width) * ceilDiv(width, lanes);
   const { chunks, perChunk } = share(planner.hardware, items, lanes * args.length * (k + 4));
-  const chosen = routeKernel(spec, weights.dtype, precision, target);
+  const chosen = routeKernel({ spec, weightDType: weights.dtype, precision, normalize }, target);
   planner.reusingScratch(() => {
     const staging = planner.scratch({ shape: [chunks, args.length + k, lanes], dtype: precision });
     planner.launchHost(chosen, chunks, { ...args, staging, width, items, perChunk });

@@ -15,7 +15,7 @@ import { describeRoutes, routeParams } from "./route-problem.js";
 const THREADS = 128;
 
 /** Part of a warp takes one token. Each round finds the best expert among those that rank behind the last round's. */
-const routeKernel = memoize((spec: RowsSpec, weightDType: DType, team: number) => {
+const routeKernel = memoize((spec: RowsSpec, weightDType: DType, team: number, normalize: boolean) => {
   const params = routeParams(spec, weightDType);
   const real = elementType([spec.dtype, weightDType].includes("f64") ? "f64" : "f32");
   return kernel({ name: "routeTopK", threads: THREADS, params }, (p) => {
@@ -46,13 +46,15 @@ const routeKernel = memoize((spec: RowsSpec, weightDType: DType, team: number) =
     });
 
     when(writes, () => {
-      const logitAt = (rank: U32): Float =>
-        logits.load(offsetOf([p.experts.load(placeOf(0, rank))], [p.step])).to(real);
+      const logitOf = (expert: U32): Float => logits.load(offsetOf([expert], [p.step])).to(real);
+      const logitAt = (rank: U32): Float => logitOf(p.experts.load(placeOf(0, rank)));
       // As in softmax, a row of nothing but −∞ gives zeros.
       const rowMax = logitAt(u32.of(0));
       const shift = rowMax.eq(-Infinity).select(real.of(0), rowMax);
       const rowSum = variable(real.of(0));
-      loop(p.k, (rank) => rowSum.update((sum) => sum.add(logitAt(rank).sub(shift).exp())));
+      loop(normalize ? p.k : p.length, (i) =>
+        rowSum.update((sum) => sum.add((normalize ? logitAt(i) : logitOf(i)).sub(shift).exp())),
+      );
       loop(p.k, (rank) => {
         const weight = logitAt(rank).sub(shift).exp().quickDiv(rowSum.get().atLeast(1));
         p.weights.store(placeOf(1, rank), weight.to(p.weights.type));
@@ -61,12 +63,12 @@ const routeKernel = memoize((spec: RowsSpec, weightDType: DType, team: number) =
   });
 });
 
-export function planRoutes(planner: Planner, logits: View, experts: View, weights: View): void {
+export function planRoutes(planner: Planner, logits: View, experts: View, weights: View, normalize: boolean): void {
   const routes = describeRoutes(logits, experts, weights);
   const { spec, args } = routes;
   const team = threadsFor(args.length, 1, WARP_SIZE);
   planner.algorithm = "selection";
-  if (planner.hardware.host) planHostRoutes(planner, routes);
-  else planner.launch(routeKernel(spec, weights.dtype, team), ceilDiv(args.items * team, THREADS), args);
+  if (planner.hardware.host) planHostRoutes(planner, routes, normalize);
+  else planner.launch(routeKernel(spec, weights.dtype, team, normalize), ceilDiv(args.items * team, THREADS), args);
   planner.algorithm = "";
 }

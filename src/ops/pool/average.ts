@@ -36,7 +36,7 @@ const COUNTING: Geometry<CountingOptions> = {
   keys: [...SLIDING.keys, "countPadding"],
   windows(name, shape, options) {
     const counts = checkBoolean("countPadding", options.countPadding ?? true);
-    return SLIDING.windows(name, shape, options).map((axis) => ({ ...axis, margin: counts ? -axis.begin : 0 }));
+    return SLIDING.windows(name, shape, options).map((axis) => (counts ? axis : { ...axis, margins: undefined }));
   },
 };
 
@@ -75,6 +75,7 @@ export const avgPool: (x: Tensor, options: AvgPoolOptions) => Tensor = defineOpe
     "2x16x7x9:channels-last size=2",
     "2x3x7x9 size=4,3 stride=2 padding=1 ceilMode=true countPadding=false",
     "2x3x601 size=300",
+    "2x3x7x9 size=3,2 dilation=2,3 padding=[[0,4],[1,2]]",
   ],
   workloads: [{ call: "32x64x112x112:channels-last size=2" }],
 });

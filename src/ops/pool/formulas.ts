@@ -4,8 +4,11 @@ import { combining, MEAN, type ReduceFormula } from "../../engines/reduce/index.
 import {
   type Axis,
   type Conversions,
+  cellsWithin,
   type Lanes,
   type Pixel,
+  spanOf,
+  unlessEmpty,
   type WindowFormula,
   weightedSum,
 } from "../../engines/window/index.js";
@@ -22,8 +25,8 @@ function scan<I, V>(
 }
 
 /** The place of a cell of the forward operator's input within its channel. */
-function indexOf<I extends Integer<I>, V>(pixel: Pixel<I, V>, cells: readonly I[]): V {
-  return pixel.asIndex(cells.reduce((index, cell, axis) => index.mul(pixel.axes[axis].forward.size).add(cell)));
+function placeOf<I extends Integer<I>, V>(pixel: Pixel<I, V>, cells: readonly I[]): I {
+  return cells.reduce((index, cell, axis) => index.mul(pixel.axes[axis].forward.size).add(cell));
 }
 
 export const MAX_POOL: WindowFormula = {
@@ -34,15 +37,15 @@ export const MAX_POOL: WindowFormula = {
     ]),
 };
 
-/** Gives the maximum and its index. The first of equal maxima wins, and so does the last NaN. */
+/** Gives the maximum and its index. The first of equal maxima wins, and so does the last NaN. No cell gives −1. */
 export const MAX_POOL_WITH_INDICES: WindowFormula = {
   name: "maxPoolWithIndices",
   gather(pixel) {
     const starts = pixel.footprints.map(({ from }) => from);
-    const first = indexOf(pixel, starts);
+    const first = pixel.asIndex(unlessEmpty(pixel.footprints, placeOf(pixel, starts)));
     return scan(pixel, [pixel.splat(-Infinity), pixel.splat(first)], (cells, [best, places]) => {
       const values = pixel.read(0, cells);
-      const index = indexOf(pixel, cells);
+      const index = pixel.asIndex(placeOf(pixel, cells));
       return [
         values.map((value, lane) => maximum(best[lane], value)),
         values.map((value, lane) => value.eq(value).select(best[lane].lt(value).select(index, places[lane]), index)),
@@ -62,7 +65,7 @@ export const MAX_POOL_BACKWARD: WindowFormula = {
   isBackward: true,
   gather(pixel) {
     const positions = pixel.footprints.map(({ position }) => position);
-    const own = indexOf(pixel, positions);
+    const own = pixel.asIndex(placeOf(pixel, positions));
     const zeros = pixel.splat(0);
     const term = (cells: Readonly<typeof positions>) => {
       const gradients = pixel.read(0, cells);
@@ -72,18 +75,16 @@ export const MAX_POOL_BACKWARD: WindowFormula = {
   },
 };
 
-/** The cells of a forward window along one axis. Up to `margin` past each edge count too. */
+/** The cells of a forward window along one axis. Those in the margins count too. */
 function countOf<I extends Integer<I>, V>(
-  { forward, margin }: Axis<I, V>,
+  { forward, margins: [before, after] }: Axis<I, V>,
   position: I,
   { real }: Conversions<I, V>,
 ): V {
-  const origin = position.mul(forward.step);
-  const start = origin.add(forward.begin);
-  const to = forward.divide(origin.add(forward.end));
-  const padding = start.min(0).mul(-1).min(margin);
-  const end = to.min(forward.size.add(margin));
-  return real(end.sub(forward.divide(start.max(0))).add(padding));
+  const { begin, end, size } = forward;
+  const padded = { ...forward, begin: begin.add(before), end: end.add(before), size: size.add(before).add(after) };
+  const { from, to } = spanOf(padded, position);
+  return real(cellsWithin(forward, to.sub(from)));
 }
 
 export const AVG_POOL: WindowFormula = {
@@ -99,10 +100,17 @@ export const AVG_POOL: WindowFormula = {
 export const AVG_POOL_BACKWARD: WindowFormula = {
   name: "avgPoolBackward",
   isBackward: true,
-  footprint: (axis, _, convert) => ({
-    weightOf: (cell) => axis.ratio.constant(1).quickDiv(countOf(axis, cell, convert)),
+  footprint: (axis, own, convert) => ({
+    weightOf(position) {
+      const { step, begin, dilation, undilate } = axis.forward;
+      const share = axis.ratio.constant(1).quickDiv(countOf(axis, position, convert));
+      if (!dilation) return share;
+      const distance = own.sub(position.mul(step).add(begin)).max(0);
+      const pastCell = distance.sub(undilate(distance).mul(dilation));
+      return convert.real(pastCell).eq(0).select(share, share.constant(0));
+    },
   }),
-  gather: (pixel) => [weightedSum(pixel)],
+  gather: (pixel) => [weightedSum(pixel, { skipsZeros: pixel.axes[0].forward.dilation !== undefined })],
 };
 
 /** The scalar is the number of cells. */

@@ -1,6 +1,6 @@
 // The two ways to lay windows over `[N, C, ...spatial]`.
 import { checkBoolean, checkPerAxis } from "../../core/check.js";
-import { fail } from "../../core/errors.js";
+import { fail, show } from "../../core/errors.js";
 import { gcd, product } from "../../core/integers.js";
 import { type Shape, showShape } from "../../core/shapes.js";
 import type { PerAxis } from "../../engines/checks.js";
@@ -9,13 +9,16 @@ import { planWindows, type WindowFormula, type Windows } from "../../engines/win
 import { spatialSizes } from "../../engines/window/results.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
+import { checkPadding, type Padding } from "../conv/geometry.js";
 
 export interface SlidingOptions {
   readonly size: PerAxis;
   /** Default: `size`. */
   readonly stride?: PerAxis;
-  /** At most half of `size`. Default 0. */
-  readonly padding?: PerAxis;
+  /** As for `conv`. Default 0. */
+  readonly padding?: Padding;
+  /** The distance between the cells of a window. Default 1. */
+  readonly dilation?: PerAxis;
   /** Adds a last, partial window where cells would be left over. */
   readonly ceilMode?: boolean;
 }
@@ -39,27 +42,30 @@ export interface Pooling {
 }
 
 export const SLIDING: Geometry<SlidingOptions> = {
-  keys: ["size", "stride", "padding", "ceilMode"],
+  keys: ["size", "stride", "padding", "dilation", "ceilMode"],
   windows(name, shape, options) {
     const sizes = spatialSizes(name, shape);
     const windows = checkPerAxis("size", options.size, sizes.length, 1);
     const strides = checkPerAxis("stride", options.stride ?? windows, sizes.length, 1);
-    const paddings = checkPerAxis("padding", options.padding ?? 0, sizes.length, 0);
-    const round = checkBoolean("ceilMode", options.ceilMode ?? false) ? Math.ceil : Math.floor;
+    const dilations = checkPerAxis("dilation", options.dilation ?? 1, sizes.length, 1);
+    const ceilMode = checkBoolean("ceilMode", options.ceilMode ?? false);
     return sizes.map((size, axis) => {
-      const window = windows[axis];
       const step = strides[axis];
-      const padding = paddings[axis];
-      if (2 * padding > window)
-        fail("INVALID_ARGUMENT", `padding (${padding}) must be at most half of size (${window})`);
-      // No window may start in the padding behind.
-      const positions = Math.min(round((size + 2 * padding - window) / step) + 1, Math.ceil((size + padding) / step));
+      const reach = (windows[axis] - 1) * dilations[axis] + 1;
+      const along = { rank: sizes.length, input: size, stride: step, reach };
+      const margins = checkPadding(options.padding ?? 0, axis, along);
+      const [before, after] = margins;
+      const steps = (size + before + after - reach) / step;
+      // A partial window must not start in the padding behind.
+      const hasPartial = ceilMode && Math.ceil(steps) * step < size + before;
+      const positions = (hasPartial ? Math.ceil(steps) : Math.floor(steps)) + 1;
       if (positions < 1)
         fail(
           "INVALID_SHAPE",
-          `a window of ${window} does not fit along spatial axis ${axis} of ${showShape(shape)} with padding ${padding}`,
+          `a window of ${reach} does not fit along spatial axis ${axis} of ${showShape(shape)} with padding ${show(margins)}`,
         );
-      return { step, begin: -padding, end: window - padding, divisor: 1, size, positions };
+      const dilation = reach > windows[axis] ? dilations[axis] : undefined;
+      return { step, begin: -before, end: reach - before, divisor: 1, size, dilation, positions, margins };
     });
   },
 };
@@ -88,8 +94,8 @@ const MAX_OVERLAP = 4;
 function asReduction({ result, input: x, windows }: Pooling): ReduceTensors | undefined {
   const cells = product(windows.map(({ end }) => end));
   const areAlike = windows.every(
-    ({ positions, step, begin, end, divisor, size }) =>
-      divisor === 1 && begin === 0 && (positions - 1) * step + end <= size,
+    ({ positions, step, begin, end, divisor, size, dilation }) =>
+      divisor === 1 && !dilation && begin === 0 && (positions - 1) * step + end <= size,
   );
   if (!areAlike || (cells < LARGE_WINDOW && windows.some(({ positions }) => positions > 1))) return undefined;
   const shape = windows.flatMap(({ positions, end }) => [positions, end]);

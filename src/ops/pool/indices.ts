@@ -2,31 +2,47 @@
 import { range } from "../../core/integers.js";
 import { layoutOf } from "../../core/shapes.js";
 import { checkRange, type RangeRule } from "../../engines/range-check.js";
-import { spanOf, type Windows } from "../../engines/window/index.js";
+import { spanOf, unlessEmpty, type Windows } from "../../engines/window/index.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
 
-const FIELDS = ["step", "begin", "end", "divisor", "size"] as const;
+const FIELDS = ["step", "begin", "end", "divisor", "size", "dilation"] as const;
 
 /** The spatial axes start at coordinate `first`. The scalars are `FIELDS` for each of them. */
-function withinWindow(axes: number, first: number, divides: boolean): RangeRule {
+function withinWindow(axes: number, first: number, divides: boolean, isDilated: boolean): RangeRule {
   return {
-    name: `window ${axes} ${first} ${divides}`,
+    name: `window ${axes} ${first} ${divides} ${isDilated}`,
     needsCoordinates: true,
     nearest(index, { scalars, coordinates }) {
       let rest = index.max(0);
       const cells = range(axes)
         .toReversed()
         .map((axis) => {
-          const [step, begin, end, divisor, size] = scalars.slice(axis * FIELDS.length);
+          const [step, begin, end, divisor, size, dilation] = scalars.slice(axis * FIELDS.length);
           const divide = (value: typeof index): typeof index => (divides ? value.div(divisor) : value);
-          const { from, to } = spanOf({ step, begin, end, divisor, size, divide }, coordinates[first + axis]);
+          const undilate = (value: typeof index): typeof index => value.div(dilation);
+          const rule = {
+            step,
+            begin,
+            end,
+            divisor,
+            size,
+            divide,
+            undilate,
+            dilation: isDilated ? dilation : undefined,
+          };
+          const { from, to } = spanOf(rule, coordinates[first + axis]);
           const outer = axis > 0 ? rest.div(size) : undefined;
           const cell = outer ? rest.sub(outer.mul(size)) : rest;
           rest = outer ?? rest;
-          return { size, cell: cell.max(from).min(to.sub(1)) };
+          const distance = cell.min(to.sub(1)).sub(from).max(0);
+          return { from, to, size, cell: from.add(isDilated ? undilate(distance).mul(dilation) : distance) };
         });
-      return cells.reduceRight((outer, { size, cell }) => ({ size, cell: outer.cell.mul(size).add(cell) })).cell;
+      const [outermost, ...inner] = cells.toReversed();
+      return unlessEmpty(
+        cells,
+        inner.reduce((place, { size, cell }) => place.mul(size).add(cell), outermost.cell),
+      );
     },
   };
 }
@@ -39,7 +55,12 @@ export function checkInWindows(planner: Planner, indices: View, windows: readonl
     name: "indices",
     values,
     expected: "a cell of its own window, as the forward call with these options gives",
-    rule: withinWindow(windows.length, isChannelsLast ? 1 : 2, divides),
-    scalars: windows.flatMap((window) => FIELDS.map((field) => window[field])),
+    rule: withinWindow(
+      windows.length,
+      isChannelsLast ? 1 : 2,
+      divides,
+      windows.some(({ dilation }) => dilation),
+    ),
+    scalars: windows.flatMap((window) => FIELDS.map((field) => window[field] ?? 1)),
   });
 }

@@ -124,6 +124,7 @@ export const maxPool: {
     "2x16x7x9:channels-last size=3 stride=2",
     "2x3x7x9 size=4,3 stride=2 padding=1 ceilMode=true returnIndices=true",
     "2x3x601 size=300",
+    "2x3x7x9 size=4,3 stride=1 dilation=2 padding=same",
   ],
   workloads: [
     { call: "32x64x112x112:channels-last size=3 stride=2 padding=1" },

@@ -45,12 +45,24 @@ const CELLS = {
     const next = sigmoid(forget).fma(cell, sigmoid(input).mul(tanh(candidate)));
     return [sigmoid(output).mul(tanh(next)), next];
   },
-  gru<V extends Real<V>>(fromInput: readonly V[], fromHidden: readonly V[], hidden: V): V[] {
-    const [reset, update] = range(2).map((i) => sigmoid(fromInput[i].add(fromHidden[i])));
-    // n = tanh(nₓ + r nₕ), and h′ = n + z (h − n)
-    const candidate = tanh(reset.fma(fromHidden[2], fromInput[2]));
-    return [hidden.sub(candidate).fma(update, candidate)];
+  gru<V extends Real<V>>(
+    fromInput: readonly V[],
+    fromHidden: readonly V[],
+    hidden: V,
+    linearBeforeReset: boolean,
+  ): V[] {
+    const gate = (i: number): V => sigmoid(fromInput[i].add(fromHidden[i]));
+    // n = tanh(nₓ + r nₕ), unless nₕ comes from a state that is already reset, and h′ = n + z (h − n)
+    const candidate = tanh(
+      linearBeforeReset ? gate(0).fma(fromHidden[2], fromInput[2]) : fromHidden[2].add(fromInput[2]),
+    );
+    return [hidden.sub(candidate).fma(gate(1), candidate)];
   },
+};
+
+const RESET: MapFormula = {
+  name: "gruReset",
+  apply: ([fromInput, fromHidden, hidden]) => sigmoid(fromInput.add(fromHidden)).mul(hidden),
 };
 
 /**
@@ -59,14 +71,14 @@ const CELLS = {
  * hidden state, already projected. The outputs are the new state, then the layer's output.
  */
 const stepFormula = memoize(
-  (kind: CellKind | undefined, hasLengths: boolean): MapFormula => ({
+  (kind: CellKind | undefined, hasLengths: boolean, linearBeforeReset: boolean): MapFormula => ({
     name: kind ?? "advance",
-    variant: hasLengths,
+    variant: { hasLengths, linearBeforeReset },
     apply<V extends Real<V>>(inputs: readonly V[]) {
       const gates = kind ? GATES[kind] : 0;
       const before = inputs.slice(kind ? 2 * gates : 1, hasLengths ? -2 : undefined);
       const after = kind
-        ? CELLS[kind](inputs.slice(0, gates), inputs.slice(gates, 2 * gates), lastOf(before))
+        ? CELLS[kind](inputs.slice(0, gates), inputs.slice(gates, 2 * gates), lastOf(before), linearBeforeReset)
         : inputs.slice(0, 1);
       if (!hasLengths) return [...after, after[0]];
       const [length, reached] = inputs.slice(-2);
@@ -88,17 +100,34 @@ export function planLinear(planner: Planner, x: View, weight: View, bias: View |
   return output;
 }
 
+const splitGates = (all: View, size: number, count: number): View[] =>
+  range(count).map((gate) => all.slice(1, gate * size, (gate + 1) * size));
+
+/** Plans the hidden state's part of each gate. */
+function planFromHidden(planner: Planner, layer: Layer, fromInput: readonly View[], hidden: View): View[] {
+  const { kind, size, hiddenWeight, hiddenBias, allowTf32 } = layer;
+  const planGates = (x: View, from: number, to: number): View[] => {
+    const rowsOf = (view: View): View => view.slice(0, from * size, to * size);
+    const all = planLinear(planner, x, rowsOf(hiddenWeight), hiddenBias && rowsOf(hiddenBias), allowTf32);
+    return splitGates(all, size, to - from);
+  };
+  if (layer.linearBeforeReset) return planGates(hidden, 0, GATES[kind]);
+  const [reset, update] = planGates(hidden, 0, 2);
+  const scaled = planner.scratch({ shape: hidden.shape, dtype: hiddenWeight.dtype });
+  planMap(planner, RESET, scaled, [fromInput[0], reset, hidden]);
+  return [reset, update, ...planGates(scaled, 2, 3)];
+}
+
 export function planStep(planner: Planner, layer: Layer, { gates, before, after, output, progress }: Step): void {
-  const { kind, size, hiddenWeight, hiddenBias, projection, allowTf32 } = layer;
+  const { kind, size, projection, allowTf32, linearBeforeReset } = layer;
   const apply = (cell: CellKind | undefined, outputs: readonly (View | undefined)[], inputs: readonly View[]): void => {
     const wanted = outputs.filter((view) => view !== undefined);
     const all = progress ? [...inputs, progress.lengths, progress.reached] : inputs;
-    planMap(planner, stepFormula(cell, progress !== undefined), wanted, all);
+    planMap(planner, stepFormula(cell, progress !== undefined, linearBeforeReset), wanted, all);
   };
   planner.reusingScratch(() => {
-    const parts = [gates, planLinear(planner, before[0], hiddenWeight, hiddenBias, allowTf32)].flatMap((all) =>
-      range(GATES[kind]).map((gate) => all.slice(1, gate * size, (gate + 1) * size)),
-    );
+    const fromInput = splitGates(gates, size, GATES[kind]);
+    const parts = [...fromInput, ...planFromHidden(planner, layer, fromInput, before[0])];
     if (!projection) return apply(kind, [...after, output], [...parts, ...before]);
     const unprojected = planner.scratch({ shape: [gates.shape[0], size], dtype: projection.dtype });
     // The formula wants an old unprojected state for sequences that have ended. None is kept, and the value goes

@@ -22,9 +22,10 @@ import type { Signature } from "../../runtime/operator/definition.js";
 import { defineOperator, type Planner, type Results, type Tensor, type View } from "../../runtime/operator/index.js";
 import { planCumsum } from "../scan/plan.js";
 import { type Progress, planLinear, planStep } from "./cells.js";
-import { type CellKind, checkLayers, checkNamed, type Layer, sequenceSuffixes } from "./weights.js";
+import { type CellKind, checkLayers, checkNamed, type Layer, type Settings, sequenceSuffixes } from "./weights.js";
 
 const STATES = { lstm: ["hidden", "cell"], gru: ["hidden"] } as const;
+const OPTIONS = { lstm: STATES.lstm, gru: [...STATES.gru, "linearBeforeReset"] } as const;
 
 type ResultName = "output" | "hidden" | "cell";
 interface Options<T> extends PrecisionOption {
@@ -32,6 +33,7 @@ interface Options<T> extends PrecisionOption {
   readonly cell?: T;
   readonly lengths?: T;
   readonly batchFirst?: boolean;
+  readonly linearBeforeReset?: boolean;
   readonly out?: { readonly [Name in ResultName]?: T };
 }
 
@@ -44,6 +46,11 @@ interface State {
   readonly first?: View;
   readonly last: View;
 }
+
+const checkSettings = (options: Options<View>): Settings => ({
+  allowTf32: checkAllowsTf32(options),
+  linearBeforeReset: checkBoolean("linearBeforeReset", options.linearBeforeReset ?? true),
+});
 
 /** `leading` are the states' axes before the features. `outName` replaces what errors call the last state. */
 function addStates(
@@ -80,10 +87,10 @@ export function defineCell<F extends Signature>(kind: CellKind, examples: readon
   const operator: Recurrence = defineOperator({
     name: `${kind}Cell`,
     parameters: ["x", "weights"],
-    options: [...STATES[kind], "precision", "out"],
+    options: [...OPTIONS[kind], "precision", "out"],
     infer(results, x, weights, options) {
       const [batch] = checkSizes("x", checkReal("x", x), ["batch", "features"]).shape;
-      const [[layer]] = checkLayers(kind, x, checkNamed(weights), [[""]], checkAllowsTf32(options));
+      const [[layer]] = checkLayers(kind, x, checkNamed(weights), [[""]], checkSettings(options));
       // A GRU's cell has one result, so its `out` is that tensor.
       const isSingle = kind === "gru";
       const out = isSingle ? { hidden: options.out as View } : checkOptions("out", options.out ?? {}, STATES[kind]);
@@ -193,7 +200,7 @@ export function defineSequence<F extends Signature>(kind: CellKind, examples: re
   const operator: Recurrence = defineOperator({
     name: kind,
     parameters: ["x", "weights"],
-    options: [...STATES[kind], "lengths", "batchFirst", "precision", "out"],
+    options: [...OPTIONS[kind], "lengths", "batchFirst", "precision", "out"],
     infer(results, x, weights, options) {
       const { out = {}, batchFirst = false } = options;
       checkOptions("out", out, ["output", ...STATES[kind]]);
@@ -201,7 +208,7 @@ export function defineSequence<F extends Signature>(kind: CellKind, examples: re
       const axes = order.map((axis) => ["time", "batch", "features"][axis]);
       const input = checkSizes("x", checkReal("x", x), axes).permute(order);
       const named = checkNamed(weights);
-      const layers = checkLayers(kind, x, named, sequenceSuffixes(named), checkAllowsTf32(options));
+      const layers = checkLayers(kind, x, named, sequenceSuffixes(named), checkSettings(options));
       const directions = layers[0].length;
       const spec = { shape: x.shape.with(2, directions * layers[0][0].outputSize), dtype: x.dtype };
       const output = results.add(spec, checkOptionalReal("out.output", out.output), { name: "out.output" });

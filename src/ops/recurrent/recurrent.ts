@@ -19,6 +19,11 @@ interface CellOption {
   readonly cell?: Tensor;
 }
 
+interface ResetOption {
+  /** Default true: the reset gate scales Wₕₙ h + bₕₙ, as in PyTorch. With false it scales h first, as by default in ONNX. */
+  readonly linearBeforeReset?: boolean;
+}
+
 interface SequenceOptions extends HiddenOptions {
   /** In i32, how many steps each sequence has. Its later inputs have no effect, and its later outputs are zeros. */
   readonly lengths?: Tensor;
@@ -32,9 +37,9 @@ interface OutOptions<Results> {
 }
 
 export interface LstmOptions extends SequenceOptions, CellOption, OutOptions<LstmResults> {}
-export interface GruOptions extends SequenceOptions, OutOptions<GruResults> {}
+export interface GruOptions extends SequenceOptions, ResetOption, OutOptions<GruResults> {}
 export interface LstmCellOptions extends HiddenOptions, CellOption, OutOptions<LstmState> {}
-export interface GruCellOptions extends HiddenOptions, OutOption {}
+export interface GruCellOptions extends HiddenOptions, ResetOption, OutOption {}
 
 /**
  * PyTorch's `nn.LSTM` over `[time, batch, features]`. The weights' names say how many layers and directions there are.
@@ -81,4 +86,5 @@ export const lstmCell: (x: Tensor, weights: RecurrentWeights, options?: LstmCell
  */
 export const gruCell: (x: Tensor, weights: RecurrentWeights, options?: GruCellOptions) => Tensor = defineCell("gru", [
   '3x7 {"weight_ih":"@15x7","weight_hh":"@15x5","bias_hh":"@15"} hidden=@3x5',
+  '3x7 {"weight_ih":"@15x7","weight_hh":"@15x5","bias_hh":"@15"} hidden=@3x5 linearBeforeReset=false',
 ]);

@@ -14,8 +14,15 @@ type Named = Readonly<Record<string, View>>;
 export const GATES = { lstm: 4, gru: 3 } as const;
 export type CellKind = keyof typeof GATES;
 
+/** What a call's options say about all its layers. */
+export interface Settings {
+  readonly allowTf32: boolean;
+  /** Whether a GRU resets the hidden state's product, and not the state itself. */
+  readonly linearBeforeReset: boolean;
+}
+
 /** One direction of one layer. */
-export interface Layer {
+export interface Layer extends Settings {
   readonly kind: CellKind;
   /** The features of each gate. */
   readonly size: number;
@@ -26,7 +33,6 @@ export interface Layer {
   readonly inputBias?: View;
   readonly hiddenBias?: View;
   readonly projection?: View;
-  readonly allowTf32: boolean;
 }
 
 const STEMS = ["weight_ih", "weight_hh", "bias_ih", "bias_hh"];
@@ -51,7 +57,7 @@ export function checkLayers(
   x: View,
   weights: Named,
   suffixes: readonly (readonly string[])[],
-  allowTf32: boolean,
+  settings: Settings,
 ): Layer[][] {
   const [[first]] = suffixes;
   const isProjected = kind === "lstm" && `weight_hr${first}` in weights;
@@ -85,7 +91,7 @@ export function checkLayers(
       projection: isProjected
         ? matrix(`weight_hr${suffix}`, [outputSize, size], "the hidden state by the cell")
         : undefined,
-      allowTf32,
+      ...settings,
     }));
   });
 }

@@ -1,74 +1,78 @@
-import { checkBoolean, checkChoice, checkPerAxis } from "../../core/check.js";
-import { fail } from "../../core/errors.js";
-import { gcd } from "../../core/integers.js";
-import { checkShape, type Shape, sameShape } from "../../core/shapes.js";
+import { checkBoolean, checkChoice, checkNumber, checkPerAxis, MAX_INT32 } from "../../core/check.js";
+import { fail, show } from "../../core/errors.js";
+import { checkShape, type Shape } from "../../core/shapes.js";
 import { checkReal, type OutOption, type PerAxis } from "../../engines/checks.js";
-import { planWindows, type Windows } from "../../engines/window/index.js";
+import { planWindows } from "../../engines/window/index.js";
 import { backwardResult, forwardResult, type InputShapeOption, spatialSizes } from "../../engines/window/results.js";
 import { defineOperator, type Tensor } from "../../runtime/operator/index.js";
-import { RADII, type ResizeMode, resizeBackwardFormula, resizeFormula } from "./formulas.js";
+import { isNearest, RADII, type ResizeMode, resizeBackwardFormula, resizeFormula } from "./formulas.js";
+import { blendingWindows, nearestWindows, type ResizedAxis } from "./windows.js";
 
 export interface ResizeOptions extends OutOption {
-  /** The sizes of the result's spatial axes. */
-  readonly size: PerAxis;
+  /** The sizes of the result's spatial axes. Give this or `scale`. */
+  readonly size?: PerAxis;
+  /** An axis of n cells gets floor(n × scale) positions, which lie exactly 1 / scale cells apart. */
+  readonly scale?: PerAxis;
   /** Default `"nearest"`. `"bilinear"` is linear along each of one to three axes, and `"bicubic"` takes one or two. */
   readonly mode?: ResizeMode;
-  /** Lines up the centres of the corner cells, and not their outer edges. Not for `"nearest"`. */
+  /** Lines up the centres of the corner cells, and not their outer edges. Not for the nearest modes. */
   readonly alignCorners?: boolean;
+  /** Widens the filter along the axes that shrink, so that every cell counts. Not for the nearest modes. */
+  readonly antialias?: boolean;
 }
 
-export interface ResizeBackwardOptions extends Omit<ResizeOptions, "size">, InputShapeOption {
-  /** If given, it must equal the spatial sizes of `gradOutput`. */
-  readonly size?: PerAxis;
-}
+/** Without `size` and `scale`, the sizes are those of `gradOutput`. */
+export interface ResizeBackwardOptions extends ResizeOptions, InputShapeOption {}
 
-const inLowestTerms = (a: number, b: number): number[] => [a / gcd(a, b), b / gcd(a, b)];
+const MODES = ["nearest", "nearest-exact", "bilinear", "bicubic"] as const;
+const OPTIONS = ["size", "scale", "mode", "alignCorners", "antialias", "out"] as const;
 
-function nearestWindows(size: number, positions: number): Windows {
-  const [step, divisor] = inLowestTerms(size, positions);
-  const ratio = Math.fround(size / positions);
-  let isExact = true;
-  for (let o = 0; isExact && o < positions; o++)
-    isExact = Math.floor(Math.fround(Math.fround(o) * ratio)) === Math.floor((o * step) / divisor);
-  // Otherwise the windows widen by what three roundings to f32 can be off.
-  const slack = isExact ? 0 : Math.ceil(size * divisor * 2 ** -22);
-  return { step, begin: -slack, end: divisor + slack, divisor, size, positions, ratio };
-}
-
-/** Position o lies at (o × step + offset) / divisor among the cells. */
-function blendingWindows(size: number, positions: number, radius: number, alignCorners: boolean): Windows {
-  const [from, to] = inLowestTerms(size, positions);
-  const [step, divisor, offset] =
-    !alignCorners || size === 1
-      ? [2 * from, 2 * to, from - to]
-      : positions === 1
-        ? [1, 1, 0]
-        : [...inLowestTerms(size - 1, positions - 1), 0];
-  const begin = offset - (radius - 1) * divisor;
-  return { step, begin, end: begin + 2 * radius * divisor, divisor, size, positions };
+function checkAxes(sizes: Shape, size: unknown, scale?: PerAxis): ResizedAxis[] {
+  if (scale === undefined)
+    return checkPerAxis("size", size, sizes.length, 1).map((positions, axis) => ({ size: sizes[axis], positions }));
+  if (size !== undefined) fail("INVALID_ARGUMENT", "size and scale each fix the result's shape, so give only one");
+  if (Array.isArray(scale) && scale.length !== sizes.length)
+    fail(
+      "INVALID_ARGUMENT",
+      `scale must be a number, or ${sizes.length} of them (one per spatial axis), got ${show(scale)}`,
+    );
+  return sizes.map((cells, axis) => {
+    const factor = checkNumber("scale", Array.isArray(scale) ? scale[axis] : scale, 0);
+    const positions = Math.floor(cells * factor);
+    if (positions < 1 || positions > MAX_INT32)
+      fail(
+        "INVALID_ARGUMENT",
+        `scale must make 1 to 2^31 − 1 cells of the ${cells} along spatial axis ${axis}, got ${factor}`,
+      );
+    return { size: cells, positions, scale: factor };
+  });
 }
 
 function checkResize(name: string, shape: Shape, size: unknown, options: Omit<ResizeOptions, "size" | "out">) {
-  const sizes = spatialSizes(name, shape);
-  const wanted = checkPerAxis("size", size, sizes.length, 1);
-  const asked = checkChoice<ResizeMode>("mode", options.mode ?? "nearest", ["nearest", "bilinear", "bicubic"]);
-  const alignCorners = checkBoolean("alignCorners", options.alignCorners ?? false);
-  if (alignCorners && asked === "nearest")
-    fail("INVALID_ARGUMENT", `alignCorners is for the modes "bilinear" and "bicubic", not "nearest"`);
-  if (asked === "bicubic" && sizes.length > 2)
+  const axes = checkAxes(spatialSizes(name, shape), size, options.scale);
+  const asked = checkChoice<ResizeMode>("mode", options.mode ?? "nearest", MODES);
+  const [alignCorners, antialias] = (["alignCorners", "antialias"] as const).map((key) => {
+    const isSet = checkBoolean(key, options[key] ?? false);
+    if (isSet && isNearest(asked))
+      fail("INVALID_ARGUMENT", `${key} is for the modes "bilinear" and "bicubic", not ${show(asked)}`);
+    return isSet;
+  });
+  if (asked === "bicubic" && axes.length > 2)
     fail("UNSUPPORTED", `mode "bicubic" takes one or two spatial axes, got three`);
   // A copy must not multiply an infinite neighbour by zero.
-  const mode = sameShape(sizes, wanted) ? "nearest" : asked;
-  const windows = sizes.map((cells, axis) =>
-    mode === "nearest"
-      ? nearestWindows(cells, wanted[axis])
-      : blendingWindows(cells, wanted[axis], RADII[mode], alignCorners),
+  const isCopy = axes.every(({ size, positions, scale = 1 }) => size === positions && scale === 1);
+  const mode = isCopy ? "nearest" : asked;
+  const windows = axes.map((axis) =>
+    isNearest(mode)
+      ? nearestWindows(axis, mode === "nearest-exact")
+      : blendingWindows(axis, RADII[mode], alignCorners, antialias),
   );
-  return { mode, windows };
+  const drifts = !isNearest(mode) && windows.some(({ ratio }) => ratio !== 0);
+  return { sampling: { mode, antialias: antialias && !isCopy, drifts }, windows };
 }
 
 /**
- * Resamples `[N, C, ...spatial]` to `size`, as PyTorch's `interpolate` does without antialiasing.
+ * Resamples `[N, C, ...spatial]` to `size` or by `scale`, as PyTorch's `interpolate` does.
  *
  * @example
  * const doubled = resize(x, { size: [128, 128], mode: "bilinear" });
@@ -76,16 +80,18 @@ function checkResize(name: string, shape: Shape, size: unknown, options: Omit<Re
 export const resize: (x: Tensor, options: ResizeOptions) => Tensor = defineOperator({
   name: "resize",
   parameters: ["x"],
-  options: ["size", "mode", "alignCorners", "out"],
+  options: OPTIONS,
   infer(results, x, options) {
-    const { mode, windows } = checkResize("x", checkReal("x", x).shape, options.size, options);
-    return { result: forwardResult(results, x, windows, options.out), x, mode, windows };
+    const { sampling, windows } = checkResize("x", checkReal("x", x).shape, options.size, options);
+    return { result: forwardResult(results, x, windows, options.out), x, sampling, windows };
   },
-  plan: (planner, { result, x, mode, windows }) => planWindows(planner, resizeFormula(mode), windows, [result], [x]),
+  plan: (planner, { result, x, sampling, windows }) =>
+    planWindows(planner, resizeFormula(sampling), windows, [result], [x]),
   examples: [
     "2x3x7x9 size=11,5",
     "2x16x7x9:channels-last size=11,5 mode=bilinear",
     "2x3x7x9 size=5,13 mode=bicubic alignCorners=true",
+    "2x3x17x9 scale=0.3 mode=bilinear antialias=true",
   ],
   workloads: [{ call: "32x64x56x56:channels-last size=112,112 mode=bilinear" }],
 });
@@ -99,18 +105,19 @@ export const resize: (x: Tensor, options: ResizeOptions) => Tensor = defineOpera
 export const resizeBackward: (gradOutput: Tensor, options: ResizeBackwardOptions) => Tensor = defineOperator({
   name: "resizeBackward",
   parameters: ["gradOutput"],
-  options: ["inputShape", "size", "mode", "alignCorners", "out"],
+  options: ["inputShape", ...OPTIONS],
   infer(results, gradOutput, options) {
     const given = spatialSizes("gradOutput", checkReal("gradOutput", gradOutput).shape);
     const shape = checkShape("inputShape", options.inputShape);
     if (shape.length !== gradOutput.rank)
       fail("INVALID_SHAPE", `inputShape must have ${gradOutput.rank} axes, like gradOutput, got ${shape.length}`);
-    const { mode, windows } = checkResize("inputShape", shape, options.size ?? given, options);
+    const size = options.size ?? (options.scale === undefined ? given : undefined);
+    const { sampling, windows } = checkResize("inputShape", shape, size, options);
     const result = backwardResult(results, shape, windows, { gradOutput, out: options.out });
-    return { result, gradOutput, mode, windows };
+    return { result, gradOutput, sampling, windows };
   },
-  plan: (planner, { result, gradOutput, mode, windows }) =>
-    planWindows(planner, resizeBackwardFormula(mode), windows, [result], [gradOutput]),
+  plan: (planner, { result, gradOutput, sampling, windows }) =>
+    planWindows(planner, resizeBackwardFormula(sampling), windows, [result], [gradOutput]),
   examples: [
     "2x3x11x5 inputShape=2x3x7x9",
     "2x16x11x5:channels-last inputShape=2x16x7x9 mode=bilinear",

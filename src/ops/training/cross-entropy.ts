@@ -5,27 +5,32 @@ import {
   checkFraction,
   checkGradOutput,
   checkOptionalReal,
+  checkPerChannel,
   checkReal,
   checkSizes,
   type OutOption,
 } from "../../engines/checks.js";
 import { checkIndices } from "../../engines/indices.js";
-import { COPY, planMap } from "../../engines/map/index.js";
+import { COPY, planMap, scratchCopy } from "../../engines/map/index.js";
 import { between, checkRange } from "../../engines/range-check.js";
 import { planReduce } from "../../engines/reduce/index.js";
 import { resultLike } from "../../engines/results.js";
 import { MAX_NUMBERED_COLUMNS } from "../../engines/row/formula.js";
 import { planRows } from "../../engines/row/index.js";
+import { repeatAround } from "../../engines/split.js";
 import { precisionOfAll } from "../../engines/views.js";
 import { defineOperator, type Planned, type Planner, type Tensor, type View } from "../../runtime/operator/index.js";
 import { holds } from "../numeric.js";
-import { COUNT, ENCODE, LOSS_UNIT, rowFormula, TOTAL_LOSS } from "./cross-entropy-formulas.js";
+import { planGather } from "../shaping/gather-kernels.js";
+import { COUNT, ENCODE, LOSS_UNIT, rowFormula, TOTAL_LOSS, WEIGHTED_COUNT } from "./cross-entropy-formulas.js";
 
 export interface CrossEntropyOptions extends OutOption {
   /** The axis of the classes. Default −1, the last. */
   readonly axis?: number;
   /** Default `"mean"`, over the targets that are not ignored. */
   readonly reduction?: "mean" | "sum" | "none";
+  /** A factor for each class's term of the loss, in the dtype of `logits` or f32. The mean divides by the targets' weights. */
+  readonly weight?: Tensor;
   /** A target that adds nothing to the loss, and has no gradient. Default −100. */
   readonly ignoreIndex?: number;
   /** The share of each target's probability that is spread over all the classes. Default 0. */
@@ -39,11 +44,12 @@ export interface CrossEntropyBackwardOptions extends Omit<CrossEntropyOptions, "
   readonly out?: { readonly loss?: Tensor; readonly gradInput?: Tensor };
 }
 
-const SHARED_OPTIONS = ["axis", "reduction", "ignoreIndex", "labelSmoothing", "out"] as const;
+const SHARED_OPTIONS = ["axis", "reduction", "weight", "ignoreIndex", "labelSmoothing", "out"] as const;
 const EXAMPLES = [
   "37x200 37:i32:0..199",
   "3x7x5 3x5:u8:0..6 axis=1 ignoreIndex=2 labelSmoothing=0.1 reduction=sum",
   "5x37 5:i64:0..36 reduction=none",
+  "5x37 5:i32:0..36 weight=@37:1..2 labelSmoothing=0.1",
 ];
 const HEADLINE = "4096x32000 4096:i32:0..31999";
 
@@ -62,10 +68,20 @@ function checkProblem(logits: View, targets: View, options: Planned<Omit<CrossEn
     targets: targets.unsqueeze(axis),
     axis,
     reduction,
+    weight: options.weight === undefined ? undefined : checkPerChannel("weight", options.weight, classes, logits.dtype),
     ignoreIndex: checkInteger("ignoreIndex", options.ignoreIndex ?? -100, -MAX_INT32 - 1, 2 ** 32 - 1),
     smoothing: checkFraction("labelSmoothing", options.labelSmoothing ?? 0),
     lossSpec: { shape: reduction === "none" ? rows : [], dtype: logits.dtype },
   };
+}
+
+/** The weight of each target's class, and zero for a target that names none. */
+function planTargetWeights(planner: Planner, weight: View, targets: View, axis: number): View {
+  const picked = planner.scratch({ shape: targets.shape, dtype: weight.dtype });
+  const table = repeatAround(weight, axis, targets.shape.with(axis, weight.count));
+  const indices = targets.dtype === "u8" ? scratchCopy(planner, targets, "i32") : targets;
+  planGather(planner, { result: picked, x: table, indices, along: axis });
+  return picked;
 }
 
 function planLoss(
@@ -75,7 +91,7 @@ function planLoss(
   gradInput?: View,
   gradOutput: View | number = 1,
 ): void {
-  const { logits, targets, axis, reduction, ignoreIndex, smoothing } = problem;
+  const { logits, targets, axis, reduction, weight, ignoreIndex, smoothing } = problem;
   const classes = logits.shape[axis];
   const dtype = precisionOfAll([logits, loss]);
   const isMean = reduction === "mean";
@@ -90,15 +106,25 @@ function planLoss(
   checkRange(planner, { ...between("targets", targets, 0, classes - 1, "ignoreIndex or a class"), allowed });
   const codes = planner.scratch({ shape: targets.shape, dtype });
   planMap(planner, ENCODE, codes, [targets, ignoreIndex, classes]);
+  const weights = weight ? [planTargetWeights(planner, weight, targets, axis)] : [];
   const counts = isMean ? [withAllAxes(planner.scratch({ shape: [], dtype }))] : [];
-  for (const output of counts) planReduce(planner, COUNT, { outputs: [output], inputs: [codes] });
+  for (const output of counts)
+    planReduce(planner, weight ? WEIGHTED_COUNT : COUNT, { outputs: [output], inputs: [codes, ...weights] });
 
   const losses = reduction === "none" ? withAllAxes(loss) : planner.scratch({ shape: targets.shape, dtype });
   const isScaled = typeof gradOutput !== "number";
-  const formula = rowFormula({ isSmoothed: smoothing > 0, hasGradient: gradInput !== undefined, isScaled, isMean });
+  const isSmoothed = smoothing > 0;
+  const formula = rowFormula({
+    isSmoothed,
+    hasGradient: gradInput !== undefined,
+    isScaled,
+    isMean,
+    isWeighted: weight !== undefined,
+  });
+  if (weight && isSmoothed) weights.push(repeatAround(weight, axis, logits.shape));
   planRows(planner, formula, axis, {
     outputs: gradInput ? [gradInput, losses] : [losses.broadcast("the loss", logits.shape)],
-    inputs: [logits, codes, ...(isScaled ? [withAllAxes(gradOutput)] : []), ...counts],
+    inputs: [logits, codes, ...(isScaled ? [withAllAxes(gradOutput)] : []), ...counts, ...weights],
     scalars: [1 - smoothing, smoothing / classes, isScaled ? 1 : gradOutput, reduction === "none" ? LOSS_UNIT : 1],
   });
   if (reduction !== "none")
