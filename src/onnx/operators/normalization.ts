@@ -1,11 +1,11 @@
 import { checkAxis } from "../../core/check.js";
-import { precisionOf, type RealDType } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { product, range } from "../../core/integers.js";
 import { type Shape, showShape } from "../../core/shapes.js";
 import { formula } from "../../engines/formula/trace.js";
 import { add, mul } from "../../ops/elementwise/binary.js";
 import { map } from "../../ops/elementwise/map.js";
+import { unary } from "../../ops/elementwise/unary.js";
 import { batchNorm } from "../../ops/norm/batch.js";
 import { groupNorm, instanceNorm } from "../../ops/norm/group.js";
 import { layerNorm, rmsNorm } from "../../ops/norm/rows.js";
@@ -13,20 +13,16 @@ import { avgPool } from "../../ops/pool/average.js";
 import { reduce } from "../../ops/reduce/reduce.js";
 import type { Tensor } from "../../runtime/tensor.js";
 import type { Call, Outputs, Translation, Translations } from "../call.js";
-import { cast, reshape } from "./views.js";
+import { cast, reshape, widen } from "./views.js";
 
 const INVERSE_ROOT = formula((meanSquare, eps) => meanSquare.add(eps).rsqrt());
 const INVERSE_RMS = formula((norm, share, eps) => norm.square().mul(share).add(eps).rsqrt());
 const BLEND = formula((old, fresh, momentum) => old.sub(fresh).mul(momentum).add(fresh));
 const DIVIDE_UNLESS_ZERO = formula((x, norm) => norm.eq(0).select(0, x.div(norm)));
-const ABS = formula((x) => x.abs());
-const STANDARDISE = formula((x, mean, deviation) => x.sub(mean).div(deviation.add(1e-9)));
+const STANDARDISE = formula((x, mean, deviation, eps) => x.sub(mean).div(deviation.add(eps)));
 const DAMP = formula((x, meanSquare, alpha, beta, bias) => x.mul(meanSquare.mul(alpha).add(bias).pow(beta.neg())));
 
 const epsOf = (call: Call): number => call.float("epsilon", 1e-5);
-
-/** In f32 or f64, so that statistics are not rounded to a narrow float. */
-const widen = (x: Tensor): Tensor => cast(x, precisionOf(x.dtype as RealDType));
 
 /** A norm takes parameters in the dtype of `x` or in f32, and ONNX allows any float. */
 const parameterOf = (x: Tensor, parameter: Tensor): Tensor =>
@@ -126,16 +122,17 @@ function lowerLpNorm(call: Call): Tensor {
   const p = call.int("p", 2);
   if (p !== 1 && p !== 2) fail("INVALID_FILE", `p must be 1 or 2, got ${p}`);
   const options = { axes: call.int("axis", -1), keepAxes: true };
-  const norm = p === 2 ? reduce(widen(x), "norm", options) : reduce(map([widen(x)], ABS), "sum", options);
+  const norm = p === 2 ? reduce(widen(x), "norm", options) : reduce(unary(widen(x), "abs"), "sum", options);
   return cast(map([x, norm], DIVIDE_UNLESS_ZERO), x.dtype);
 }
 
 function lowerMeanVariance(call: Call): Tensor {
   const x = call.tensor(0);
-  const options = { axes: call.ints("axes", [0, 2, 3]), keepAxes: true };
+  const axes = call.ints("axes", [0, 2, 3]);
+  const options = { axes: axes.length > 0 ? axes : undefined, keepAxes: true };
   const wide = widen(x);
   const deviation = reduce(wide, "std", { ...options, correction: 0 });
-  return cast(map([x, reduce(wide, "mean", options), deviation], STANDARDISE), x.dtype);
+  return cast(map([x, reduce(wide, "mean", options), deviation, call.float("epsilon", 1e-9)], STANDARDISE), x.dtype);
 }
 
 /** The mean square of neighbouring channels is a pooling, with the channels as a spatial axis. */
@@ -146,7 +143,7 @@ function lowerLrn(call: Call): Tensor {
   if (product(shape) === 0) return x;
   const size = call.int("size");
   const wide = reshape(widen(x), [shape[0], 1, shape[1], product(shape.slice(2))]);
-  const windows = { size: [size, 1], stride: 1, padding: [Math.floor(size / 2), 0] };
+  const windows = { size: [size, 1], stride: 1, padding: "same" } as const;
   const meanSquare = reshape(avgPool(mul(wide, wide), windows), shape);
   const settings = [call.float("alpha", 1e-4), call.float("beta", 0.75), call.float("bias", 1)];
   return cast(map([x, meanSquare, ...settings], DAMP), x.dtype);
@@ -166,6 +163,6 @@ export const NORMALIZATION: Translations = {
   RMSNormalization: RMS_NORM,
   SimplifiedLayerNormalization: RMS_NORM,
   LpNormalization: { attributes: ["axis", "p"], lower: lowerLpNorm },
-  MeanVarianceNormalization: { attributes: ["axes"], lower: lowerMeanVariance },
+  MeanVarianceNormalization: { attributes: ["axes", "epsilon"], lower: lowerMeanVariance },
   LRN: { attributes: ["alpha", "beta", "bias", "size"], lower: lowerLrn },
 };

@@ -68,3 +68,12 @@ export function tapsOf(node: Attributes, input: Shape, weight: Shape): Shape {
 export function convGeometryOf(node: Attributes, input: Shape, weight: Shape) {
   return { ...geometryOf(node, spatialOf(input), tapsOf(node, input, weight)), groups: node.int("group", 1) };
 }
+
+/** Rare layers gather by tables, which the host makes. */
+const MAX_TABLE = 2 ** 26;
+
+export function checkTableSize(entries: number): number {
+  return entries <= MAX_TABLE
+    ? entries
+    : fail("UNSUPPORTED", `it needs a table of ${entries} entries, and the limit is 2^26`);
+}
