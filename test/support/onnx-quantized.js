@@ -218,4 +218,51 @@ function* blocks() {
     }
 }
 
-export const QUANTIZED_NODES = [...conversions(), ...products(), ...wrapped(), ...blocks()];
+function* layers() {
+  for (const [type, dims] of [
+    ["uint8", [2]],
+    ["int8", [2, 24]],
+  ]) {
+    const zeros = constant(codes(type, dims, type === "int8" ? [0, 0] : [120, 130]));
+    const parameters = [floats(dims, 0.002, 0.004), zeros, floats(dims, 0.002, 0.004), zeros].map(constant);
+    const given = [
+      floats([2, 48], -1, 1),
+      tensor("int32", [5, 3]),
+      floats([2, 2, 6], -1, 1),
+      floats([2, 2, 6]),
+      undefined,
+    ];
+    const inputs = [floats([5, 2, 9]), weights(type, [2, 9, 24]), weights(type, [2, 6, 24]), ...given, ...parameters];
+    // onnxruntime also rounds the hidden state, by up to 1/510 of its range.
+    yield [
+      type,
+      "com.microsoft.DynamicQuantizeLSTM",
+      inputs,
+      { direction: "bidirectional", hidden_size: 6 },
+      { outputs: 3, slack: 5e-3 },
+    ];
+  }
+  for (const [dims, mask, past] of [
+    [[], tensor("int32", [5, 3])],
+    [[24], undefined, floats([2, 2, 2, 3, 4])],
+  ]) {
+    const projection = [
+      codes("uint8", [2, 5, 8]),
+      weights("int8", [8, 24]),
+      floats([24]),
+      scales(),
+      floats(dims, 0.002, 0.004),
+    ];
+    const inputs = [...projection, mask, codes("uint8", []), weights("int8", dims), past];
+    const attributes = { num_heads: 2, unidirectional: past ? 1 : 0 };
+    yield [
+      past ? "past" : "mask",
+      "com.microsoft.QAttention",
+      inputs,
+      attributes,
+      { outputs: past ? 2 : 1, slack: 1e-5 },
+    ];
+  }
+}
+
+export const QUANTIZED_NODES = [...conversions(), ...products(), ...wrapped(), ...blocks(), ...layers()];

@@ -22,6 +22,7 @@ export { PRODUCTS } from "./products.js";
 export { BLOCK_GATHER } from "./quantization/block-gather.js";
 export { BLOCK_PRODUCTS } from "./quantization/block-products.js";
 export { QUANTIZING } from "./quantization/conversions.js";
+export { QUANTIZED_LAYERS } from "./quantization/layers.js";
 export { INTEGER_PRODUCTS } from "./quantization/products.js";
 export { QLINEAR } from "./quantization/wrapped.js";
 export { RANDOM } from "./random.js";

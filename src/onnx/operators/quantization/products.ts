@@ -24,7 +24,7 @@ const REQUANTIZE = formula((sum, bias, alpha, scaleA, scaleB, scale, zeroPoint, 
 /** The operands of `DEQUANTIZE`. */
 type Sums = readonly [sum: Tensor, bias: Tensor | number, alpha: number, scaleA: Tensor, scaleB: Tensor];
 
-function factorAt(call: Call, codes: number, zeroPoint: number): Factor {
+export function factorAt(call: Call, codes: number, zeroPoint: number): Factor {
   return { codes: call.input(codes), zeroPoint: call.inputs[zeroPoint] };
 }
 
@@ -45,7 +45,8 @@ function lineScales(a: Factor, scaleA: Tensor, b: Factor, scaleB: Tensor): [Tens
   return [b.codes.rank === 1 ? without(rows, -1) : rows, a.codes.rank === 1 ? without(columns, -2) : columns];
 }
 
-function scaledProduct(call: Call, a: Factor, scaleA: Tensor, b: Factor, scaleB: Tensor, bias?: Tensor): Tensor {
+/** The product of the values that two matrices of codes stand for, plus a bias. */
+export function scaledProduct(call: Call, a: Factor, scaleA: Tensor, b: Factor, scaleB: Tensor, bias?: Tensor): Tensor {
   if (!isReal(scaleB.dtype)) fail("INVALID_FILE", `the scales must be floats, got ${scaleB.dtype}`);
   const sum = exactMatmul(call, a, b);
   const shift = bias ? widen(bias).expand(sum.shape) : 0;
