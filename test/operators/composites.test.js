@@ -164,9 +164,10 @@ onEachDevice("composite functions", (device) => {
     });
     checkProperty(device, 3, { seed, sizes, dtype, options, where: placement }, (it) => {
       const sample = sampler(device, it.seed);
-      const x = sample([2, 3, ...it.sizes], it.dtype, it.where);
+      const channels = it.seed % 2 === 0 && it.sizes.length < 3 ? 17 : 3;
+      const x = sample([2, channels, ...it.sizes], it.dtype, it.where);
       const grid = sample([2, ...it.sizes.map(() => 3), it.sizes.length], "f32", it.where, (u) => 3 * u);
-      const want = Dense.from([2, 3, ...grid.dense.shape.slice(1, -1)], ([image, channel, ...point]) => {
+      const want = Dense.from([2, channels, ...grid.dense.shape.slice(1, -1)], ([image, channel, ...point]) => {
         const taps = it.sizes.map((size, axis) =>
           tapsAt(grid.dense.at([image, ...point, it.sizes.length - 1 - axis]), size, it.options),
         );

@@ -5,9 +5,11 @@ import fc from "fast-check";
 import { logSoftmax, logSoftmaxBackward, scatter, sort, topK } from "warpsmith";
 import { countOf, Dense, forEachIndex, sumOver } from "../support/arrays.js";
 import { onEachDevice } from "../support/devices.js";
+import { scaled } from "../support/fuzz.js";
 import {
   assertClose,
   assertThrows,
+  assertValuesClose,
   checkProperty,
   placement,
   randomSource,
@@ -87,6 +89,20 @@ onEachDevice("indexing", (device) => {
     assertThrows(() => topK(x, { k: 2102 }), "INVALID_ARGUMENT", /^topK: k must be an integer from 0 to 2101/);
   });
 
+  test("rows that take several merges, and a vocabulary's logSoftmax", {
+    skip: scaled(1) === 1 && "only in a sweep",
+  }, () => {
+    const x = draw(device, randomSource(5), [2, 20001], "f32", false, withEdges);
+    assertSorted(sort(x), x, 1, 20001, false);
+    for (const k of [1, 50, 3000]) assertSorted(topK(x, { k }), x, 1, k, true);
+    const logits = sampler(device, 5)([1, 20001], "f32");
+    const logSum = Math.log(sumOver([20001], (index) => Math.exp(logits.dense.at([0, ...index]))));
+    assertClose(
+      logSoftmax(logits.tensor),
+      logits.dense.map((value) => value - logSum),
+    );
+  });
+
   test("scatter of elements and of slices, with duplicates", () => {
     const shape = fc.array(fc.oneof(upTo(1, 4), upTo(1, 19)), { minLength: 1, maxLength: 3 });
     const reduction = fc.constantFrom(undefined, undefined, ...Object.keys(COMBINE));
@@ -140,6 +156,8 @@ onEachDevice("indexing", (device) => {
         ),
       );
     });
+    const [nearOne] = logSoftmax(device.tensor([0, -30], { shape: [2] })).readSync();
+    assertValuesClose([nearOne], [-Math.exp(-30)], 1e-6);
     const large = device.tensor([1e30, 1e30, -Infinity, 0], { shape: [4] });
     assert.deepEqual([...logSoftmax(large).readSync()], [-Math.LN2, -Math.LN2, -Infinity, -1e30].map(Math.fround));
   });

@@ -1,6 +1,6 @@
 // Operators whose results' shapes depend on data. The host reads what decides, and the device moves the elements.
 // Results go back as tensors, since values on the host would make each new content trace the next segment again.
-import { checkAxis } from "../../core/check.js";
+import { checkAxis, MAX_INT32 } from "../../core/check.js";
 import type { DType, NumericArray } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { product, range } from "../../core/integers.js";
@@ -13,6 +13,12 @@ import type { Call, Outputs, Translations } from "../call.js";
 import { type HostValues, Operand } from "../operand.js";
 import { inputOf } from "./inputs.js";
 import { reshape } from "./views.js";
+
+/** Unique keeps an object for each slice, and more would not fit the JavaScript heap. */
+const MAX_UNIQUE_SLICES = 2 ** 24;
+
+const checkCount = (count: number, most: number): number =>
+  count <= most ? count : fail("UNSUPPORTED", `up to ${most} elements can be searched, got ${count}`);
 
 const read = async (operand: Operand): Promise<HostValues> => operand.values ?? (await operand.tensor.read<DType>());
 
@@ -29,10 +35,11 @@ function indexTensor({ device }: Call, values: ArrayLike<number>, shape: Shape =
   return device.tensorFromBytes(new Uint8Array(words.buffer), { shape, dtype: "i64" });
 }
 
-function placesOfNonZero(values: HostValues): number[] {
-  const places: number[] = [];
-  for (let i = 0; i < values.length; i++) if (Number(values[i]) !== 0) places.push(i);
-  return places;
+function placesOfNonZero(values: HostValues): Int32Array {
+  const places = new Int32Array(checkCount(values.length, MAX_INT32));
+  let count = 0;
+  for (let i = 0; i < values.length; i++) if (Number(values[i]) !== 0) places[count++] = i;
+  return places.subarray(0, count);
 }
 
 /** Without the attribute, the input counts as flattened. */
@@ -42,7 +49,7 @@ function axisOf(call: Call): { shape: Shape; axis: number } {
 }
 
 /** The slices of the first input at `places`. */
-function selected(call: Call, places: readonly number[]): Operand {
+function selected(call: Call, places: ArrayLike<number>): Operand {
   const { shape, axis } = axisOf(call);
   const { tensor, type } = call.input(0);
   const slices = call.device.scope(() => gather(reshape(tensor, shape), indexTensor(call, places), { axis }));
@@ -86,7 +93,7 @@ async function unique(call: Call): Promise<Outputs> {
   };
   // The sort is stable, so each group starts with its first occurrence.
   const groups: number[][] = [];
-  for (const place of range(shape[axis]).sort(compareSlices)) {
+  for (const place of range(checkCount(shape[axis], MAX_UNIQUE_SLICES)).sort(compareSlices)) {
     const group = groups.at(-1);
     if (group && compareSlices(group[0], place) === 0) group.push(place);
     else groups.push([place]);

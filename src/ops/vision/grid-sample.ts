@@ -1,12 +1,11 @@
-// Interpolation is separable: each axis gives a point a few taps, with weights. Each combination of taps is one gather
-// of whole pixels.
+// Interpolation is separable: each axis gives a point a few taps, with weights. Each combination of taps is a gather.
 import { publicFunction } from "../../core/arity.js";
 import { checkBoolean, checkChoice, checkOptions } from "../../core/check.js";
 import { lazy, memoize } from "../../core/collections.js";
 import { precisionOf } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { product, range } from "../../core/integers.js";
-import { layoutOf, showShape } from "../../core/shapes.js";
+import { isDense, layoutOf, showShape } from "../../core/shapes.js";
 import { checkReal, checkSizes, spatialRankOf } from "../../engines/checks.js";
 import { type Expression, formula } from "../../engines/formula/trace.js";
 import { viewOf } from "../../runtime/operator/call.js";
@@ -29,6 +28,8 @@ export interface GridSampleOptions {
 type Sampling = Required<GridSampleOptions>;
 
 const TAPS = { nearest: 1, bilinear: 2, bicubic: 4 } as const;
+/** With fewer, the pixels are too short to be moved whole, and each channel is sampled as a plane. */
+const MANY_CHANNELS = 16;
 /** The parameter of Keys's cubic kernel, as PyTorch and ONNX have it. */
 const CUBIC = -0.75;
 
@@ -71,45 +72,49 @@ const FLATTEN = lazy(() =>
 );
 const ACCUMULATE = lazy(() => formula((sum, value, weight) => sum.add(value.mul(weight))));
 
-/** The rows of `x` as `[pixels, channels]` that each point reads, and their weights. Both are `[taps, points]`. */
-function tapsOf(x: Tensor, grid: Tensor, sampling: Sampling): { rows: Tensor; weights: Tensor } {
+/** The flat indices of the pixels that each point reads, and their weights. Both are `[taps, points]`. */
+function tapsOf(x: Tensor, grid: Tensor, sampling: Sampling): { pixels: Tensor; weights: Tensor } {
   const { device } = x;
   const [images, , ...sizes] = x.shape;
   const points = product(grid.shape.slice(1, -1));
   const coordinates = reshape(grid, [images, points, sizes.length]);
   const taps = TAPS[sampling.mode];
   // In f64, a flat index is exact for any tensor.
-  let rows = iota(device, [images, 1, 1], "f64");
+  let pixels = iota(device, [images, 1, 1], "f64");
   let weights: Tensor | undefined;
   for (const [axis, size] of sizes.entries()) {
     const place = sizes.length - 1 - axis;
     const numbers = iota(device, [taps, ...range(place + 3).map(() => 1)], precisionOf(x.dtype));
     const [pixel, weight] = map([coordinates.slice(2, place, place + 1), numbers, size], tapFormula(sampling));
-    rows = map([rows, pixel, size], FLATTEN());
+    pixels = map([pixels, pixel, size], FLATTEN());
     weights = weights ? mul(weights, weight) : weight;
   }
   const shape = [taps ** sizes.length, images * points];
-  return { rows: reshape(cast(rows, "i32"), shape), weights: reshape(weights as Tensor, shape) };
+  return { pixels: reshape(cast(pixels, "i32"), shape), weights: reshape(weights as Tensor, shape) };
 }
 
 function sampled(x: Tensor, grid: Tensor, sampling: Sampling): Tensor {
   const [images, channels, ...sizes] = x.shape;
-  const spatial = range(sizes.length);
-  const pixels = copy(x, { layout: "channels-last" }).permute([0, ...spatial.map((axis) => axis + 2), 1]);
-  const table = pixels.reshape([images * product(sizes), channels]);
-  const { rows, weights } = tapsOf(x, grid, sampling);
-  const [taps, points] = rows.shape;
+  // The table has one axis for the pixels and one for the channels. Vectors run along the last.
+  const axis = channels >= MANY_CHANNELS ? 0 : 1;
+  const arranged = (pixels: number[], channel: number): number[] =>
+    axis === 0 ? [...pixels, channel] : [channel, ...pixels];
+  const order = arranged([0, ...range(sizes.length).map((it) => it + 2)], 1);
+  const permuted = x.permute(order);
+  const dense = isDense(permuted) ? permuted : copy(permuted, { layout: "contiguous" });
+  const table = dense.reshape(arranged([images * product(sizes)], channels));
+  const { pixels, weights } = tapsOf(x, grid, sampling);
+  const [taps, points] = pixels.shape;
   let sum: Tensor | undefined;
   for (let tap = 0; tap < taps; tap++) {
-    const values = gather(table, rows.slice(0, tap, tap + 1).reshape([points]), { outOfRange: "zero" });
-    const next = map([sum ?? 0, values, weights.slice(0, tap, tap + 1).permute([1, 0])], ACCUMULATE());
+    const values = gather(table, pixels.slice(0, tap, tap + 1).reshape([points]), { axis, outOfRange: "zero" });
+    const next = map([sum ?? 0, values, weights.slice(0, tap, tap + 1).reshape(arranged([points], 1))], ACCUMULATE());
     values.dispose();
     sum?.dispose();
     sum = next;
   }
-  const last = reshape(sum as Tensor, grid.shape.with(-1, channels));
-  const result = last.permute([0, sizes.length + 1, ...spatial.map((axis) => axis + 1)]);
-  return copy(result, { dtype: x.dtype, layout: layoutOf(x) });
+  const result = reshape(sum as Tensor, arranged(grid.shape.slice(0, -1), channels));
+  return copy(result.permute(order.map((_, i) => order.indexOf(i))), { dtype: x.dtype, layout: layoutOf(x) });
 }
 
 /**
