@@ -1,5 +1,3 @@
-// Many more cases for sorting, scattering and the functions that are built from other operators.
-process.env.WARPSMITH_TEST_SCALE ??= "4";
-process.env.WARPSMITH_TEST_DEVICES ??= "cpu:auto,emulator:sm_80";
+// More cases of sorting and scattering, and the long rows that only a sweep runs.
+process.env.WARPSMITH_TEST_SCALE ??= "5";
 await import("../operators/indexing.test.js");
-await import("../operators/composites.test.js");

@@ -5,11 +5,9 @@ import fc from "fast-check";
 import { dft, einsum, gridSample, nonMaxSuppression, stft, trace } from "warpsmith";
 import { Dense, sumOver } from "../support/arrays.js";
 import { onEachDevice } from "../support/devices.js";
-import { scaled } from "../support/fuzz.js";
 import { assertClose, assertThrows, checkProperty, placement, sampler, seed, upTo } from "../support/tensors.js";
 
-const isSweep = scaled(1) > 1;
-const dtype = isSweep ? fc.constantFrom("f32", "f32", "f64", "f16") : fc.constant("f32");
+const dtype = fc.constantFrom("f32", "f32", "f64", "f16");
 
 /** Bin k of `length` samples, where `sample(j)` is `[real, imaginary]`. */
 function bin(sample, length, k, part, sign) {
@@ -63,15 +61,15 @@ function tapsAt(coordinate, size, { mode, padding, alignCorners }) {
 }
 
 onEachDevice("composite functions", (device) => {
-  // They have no kernels of their own, so only a sweep runs them on more than the native CPU.
-  if (!isSweep && (device.kind !== "cpu" || device.info.emitter === "wasm")) return;
+  // They have no kernels of their own, so a GPU gets only a few cases.
+  const runs = device.kind === "cpu" ? 15 : 3;
 
   test("einsum of one to three operands, with diagonals and broadcasting", () => {
     const term = fc.array(fc.constantFrom(..."abcD"), { maxLength: 3 });
     const terms = fc.array(term, { minLength: 1, maxLength: 3 });
     const sizes = fc.record(Object.fromEntries([..."abcD"].map((label) => [label, upTo(0, 5)])));
     const kept = fc.shuffledSubarray([..."abcD"]);
-    checkProperty(device, 8, { seed, terms, sizes, kept, isInteger: fc.boolean(), where: placement }, (it) => {
+    checkProperty(device, runs, { seed, terms, sizes, kept, isInteger: fc.boolean(), where: placement }, (it) => {
       const sample = sampler(device, it.seed);
       const labels = [...new Set(it.terms.flat())];
       const output = it.kept.filter((label) => labels.includes(label));
@@ -123,22 +121,16 @@ onEachDevice("composite functions", (device) => {
   test("dft along any axis, cut or padded, in either direction", () => {
     const shape = fc.array(upTo(1, 7), { minLength: 1, maxLength: 3 });
     const options = { axis: fc.nat(), length: upTo(1, 12), inverse: fc.boolean(), oneSided: fc.boolean() };
-    checkProperty(device, 4, { seed, shape, dtype, where: placement, ...options }, (it) =>
+    checkProperty(device, runs, { seed, shape, dtype, where: placement, ...options }, (it) =>
       checkDft(device, { ...it, axis: it.axis % it.shape.length }),
     );
   });
 
   test("dft of lengths that are split, and of primes", () => {
-    for (const length of isSweep ? [513, 521, 1024, 2 * 523] : [521])
-      for (const [inverse, oneSided] of isSweep
-        ? [
-            [false, false],
-            [true, false],
-            [false, true],
-            [true, true],
-          ]
-        : [[false, true]])
-        checkDft(device, { shape: [isSweep ? 2 : 1, length - 3], axis: 1, length, inverse, oneSided });
+    checkDft(device, { shape: [2, 510], axis: 1, length: 513, inverse: false, oneSided: false });
+    if (device.kind !== "cpu") return;
+    for (const [i, length] of [521, 1024, 521, 2 * 523].entries())
+      checkDft(device, { shape: [2, length - 3], axis: 1, length, inverse: i % 2 === 1, oneSided: i > 1 });
   });
 
   test("stft, which can be traced and frees its temporaries", () => {
@@ -162,7 +154,7 @@ onEachDevice("composite functions", (device) => {
       padding: fc.constantFrom("zeros", "border", "reflection"),
       alignCorners: fc.boolean(),
     });
-    checkProperty(device, 3, { seed, sizes, dtype, options, where: placement }, (it) => {
+    checkProperty(device, runs, { seed, sizes, dtype, options, where: placement }, (it) => {
       const sample = sampler(device, it.seed);
       const channels = it.seed % 2 === 0 && it.sizes.length < 3 ? 17 : 3;
       const x = sample([2, channels, ...it.sizes], it.dtype, it.where);
