@@ -4,41 +4,19 @@ import { decodeValues } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { clamp, product } from "../../core/integers.js";
 import { checkShape, showShape } from "../../core/shapes.js";
-import { add, mul, sub } from "../../ops/elementwise/binary.js";
 import type { Scalar } from "../../ops/numeric.js";
-import { cumsum } from "../../ops/scan/cumsum.js";
 import type { Call } from "../call.js";
 import { dtypeOf, type ElementType } from "../element-types.js";
 import { Operand } from "../operand.js";
 import { converted } from "./casts.js";
-import { scalar, tabulate } from "./host.js";
-import { commonType, inputOf, integerOf, integersOf, isFloatType, typeAttribute } from "./inputs.js";
+import { scalar } from "./host.js";
+import { commonType, inputOf, integerOf, integersOf, typeAttribute } from "./inputs.js";
 import { AT_MOST, EQUAL, where } from "./logic.js";
 import { along, expanded, reshaped, sliced } from "./movement.js";
 import { combine } from "./pairwise.js";
+import { progression } from "./progression.js";
 import { forAnyType } from "./shapes.js";
 import { fromFront } from "./slices.js";
-import { cast } from "./views.js";
-
-/** The host writes a progression of up to this length sooner than the device could plan one. */
-const MAX_TABULATED = 2 ** 14;
-
-/** `count` terms from `start` on. Floats are worked out in f64, and rounded once. */
-export function progression(
-  call: Call,
-  type: ElementType,
-  count: number,
-  start: Scalar = 0,
-  step: Scalar = 1,
-): Operand {
-  const isFloat = isFloatType(type);
-  if (count <= MAX_TABULATED)
-    return tabulate(call, type, [count], (i) =>
-      isFloat ? Number(start) + i * Number(step) : BigInt(start) + BigInt(i) * BigInt(step),
-    );
-  const ones = scalar(call, isFloat ? "f64" : "i64", 1).tensor.expand([count]);
-  return Operand.of(cast(add(mul(sub(cumsum(ones), 1), step), start), dtypeOf(type)), type);
-}
 
 function rangeOf(call: Call): Operand {
   const first = inputOf(call, 0, "numbers");
@@ -48,7 +26,9 @@ function rangeOf(call: Call): Operand {
     return call.values(index)[0];
   });
   if (Number(delta) === 0) fail("INVALID_ARGUMENT", "delta must not be 0");
-  const span = typeof start === "bigint" ? Number(BigInt(limit) - start) : Number(limit) - start;
+  // onnxruntime rounds the span to the type, which can change the count by one.
+  const exact = typeof start === "bigint" ? Number(BigInt(limit) - start) : Number(limit) - start;
+  const span = first.type === "f32" ? Math.fround(exact) : exact;
   const [count] = checkShape("the range", [Math.max(Math.ceil(span / Number(delta)), 0)]);
   return progression(call, first.type, count, start, delta);
 }

@@ -7,9 +7,9 @@ import { gridSample } from "../../ops/vision/grid-sample.js";
 import type { Tensor } from "../../runtime/tensor.js";
 import type { Attributes } from "../attributes.js";
 import type { Call, Translations } from "../call.js";
-import { progression } from "./generators.js";
 import { inputOf, integersOf, isFloatType } from "./inputs.js";
 import { along } from "./movement.js";
+import { progression } from "./progression.js";
 import { cast, reshape } from "./views.js";
 
 /** Opset 20 renamed the modes. */

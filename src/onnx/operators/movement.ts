@@ -1,4 +1,5 @@
 // Moves elements without changing them: on the host if it knows them, and else with a view wherever one will do.
+import { checkAxis } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { product, range } from "../../core/integers.js";
 import { checkShape, denseStrides, type Shape, sameShape, showShape } from "../../core/shapes.js";
@@ -8,6 +9,7 @@ import type { Call } from "../call.js";
 import { Operand } from "../operand.js";
 import { broadcastReader, fitsHost, isOnHost, offsetOf, tabulate } from "./host.js";
 import { commonType } from "./inputs.js";
+import { progression } from "./progression.js";
 import { reshape } from "./views.js";
 
 /** `shape` holds as many elements as `x`. */
@@ -51,7 +53,9 @@ export function sliced(call: Call, x: Operand, axis: number, start: number, coun
   // No view walks backward.
   const isBackward = step < 0 && count > 1 && x.count > 0;
   if (count === x.shape[axis] && !isBackward) return x;
-  if (isOnHost(x) || isBackward) return taken(call, x, axis, count, (i) => start + i * step);
+  if (isOnHost(x)) return taken(call, x, axis, count, (i) => start + i * step);
+  if (isBackward)
+    return Operand.of(gather(x.tensor, progression(call, "i32", count, start, step).tensor, { axis }), x.type);
   const isDegenerate = count === 0 || x.count === 0;
   const first = isDegenerate ? 0 : start;
   const stride = isDegenerate || count === 1 ? 1 : step;
@@ -62,17 +66,19 @@ export function flipped(call: Call, x: Operand, axis: number): Operand {
   return sliced(call, x, axis, x.shape[axis] - 1, x.shape[axis], -1);
 }
 
-export function joined(call: Call, all: readonly Operand[], axis: number): Operand {
+/** A negative axis counts from the end. */
+export function joined(call: Call, all: readonly Operand[], givenAxis: number): Operand {
   for (const part of all) commonType(all[0], part);
-  // Exporters start some lists with an empty tensor of any shape, which onnxruntime lets pass.
+  // Exporters start some lists with an empty tensor of any shape.
   const filled = all.filter(({ count }) => count > 0);
   const parts = filled.length > 0 ? filled : all;
   const [first] = parts;
+  const axis = checkAxis("axis", givenAxis, first.rank);
   const misfit = parts.find(
-    ({ shape }) => shape.length !== all[0].rank || shape.some((size, i) => i !== axis && size !== first.shape[i]),
+    ({ shape }) => shape.length !== first.rank || shape.some((size, i) => i !== axis && size !== first.shape[i]),
   );
   if (misfit)
-    fail("INVALID_SHAPE", `${showShape(misfit.shape)} cannot join ${showShape(all[0].shape)} along axis ${axis}`);
+    fail("INVALID_SHAPE", `${showShape(misfit.shape)} cannot join ${showShape(first.shape)} along axis ${axis}`);
   if (parts.length === 1) return first;
   const length = parts.reduce((sum, { shape }) => sum + shape[axis], 0);
   const shape = first.shape.with(axis, length);

@@ -12,9 +12,9 @@ import { scatter } from "../../ops/shaping/scatter.js";
 import type { Tensor } from "../../runtime/tensor.js";
 import type { Attributes } from "../attributes.js";
 import type { Call, Outputs, Translations } from "../call.js";
-import { progression } from "./generators.js";
 import { scalar } from "./host.js";
 import { inputOf, integersOf } from "./inputs.js";
+import { progression } from "./progression.js";
 import { cast, reshape, widen } from "./views.js";
 import { autoPadOf, explicitPads, geometryOf, listOf, spatialOf, WINDOW_ATTRIBUTES } from "./windows.js";
 

@@ -17,11 +17,11 @@ import type { Call, Output, Translations } from "../call.js";
 import { Operand } from "../operand.js";
 import { ADD, MUL } from "./arithmetic.js";
 import { converted } from "./casts.js";
-import { progression } from "./generators.js";
 import { scalar } from "./host.js";
 import { allInputs, commonType, inputOf, isFloatType } from "./inputs.js";
 import { along, expanded, permuted } from "./movement.js";
 import { combine } from "./pairwise.js";
+import { progression } from "./progression.js";
 import { cast, reshape } from "./views.js";
 import { bitsOf } from "./widened.js";
 
@@ -84,6 +84,9 @@ function gemm(call: Call): Output {
   return matmul(a.tensor, b.tensor, { ...scale, ...added });
 }
 
+/** Each row adds a dozen nodes to the graph. */
+const MAX_ORDER = 1024;
+
 /** A pivot of zero has only zeros below it, and so leaves the other rows as they are. */
 const eliminate = lazy(() =>
   formula((entry, leading, above, pivot) => entry.sub(pivot.eq(0).select(0, leading.div(pivot)).mul(above))),
@@ -96,6 +99,7 @@ function determinant(call: Call): Tensor {
   const order = shape[rank - 1];
   if (rank < 2 || shape[rank - 2] !== order)
     fail("INVALID_SHAPE", `the input must hold square matrices, got ${showShape(shape)}`);
+  if (order > MAX_ORDER) fail("UNSUPPORTED", `a matrix may have up to ${MAX_ORDER} rows, got ${order}`);
   const batch = product(shape.slice(0, -2));
   const rowNumbers = along(call, progression(call, "i32", order), 1, 3).tensor;
   let rest = reshape(cast(tensor, "f64"), [batch, order, order]);

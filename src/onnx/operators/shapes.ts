@@ -26,7 +26,10 @@ function reshape(call: Call): Operand {
   const asked = integersOf(call, 1);
   const sizes = call.flag("allowzero") ? asked : asked.map((size, axis) => (size === 0 ? x.shape[axis] : size));
   const open = sizes.indexOf(-1);
-  const shape = open < 0 ? sizes : sizes.with(open, x.count / product(sizes.with(open, 1)));
+  const others = sizes.filter((_, axis) => axis !== open);
+  // Any size would do beside an empty axis, so the axes that are not empty decide.
+  const countOf = (all: Shape): number => product(others.includes(0) ? all.filter((size) => size !== 0) : all);
+  const shape = open < 0 ? sizes : sizes.with(open, countOf(x.shape) / countOf(others));
   if (product(shape) !== x.count || !shape.every((size) => Number.isInteger(size) && size >= 0))
     fail("INVALID_SHAPE", `${showShape(x.shape)} cannot be reshaped to ${show(asked)}`);
   return reshaped(call, x, checkShape("the shape", shape));

@@ -11,9 +11,10 @@ import { gather } from "../../ops/shaping/gather.js";
 import type { Tensor } from "../../runtime/tensor.js";
 import type { Call } from "../call.js";
 import { Operand } from "../operand.js";
-import { isOnHost, tabulate } from "./host.js";
+import { isOnHost } from "./host.js";
 import { allInputs, checkAxes, inputOf, integersOf, optionalList, requiredList } from "./inputs.js";
 import { along, joined, reshaped, sliced, taken } from "./movement.js";
+import { progression } from "./progression.js";
 import { forAnyType } from "./shapes.js";
 import { reshape } from "./views.js";
 
@@ -85,12 +86,7 @@ function reverseSequence(call: Call): Operand {
   const batch = checkInteger("batch_axis", call.int("batch_axis", 1), 1 - time, 1 - time);
   if (x.rank < 2 || lengths.count !== x.shape[batch])
     fail("INVALID_SHAPE", `${showShape(x.shape)} must have a sequence for each of the ${lengths.count} lengths`);
-  const steps = along(
-    call,
-    tabulate(call, "i64", [x.shape[time]], (i) => i),
-    time,
-    x.rank,
-  ).tensor;
+  const steps = along(call, progression(call, "i64", x.shape[time]), time, x.rank).tensor;
   const ends = along(call, lengths, batch, x.rank).tensor;
   // A length that is too large or negative gives a place out of range, which `gather` refuses.
   const isReversed = compare(select(compare(ends, 0, "lt"), 1, ends), steps, "gt");
@@ -103,7 +99,7 @@ export const SLICES = forAnyType({
   Split: { attributes: ["axis", "split", "num_outputs"], lower: split },
   Concat: {
     attributes: ["axis"],
-    lower: (call) => joined(call, allInputs(call), checkAxis("axis", call.int("axis"), call.input(0).rank)),
+    lower: (call) => joined(call, allInputs(call), call.int("axis")),
   },
   Gather: { attributes: ["axis"], lower: gatherSlices },
   ReverseSequence: { attributes: ["batch_axis", "time_axis"], lower: reverseSequence },

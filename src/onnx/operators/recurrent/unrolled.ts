@@ -9,8 +9,8 @@ import { concat } from "../../../ops/shaping/concat.js";
 import { gather } from "../../../ops/shaping/gather.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Call } from "../../call.js";
-import { progression } from "../generators.js";
 import { scalar } from "../host.js";
+import { progression } from "../progression.js";
 import { reshape } from "../views.js";
 import { entryOf, type Layer, parametersOf, partOf, type Results } from "./layer.js";
 
