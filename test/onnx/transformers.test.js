@@ -4,7 +4,7 @@ import { after, test } from "node:test";
 import { openDevice } from "warpsmith";
 import { countOf, Dense } from "../support/arrays.js";
 import { referenceAttention } from "../support/attention.js";
-import { float, runNode, tensor } from "../support/onnx.js";
+import { float, node, runGraph, runNode, tensor } from "../support/onnx.js";
 import { randomSource } from "../support/tensors.js";
 
 const device = openDevice("cpu");
@@ -115,6 +115,28 @@ test("GroupQueryAttention puts each sequence's token at its own length", async (
   for (const [i, want] of [merged(output), ...presents].entries()) assertNear(got[i], want);
   const tooLong = inputs.with(5, tensor("int32", [5, 1]));
   await assert.rejects(ms("GroupQueryAttention", tooLong, attributes), { code: "INVALID_ARGUMENT" });
+});
+
+test("layers of GroupQueryAttention share their positions only where their inputs are the same", async () => {
+  const attributes = { num_heads: 2, kv_num_heads: 1, do_rotary: 1 };
+  const feeds = { x: floats(1, 1, 16), past: floats(1, 1, 4, 4), total: tensor("int32", [5], []) };
+  Object.assign(feeds, { long: tensor("int32", [4]), short: tensor("int32", [2]), a: floats(5, 2), b: floats(5, 2) });
+  const layers = [
+    ["long", "a"],
+    ["long", "a"],
+    ["short", "a"],
+    ["long", "b"],
+  ].map(([lengths, cache]) => ["x", "", "", "past", "past", lengths, "total", cache, cache]);
+  const nodes = layers.map((inputs, i) => node("com.microsoft.GroupQueryAttention", inputs, [`y${i}`], attributes));
+  const together = await runGraph(device, { nodes, outputs: layers.map((_inputs, i) => `y${i}`) }, feeds);
+  for (const [i, names] of layers.entries()) {
+    const [alone] = await ms(
+      "GroupQueryAttention",
+      names.map((name) => feeds[name]),
+      attributes,
+    );
+    assertNear(together[`y${i}`], denseOf(alone));
+  }
 });
 
 test("the nodes of diffusion models, which onnxruntime runs only on a GPU", async () => {

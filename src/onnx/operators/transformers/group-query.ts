@@ -1,4 +1,5 @@
 // onnxruntime's GroupQueryAttention. Each sequence has a length of its own, which only the device knows.
+import { remember } from "../../../core/collections.js";
 import { fail } from "../../../core/errors.js";
 import { checkSizes } from "../../../engines/checks.js";
 import { formula } from "../../../engines/formula/trace.js";
@@ -25,6 +26,18 @@ const SOURCE = formula((slot, length, fresh, pastSlots) => {
   return slot.lt(past).select(slot, slot.lt(length).select(slot.sub(past).add(pastSlots), -(2 ** 31)));
 });
 
+const SHARED = new WeakMap<object, Map<string, unknown>>();
+
+/**
+ * Every layer of a decoder works out the same lengths, positions and slots, and is traced again for each token. So what
+ * depends only on some inputs and sizes is made once in a scope.
+ */
+function shared<T>(call: Call, inputs: readonly number[], sizes: readonly number[], make: () => T): T {
+  const key = JSON.stringify([inputs, inputs.map((i) => call.node.inputs[i]), sizes]);
+  const made = remember(SHARED, call.scope, () => new Map<string, unknown>());
+  return remember(made, key, make) as T;
+}
+
 function headsOf(call: Call): Tensor[] {
   const [heads, keyHeads] = ["num_heads", "kv_num_heads"].map((name) => call.int(name));
   const counts = [heads, keyHeads, keyHeads];
@@ -42,9 +55,13 @@ function positionsOf(call: Call, q: Tensor, lengths: Tensor, isPrompt: boolean):
 }
 
 /** Normalises and rotates the queries and the keys, if the node asks for either. */
-function prepare(call: Call, heads: readonly Tensor[], positions: () => Tensor): Tensor[] {
+function prepare(call: Call, heads: readonly Tensor[], lengths: Tensor, isPrompt: boolean): Tensor[] {
   if (!call.inputs[14] !== !call.inputs[15]) fail("INVALID_FILE", "q_norm_weight and k_norm_weight go together");
-  const angles = call.flag("do_rotary") && anglesAt([call.tensor(7), call.tensor(8)], positions());
+  const angles =
+    call.flag("do_rotary") &&
+    shared(call, [5, 6, 7, 8, 9], [heads[0].shape[2]], () =>
+      anglesAt([call.tensor(7), call.tensor(8)], positionsOf(call, heads[0], lengths, isPrompt)),
+    );
   return ["q_norm_epsilon", "k_norm_epsilon"].map((name, i) => {
     if (heads[i].shape[2] === 0) return heads[i];
     const weight = call.optionalTensor(14 + i);
@@ -72,7 +89,9 @@ function presentsOf(call: Call, fresh: readonly Tensor[], lengths: Tensor, total
     fail("INVALID_ARGUMENT", `total_sequence_length must be from ${count} to ${pastSlots + count}, got ${total}`);
   const slots = Math.max(total, pastSlots);
   if (total === count) return fresh.map((x) => pad(x, { padding: [[0, slots - count], 0] }));
-  const rows = sourceRows(fresh[0], lengths, pastSlots, slots);
+  const rows = shared(call, [5], [heads, count, pastSlots, slots], () =>
+    sourceRows(fresh[0], lengths, pastSlots, slots),
+  );
   return fresh.map((x, i) => {
     const table = reshape(appendTo(pasts[i], x), [batch * heads * (pastSlots + count), x.shape[3]]);
     return embedding(table, rows, { outOfRange: "zero" });
@@ -93,11 +112,11 @@ function lowerGroupQuery(call: Call): Outputs {
   // A layer that shares the cache of another brings no keys of its own.
   const fresh = heads[1].shape[2] === 0 ? 0 : count;
   for (const x of heads.slice(1)) checkSizes("the keys and values", x, [batch, "heads", fresh, "dim"]);
-  const lengths = add(reshape(call.tensor(5), [batch]), 1);
+  const lengths = shared(call, [5], [batch], () => add(reshape(call.tensor(5), [batch]), 1));
   // It is the length of the model's attention mask, so the host usually knows it.
   const total = call.number(6);
   const isPrompt = total === count;
-  const [q, k] = prepare(call, heads, () => positionsOf(call, heads[0], lengths, isPrompt));
+  const [q, k] = prepare(call, heads, lengths, isPrompt);
   const presents = presentsOf(call, [k, heads[2]], lengths, total);
   const window = call.int("local_window_size", -1);
   const { output, scores } = attend([q, presents[0].slice(2, 0, total), presents[1].slice(2, 0, total)], {
