@@ -49,9 +49,11 @@ function convert({ tensor, type: from }: Operand, to: ElementType, saturates: bo
   }
   if (from === "u64" && isReal(dtype)) return floatOfU64(tensor, dtype);
   if (isFloatType(from) && to === "u64") return u64OfFloat(asReal());
-  // ONNX rounds a float on its way to four bits, and truncates it on the way to any other integer.
-  const source = isFloatType(from) && bitsOf(to) === 4 ? unary(asReal(), "round") : tensor;
-  return wrap(cast(source, dtype), to);
+  if (!isFloatType(from) || bitsOf(to) > 4) return wrap(cast(tensor, dtype), to);
+  // ONNX rounds a float on its way to four bits. What is out of range is undefined, and its node tests have zero.
+  const rounded = unary(asReal(), "round");
+  const codes = wrap(cast(rounded, dtype), to);
+  return select(compare(codes, rounded, "eq"), codes, 0);
 }
 
 /** `saturates` keeps what is too large for fp8 at its largest number. */
