@@ -19,15 +19,17 @@ export function retain(device: Device): () => void {
   shared.users++;
   return () => {
     if (--shared.users > 0) return;
-    opened.delete(key);
+    if (opened.get(key) === shared) opened.delete(key);
     device.dispose();
   };
 }
 
 function open(name: DeviceName, threads?: number): Device {
   const key = `${name} ${threads} ${name === "auto" ? process.env.WARPSMITH_DEVICE : ""}`;
-  const device = opened.get(key)?.device ?? openDevice(name, threads ? { threads } : {});
-  if (!opened.has(key)) opened.set(key, { device, users: 0 });
+  const shared = opened.get(key)?.device;
+  if (shared?.isOpen) return shared;
+  const device = openDevice(name, threads ? { threads } : {});
+  opened.set(key, { device, users: 0 });
   return device;
 }
 

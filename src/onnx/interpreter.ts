@@ -6,13 +6,13 @@ import { isDense } from "../core/shapes.js";
 import type { CompiledFunction } from "../graph/compiled.js";
 import { trace } from "../graph/trace.js";
 import { copy } from "../ops/elementwise/copy.js";
-import { Tensor } from "../runtime/tensor.js";
-import { Call, type Outputs, type Translation } from "./call.js";
+import { Call, type Translation } from "./call.js";
 import { type Carried, carry, unload } from "./carried.js";
+import { lowerEagerly, operandsOf } from "./eager.js";
 import { dtypeOf, isWidened } from "./element-types.js";
 import { Frame } from "./frame.js";
 import type { OnnxGraph, OnnxNode, ValueInfo } from "./model.js";
-import { MAX_HOST_ELEMENTS, mapItems, Operand, share, toDevice, ValuesNeeded } from "./operand.js";
+import { MAX_HOST_ELEMENTS, mapItems, Operand, Sequence, share, toDevice, ValuesNeeded } from "./operand.js";
 import { translationOf } from "./operators/index.js";
 import { capturedBy, lastUsesOf, readBy, schedule } from "./schedule.js";
 import type { Store } from "./store.js";
@@ -48,9 +48,6 @@ function dense(operand: Operand): Operand {
   if (operand.values || isDense(operand.tensor)) return operand;
   return Operand.of(copy(operand.tensor, { layout: "contiguous" }), operand.type);
 }
-
-const operandsOf = (outputs: Outputs): (Operand | undefined)[] =>
-  (Array.isArray(outputs) ? outputs : [outputs]).map((it) => (it instanceof Tensor ? Operand.of(it) : it));
 
 function nameOutputs(node: OnnxNode, outputs: readonly (Operand | undefined)[], scope: Map<string, Operand>): void {
   for (const [index, name] of node.outputs.entries())
@@ -121,7 +118,9 @@ export class Interpreter {
       for (let next = 0; next < nodes.length; ) {
         signal?.throwIfAborted();
         frame.keep((name) => this.isLive(name, next));
-        let isUntraced = !translationOf(nodes[next]).lower;
+        const node = nodes[next];
+        let isUntraced =
+          !translationOf(node).lower || node.inputs.some((it) => frame.values.get(it) instanceof Sequence);
         if (!isUntraced) ({ next, isUntraced } = await this.runSegment(next, frame, signal));
         if (isUntraced) await this.runAlone(nodes[next++], frame, signal);
       }
@@ -140,11 +139,12 @@ export class Interpreter {
     }));
     for (;;) {
       const carried = new Map<string, Carried>();
-      for (const [name, operand] of frame.values)
-        carried.set(
-          name,
-          wanted.has(name) && !operand.values ? carry(operand, await operand.tensor.read()) : carry(operand),
-        );
+      for (const [name, operand] of frame.values) {
+        // A sequence stays outside, or else a loop that appends to one would be traced again in each iteration.
+        if (operand instanceof Sequence) continue;
+        const values = operand.values ?? (wanted.has(name) ? await operand.tensor.read() : undefined);
+        carried.set(name, carry(operand, values));
+      }
       try {
         const outcome = await compiled.runAsync([carried], signal);
         for (const [name, it] of outcome.made) frame.values.set(name, frame.adopt(unload(device, it)));
@@ -194,13 +194,14 @@ export class Interpreter {
     const translation = translationOf(node);
     let inputs: (Operand | undefined)[] = [];
     try {
-      if (!translation.run) fail("UNSUPPORTED", "it needs, on the host, values that it computes itself");
       // A host value gets a tensor when it is asked for one, and that must not outlive this node.
       inputs = this.inputsOf(node, translation, frame.values).map((it) =>
         it && !it.isConstant ? share(this.store.device, it) : it,
       );
-      const outputs = operandsOf(await translation.run(new Call(node, inputs, frame.values, this), signal));
-      const adopted = outputs.map((it) => it && frame.adopt(it));
+      const call = new Call(node, inputs, frame.values, this);
+      const { run, lower } = translation;
+      const outputs = await (run ? run(call, signal) : lowerEagerly(lower as NonNullable<typeof lower>, call));
+      const adopted = operandsOf(outputs).map((it) => it && frame.adopt(it));
       nameOutputs(
         node,
         adopted.map((it) => it && frame.adopt(toDevice(it))),
@@ -232,9 +233,10 @@ export class Interpreter {
     return scope;
   }
 
+  /** The reader has checked that every name is made, so one that is missing is a sequence that stayed outside. */
   private find(name: string, scope: Scope): Operand {
-    return (
-      scope.get(name) ?? this.store.constants.get(name) ?? fail("INVALID_FILE", `nothing makes the value ${show(name)}`)
-    );
+    const operand = scope.get(name) ?? this.store.constants.get(name);
+    if (!operand) throw new Untraceable();
+    return operand;
   }
 }

@@ -1,6 +1,6 @@
 // A loaded model, and one run of it: from a caller's feeds and fetches to its results.
 import { remember } from "../core/collections.js";
-import { fail, isPlainObject, show } from "../core/errors.js";
+import { fail, show } from "../core/errors.js";
 import { copy } from "../ops/elementwise/copy.js";
 import { retain } from "./devices.js";
 import { Interpreter } from "./interpreter.js";
@@ -96,11 +96,12 @@ export class Runner {
     return remember(this.partial, `${indices}`, () => new Interpreter({ ...this.graph, outputs }, this.store));
   }
 
-  private checkFeeds(feeds: unknown): Given[] {
+  private checkFeeds(given: unknown): Given[] {
     const { inputs } = this.graph;
     const listed = (): string => `the model takes ${inputs.map(({ name }) => show(name)).join(", ") || "none"}`;
-    if (!isPlainObject(feeds))
-      fail("INVALID_ARGUMENT", `feeds must be an object with a tensor for each input, got ${show(feeds)}`);
+    if (typeof given !== "object" || given === null || Symbol.iterator in given)
+      fail("INVALID_ARGUMENT", `feeds must be an object with a tensor for each input, got ${show(given)}`);
+    const feeds = given as Record<string, unknown>;
     for (const name of Object.keys(feeds))
       if (!this.inputNames.has(name) && feeds[name] !== undefined)
         fail("INVALID_ARGUMENT", `feeds has ${show(name)}, which is no input; ${listed()}`);

@@ -3,6 +3,7 @@ import { fileURLToPath } from "node:url";
 import { types } from "node:util";
 import { checkInteger } from "../core/check.js";
 import { blame, fail, isPlainObject, show, withinAsync } from "../core/errors.js";
+import { prepareBackground } from "../runtime/background.js";
 import type { Device } from "../runtime/device.js";
 import { deviceFor, retain } from "./devices.js";
 import { bytesOf } from "./element-types.js";
@@ -121,9 +122,10 @@ export class InferenceSession implements AsyncDisposable {
       const store = new Store(deviceFor(options));
       const leaveDevice = retain(store.device);
       try {
+        prepareBackground(store.device);
         await store.load(model, external);
         const runner = new Runner(graph, model.outputNames, resident, store);
-        refuseIfAny(findUntranslatable(runner.whole));
+        refuseIfAny(findUntranslatable(graph, runner.whole));
         return new InferenceSession(runner, model.outputNames, leaveDevice);
       } catch (error) {
         store.dispose();

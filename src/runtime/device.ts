@@ -265,6 +265,11 @@ export class Device implements Disposable {
   }
 
   /** @internal */
+  get isOpen(): boolean {
+    return !this.disposed;
+  }
+
+  /** @internal */
   checkOpen(): void {
     if (this.disposed) fail("DISPOSED", `the ${this.kind} device has been disposed`);
   }

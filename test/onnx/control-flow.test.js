@@ -95,6 +95,28 @@ test("a loop with a counter traces its body once", async (t) => {
   assert.equal(lower.mock.callCount(), 2);
 });
 
+test("a loop that reads one sequence and appends to another traces its body once", async (t) => {
+  const nodes = [
+    node("SequenceAt", ["items", "i"], ["item"]),
+    node("Neg", ["item"], ["negated"]),
+    node("SequenceInsert", ["list", "negated"], ["longer"]),
+    node("Identity", ["longer"], ["next"]),
+  ];
+  const body = { inputs: ["i", "c", "list"], nodes, outputs: ["c", "next"] };
+  const outer = [
+    node("SplitToSequence", ["x"], ["items"]),
+    node("SequenceEmpty", [], ["none"]),
+    node("Loop", ["n", "", "none"], ["all"], { body }),
+    node("ConcatFromSequence", ["all"], ["y"], { axis: 0 }),
+  ];
+  const lower = t.mock.method(TRANSLATIONS.get("Neg"), "lower");
+  // The items are 16 bytes apart, since a tensor's alignment is part of its signature.
+  const values = Array.from({ length: 40 }, (_, i) => i + 1);
+  const results = await run({ nodes: outer, outputs: ["y"] }, { n: int(10), x: floats(values, [10, 4]) });
+  assert.deepEqual(results, [[[10, 4], values.map((it) => -it)]]);
+  assert.equal(lower.mock.callCount(), 1);
+});
+
 test("an endless loop can be aborted", async () => {
   const body = { inputs: ["i", "c"], nodes: [], outputs: ["c", "i"] };
   const model = encodeModel({ nodes: [node("Loop", ["", ""], ["y"], { body })], outputs: ["y"] });
