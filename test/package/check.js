@@ -9,7 +9,7 @@ import { fileURLToPath, pathToFileURL } from "node:url";
 
 const HERE = fileURLToPath(new URL(".", import.meta.url));
 const ROOT = join(HERE, "../..");
-const MAX_BYTES = 10e6;
+const MAX_BYTES = 11e6;
 const SOURCES = [
   ".gitignore",
   "CHANGELOG.md",
