@@ -26,7 +26,8 @@ function smoothed(input, centre, ratio, mode) {
 
 function windowsOf({ input, scale, output = Math.floor(input * scale) }, { mode, alignCorners, antialias }) {
   const clamped = (cell) => Math.min(Math.max(cell, 0), input - 1);
-  const ratio = alignCorners ? (output > 1 ? (input - 1) / (output - 1) : 0) : scale ? 1 / scale : input / output;
+  const isScaled = scale && !(input === output && (mode === "bilinear" || antialias));
+  const ratio = alignCorners ? (output > 1 ? (input - 1) / (output - 1) : 0) : isScaled ? 1 / scale : input / output;
   return Array.from({ length: output }, (_, i) => {
     const start = mode === "nearest" ? i : i + 0.5;
     if (!KERNELS[mode]) return [[clamped(Math.floor(Math.fround(start * Math.fround(ratio)))), 1]];

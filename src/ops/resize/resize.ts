@@ -49,7 +49,6 @@ function checkAxes(sizes: Shape, size: unknown, scale?: PerAxis): ResizedAxis[] 
 }
 
 function checkResize(name: string, shape: Shape, size: unknown, options: Omit<ResizeOptions, "size" | "out">) {
-  const axes = checkAxes(spatialSizes(name, shape), size, options.scale);
   const asked = checkChoice<ResizeMode>("mode", options.mode ?? "nearest", MODES);
   const [alignCorners, antialias] = (["alignCorners", "antialias"] as const).map((key) => {
     const isSet = checkBoolean(key, options[key] ?? false);
@@ -57,6 +56,10 @@ function checkResize(name: string, shape: Shape, size: unknown, options: Omit<Re
       fail("INVALID_ARGUMENT", `${key} is for the modes "bilinear" and "bicubic", not ${show(asked)}`);
     return isSet;
   });
+  // With these, PyTorch leaves alone an axis to which the scale adds no cell.
+  const axes = checkAxes(spatialSizes(name, shape), size, options.scale).map((axis) =>
+    axis.size === axis.positions && (asked === "bilinear" || antialias) ? { ...axis, scale: 1 } : axis,
+  );
   if (asked === "bicubic" && axes.length > 2)
     fail("UNSUPPORTED", `mode "bicubic" takes one or two spatial axes, got three`);
   // A copy must not multiply an infinite neighbour by zero.

@@ -16,7 +16,9 @@ import { cast, moveAxis, reshape, widen } from "../views.js";
 import { type Axis, axesOf, isUnchanged, type Settings, settingsOf } from "./settings.js";
 import { blendingTaps, nearestCells, outsiders } from "./taps.js";
 
-const scaleFits = ({ size, positions, scale }: Axis): boolean => Math.floor(size * scale) === positions;
+/** Whether `resize` would make as many positions of this scale, and would not take it for one. */
+const scaleFits = ({ size, positions, scale }: Axis): boolean =>
+  Math.floor(size * scale) === positions && (positions !== size || scale === 1);
 
 function nearestOptions(settings: Settings, axes: readonly Axis[]): ResizeOptions | undefined {
   const tables = axes.map((axis) => nearestCells(settings, axis));
@@ -106,11 +108,14 @@ function lowerResize(call: Call): Tensor {
   const axes = axesOf(call, settings);
   const shape = axes.map(({ positions }) => positions);
   if (shape.includes(0)) return scalar(call, type, 0).tensor.expand(shape);
-  if (axes.every(isUnchanged)) return x;
+  // As in onnxruntime, scales too small to add a cell change nothing.
+  if (axes.every((axis) => isUnchanged({ ...axis, scale: 1 }))) return x;
   if (isReal(x.dtype) || settings.mode === "nearest") return cast(resample(call, x, settings, axes), x.dtype);
   const bounds = INTEGER_RANGES[x.dtype] ?? fail("UNSUPPORTED", `inputs of ${type} are only for the mode "nearest"`);
   const blended = resample(call, cast(x, x.dtype === "i32" ? "f64" : "f32"), settings, axes);
-  return cast(clamp(unary(blended, "round"), bounds), x.dtype);
+  // onnxruntime truncates a plain linear blend, and rounds the others.
+  const whole = unary(blended, settings.mode === "linear" && !settings.antialias ? "trunc" : "round");
+  return cast(clamp(whole, bounds), x.dtype);
 }
 
 export const RESIZING: Translations = {

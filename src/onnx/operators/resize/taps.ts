@@ -12,7 +12,7 @@ function placeOf({ transform }: Settings, axis: Axis, position: number, round = 
     case "half_pixel":
       return round(centre - 0.5);
     case "half_pixel_symmetric":
-      return round(round(round((size / 2) * round(1 - round(positions / round(scale * size)))) + centre) - 0.5);
+      return round((size / 2) * round(1 - round(positions / round(scale * size))) + (position + 0.5) / scale - 0.5);
     case "pytorch_half_pixel":
       return positions > 1 ? round(centre - 0.5) : 0;
     case "tf_half_pixel_for_nn":
