@@ -11,6 +11,7 @@ import type { Pass } from "./pass.js";
 import { CONSTANT_WEIGHTS, GATED_PAIRS, SHARED_INPUTS } from "./products.js";
 import { ROTARY } from "./rotary.js";
 import { SIMPLIFY, SINK_RESHAPES } from "./simplify.js";
+import { RECOGNIZE_SOFTMAX } from "./softmax.js";
 
 export const PASSES: readonly Pass[] = [
   SIMPLIFY,
@@ -18,6 +19,7 @@ export const PASSES: readonly Pass[] = [
   ACTIVATIONS,
   RECOGNIZE_NORMS,
   ROTARY,
+  RECOGNIZE_SOFTMAX,
   RECOGNIZE_ATTENTION,
   SINK_RESHAPES,
   CONSTANT_WEIGHTS,

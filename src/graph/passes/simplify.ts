@@ -36,6 +36,17 @@ const TIMES_ONE: Rule = {
   },
 };
 
+const SETTLED_CHOICE: Rule = {
+  name: "a select whose condition is the same everywhere",
+  on: ["select"],
+  apply(node, graph) {
+    const truths = callOf(graph, node.args[0], "tensor", "tensorFromBytes")?.args[2];
+    if (!(truths instanceof Uint8Array) || truths.some((truth) => truth !== truths[0])) return undefined;
+    const chosen = node.args[truths[0] ? 1 : 2];
+    return chosen instanceof Value && sameType(chosen, resultOf(node)) ? chosen : undefined;
+  },
+};
+
 const PLAIN_COPY: Rule = {
   name: "a copy that converts nothing",
   on: ["copy"],
@@ -132,6 +143,7 @@ const RESHAPE_LAST: Rule = {
 export const SIMPLIFY = rewriting("simplify", [
   NO_CHANGE,
   TIMES_ONE,
+  SETTLED_CHOICE,
   PLAIN_COPY,
   ROUND_TRIP,
   RESHAPES,
