@@ -20,6 +20,9 @@ import type { Store } from "./store.js";
 type Scope = ReadonlyMap<string, Operand>;
 export type Typed = Pick<Operand, "type" | "shape">;
 
+/** A small file can ask for any amount of tracing. What a rehearsal does not reach is left for a run to find. */
+const MAX_REHEARSAL_MILLISECONDS = 1000;
+
 interface Outcome {
   /** The first node that the segment did not reach. */
   readonly next: number;
@@ -98,8 +101,10 @@ export class Interpreter {
         ? Operand.onHost(device, type, shape, values)
         : new Operand(type, shape, () => device.empty({ shape, dtype: dtypeOf(type) }));
     const scope = this.scopeOf(inputs.map(standIn), new Map(Array.from(outer, ([name, it]) => [name, standIn(it)])));
+    const deadline = performance.now() + MAX_REHEARSAL_MILLISECONDS;
     trace(() => {
       for (const node of this.nodes) {
+        if (performance.now() > deadline) return;
         try {
           if (readBy(node).every((name) => scope.has(name) || constants.has(name))) this.lower(node, scope);
         } catch (error) {

@@ -125,7 +125,7 @@ export class InferenceSession implements AsyncDisposable {
         prepareBackground(store.device);
         await store.load(model, external);
         const runner = new Runner(graph, model.outputNames, resident, store);
-        refuseIfAny(findUntranslatable(graph, runner.whole));
+        refuseIfAny(findUntranslatable(runner.whole));
         return new InferenceSession(runner, model.outputNames, leaveDevice);
       } catch (error) {
         store.dispose();

@@ -11,8 +11,6 @@ import { subgraphsOf } from "./schedule.js";
 import { nameOfType } from "./tensor-types.js";
 
 const MAX_LISTED = 500;
-/** A rehearsal takes as long as a trace, which a load should not spend on a huge graph. */
-const MAX_REHEARSED_NODES = 10_000;
 
 const isUnsupported = (error: unknown): error is WarpsmithError =>
   error instanceof WarpsmithError && error.code === "UNSUPPORTED";
@@ -63,9 +61,10 @@ function isStatic(input: ValueInfo): input is ValueInfo & Typed {
 }
 
 /** What only the translation of a node refuses. It is found ahead of a run only if every input's shape is known. */
-export function findUntranslatable({ inputs, nodes }: OnnxGraph, interpreter: Interpreter): string[] {
+export function findUntranslatable(interpreter: Interpreter): string[] {
+  const { inputs } = interpreter;
   const found: string[] = [];
-  if (inputs.every(isStatic) && nodes.length <= MAX_REHEARSED_NODES)
+  if (inputs.every(isStatic))
     interpreter.rehearse(inputs, new Map(), (error) => isUnsupported(error) && found.push(error.message));
   return found;
 }

@@ -4,10 +4,11 @@ import { readdirSync } from "node:fs";
 import { createRequire } from "node:module";
 import { join } from "node:path";
 import { test } from "node:test";
+import { setImmediate } from "node:timers/promises";
 import { InferenceSession } from "warpsmith/onnx";
 import { onEachDevice } from "../support/devices.js";
 import { Dice } from "../support/fuzz.js";
-import { encodeModel, node, tensor } from "../support/onnx.js";
+import { encodeModel, node, nodeProto, tensor } from "../support/onnx.js";
 import { ROOT } from "../support/tools.js";
 
 const peer = createRequire(join(ROOT, "bench/peer-packages/"))("onnxruntime-node");
@@ -125,4 +126,53 @@ test("exported models have onnxruntime's names and input metadata", async () => 
     for (const field of ["inputNames", "outputNames", "inputMetadata"]) assert.deepEqual(ours[field], theirs[field]);
     await Promise.all([ours.release(), theirs.release()]);
   }
+});
+
+test("functions that double at each level, and millions of empty nodes, are refused", async () => {
+  const call = (level, input, output) => node(`local.F${level}`, [input], [output]);
+  const functions = Array.from({ length: 41 }, (_, level) => ({
+    domain: "local",
+    name: `F${level}`,
+    input: ["x"],
+    output: ["y"],
+    node: (level < 40 ? [call(level + 1, "x", "t"), call(level + 1, "t", "y")] : [node("Neg", ["x"], ["y"])]).map(
+      nodeProto,
+    ),
+  }));
+  const doubling = encodeModel({ inputs: ["x"], nodes: [call(0, "x", "y")], outputs: ["y"] }, { functions });
+  await assert.rejects(InferenceSession.create(doubling), { code: "INVALID_FILE", message: /functions inlined/ });
+  // A graph of 2²² bytes, each two of them an empty node.
+  const empty = Buffer.concat([Buffer.of(0x3a, 128, 128, 128, 2), Buffer.alloc(2 ** 22, "\n\0")]);
+  await assert.rejects(InferenceSession.create(empty), { code: "INVALID_FILE", message: /messages/ });
+});
+
+testOnEachDevice("runs that are aborted at any point leave nothing behind", async (device) => {
+  const nodes = [
+    node("Neg", ["s"], ["t"]),
+    node("NonZero", ["t"], ["at"]),
+    node("SequenceInsert", ["list", "at"], ["longer"]),
+  ];
+  const body = { inputs: ["i", "c", "s", "list"], nodes, outputs: ["c", "t", "longer", "t"] };
+  const loop = node("Loop", ["n", "", "x", "none"], ["y", "all", "ys"], { body });
+  const graph = { inputs: ["n", "x"], nodes: [node("SequenceEmpty", [], ["none"]), loop], outputs: ["y", "ys"] };
+  const feeds = { n: tensor("int64", [3], []), x: tensor("float32", [1, 0, 2]) };
+  await device.synchronize();
+  const { liveBytes } = device.memory();
+  const options = { device, preferredOutputLocation: { y: "gpu-buffer" } };
+  const session = await InferenceSession.create(encodeModel(graph), options);
+  let aborted = 0;
+  for (let turns = 0; turns < 40; turns++) {
+    const controller = new AbortController();
+    const outcome = session.run(feeds, { signal: controller.signal }).catch((reason) => reason);
+    for (let i = 0; i < turns; i++) await setImmediate();
+    controller.abort("stop");
+    const results = await outcome;
+    if (results === "stop") aborted++;
+    else results.y.dispose();
+  }
+  assert.ok(aborted > 1);
+  assert.deepEqual([...(await (await session.run(feeds)).y.getData(true))], [-1, -0, -2]);
+  await session.release();
+  await device.synchronize();
+  assert.equal(device.memory().liveBytes, liveBytes);
 });

@@ -230,13 +230,9 @@ test("models that explode are refused", async () => {
   const chain = (length, body) => Array.from({ length }, (_, i) => define(`F${i}`, body(`F${i + 1}`).map(nodeProto)));
   await isInvalid(calling(chain(1, () => [call("F0", ["x"], ["y"])])), /calls itself/);
   await isInvalid(calling(chain(70, (next) => [call(next, ["x"], ["y"])])), /levels of subgraphs and function calls/);
-  const doubling = chain(40, (next) => [call(next, ["x"], ["t"]), call(next, ["t"], ["y"])]);
-  await isInvalid(calling([...doubling, define("F40", [], { output: ["x"] })]), /with its functions inlined/);
   let graph = { nodes: [], outputs: ["x"] };
   for (let i = 0; i < 40; i++) graph = { nodes: [node("If", ["x"], ["y"], { then_branch: graph })], outputs: ["y"] };
   await isInvalid(encodeModel(graph), /levels of nested messages/);
-  // A graph of 2²² bytes, each two of them an empty node.
-  await isInvalid(Buffer.concat([Buffer.of(0x3a, 128, 128, 128, 2), Buffer.alloc(2 ** 22, "\n\0")]), /messages/);
 });
 
 test("a session keeps none of the file alive", async () => {

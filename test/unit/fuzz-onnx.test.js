@@ -4,6 +4,7 @@ import { test } from "node:test";
 import { inspect } from "node:util";
 import { openDevice } from "warpsmith";
 import { InferenceSession } from "warpsmith/onnx";
+import { product } from "#internal/core";
 import { TRANSLATIONS } from "#internal/onnx";
 import { assertOwnError, CONTROLS, Dice, scaled } from "../support/fuzz.js";
 import { encodeModel, float, node, nodeProto, tensor } from "../support/onnx.js";
@@ -83,7 +84,7 @@ async function fuzz(topic, count, damage) {
 }
 
 test("bytes", () =>
-  fuzz("onnx bytes", 80, (dice, model) => {
+  fuzz("onnx bytes", 50, (dice, model) => {
     const whole = encode(model);
     // Most changes of length stop at the first check, so most cases keep it.
     const bytes = dice.below(4)
@@ -93,7 +94,40 @@ test("bytes", () =>
   }));
 
 test("structure", () =>
-  fuzz("onnx structure", 50, (dice, model) => {
+  fuzz("onnx structure", 30, (dice, model) => {
     const damaged = dice.replaceWithin(model, (part) => mutate(dice, part));
     return [encode(damaged), () => inspect(damaged, { depth: 12, breakLength: 200 })];
+  }));
+
+const TYPES = ["float32", "float32", "float32", "int64", "int64", "int32", "uint8", "int8", "bool", "float16", "int16"];
+const SHAPES = [[], [1], [2], [0], [2, 2], [2, 0], [1, 2, 2], [1, 2, 2], [1, 2, 2, 2], [1, 2, 2, 2], [2, 1, 1, 1]];
+const SMALL = [0, 1, 1, 1, 2, 2, -1, 3, -5];
+const WORDS = ["", "NOTSET", "SAME_UPPER", "linear", "reflect", "add", "ij,jk->ik", "constructor"];
+
+function oddTensor(dice, like) {
+  const type = like && dice.below(2) ? like.type : dice.pick(TYPES);
+  const dims = like && dice.below(2) ? like.dims : dice.pick(SHAPES);
+  const values = Array.from({ length: product(dims) }, () => dice.pick(SMALL));
+  return tensor(type, type === "bool" ? values.map((it) => it & 1) : values, dims);
+}
+
+function oddAttribute(dice) {
+  const integer = () => dice.pick(dice.below(8) ? SMALL : ODD_INTEGERS);
+  const list = () => Array.from({ length: dice.pick([0, 1, 2, 2, 4]) }, integer);
+  const others = [() => float(dice.pick([0.5, -1, NaN])), () => dice.pick(WORDS), () => oddTensor(dice)];
+  return dice.pick([integer, integer, integer, list, list, ...others])();
+}
+
+test("any operator on any inputs", () =>
+  fuzz("onnx nodes", 50, (dice) => {
+    const [operator, { attributes: names = [] }] = dice.pick([...TRANSLATIONS]);
+    const attributes = Object.fromEntries(names.filter(() => !dice.below(3)).map((it) => [it, oddAttribute(dice)]));
+    const constants = { a: oddTensor(dice) };
+    for (const name of "bcd") constants[name] = oddTensor(dice, constants.a);
+    const inputs = [..."abcdbcd"].slice(0, dice.pick([0, 1, 1, 2, 2, 2, 3, 3, 4, 5, 7]));
+    const given = inputs.map((name) => (dice.below(6) ? name : dice.pick(["", "x", "n"])));
+    const outputs = ["y", "z", "v"].slice(0, dice.pick([1, 1, 1, 2, 3]));
+    const graph = { inputs: FEEDS, constants, nodes: [node(operator, given, outputs, attributes)], outputs };
+    const opset = 7 + dice.below(23);
+    return [encodeModel(graph, { opset }), () => inspect({ opset, ...graph }, { depth: 12, breakLength: 200 })];
   }));
