@@ -1,6 +1,5 @@
 // Passes treat values as pure, and may change their strides or never compute them. That is wrong for memory that is
 // written in place, or that a user's kernel or the caller can see. This step fences such memory off.
-import { remember } from "../core/collections.js";
 import { Resource } from "../runtime/memory/resource.js";
 import { TENSOR, TENSOR_FROM_BYTES, ZEROS } from "../runtime/operator/creation.js";
 import { Operator } from "../runtime/operator/define.js";
@@ -26,7 +25,12 @@ export const rootOf = (value: Value): Value => value.base ?? value;
 
 /** Whether all that a node does is to read its inputs' elements, write `written` and make its outputs. */
 function isTransparent({ operation, args }: Node): boolean {
-  if (operation instanceof Operator) return !leavesOf(args).some((leaf) => leaf instanceof Resource);
+  if (operation instanceof Operator) {
+    // An algorithm or a workspace that the caller chose may not do for other strides, or with more fused into it.
+    const { algorithm = "auto", fused, maxWorkspaceBytes } = args.at(-1) as Readonly<Record<string, unknown>>;
+    const isSteered = algorithm !== "auto" || fused === true || maxWorkspaceBytes !== undefined;
+    return !isSteered && !leavesOf(args).some((leaf) => leaf instanceof Resource);
+  }
   return VIEWS.has(operation) || [TENSOR, TENSOR_FROM_BYTES, ZEROS].includes(operation);
 }
 
@@ -53,21 +57,28 @@ export function isolate(graph: Dataflow): Isolated {
     const args = mapLeaves(node.args, (leaf) => (leaf instanceof Value ? visible(leaf) : leaf)) as unknown[];
     return { ...node, args, inputs: valuesIn(args) };
   };
-  /** The same elements, with the memory that they had in the trace. */
+  const addTwin = (value: Value, producer: Node): void => {
+    const twin = values[values.push(new Value(values.length, value.device, value)) - 1];
+    const outputs = [{ value: twin, leaf: 0 }];
+    const args = [value, new TracedStrides(value.id), returned.has(value)];
+    freeze(
+      value.base
+        ? { ...withVisibleInputs(producer), outputs }
+        : { operation: RESTORE, args, inputs: [value], written: [], outputs },
+    );
+    visibles.set(value, twin);
+  };
+  /** The same elements, with the memory that they had in the trace. A chain of views may be too long to recurse over. */
   const visible = (value: Value): Value => {
-    const producer = pureProducers.get(value);
-    if (!producer) return value;
-    return remember(visibles, value, () => {
-      const twin = values[values.push(new Value(values.length, value.device, value)) - 1];
-      const outputs = [{ value: twin, leaf: 0 }];
-      const args = [value, new TracedStrides(value.id), returned.has(value)];
-      freeze(
-        value.base
-          ? { ...withVisibleInputs(producer), outputs }
-          : { operation: RESTORE, args, inputs: [value], written: [], outputs },
-      );
-      return twin;
-    });
+    const chain: [Value, Node][] = [];
+    for (let link = value; pureProducers.has(link) && !visibles.has(link); ) {
+      const producer = pureProducers.get(link) as Node;
+      chain.push([link, producer]);
+      if (!link.base) break;
+      [link] = producer.inputs;
+    }
+    for (const [link, producer] of chain.reverse()) addTwin(link, producer);
+    return visibles.get(value) ?? value;
   };
 
   for (const node of graph.nodes) {

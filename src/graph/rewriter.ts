@@ -47,6 +47,10 @@ export class Rewriter {
     return [...(this.uses.get(value) ?? [])];
   }
 
+  countUsers(value: Value): number {
+    return this.uses.get(value)?.size ?? 0;
+  }
+
   isFrozen(node: Node): boolean {
     return this.frozen.has(node);
   }
@@ -141,7 +145,7 @@ export class Rewriter {
     const pending = [first];
     while (pending.length > 0) {
       const node = pending.pop();
-      if (!node || this.frozen.has(node) || node.outputs.some(({ value }) => this.uses.get(value)?.size)) continue;
+      if (!node || this.frozen.has(node) || node.outputs.some(({ value }) => this.countUsers(value) > 0)) continue;
       if (!this.places.delete(node)) continue;
       for (const input of node.inputs) {
         this.uses.get(input)?.delete(node);

@@ -5,3 +5,4 @@ export { Instance } from "../../src/graph/instance.js";
 export { compileWith } from "../../src/graph/jit.js";
 export { PASSES } from "../../src/graph/passes/index.js";
 export { printNode } from "../../src/graph/print.js";
+export { schedule } from "../../src/graph/schedule.js";

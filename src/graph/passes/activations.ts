@@ -3,6 +3,7 @@
 import { type DType, isReal } from "../../core/dtypes.js";
 import { range } from "../../core/integers.js";
 import type { ActivationName } from "../../engines/formula/activations.js";
+import { isFormula, programOf } from "../../engines/formula/program.js";
 import { activate } from "../../ops/elementwise/activate.js";
 import { Value } from "../ir.js";
 import type { Rewriter } from "../rewriter.js";
@@ -54,19 +55,46 @@ function multiplyForms(a: Form, b: Form): Form | undefined {
     : { plain, gate: a.gate && { ...a.gate, gated: times(a.gate.gated, b.plain) } };
 }
 
+/** A formula as a tree of its steps. */
+function unfolded(term: Term): Operand | Term {
+  if (!isFormula(term.name)) return term;
+  const { steps, results } = programOf(term.name);
+  const parts: (Operand | Term)[] = [];
+  for (const step of steps) {
+    if ("operands" in step) parts.push({ name: step.name, operands: step.operands.map((it) => parts[it]) });
+    else parts.push(step.kind === "input" ? term.operands[step.index] : step.value);
+  }
+  return parts[results[0]];
+}
+
+/** The y of min(max(y, 0), 1), which is how a hard sigmoid ends. */
+function underUnitClamp({ name, operands: [low, max] }: Term): Operand | Term | undefined {
+  const fits = name === "minimum" && max === 1 && isTerm(low) && low.name === "maximum" && low.operands[1] === 0;
+  return fits ? low.operands[0] : undefined;
+}
+
+const gateOf = (name: string, argument: Form | undefined, factor = 1): Form | undefined =>
+  argument && !argument.gate
+    ? { plain: [], gate: { name, argument: times(argument.plain, [factor]), gated: [1 / factor] } }
+    : undefined;
+
 function formOf(graph: Rewriter, operand: Operand | Term, x: Value, depth: number): Form | undefined {
   if (operand === x) return { plain: [0, 1] };
   if (isNumber(operand)) return { plain: [operand] };
-  const term = isTerm(operand)
-    ? operand
-    : operand instanceof Value && sameType(operand, x) && termOf(graph.producer(operand));
-  if (!term || depth > MAX_DEPTH || !["add", "mul", "div", "square", ...GATES].includes(term.name)) return undefined;
-  const { name, operands } = term;
-  const a = formOf(graph, operands[0], x, depth + 1);
+  if (depth > MAX_DEPTH) return undefined;
+  if (!isTerm(operand)) {
+    const term = operand instanceof Value && sameType(operand, x) && termOf(graph.producer(operand));
+    return term ? formOf(graph, unfolded(term), x, isFormula(term.name) ? depth + 1 : depth) : undefined;
+  }
+  const inner = (it: Operand | Term): Form | undefined => formOf(graph, it, x, depth + 1);
+  const { name, operands } = operand;
+  const clamped = underUnitClamp(operand);
+  if (clamped !== undefined) return gateOf("relu6", inner(clamped), 6);
+  if (GATES.includes(name)) return gateOf(name, inner(operands[0]));
+  const a = ["add", "mul", "div", "square"].includes(name) ? inner(operands[0]) : undefined;
   if (!a) return undefined;
-  if (GATES.includes(name)) return a.gate ? undefined : { plain: [], gate: { name, argument: a.plain, gated: [1] } };
   if (name === "div") return isNumber(operands[1]) ? multiplyForms(a, { plain: [1 / operands[1]] }) : undefined;
-  const b = name === "square" ? a : formOf(graph, operands[1], x, depth + 1);
+  const b = name === "square" ? a : inner(operands[1]);
   return b && (name === "add" ? addForms : multiplyForms)(a, b);
 }
 

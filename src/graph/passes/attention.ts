@@ -22,11 +22,18 @@ import {
   sameSizes,
   sameType,
   soleCallOf,
+  sourceOf,
   transpose,
 } from "./values.js";
 
 /** Any score is lost in a sum with this, so adding it hides a key just as putting it in the score's place does. */
 const ABSORBING = -1e30;
+
+/** Exporters put a few calls between a product and its softmax. The search goes no further back than this. */
+const MAX_DEPTH = 8;
+
+/** A larger head may not fit a GPU's shared memory. */
+const MAX_GPU_HEAD_SIZE = 256;
 
 /** The way from the product of queries and keys to a value. */
 interface Scores {
@@ -39,9 +46,10 @@ interface Scores {
 }
 
 /** Steps back over conversions between floats, and over reshapes of the batch axes. */
-function beneath(graph: Rewriter, value: Value): Value {
+function beneath(graph: Rewriter, value: Value, depth = 0): Value {
   const x = soleCallOf(graph, value, "copy", "reshape", "relayout")?.args[0] as Value | undefined;
-  return x && isReal(x.dtype) && sameSizes(x.shape.slice(-2), value.shape.slice(-2)) ? beneath(graph, x) : value;
+  const fits = x && isReal(x.dtype) && sameSizes(x.shape.slice(-2), value.shape.slice(-2));
+  return fits && depth < MAX_DEPTH ? beneath(graph, x, depth + 1) : value;
 }
 
 function hidingMask(graph: Rewriter, condition: Value, fill: number, keepsIf: boolean): Scores["masks"][number] {
@@ -55,8 +63,8 @@ function hidingMask(graph: Rewriter, condition: Value, fill: number, keepsIf: bo
   };
 }
 
-function scoresOf(graph: Rewriter, given: unknown, like: Value): Scores | undefined {
-  if (!(given instanceof Value) || !sameType(given, like)) return undefined;
+function scoresOf(graph: Rewriter, given: unknown, like: Value, depth = 0): Scores | undefined {
+  if (depth > MAX_DEPTH || !(given instanceof Value) || !sameType(given, like)) return undefined;
   const value = beneath(graph, given);
   if (!isUsedOnce(graph, value)) return undefined;
   const product = callOf(graph, value, "matmul");
@@ -67,11 +75,11 @@ function scoresOf(graph: Rewriter, given: unknown, like: Value): Scores | undefi
   }
   const scaled = asScaled(graph, value);
   if (scaled) {
-    const inner = scoresOf(graph, scaled.x, value);
+    const inner = scoresOf(graph, scaled.x, value, depth + 1);
     return inner?.masks.length === 0 ? { ...inner, scale: inner.scale * scaled.factor } : undefined;
   }
   const masked = (scores: unknown, mask: Scores["masks"][number]): Scores | undefined => {
-    const inner = scoresOf(graph, scores, value);
+    const inner = scoresOf(graph, scores, value, depth + 1);
     return inner && sameSizes(inner.shape ?? value.shape, value.shape)
       ? { ...inner, masks: [...inner.masks, mask], shape: value.shape }
       : undefined;
@@ -81,8 +89,10 @@ function scoresOf(graph: Rewriter, given: unknown, like: Value): Scores | undefi
     const keepsIf = ifTrue instanceof Value;
     const fill = keepsIf ? ifFalse : ifTrue;
     if (!isNumber(fill) || !(fill <= ABSORBING) || (value.dtype !== "f32" && fill > -Infinity)) return undefined;
+    // Broadcast by attention itself, the mask takes no memory for each head.
+    const unexpanded = sourceOf(graph, condition, "expand") ?? condition;
     // A hidden score loses any mask that came before, where a sum would keep it.
-    const found = masked(keepsIf ? ifTrue : ifFalse, hidingMask(graph, condition, fill, keepsIf));
+    const found = masked(keepsIf ? ifTrue : ifFalse, hidingMask(graph, unexpanded, fill, keepsIf));
     return fill === -Infinity || found?.masks.length === 1 ? found : undefined;
   }
   return eitherWay(operandsOf(graph, value, "add"), (scores, mask) =>
@@ -96,37 +106,49 @@ function softmaxOf(graph: Rewriter, given: Value): Node | undefined {
   const [test, zero, guarded] = (isUsedOnce(graph, weights) && operandsOf(graph, weights, "select")) || [];
   const check = soleCallOf(graph, test, "unary");
   const isGuard =
-    zero === 0 && check?.args[1] === "isNaN" && check.args[0] === guarded && graph.users(guarded as Value).length === 2;
+    zero === 0 && check?.args[1] === "isNaN" && check.args[0] === guarded && graph.countUsers(guarded as Value) === 2;
   const node = isGuard ? callOf(graph, guarded, "softmax") : soleCallOf(graph, weights, "softmax");
-  return node && isLastAxis(optionsOf(node).axis ?? -1, resultOf(node)) ? node : undefined;
+  return node && hasOnly(optionsOf(node), ["axis"]) && isLastAxis(optionsOf(node).axis ?? -1, resultOf(node))
+    ? node
+    : undefined;
 }
 
 /** A tensor without the number that it was multiplied by, before or after its views. */
-function unscaled(graph: Rewriter, value: Value): { x: Value; factor: number } {
-  const view = soleCallOf(graph, value, "reshape", "permute");
-  const inner = view && unscaled(graph, view.args[0] as Value);
+function unscaled(graph: Rewriter, value: Value, depth = 0): { x: Value; factor: number } {
+  const view = depth < MAX_DEPTH ? soleCallOf(graph, value, "reshape", "permute") : undefined;
+  const inner = view && unscaled(graph, view.args[0] as Value, depth + 1);
   if (inner && inner.factor !== 1) return { x: redo(graph, view, view.args.with(0, inner.x)), factor: inner.factor };
   return (isUsedOnce(graph, value) && asScaled(graph, value)) || { x: value, factor: 1 };
 }
 
-function broadcast(a: readonly Size[], b: readonly Size[], whole: readonly Size[]): Size[] {
-  const rank = Math.max(a.length, b.length);
-  return whole
-    .slice(whole.length - rank)
-    .map((size, axis) => ([a, b].every((shape) => (shape.at(axis - rank) ?? 1) === 1) ? 1 : size));
+/** The sum of two masks for scores of that shape. */
+function addMasks(graph: Rewriter, a: Value, b: Value, scores: readonly Size[]): Value {
+  const dtype = a.dtype === b.dtype ? a.dtype : "f32";
+  const rank = Math.max(a.shape.length, b.shape.length);
+  const shape = scores.slice(scores.length - rank).map((whole, axis) => {
+    const sizes = new Set([a, b].map((it) => it.shape.at(axis - rank) ?? 1).filter((size) => size !== 1));
+    return sizes.size > 1 ? whole : ([...sizes][0] ?? 1);
+  });
+  const converted = (x: Value): Value =>
+    x.dtype === dtype ? x : graph.add(copy, [x, { dtype }], { dtype, shape: x.shape });
+  return graph.add(add, [converted(a), converted(b), {}], { dtype, shape });
 }
 
 function maskOf(graph: Rewriter, { masks, shape = [] }: Scores): Value | undefined {
-  const sumOf = (a: Value, b: Value): Value =>
-    graph.add(add, [...[a, b].map((it) => widened(graph, it, a.dtype === b.dtype)), {}], {
-      dtype: a.dtype === b.dtype ? a.dtype : "f32",
-      shape: broadcast(a.shape, b.shape, shape),
-    });
-  return masks.length === 0 ? undefined : masks.map((make) => make(masks.length === 1)).reduce(sumOf);
+  if (masks.length === 0) return undefined;
+  return masks.map((make) => make(masks.length === 1)).reduce((a, b) => addMasks(graph, a, b, shape));
 }
 
-const widened = (graph: Rewriter, x: Value, stays: boolean): Value =>
-  stays || x.dtype === "f32" ? x : graph.add(copy, [x, { dtype: "f32" }], { dtype: "f32", shape: x.shape });
+const batchOf = (shape: readonly Size[]): readonly Size[] => shape.slice(0, -2);
+
+/** Whether `attention` takes heads of these sizes on the graph's device. */
+function takesHeads({ device }: Rewriter, q: Value, v: Value): boolean {
+  const limit = device.kind === "cpu" ? Infinity : MAX_GPU_HEAD_SIZE;
+  return [q, v].every(({ shape }) => {
+    const size = shape.at(-1);
+    return shape.length >= 2 && isNumber(size) && size > 0 && size <= limit;
+  });
+}
 
 const ATTENTION: Rule = {
   name: "softmax between two products",
@@ -137,28 +159,20 @@ const ATTENTION: Rule = {
     const softmax = hasOnly(optionsOf(node), []) ? softmaxOf(graph, weights) : undefined;
     const scores = softmax && scoresOf(graph, softmax.args[0], resultOf(softmax));
     if (!scores || (result.dtype === "f64" && scores.masks.length > 1)) return undefined;
-    const [q, keys] = (scores.product.args.slice(0, 2) as Value[]).map((it) => unscaled(graph, it));
-    const batchOf = ({ shape }: Value): readonly Size[] => shape.slice(0, -2);
-    const batch = scores.shape?.slice(0, -2) ?? batchOf(q.x);
-    const dim = q.x.shape.at(-1);
-    if (
-      [q.x, keys.x, v].some((it) => it.shape.length < 2 || it.dtype !== result.dtype) ||
-      batch.length > 2 ||
-      !isNumber(dim) ||
-      dim === 0
-    )
+    const factors = (scores.product.args.slice(0, 2) as Value[]).map((it) => unscaled(graph, it));
+    const [q, keys] = factors.map(({ x }) => x);
+    const scale = scores.scale * factors[0].factor * factors[1].factor;
+    const batch = batchOf(scores.shape ?? q.shape);
+    if (q.dtype !== v.dtype || keys.shape.length < 2 || !takesHeads(graph, q, v)) return undefined;
+    if (batch.length > 2 || !Number.isFinite(Math.fround(scale))) return undefined;
+    if (!sameSizes(batchOf(q.shape), batchOf(keys.shape)) || !sameSizes(batchOf(weights.shape), batchOf(v.shape)))
       return undefined;
-    if (!sameSizes(batchOf(q.x), batchOf(keys.x)) || !sameSizes(batchOf(weights), batchOf(v))) return undefined;
     const heads = [1, 1, ...batch].slice(-2);
-    const inHeads = (x: Value): Value => reshape(graph, x, [...heads, ...x.shape.slice(-2)]);
-    const options = { scale: scores.scale * q.factor * keys.factor, mask: maskOf(graph, scores) };
-    if (!Number.isFinite(Math.fround(options.scale))) return undefined;
-    const type = { dtype: result.dtype, shape: [...heads, ...result.shape.slice(-2)] };
-    return reshape(
-      graph,
-      graph.add(attention, [...[q.x, transpose(graph, keys.x), v].map(inHeads), options], type),
-      result.shape,
-    );
+    const inHeads = ({ shape }: Value): Size[] => [...heads, ...shape.slice(-2)];
+    const operands = [q, transpose(graph, keys), v].map((it) => reshape(graph, it, inHeads(it)));
+    const options = { scale, mask: maskOf(graph, scores) };
+    const context = graph.add(attention, [...operands, options], { dtype: result.dtype, shape: inHeads(result) });
+    return reshape(graph, context, result.shape);
   },
 };
 

@@ -44,19 +44,24 @@ function binaryTerm(name: string, a: unknown, b: unknown): Term | undefined {
   return name in BINARY ? term(name, a, b) : undefined;
 }
 
-/** A formula of one step is that step. */
+/** A formula of one step is that step, unless an input that it ignores has a say in the result's type. */
 function formulaTerm(formula: string, operands: readonly unknown[]): Term | undefined {
   if (!isFormula(formula)) return term(formula, ...operands);
   const { inputs, steps, results, isList } = programOf(formula as Formula);
   if (isList) return undefined;
   const last: Step = steps[results[0]];
-  const isSingle = "operands" in last && last.operands.every((it) => it < inputs);
+  const isSingle =
+    "operands" in last && last.operands.every((it) => it < inputs) && new Set(last.operands).size === inputs;
   return isSingle ? term(last.name, ...last.operands.map((it) => operands[it])) : term(formula, ...operands);
 }
 
 function floatTerm(node: Node): Term | undefined {
   const { name } = node.operation;
   const [a, b, c] = node.args;
+  if (name === "copy") return isWidening(a as Value, resultOf(node)) ? term("copy", a) : undefined;
+  // Wide integers alone may be computed in f64, and beside a float they would not be.
+  const dtypes = node.inputs.map(({ dtype }) => dtype);
+  if (!dtypes.some(isReal) && dtypes.some((dtype) => sizeOf(dtype) > 1)) return undefined;
   if (name in BINARY) return term(name, a, b);
   if (name === "binary") return binaryTerm(c as string, a, b);
   if (name === "unary") return (b as string) in UNARY ? term(b as string, a) : undefined;
@@ -64,7 +69,6 @@ function floatTerm(node: Node): Term | undefined {
   if (name === "map") return formulaTerm(b as string, a as unknown[]);
   if (name === "swiglu") return term("mul", term("silu", a), b);
   if (name === "select") return term("select", a, b, c);
-  if (name === "copy") return isWidening(a as Value, resultOf(node)) ? term("copy", a) : undefined;
   if (name !== "clamp") return undefined;
   const { min, max } = optionsOf(node);
   if (min === 0 && (max === undefined || max === 6)) return term(max === 6 ? "relu6" : "relu", a);
@@ -105,12 +109,13 @@ export function leavesOfTerm({ operands }: Term): Operand[] {
   return operands.flatMap((operand) => (isTerm(operand) ? leavesOfTerm(operand) : [operand]));
 }
 
-/** The operands of a value that one function of that name makes from operands of its own dtype. */
+/** The operands of a value that one function of that name makes from operands of its own dtype, a condition aside. */
 export function operandsOf(graph: Rewriter, value: unknown, name: string): readonly Operand[] | undefined {
   const found = termOf(graph.producer(value));
   if (found?.name !== name || found.operands.some(isTerm)) return undefined;
-  const floats = found.operands.filter((it) => it instanceof Value && isReal(it.dtype)) as Value[];
-  return floats.every(({ dtype }) => dtype === (value as Value).dtype) ? (found.operands as Operand[]) : undefined;
+  const operands = found.operands as Operand[];
+  const hasOtherDType = (it: Operand): boolean => it instanceof Value && it.dtype !== (value as Value).dtype;
+  return operands.slice(name === "select" ? 1 : 0).some(hasOtherDType) ? undefined : operands;
 }
 
 /** The first thing that `fit` makes of the two operands of a sum or product, taken in either order. */
@@ -124,9 +129,7 @@ export function eitherWay<T>(
 /** A value as another times a known number. */
 export function asScaled(graph: Rewriter, value: unknown): { x: Value; factor: number } | undefined {
   const scaled = (x: Operand, factor: Operand): { x: Value; factor: number } | undefined =>
-    x instanceof Value && x.dtype === (value as Value).dtype && isNumber(factor) && isNormal(factor)
-      ? { x, factor }
-      : undefined;
+    x instanceof Value && isNumber(factor) && isNormal(factor) ? { x, factor } : undefined;
   const [dividend, divisor] = operandsOf(graph, value, "div") ?? [];
   return isNumber(divisor) ? scaled(dividend, 1 / divisor) : eitherWay(operandsOf(graph, value, "mul"), scaled);
 }

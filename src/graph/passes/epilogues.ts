@@ -4,7 +4,6 @@ import { ACTIVATION_NAMES, type ActivationName } from "../../engines/formula/act
 import { isFormula, programOf } from "../../engines/formula/program.js";
 import { add } from "../../ops/elementwise/binary.js";
 import { isBeyondF32 } from "../../ops/numeric.js";
-import { ZEROS } from "../../runtime/operator/creation.js";
 import { type Node, Unknown, Value } from "../ir.js";
 import type { Rewriter } from "../rewriter.js";
 import {
@@ -32,6 +31,7 @@ import {
   sameType,
   soleCallOf,
   withOptions,
+  zeros,
 } from "./values.js";
 
 const PRODUCTS = ["linear", "conv", "matmul"];
@@ -81,18 +81,9 @@ const CHANNEL_SCALE: Rule = {
   apply: (node, graph) =>
     eitherWay(operandsOf(graph, resultOf(node), "mul"), (value, parameter) => {
       const product = soleCallOf(graph, value, "linear", "conv");
-      const scale =
-        product &&
-        isFreeFrom(product, "batchNorm") &&
-        graph.isConstant(parameter) &&
-        channelsOf(graph, parameter, product);
-      if (!scale) return undefined;
-      const shift = graph.add(
-        ZEROS,
-        [graph.device, { shape: scale.shape, dtype: scale.dtype, layout: "contiguous" }],
-        scale,
-      );
-      return withOptions(graph, product, { batchNorm: { scale, shift } });
+      if (!product || !isFreeFrom(product, "batchNorm") || !graph.isConstant(parameter)) return undefined;
+      const scale = channelsOf(graph, parameter, product);
+      return scale && withOptions(graph, product, { batchNorm: { scale, shift: zeros(graph, scale) } });
     }),
 };
 
@@ -127,15 +118,9 @@ const RESIDUAL: Rule = {
   apply: (node, graph) =>
     eitherWay(operandsOf(graph, resultOf(node), "add"), (value, residual) => {
       const product = soleCallOf(graph, value, ...PRODUCTS);
-      const fits = product && isFreeFrom(product, "residual") && !("beta" in optionsOf(product));
-      if (
-        !fits ||
-        !(residual instanceof Value) ||
-        residual.dtype !== resultOf(node).dtype ||
-        !sameType(resultOf(product), resultOf(node))
-      )
-        return undefined;
-      return withOptions(graph, product, { [residualKey(product)]: residual });
+      if (!product || !isFreeFrom(product, "residual") || "beta" in optionsOf(product)) return undefined;
+      const fits = residual instanceof Value && sameType(resultOf(product), resultOf(node));
+      return fits ? withOptions(graph, product, { [residualKey(product)]: residual }) : undefined;
     }),
 };
 
@@ -159,7 +144,7 @@ function substituted(term: Term, value: Value, by: Term): Term {
 
 /** A formula may read one tensor beside the product, which takes the residual's place. */
 function withFormula(graph: Rewriter, node: Node, term: Term, value: Value): Value | undefined {
-  const product = graph.users(value).length === 1 ? callOf(graph, value, ...PRODUCTS) : undefined;
+  const product = graph.countUsers(value) === 1 ? callOf(graph, value, ...PRODUCTS) : undefined;
   const [other, ...more] = new Set(node.inputs.filter((input) => input !== value));
   if (!product || !sameType(value, resultOf(node)) || more.length > 0) return undefined;
   const { activation, beta, [residualKey(product)]: residual } = optionsOf(product);

@@ -60,13 +60,8 @@ function grow(graph: Rewriter, node: Node, first: Term): Group {
   for (const value of pending) {
     const producer = graph.producer(value);
     const term = group.has(value) ? undefined : termOf(producer);
-    if (
-      !producer ||
-      !term ||
-      !sameSizes(value.shape, result.shape) ||
-      precisionOf(value.dtype) !== precisionOf(result.dtype)
-    )
-      continue;
+    if (!producer || !term || !sameSizes(value.shape, result.shape)) continue;
+    if (precisionOf(value.dtype) !== precisionOf(result.dtype) || graph.countUsers(value) > group.size) continue;
     if (!graph.users(value).every((user) => !graph.isFrozen(user) && group.has(resultOf(user)))) continue;
     const larger = new Map(group).set(value, term);
     if (!fits(larger, result)) continue;

@@ -1,18 +1,19 @@
 // Spares attention the copies that exporters put around it.
 import { attention } from "../../ops/attention/attention.js";
 import { operatorOf } from "../../runtime/operator/define.js";
-import type { Value } from "../ir.js";
+import type { Node, Value } from "../ir.js";
 import { writingInOrder } from "../movement.js";
 import type { Rewriter } from "../rewriter.js";
 import { type Rule, rewriting } from "./pass.js";
-import { callOf, isNumber, orderOf, permute, redo, reshape, resultOf, sameSizes, soleCallOf } from "./values.js";
+import { isNumber, orderOf, permute, redo, reshape, resultOf, sameSizes, soleCallOf, sourceOf } from "./values.js";
+
+const isPlainAttention = ({ operation, outputs }: Node): boolean =>
+  operation === operatorOf(attention) && outputs.length === 1;
 
 /** The tensor whose heads `value` repeats, each several times in a row. */
 function unrepeated(graph: Rewriter, value: unknown): Value | undefined {
-  const sourceOf = (it: unknown, name: string): Value | undefined =>
-    callOf(graph, it, name)?.args[0] as Value | undefined;
-  const expanded = sourceOf(value, "reshape");
-  const grouped = sourceOf(expanded, "expand");
+  const expanded = sourceOf(graph, value, "reshape");
+  const grouped = sourceOf(graph, expanded, "expand");
   if (expanded?.shape.length !== 5 || !grouped || !sameSizes(grouped.shape, expanded.shape.with(2, 1)))
     return undefined;
   const shape = grouped.shape.toSpliced(2, 1);
@@ -23,17 +24,10 @@ const GROUPED_QUERIES: Rule = {
   name: "keys and values that are repeated for each query head",
   on: ["attention"],
   apply(node, graph) {
+    if (!isPlainAttention(node)) return undefined;
     const [k, v] = node.args.slice(1, 3).map((it) => unrepeated(graph, it));
-    if (
-      node.operation !== operatorOf(attention) ||
-      !k ||
-      !v ||
-      k.shape[1] !== v.shape[1] ||
-      node.outputs.length > 1 ||
-      !isNumber(k.shape[1]) ||
-      k.shape[1] === 0
-    )
-      return undefined;
+    const heads = k?.shape[1];
+    if (!isNumber(heads) || heads === 0 || heads !== v?.shape[1]) return undefined;
     return redo(graph, node, [node.args[0], k, v, node.args[3]]);
   },
 };
@@ -47,18 +41,10 @@ const JOINED_HEADS: Rule = {
   on: ["permute"],
   apply(node, graph) {
     const source = soleCallOf(graph, node.args[0], "attention");
-    if (
-      source?.operation !== operatorOf(attention) ||
-      source.outputs.length > 1 ||
-      !sameSizes(orderOf(node) ?? [], BY_TOKEN)
-    )
-      return undefined;
+    if (!source || !isPlainAttention(source) || !sameSizes(orderOf(node) ?? [], BY_TOKEN)) return undefined;
     const { dtype, shape } = resultOf(source);
-    return permute(
-      graph,
-      graph.add(ATTENTION_BY_TOKEN, [...source.args, { dtype, shape }], { dtype, shape }),
-      BY_TOKEN,
-    );
+    const stored = graph.add(ATTENTION_BY_TOKEN, [...source.args, { dtype, shape }], { dtype, shape });
+    return permute(graph, stored, BY_TOKEN);
   },
 };
 

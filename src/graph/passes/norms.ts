@@ -102,7 +102,7 @@ const NARROW: Rule = {
     const term = termOf(graph.producer(wide));
     const x = term?.name === "copy" ? (term.operands[0] as Value) : undefined;
     const fits = norm && x && wide?.dtype === "f32" && sameType(x, result) && isReal(x.dtype);
-    return fits ? redo(graph, norm, norm.args.with(0, x)) : undefined;
+    return fits ? redo(graph, norm, norm.args.with(0, x), result) : undefined;
   },
 };
 
@@ -114,12 +114,9 @@ const AFTER_ADD: Rule = {
   apply(node, graph) {
     const [sum, ...parameters] = node.inputs;
     const terms = operandsOf(graph, sum, "add");
+    if (!terms?.every((it) => it instanceof Value && sameType(it, sum))) return undefined;
     // A parameter that was computed from the sum would make a cycle.
-    if (
-      !terms?.every((it) => it instanceof Value && sameType(it, sum)) ||
-      !parameters.every((it) => graph.isConstant(it))
-    )
-      return undefined;
+    if (!parameters.every((it) => graph.isConstant(it))) return undefined;
     const fused = node.operation.name === "layerNorm" ? addLayerNorm : addRmsNorm;
     const [output, newSum] = graph.addSeveral(fused, [...terms, optionsOf(node)], [sum, sum]);
     graph.replace(sum, newSum);

@@ -3,6 +3,7 @@ import type { Rewriter } from "../rewriter.js";
 
 export interface Pass {
   readonly name: string;
+  readonly rules?: readonly Rule[];
   run(graph: Rewriter): void;
 }
 
@@ -34,6 +35,7 @@ export function rewriting(name: string, rules: readonly Rule[]): Pass {
   };
   return {
     name,
+    rules,
     run(graph) {
       while (sweep(graph));
     },

@@ -3,14 +3,13 @@ import { isReal, sizeOf } from "../../core/dtypes.js";
 import { product } from "../../core/integers.js";
 import { gatedLinear, linear } from "../../ops/matmul/linear.js";
 import { concat } from "../../ops/shaping/concat.js";
-import { ZEROS } from "../../runtime/operator/creation.js";
 import { SLICE } from "../../runtime/operator/views.js";
 import { type Node, Value } from "../ir.js";
 import { keyOf } from "../key.js";
 import type { Rewriter } from "../rewriter.js";
 import { eitherWay, operandsOf } from "./elementwise.js";
 import { type Rule, rewriting } from "./pass.js";
-import { hasOnly, isNumber, optionsOf, resultOf, soleCallOf, transpose } from "./values.js";
+import { hasOnly, isNumber, type Options, optionsOf, resultOf, soleCallOf, transpose, zeros } from "./values.js";
 
 /** Joining copies the weights. Beyond this size a launch saved is not worth that memory. */
 const MAX_JOINED_BYTES = 32 * 2 ** 20;
@@ -38,17 +37,9 @@ const GATED: Rule = {
       const [gate, up] = [first, second].map((it) => soleCallOf(graph, it, "linear"));
       if (!gate || !up || gate.args[0] !== up.args[0]) return undefined;
       const { activation = applied, ...options } = optionsOf(gate);
-      const [gateKey, upKey] = [
-        [gate.args[1], options],
-        [up.args[1], optionsOf(up)],
-      ].map((it) => keyOf(it, ({ type }) => type));
-      if (
-        activation === undefined ||
-        (applied && "activation" in optionsOf(gate)) ||
-        !hasOnly(options, ["precision"]) ||
-        gateKey !== upKey
-      )
-        return undefined;
+      if (activation === undefined || (applied && "activation" in optionsOf(gate))) return undefined;
+      const formOf = (layer: Node, rest: Options): string => keyOf([layer.args[1], rest], ({ type }) => type);
+      if (!hasOnly(options, ["precision"]) || formOf(gate, options) !== formOf(up, optionsOf(up))) return undefined;
       return graph.add(gatedLinear, [gate.args[0], gate.args[1], up.args[1], { ...options, activation }], result);
     };
     if (node.operation.name === "swiglu") return pair(node.args[0], node.args[1], "silu");
@@ -63,13 +54,10 @@ function kindOf(graph: Rewriter, node: Node, x: Value): string | undefined {
   if (graph.isFrozen(node) || node.operation.name !== "linear" || node.args[0] !== x) return undefined;
   const weight = node.args[1];
   const { bias, ...options } = optionsOf(node);
-  if (
-    !(weight instanceof Value && isReal(weight.dtype) && weight.shape.every(isNumber)) ||
-    !hasOnly(options, ["activation", "precision"])
-  )
+  if (!(weight instanceof Value && isReal(weight.dtype) && weight.shape.every(isNumber))) return undefined;
+  if (!hasOnly(options, ["activation", "precision"]) || (bias instanceof Value && bias.dtype !== x.dtype))
     return undefined;
-  if (!node.inputs.slice(1).every((it) => graph.isConstant(it)) || (bias instanceof Value && bias.dtype !== x.dtype))
-    return undefined;
+  if (!node.inputs.slice(1).every((it) => graph.isConstant(it))) return undefined;
   return `${weight.dtype} ${options.activation} ${options.precision}`;
 }
 
@@ -83,23 +71,20 @@ const SHARED_INPUT: Rule = {
     const weightOf = (layer: Node): Value => layer.args[1] as Value;
     const { dtype, shape } = weightOf(node);
     let bytes = 0;
-    const layers = [node, ...graph.users(x).filter((it) => it !== node && kindOf(graph, it, x) === kind)].filter(
-      (layer) => {
-        bytes += product(weightOf(layer).shape as number[]) * sizeOf(dtype);
-        return bytes <= MAX_JOINED_BYTES;
-      },
-    );
+    const hasRoom = (layer: Node): boolean => {
+      bytes += product(weightOf(layer).shape as number[]) * sizeOf(dtype);
+      return bytes <= MAX_JOINED_BYTES;
+    };
+    const others = graph.users(x).filter((it) => it !== node && kindOf(graph, it, x) === kind);
+    const layers = [node, ...others].filter(hasRoom);
     if (layers.length < 2) return undefined;
     const widths = layers.map((layer) => weightOf(layer).shape[0] as number);
     const width = widths.reduce((a, b) => a + b);
     const weight = graph.add(concat, [layers.map(weightOf), {}], { dtype, shape: [width, shape[1]] });
-    const zeros = (i: number): Value => {
-      const spec = { shape: [widths[i]], dtype: x.dtype, layout: "contiguous" };
-      return graph.add(ZEROS, [graph.device, spec], spec);
-    };
-    const biases = layers.map((layer) => optionsOf(layer).bias);
-    const bias = biases.some(Boolean)
-      ? graph.add(concat, [biases.map((it, i) => it ?? zeros(i)), {}], { dtype: x.dtype, shape: [width] })
+    const biasOf = (layer: Node, i: number): unknown =>
+      optionsOf(layer).bias ?? zeros(graph, { dtype: x.dtype, shape: [widths[i]] });
+    const bias = layers.some((layer) => optionsOf(layer).bias)
+      ? graph.add(concat, [layers.map(biasOf), {}], { dtype: x.dtype, shape: [width] })
       : undefined;
     const joined = graph.add(linear, [x, weight, { ...optionsOf(node), bias }], {
       dtype: x.dtype,

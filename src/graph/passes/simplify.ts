@@ -1,6 +1,6 @@
 // Removes calls that change nothing, and joins views, so that later rules meet few forms.
 import { isBlock, isReal, sizeOf } from "../../core/dtypes.js";
-import { type Size, Value } from "../ir.js";
+import { Value } from "../ir.js";
 import { RELAYOUT } from "../movement.js";
 import { mapLeaves } from "../tree.js";
 import { asScaled, ELEMENTWISE, termOf } from "./elementwise.js";
@@ -17,6 +17,7 @@ import {
   sameSizes,
   sameType,
   soleCallOf,
+  sourceOf,
   transpose,
   transposition,
 } from "./values.js";
@@ -63,7 +64,7 @@ const ROUND_TRIP: Rule = {
   on: ["copy"],
   apply(node, graph) {
     const wide = node.args[0] as Value;
-    const x = callOf(graph, wide, "copy")?.args[0] as Value | undefined;
+    const x = sourceOf(graph, wide, "copy");
     const isExact = x && isReal(x.dtype) && isReal(wide.dtype) && sizeOf(x.dtype) < sizeOf(wide.dtype);
     return isExact && x.dtype === resultOf(node).dtype ? x : undefined;
   },
@@ -88,12 +89,8 @@ const PERMUTES: Rule = {
     const outer = orderOf(node);
     const producer = callOf(graph, x, "permute");
     const inner = orderOf(producer);
-    if (outer && inner)
-      return permute(
-        graph,
-        producer?.args[0] as Value,
-        outer.map((axis) => inner[axis]),
-      );
+    const axes = inner && outer?.map((axis) => inner[axis]);
+    if (axes) return permute(graph, producer?.args[0] as Value, axes);
     return outer?.every((axis, i) => axis === i) ? x : undefined;
   },
 };
@@ -106,22 +103,11 @@ const BATCHED_TRANSPOSE: Rule = {
     const x = node.args[0] as Value;
     const { shape } = resultOf(node);
     const inner = callOf(graph, x, "permute");
-    const order = orderOf(inner);
-    if (
-      !order ||
-      x.shape.length < 2 ||
-      !sameSizes(order, transposition(order.length)) ||
-      !sameSizes(x.shape.slice(-2), shape.slice(-2))
-    )
-      return undefined;
-    return transpose(
-      graph,
-      reshape(
-        graph,
-        inner?.args[0] as Value,
-        transposition(shape.length).map((axis): Size => shape[axis]),
-      ),
-    );
+    const rank = x.shape.length;
+    if (!inner || rank < 2 || !sameSizes(orderOf(inner) ?? [], transposition(rank))) return undefined;
+    if (!sameSizes(x.shape.slice(-2), shape.slice(-2))) return undefined;
+    const untransposed = transposition(shape.length).map((axis) => shape[axis]);
+    return transpose(graph, reshape(graph, inner.args[0] as Value, untransposed));
   },
 };
 

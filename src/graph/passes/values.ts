@@ -1,5 +1,6 @@
 // What the rules share for looking at values and for reshaping them.
 import { range } from "../../core/integers.js";
+import { ZEROS } from "../../runtime/operator/creation.js";
 import { PERMUTE } from "../../runtime/operator/views.js";
 import { type Node, type Size, type Type, Value } from "../ir.js";
 import { RESHAPE_OR_COPY } from "../movement.js";
@@ -31,11 +32,15 @@ export function callOf(graph: Rewriter, value: unknown, ...names: readonly strin
   return node && names.includes(node.operation.name) ? node : undefined;
 }
 
+/** The first argument of that call. */
+export const sourceOf = (graph: Rewriter, value: unknown, ...names: readonly string[]): Value | undefined =>
+  callOf(graph, value, ...names)?.args[0] as Value | undefined;
+
 /** Whether one node uses the value, once. Only then does fusing it into that node save the work of making it. */
 export function isUsedOnce(graph: Rewriter, value: unknown): value is Value {
-  if (!(value instanceof Value)) return false;
-  const users = graph.users(value);
-  return users.length === 1 && users[0].inputs.filter((input) => input === value).length === 1;
+  if (!(value instanceof Value) || graph.countUsers(value) !== 1) return false;
+  const [{ inputs }] = graph.users(value);
+  return inputs.indexOf(value) === inputs.lastIndexOf(value);
 }
 
 export const soleCallOf = (graph: Rewriter, value: unknown, ...names: readonly string[]): Node | undefined =>
@@ -73,6 +78,10 @@ export function permute(graph: Rewriter, x: Value, axes: readonly number[]): Val
 export const transposition = (rank: number): number[] => [...range(rank - 2), rank - 1, rank - 2];
 
 export const transpose = (graph: Rewriter, x: Value): Value => permute(graph, x, transposition(x.shape.length));
+
+export function zeros(graph: Rewriter, { dtype, shape }: Type): Value {
+  return graph.add(ZEROS, [graph.device, { shape, dtype, layout: "contiguous" }], { dtype, shape });
+}
 
 /** The same call with other arguments. */
 export const redo = (graph: Rewriter, node: Node, args: readonly unknown[], type: Type = resultOf(node)): Value =>

@@ -1,0 +1,29 @@
+// Random programs with all passes, without each, and with each alone. WARPSMITH_TEST_SEED draws others.
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { openDevice } from "warpsmith";
+import { checkRandomProgram, fired, RULES } from "../support/passes.js";
+
+const FIRST = 10_000 * Number(process.env.WARPSMITH_TEST_SEED ?? 1);
+const SCALE = Number(process.env.WARPSMITH_TEST_SCALE ?? 1);
+
+function sweep(device, count, options) {
+  const seeds = Array.from({ length: Math.ceil(count * SCALE) }, (_, i) => FIRST + i);
+  const checked = seeds.filter((seed) => checkRandomProgram(device, seed, options));
+  assert.ok(checked.length > seeds.length / 2, "most programs were refused");
+  assert.equal(device.memory().liveBytes, 0);
+  device.dispose();
+}
+
+test("on the CPU, with each list of passes", () => sweep(openDevice("cpu", { threads: 1 }), 12));
+
+test("on the CPU, until every rule has fired", () => {
+  sweep(openDevice("cpu", { threads: 1 }), 100, { stride: 36 });
+  assert.deepEqual(
+    [...RULES].map(({ name }) => name).filter((name) => !fired.has(name)),
+    [],
+  );
+});
+
+for (const target of ["sm_80", "sm_90a"])
+  test(`on ${target}`, () => sweep(openDevice("emulator", { target }), 4, { stride: 36 }));
