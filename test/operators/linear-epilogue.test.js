@@ -73,6 +73,16 @@ onEachDevice("linear's epilogue", (device) => {
     test(`${kind} weights, case ${i}`, () => device.scope(() => check(kind, 1000 * start + i)));
   }
 
+  test("lines beyond f16's range, which a GPU does twice, add a residual that is also out only once", () =>
+    device.scope(() => {
+      const filled = (shape, value, dtype) =>
+        device.tensor(new Array(shape[0] * shape[1]).fill(value), { shape, dtype });
+      const weight = quantize(filled([8, 64], 7 * 1024, "f32"), { format: "int4", block: 32 });
+      const residual = filled([40, 8], 1, "f16");
+      linear(filled([40, 64], 2 ** -12, "f16"), weight, { residual, out: residual });
+      assertClose(residual, { shape: [40, 8], values: new Array(320).fill(113) });
+    }));
+
   test("a residual must broadcast to the result", () =>
     device.scope(() => {
       const [x, weight] = [2, 3].map((rows) => device.zeros({ shape: [rows, 4] }));

@@ -39,6 +39,8 @@ function visible(w, b, x) {
   return w.binary(square(b, x, "bool"), first, "logicalOr");
 }
 
+const capped = (w, scores) => w.mul(w.unary(w.div(scores, 0.4), "tanh"), 0.5);
+
 /** Attention written out, with `weigh` from the products to the weights. */
 const attending = (weigh) => (w, b, x, y) =>
   joined(w, w.matmul(weigh(w, w.matmul(split(w, x), swapped(split(w, y))), b, x), split(w, y)));
@@ -177,6 +179,7 @@ export const FORMS = {
     ["applyRotary", (w, b, x) => w.concat([rotated(w, b, x.slice(2, 0, 6)), x.slice(2, 6)], { axis: 2 })],
   ],
   "softmax between two products": [
+    ["attention", attending((w, scores, b, x) => w.softmax(w.add(capped(w, scores), square(b, x))))],
     ["attention", attending((w, scores, b, x) => w.softmax(w.add(w.div(scores, 2), square(b, x))))],
     [
       "tensor binary attention",
@@ -308,6 +311,8 @@ export const NEAR_MISSES = {
   ],
   "softmax between two products": [
     attending((w, scores) => w.softmax(scores, { axis: 2 })),
+    attending((w, scores) => w.softmax(w.mul(capped(w, scores), 2))),
+    attending((w, scores, b, x) => w.softmax(capped(w, w.add(scores, square(b, x))))),
     attending((w, scores, b, x) => w.softmax(w.select(square(b, x, "bool"), scores, -2))),
     attending((w, scores, b, x) => w.softmax(w.mul(w.add(scores, square(b, x)), 2))),
     attending((w, scores, b, x) => w.softmax(w.select(square(b, x, "bool"), w.add(scores, square(b, x)), -1e30))),

@@ -1,10 +1,12 @@
 // Runs a program directly and compiled, at several sizes, and draws random programs from the motifs.
 import assert from "node:assert/strict";
-import * as operators from "warpsmith";
+import * as warpsmith from "warpsmith";
 import { Compiler, PASSES, printNode, schedule } from "#internal/graph";
 import { countOf } from "./arrays.js";
 import { FORMS, NEAR_MISSES, WIDTH } from "./motifs.js";
 import { REAL_DTYPES, randomSource, sampler } from "./tensors.js";
+
+const operators = { ...warpsmith };
 
 /** A fused call skips the roundings between its parts. These are shares of a result's largest element, plus one. */
 const TOLERANCES = { f64: 1e-11, f32: 2e-5, f16: 1e-2, bf16: 8e-2 };
@@ -127,8 +129,8 @@ export function compare(
   return graph;
 }
 
-/** The operators, with `after` applied to each call. It gets the operator's name and arguments. */
-export const intercepted = (call) =>
+/** Stands for the operators, and hands each call's name and arguments to `call`. */
+const intercepted = (call) =>
   new Proxy(
     {},
     {

@@ -39,6 +39,7 @@ const MAX_GPU_HEAD_SIZE = 256;
 interface Scores {
   readonly product: Node;
   readonly scale: number;
+  readonly softcap?: number;
   /** Each makes a tensor to add to the scaled scores, or with `asBool` may make one that is true where a key counts. */
   readonly masks: readonly ((asBool: boolean) => Value)[];
   /** The shape of the scores where the masks meet them. */
@@ -75,8 +76,11 @@ function scoresOf(graph: Rewriter, given: unknown, like: Value, depth = 0): Scor
   }
   const scaled = asScaled(graph, value);
   if (scaled) {
-    const inner = scoresOf(graph, scaled.x, value, depth + 1);
-    return inner?.masks.length === 0 ? { ...inner, scale: inner.scale * scaled.factor } : undefined;
+    // c·tanh(s) is the score c·s, capped at c.
+    const capped = scaled.factor > 0 && isUsedOnce(graph, scaled.x) ? operandsOf(graph, scaled.x, "tanh") : undefined;
+    const inner = scoresOf(graph, capped?.[0] ?? scaled.x, value, depth + 1);
+    if (inner?.masks.length !== 0 || inner.softcap) return undefined;
+    return { ...inner, scale: inner.scale * scaled.factor, softcap: capped && scaled.factor };
   }
   const masked = (scores: unknown, mask: Scores["masks"][number]): Scores | undefined => {
     const inner = scoresOf(graph, scores, value, depth + 1);
@@ -108,9 +112,7 @@ function softmaxOf(graph: Rewriter, given: Value): Node | undefined {
   const isGuard =
     zero === 0 && check?.args[1] === "isNaN" && check.args[0] === guarded && graph.countUsers(guarded as Value) === 2;
   const node = isGuard ? callOf(graph, guarded, "softmax") : soleCallOf(graph, weights, "softmax");
-  return node && hasOnly(optionsOf(node), ["axis"]) && isLastAxis(optionsOf(node).axis ?? -1, resultOf(node))
-    ? node
-    : undefined;
+  return node && isLastAxis(optionsOf(node).axis ?? -1, resultOf(node)) ? node : undefined;
 }
 
 /** A tensor without the number that it was multiplied by, before or after its views. */
@@ -170,7 +172,7 @@ const ATTENTION: Rule = {
     const heads = [1, 1, ...batch].slice(-2);
     const inHeads = ({ shape }: Value): Size[] => [...heads, ...shape.slice(-2)];
     const operands = [q, transpose(graph, keys), v].map((it) => reshape(graph, it, inHeads(it)));
-    const options = { scale, mask: maskOf(graph, scores) };
+    const options = { scale, softcap: scores.softcap, mask: maskOf(graph, scores) };
     const context = graph.add(attention, [...operands, options], { dtype: result.dtype, shape: inHeads(result) });
     return reshape(graph, context, result.shape);
   },

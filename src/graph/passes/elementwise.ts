@@ -2,6 +2,7 @@
 import { isReal, sizeOf } from "../../core/dtypes.js";
 import { BINARY, COMPARISONS, SIMPLE_POWERS, UNARY } from "../../engines/formula/functions.js";
 import { type Formula, isFormula, programOf, type Step } from "../../engines/formula/program.js";
+import { roundedWithin } from "../../ops/numeric.js";
 import { type Node, Unknown, Value } from "../ir.js";
 import type { Rewriter } from "../rewriter.js";
 import { isNumber, optionsOf, resultOf } from "./values.js";
@@ -87,7 +88,8 @@ function truthTerm(node: Node): Term | undefined {
   const [a, b, c] = node.args;
   // A comparison of narrow floats depends on their rounding, which a formula leaves out.
   if (node.inputs.every(({ dtype }) => dtype === "f32")) {
-    if (name === "compare" && (c as string) in COMPARISONS) return term(c as string, a, b);
+    if (name === "compare" && (c as string) in COMPARISONS)
+      return term(c as string, a, isNumber(b) ? roundedWithin("f32", b) : b);
     if (name === "unary" && b === "isNaN") return term("ne", a, a);
   }
   if (node.inputs.some(({ dtype }) => dtype !== "bool")) return undefined;

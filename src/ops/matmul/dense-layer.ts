@@ -21,6 +21,8 @@ export interface Layer extends LayerPrecisionOption, Routing {
   readonly weights: readonly Weights[];
   readonly gate?: Activation;
   readonly epilogue: Epilogue;
+  /** Whether the output may be the memory of the epilogue's addend. */
+  readonly mayBeInPlace?: boolean;
   /** Whether there may be rows past the last of the `groups`, which must then be zeroed. */
   readonly clearsRest?: boolean;
 }

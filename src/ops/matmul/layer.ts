@@ -5,6 +5,7 @@ import { fail } from "../../core/errors.js";
 import { product } from "../../core/integers.js";
 import { MAX_EXTENT } from "../../engines/gemm/problem.js";
 import { describeResult } from "../../engines/gemm/result.js";
+import { COPY, planMap } from "../../engines/map/index.js";
 import type { Planner, View } from "../../runtime/operator/index.js";
 import { solve } from "../../runtime/plan/algorithm.js";
 import { planLookup } from "../quant/lookup/index.js";
@@ -43,6 +44,15 @@ function planSorted(planner: Planner, layer: Layer): Layer {
   return { ...layer, x, weights: [weights] };
 }
 
+/** With f16 activations a GPU stores some lines twice, and the second time the addend must still be there. */
+function planKeptAddend(planner: Planner, layer: Layer): Layer {
+  const { x, epilogue, mayBeInPlace } = layer;
+  if (!epilogue.addend || !mayBeInPlace || planner.hardware.host || x.dtype !== "f16") return layer;
+  const addend = planner.scratch({ shape: epilogue.addend.shape, dtype: epilogue.addend.dtype });
+  planMap(planner, COPY, addend, [epilogue.addend]);
+  return { ...layer, epilogue: { ...epilogue, addend } };
+}
+
 /** A GPU's unpacking kernels leave nvfp4's global scale to the epilogue, where it must come before the bias. */
 function withScaleInEpilogue(layer: Layer): Layer {
   const { output, epilogue } = layer;
@@ -71,7 +81,7 @@ export function describeLayer(layer: Layer, matrices: readonly Packed[]): Dequan
 
 /** Chooses between unpacking the weights in registers and the GEMM engine. */
 function planUnpacking(planner: Planner, given: Layer): void {
-  const sorted = planSorted(planner, given);
+  const sorted = planKeptAddend(planner, planSorted(planner, given));
   const formats = sorted.weights.flatMap((weights) => formatOf(weights, sorted.x.dtype) ?? []);
   // A batch norm takes the place in the epilogue that a GPU needs for nvfp4's global scale.
   const lacksScale =

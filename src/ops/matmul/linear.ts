@@ -77,7 +77,8 @@ export const linear: (x: Tensor, weight: Tensor | Quantized, options?: LinearOpt
     const residual = checkOptionalReal("residual", options.residual);
     const rows = inferRows(results, x, n, options, residual);
     const addend = residual?.broadcast("residual", rows.result.shape).broadcast("residual", rows.output.shape);
-    return { weights, epilogue: { ...checkStage(options, n, x.dtype), addend }, ...rows };
+    const epilogue = { ...checkStage(options, n, x.dtype), addend };
+    return { weights, epilogue, mayBeInPlace: options.out !== undefined, ...rows };
   },
   plan: (planner, layer) => planLayer(planner, layer),
   examples: [
