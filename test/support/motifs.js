@@ -41,6 +41,27 @@ function visible(w, b, x) {
 
 const capped = (w, scores) => w.mul(w.unary(w.div(scores, 0.4), "tanh"), 0.5);
 
+/** The parts of a softmax that is written out. */
+function softmaxParts(w, x, sumAxis = -1) {
+  const shifted = w.sub(x, w.reduce(x, "max", { axes: [2], keepAxes: true }));
+  const powers = w.unary(shifted, "exp");
+  return { shifted, powers, total: w.reduce(powers, "sum", { axes: sumAxis, keepAxes: true }) };
+}
+
+const dividing = (sumAxis) => (w, _, x) => {
+  const { powers, total } = softmaxParts(w, x, sumAxis);
+  return w.div(powers, total);
+};
+
+const guarding = (fill) => (w, b, x) => {
+  const mask = w.select(b.input([x.shape[1], 1], "bool"), table(b, x), -Infinity);
+  const isEmpty = w.compare(w.reduce(mask, "max", { axes: -1, keepAxes: true }), -Infinity, "eq");
+  return w.select(isEmpty, fill, w.softmax(w.add(x, mask)));
+};
+
+const choosing = (truths) => (w, _, x, y) =>
+  w.select(x.device.tensor(truths, { shape: [WIDTH], dtype: "bool" }), x, w.unary(y, "neg"));
+
 /** Attention written out, with `weigh` from the products to the weights. */
 const attending = (weigh) => (w, b, x, y) =>
   joined(w, w.matmul(weigh(w, w.matmul(split(w, x), swapped(split(w, y))), b, x), split(w, y)));
@@ -72,6 +93,18 @@ function repeatingHeads(arrange) {
 /** By a rule's name, the forms that it must rewrite. Each comes with the calls that are left in f32, views aside. */
 export const FORMS = {
   "a view of the whole": [["unary", (w, _, x) => w.unary(x.slice(1, 0).expand(x.shape), "neg")]],
+  "a select whose condition is the same everywhere": [["unary", choosing([0, 0, 0, 0, 0, 0, 0, 0])]],
+  "powers over their sum": [["softmax", dividing(-1)]],
+  "less the logarithm of the sum of powers": [
+    [
+      "logSoftmax",
+      (w, _, x) => {
+        const { shifted, total } = softmaxParts(w, x);
+        return w.sub(shifted, w.unary(total, "log"));
+      },
+    ],
+  ],
+  "zeros for a row of nothing but −∞": [["select add softmax", guarding(0)]],
   "times one": [["unary", (w, _, x) => w.unary(w.div(w.mul(x, 1), 1), "neg")]],
   "a copy that converts nothing": [["unary", (w, _, x) => w.unary(w.copy(x), "neg")]],
   "widened and narrowed again": [["", (w, _, x) => w.copy(w.copy(x, { dtype: "f64" }), { dtype: x.dtype })]],
@@ -281,6 +314,9 @@ export const FORMS = {
 
 /** By a rule's name, forms that it must leave alone once it has seen that the sizes change. */
 export const NEAR_MISSES = {
+  "a select whose condition is the same everywhere": [choosing([0, 0, 0, 0, 0, 0, 0, 1])],
+  "powers over their sum": [dividing(0)],
+  "zeros for a row of nothing but −∞": [guarding(1)],
   "times one": [(w, b, x) => w.add(x, w.div(b.input(x.shape, "i32"), 1)), (w, _, x) => w.mul(x, x.shape[1] - 2)],
   "widened and narrowed again": [(w, _, x) => w.copy(w.copy(x, { dtype: "bf16" }), { dtype: x.dtype })],
   "x times a gate": [

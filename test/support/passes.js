@@ -53,8 +53,7 @@ function assertSame(got, want, tolerance) {
   for (const [i, value] of wanted.entries()) {
     const isClose =
       Object.is(values[i], value) || Math.abs(values[i] - value) <= tolerance * (1 + largest + Math.abs(value));
-    // Attention gives zeros for a query that sees no key, where its parts give NaN.
-    if (!isClose && !Number.isNaN(value)) assert.fail(`element ${i} is ${values[i]}, and should be ${value}`);
+    if (!isClose) assert.fail(`element ${i} is ${values[i]}, and should be ${value}`);
   }
 }
 
