@@ -162,6 +162,7 @@ export class CompiledFunction<Inputs extends unknown[], Result> {
     const constants = call.specialization.variant.constants.current();
     const given = this.givenTo(call, constants);
     const instance = this.instanceOf(call.specialization, given);
+    this.compiler.observer?.(instance, given);
     return () => instance.run(given, constants);
   }
 

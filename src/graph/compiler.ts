@@ -1,12 +1,16 @@
 import { remember } from "../core/collections.js";
 import type { Device } from "../runtime/device.js";
+import type { Tensor } from "../runtime/tensor.js";
 import { CompiledFunction } from "./compiled.js";
+import type { Instance } from "./instance.js";
 import { PASSES } from "./passes/index.js";
 import type { Pass } from "./passes/pass.js";
 import { Workspace } from "./workspace.js";
 
 /** Compiles functions that share their folded constants and their arena, as the segments of a model do. */
 export class Compiler {
+  /** Is shown each run before it is launched, with its inputs and constants by id. The inspector sets it. */
+  observer: ((instance: Instance, given: readonly Tensor[]) => void) | undefined;
   private readonly workspaces = new Map<Device, Workspace>();
   private readonly functions: { dispose(): void }[] = [];
 

@@ -63,6 +63,8 @@ export interface Node {
   readonly written: readonly Value[];
   /** The values that it makes, each with its place among the leaves of what the call returns. */
   readonly outputs: readonly { readonly value: Value; readonly leaf: number }[];
+  /** What the traced function was translating when it made the call, such as a node of a model. Only reports use it. */
+  readonly origin?: object;
 }
 
 export interface Dataflow {

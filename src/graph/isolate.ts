@@ -64,7 +64,7 @@ export function isolate(graph: Dataflow): Isolated {
     freeze(
       value.base
         ? { ...withVisibleInputs(producer), outputs }
-        : { operation: RESTORE, args, inputs: [value], written: [], outputs },
+        : { operation: RESTORE, args, inputs: [value], written: [], outputs, origin: producer.origin },
     );
     visibles.set(value, twin);
   };

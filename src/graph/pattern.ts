@@ -100,8 +100,9 @@ export function abstract(traced: Dataflow, { leaves }: Pattern): Dataflow {
     );
   const own = ({ id }: Value): Value => values[id];
   const ownValues = (leaf: unknown): unknown => (leaf instanceof Value ? own(leaf) : leaf);
-  const nodes = traced.nodes.map(({ operation, args, inputs, written, outputs }) => ({
+  const nodes = traced.nodes.map(({ operation, args, inputs, written, outputs, origin }) => ({
     operation,
+    origin,
     args: mapLeaves(args, (leaf) => (mayVary(leaf) ? leaves[next++] : ownValues(leaf))) as unknown[],
     inputs: inputs.map(own),
     written: written.map(own),

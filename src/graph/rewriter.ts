@@ -20,6 +20,7 @@ export class Rewriter {
   private readonly constants: Set<Value>;
   private added: Node[] = [];
   private place = 0;
+  private visited: Node | undefined;
 
   constructor(
     { values, nodes, frozen, mutable }: Isolated,
@@ -72,10 +73,13 @@ export class Rewriter {
   addSeveral(operator: Signature | Operation, args: readonly unknown[], types: readonly Type[]): Value[] {
     const { values, device } = this;
     const made = types.map((type) => values[values.push(new Value(values.length, device, type)) - 1]);
+    const operation = typeof operator === "function" ? operatorOf(operator) : operator;
+    const inputs = valuesIn(args);
     const node = {
-      operation: typeof operator === "function" ? operatorOf(operator) : operator,
+      operation,
       args,
-      inputs: valuesIn(args),
+      inputs,
+      origin: this.originOf(operation, inputs),
       written: [],
       outputs: made.map((value, leaf) => ({ value, leaf })),
     };
@@ -103,6 +107,7 @@ export class Rewriter {
       const place = this.places.get(node);
       if (place === undefined || this.frozen.has(node)) continue;
       this.place = place;
+      this.visited = node;
       // A replacement can make its users constant.
       this.noteIfConstant(node);
       visit(node);
@@ -126,6 +131,13 @@ export class Rewriter {
         throw new RangeError("a rule made a cycle");
     }
     return [...sorted];
+  }
+
+  /** A product that only gains an epilogue keeps its origin. Any other new node takes that of the one being rewritten. */
+  private originOf(operation: Operation, [first, second]: readonly Value[]): Node["origin"] {
+    const isSame = (it: Node): boolean =>
+      it.operation === operation && it.inputs[0] === first && it.inputs[1] === second;
+    return (this.users(second).find(isSame) ?? this.visited)?.origin;
   }
 
   private insert(node: Node): void {

@@ -18,6 +18,13 @@ export function placeholderFor(device: Device, like: Like, signature?: string): 
   return new Tensor(device, new Storage(NOWHERE, 0), dtype, { shape, strides, offset }, signature);
 }
 
+let origin: Node["origin"];
+
+/** Gives the later calls of the trace that is under way their origin. */
+export function noteOrigin(next: Node["origin"]): void {
+  origin = next;
+}
+
 class Tracer implements Recorder {
   readonly values: Value[] = [];
   readonly constants = new Map<Value, Tensor>();
@@ -64,7 +71,7 @@ class Tracer implements Recorder {
       if (tensor instanceof Tensor && !this.known.has(tensor)) outputs.push({ value: this.define(tensor), leaf });
       leaf++;
     });
-    this.nodes.push({ operation, args, inputs, written, outputs });
+    this.nodes.push({ operation, args, inputs, written, outputs, origin });
     return effects.result;
   }
 
@@ -83,6 +90,7 @@ export function traceFunction(
 ): Dataflow {
   checkNotTracing("another trace");
   const tracer = new Tracer();
+  noteOrigin(undefined);
   const toValue = (leaf: unknown, path: string): unknown => {
     if (leaf instanceof Tensor) {
       checkResident(path, leaf, leaf.device);

@@ -5,6 +5,7 @@ import { blame, fail, show } from "../core/errors.js";
 import { isDense } from "../core/shapes.js";
 import type { CompiledFunction } from "../graph/compiled.js";
 import { trace } from "../graph/trace.js";
+import { noteOrigin } from "../graph/tracer.js";
 import { copy } from "../ops/elementwise/copy.js";
 import { Call, type Translation } from "./call.js";
 import { type Carried, carry, unload } from "./carried.js";
@@ -187,6 +188,7 @@ export class Interpreter {
   private lower(node: OnnxNode, scope: Map<string, Operand>): void {
     const translation = translationOf(node);
     if (!translation.lower) throw new Untraceable();
+    noteOrigin(node);
     try {
       const inputs = this.inputsOf(node, translation, scope);
       nameOutputs(node, operandsOf(translation.lower(new Call(node, inputs, scope, this))), scope);

@@ -15,7 +15,10 @@ const MAX_LISTED = 500;
 const isUnsupported = (error: unknown): error is WarpsmithError =>
   error instanceof WarpsmithError && error.code === "UNSUPPORTED";
 
-const graphsIn = (graph: OnnxGraph): OnnxGraph[] => [graph, ...graph.nodes.flatMap(subgraphsOf).flatMap(graphsIn)];
+export const graphsIn = (graph: OnnxGraph): OnnxGraph[] => [
+  graph,
+  ...graph.nodes.flatMap(subgraphsOf).flatMap(graphsIn),
+];
 
 /**
  * One sentence for each operator, attribute, type and opset that a model needs and Warpsmith lacks, in its subgraphs

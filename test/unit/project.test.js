@@ -152,6 +152,7 @@ test("the manual's warpsmith command lines run", (t) => {
   const [{ code }] = blocksOf(join(ROOT, "docs/kernels.md"));
   writeFileSync(join(cwd, "add.js"), code);
   writeFileSync(join(cwd, "add.ptx"), runModule(code));
+  cpSync(join(ROOT, "test/fixtures/onnx/bert-fused.onnx"), join(cwd, "model.onnx"));
 
   // Each line is parsed, and its call is planned, but the measuring is cut short.
   const briefly = { inspect: ["--blocks", "0"], tune: ["--seconds", "0.001"] };
@@ -161,7 +162,8 @@ test("the manual's warpsmith command lines run", (t) => {
   // The demo has a test of its own, above.
   for (const line of lines.filter((it) => it !== "demo")) {
     const words = line.trim().split(/ +/);
-    const args = [join(ROOT, "dist/cli/main.js"), ...words, ...(briefly[words[0]] ?? [])];
+    const flags = words[1] === "model.onnx" ? undefined : briefly[words[0]];
+    const args = [join(ROOT, "dist/cli/main.js"), ...words, ...(flags ?? [])];
     const { status, stderr } = spawnSync(process.execPath, args, { cwd, env, encoding: "utf8" });
     assert.equal(status, 0, `${line}\n${stderr}`);
   }

@@ -6,6 +6,7 @@ import { type Device, openDevice } from "../../index.js";
 import { DEFINITIONS, EXAMPLES } from "../problems/index.js";
 import { check, hasPassed, type Outcome, verdictOf } from "./checks.js";
 import { surveyMachine } from "./machine.js";
+import { checkModel } from "./model.js";
 
 interface Flags {
   readonly device?: string;
@@ -59,7 +60,8 @@ async function checkDevice(device: Device, reference: Device, calls: readonly st
 
 async function run({ device: chosen, match }: Flags, open: (name: string) => Device): Promise<void> {
   const calls = EXAMPLES.filter((call) => call.toLowerCase().includes(match.toLowerCase()));
-  if (calls.length === 0) fail("INVALID_ARGUMENT", `no check has ${show(match)} in its call`);
+  const hasModel = ["", "onnx"].includes(match.toLowerCase());
+  if (calls.length === 0 && !hasModel) fail("INVALID_ARGUMENT", `no check has ${show(match)} in its call`);
   const { facts, usable, broken } = surveyMachine();
   for (const [label, text] of facts) console.log(`${label.padEnd(10)}${printable(text)}`);
   const reference = openDevice("cpu", { threads: 1 });
@@ -67,7 +69,15 @@ async function run({ device: chosen, match }: Flags, open: (name: string) => Dev
   try {
     for (const name of chosen ? [chosen] : usable) {
       const device = open(name);
-      failed += await checkDevice(device, reference, calls).finally(() => device.dispose());
+      try {
+        if (calls.length > 0) failed += await checkDevice(device, reference, calls);
+        if (!hasModel) continue;
+        const problem = await checkModel(device);
+        console.log(`\nA small ONNX model on ${name}: ${problem ? `FAILED, ${printable(problem)}` : "ok"}`);
+        if (problem) failed++;
+      } finally {
+        device.dispose();
+      }
     }
   } finally {
     reference.dispose();

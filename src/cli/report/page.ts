@@ -9,6 +9,7 @@ import {
   DISCLAIMER,
   describeCall,
   describeLaunch,
+  type Fact,
   factsOf,
   leading,
   listingsOf,
@@ -33,7 +34,7 @@ function mixMarkup(listing: Listing & { readonly title: string }): Markup {
 }
 
 /** A line's code goes under its name, which leaves the width to the numbers. */
-function tableMarkup({ title, headings, rows }: Table): Markup {
+export function tableMarkup({ title, headings, rows }: Table): Markup {
   const code = headings.indexOf("Code");
   const columns = headings.filter((_, i) => i !== code);
   const align = (heading: string): Markup | false => heading.startsWith(">") && html` class="right"`;
@@ -46,14 +47,29 @@ function tableMarkup({ title, headings, rows }: Table): Markup {
   return html`<h3>${title}</h3><div class="scroll"><table><tr>${head}</tr>\n${body}</table></div>`;
 }
 
-function kernelMarkup(kernel: KernelReport, number: number, gpu: Gpu): Markup {
-  const { name, counters, whyNotCounted, warnings } = kernel;
-  const facts = factsOf(kernel, gpu).map(
+export function factsMarkup(facts: readonly Fact[]): Markup {
+  const items = facts.map(
     ({ label, value, detail }) => html`<div><dt>${label}</dt><dd><b>${value}</b>${detail}</dd></div>\n`,
   );
+  return html`<dl class="facts">${items}</dl>`;
+}
+
+export function pageOf(subject: string, header: Markup, main: Markup): string {
+  return html`<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>${subject} · Warpsmith</title><style>${STYLE}</style></head>
+<body><header><p class="brand">Warpsmith inspector</p><h1>${subject}</h1>
+${header}</header>
+<main>${main}</main></body></html>
+`.text;
+}
+
+function kernelMarkup(kernel: KernelReport, number: number, gpu: Gpu): Markup {
+  const { name, counters, whyNotCounted, warnings } = kernel;
   return html`<section id="kernel-${number}">
 <h2><span>${number}</span>${name}</h2><p>${describeLaunch(kernel)}</p>
-<dl class="facts">${facts}</dl>
+${factsMarkup(factsOf(kernel, gpu))}
 ${whyNotCounted && html`<p class="reason">No counters: ${whyNotCounted}</p>`}
 ${warnings.length > 0 ? warnings.map(warningMarkup) : html`<p class="clean">No warnings</p>`}
 <h3>Instructions</h3><div class="mixes">${listingsOf(kernel).map(mixMarkup)}</div>
@@ -72,13 +88,9 @@ export function reportPage(report: Report): string {
 filled if the caches catch every reuse, hollow if they catch none between blocks.</p><div class="scroll">${plot}</div>
 <p class="legend">${kernels.map(({ name }, i) => html`<a href="#kernel-${i + 1}"><b>${i + 1}</b> ${name}</a>`)}</p></section>`;
   const remarks = [describeCall(report) ?? [], notes, kernels.length === 0 ? "Nothing was launched." : []].flat();
-  return html`<!doctype html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>${subject} · Warpsmith</title><style>${STYLE}</style></head>
-<body><header><p class="brand">Warpsmith inspector</p><h1>${subject}</h1>
-<p>For ${target} (${gpu.name}). <strong>${DISCLAIMER}</strong></p>${remarks.map((it) => html`<p>${it}</p>`)}</header>
-<main>${roofline}
-${kernels.map((kernel, i) => kernelMarkup(kernel, i + 1, gpu))}</main></body></html>
-`.text;
+  return pageOf(
+    subject,
+    html`<p>For ${target} (${gpu.name}). <strong>${DISCLAIMER}</strong></p>${remarks.map((it) => html`<p>${it}</p>`)}`,
+    html`${roofline}\n${kernels.map((kernel, i) => kernelMarkup(kernel, i + 1, gpu))}`,
+  );
 }

@@ -21,7 +21,7 @@ export interface Table {
   readonly rows: readonly { readonly cells: readonly string[]; readonly flagged: boolean }[];
 }
 
-const plural = (n: number, noun: string): string => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+export const plural = (n: number, noun: string, nouns = `${noun}s`): string => `${count(n)} ${n === 1 ? noun : nouns}`;
 const ratio = (a: number, b: number): string => `${(a / b).toFixed(2)}×`;
 const extent = (sizes: readonly number[]): string => sizes.join("×").replace(/(×1)+$/, "");
 
@@ -137,7 +137,7 @@ function lineRow(line: LineCounters): Table["rows"][number] {
   };
 }
 
-function withoutEmptyColumns({ title, headings, rows }: Table): Table {
+export function withoutEmptyColumns({ title, headings, rows }: Table): Table {
   const isUsed = (_: string, column: number): boolean => rows.some(({ cells }) => cells[column] !== "");
   return {
     title,

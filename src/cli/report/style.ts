@@ -60,5 +60,12 @@ svg .number { fill: var(--card); font-weight: 600 }
 .roof { fill: none; stroke: var(--ink); stroke-width: 1.75; stroke-linecap: round }
 .drop { stroke: var(--accent); stroke-dasharray: 3 4 }
 .mark, .badge { fill: var(--accent) }
+.block { fill: var(--accent); fill-opacity: .55; stroke: var(--card); stroke-width: .4 }
+.block.scratch { fill: var(--warn) }
+.block:hover { fill-opacity: 1 }
+.summit { stroke: var(--ink); stroke-dasharray: 3 4 }
+.mix.wide { grid-template-columns: auto 1fr auto auto auto; gap: 4px 16px; margin-top: 12px; font-size: 13px }
+.memory .facts { grid-template-columns: repeat(auto-fill, minmax(190px, 1fr)) }
+.wide-tables table { width: 100% }
 .uncached { fill: var(--card); stroke: var(--accent); stroke-width: 2 }
 `);

@@ -1,16 +1,17 @@
 import { GPUS, type Gpu } from "../../compiler/ptx/gpus.js";
 import { printable } from "../../core/errors.js";
 import { formatTable } from "../../core/table.js";
-import { count, percent, placeName } from "../../inspect/format.js";
+import { clip, count, percent, placeName } from "../../inspect/format.js";
 import type { KernelReport, Report, Warning } from "../../inspect/report.js";
 import { DISCLAIMER, describeCall, describeLaunch, factsOf, leading, listingsOf, tablesOf } from "./sections.js";
 
 const MAX_LINES = 24;
 const MAX_CODE = 48;
 
-const indent = (text: string): string => text.replace(/^(?=.)/gm, "  ");
-const oneLine = (text: string): string => printable(text).replace(/\n/g, "\\n");
-const clip = (code: string): string => (code.length > MAX_CODE ? `${code.slice(0, MAX_CODE - 1)}…` : code);
+export const indent = (text: string): string => text.replace(/^(?=.)/gm, "  ");
+export const oneLine = (text: string): string => printable(text).replace(/\n/g, "\\n");
+export const row = (label: string, value: string, detail: string): string =>
+  `${label.padEnd(20)}${value.padStart(12)}  ${detail}`;
 
 function warningText({ rule, message, at }: Warning): string {
   const place = at ? `\n  at ${oneLine(placeName(at))}: ${oneLine(at.code)}` : "";
@@ -19,14 +20,14 @@ function warningText({ rule, message, at }: Warning): string {
 
 function kernelText(kernel: KernelReport, gpu: Gpu): string {
   const { name, counters, whyNotCounted, warnings } = kernel;
-  const row = (label: string, value: string, detail: string): string =>
-    `${label.padEnd(20)}${value.padStart(12)}  ${detail}`;
   const listings = listingsOf(kernel).map((listing) => {
     const shares = leading(listing, 5).map(([kind, share]) => `${percent(share)} ${kind}`);
     return row(listing.title, count(listing.instructions), shares.join(", "));
   });
   const tables = (counters ? tablesOf(counters, MAX_LINES) : []).map(({ title, headings, rows }) => {
-    const cells = rows.map((it) => it.cells.map((cell, i) => oneLine(headings[i] === "Code" ? clip(cell) : cell)));
+    const cells = rows.map((it) =>
+      it.cells.map((cell, i) => oneLine(headings[i] === "Code" ? clip(cell, MAX_CODE) : cell)),
+    );
     return formatTable(headings.with(0, title), cells);
   });
   const parts = [
