@@ -2,7 +2,7 @@
 import { checkAxis } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { product, range } from "../../core/integers.js";
-import { checkShape, denseStrides, type Shape, sameShape, showShape } from "../../core/shapes.js";
+import { checkShape, denseStrides, MAX_RANK, type Shape, sameShape, showShape } from "../../core/shapes.js";
 import { concat } from "../../ops/shaping/concat.js";
 import { gather } from "../../ops/shaping/gather.js";
 import type { Call } from "../call.js";
@@ -31,7 +31,10 @@ export function permuted(call: Call, x: Operand, order: readonly number[]): Oper
 /** `x` broadcasts to `shape`. */
 export function expanded(call: Call, x: Operand, shape: Shape): Operand {
   if (sameShape(x.shape, checkShape("the shape", shape))) return x;
-  if (isOnHost(x) && fitsHost(shape)) return tabulate(call, x.type, shape, broadcastReader(x, shape));
+  // Only a list of sizes or pads stays on the host. A mask is a tensor at every length, and so takes the same kernels.
+  const isList = x.type === "i64" && shape.length === 1 && shape[0] <= 2 * MAX_RANK;
+  if (isOnHost(x) && (isList || product(shape) === x.count))
+    return tabulate(call, x.type, shape, broadcastReader(x, shape));
   return Operand.of(x.tensor.expand(shape), x.type);
 }
 

@@ -4,7 +4,7 @@ import type { Scalar } from "../../ops/numeric.js";
 import { cumsum } from "../../ops/scan/cumsum.js";
 import type { Call } from "../call.js";
 import { dtypeOf, type ElementType } from "../element-types.js";
-import { Operand } from "../operand.js";
+import { Operand, toDevice } from "../operand.js";
 import { scalar, tabulate } from "./host.js";
 import { isFloatType } from "./inputs.js";
 import { cast } from "./views.js";
@@ -12,7 +12,10 @@ import { cast } from "./views.js";
 /** The host writes a progression of up to this length sooner than the device could plan one. */
 const MAX_TABULATED = 2 ** 14;
 
-/** `count` terms from `start` on. Floats are worked out in f64, and rounded once. */
+/**
+ * `count` terms from `start` on. Floats are worked out in f64, and rounded once. Even a short one is a tensor, so that the
+ * positions and masks of every length take the same kernels.
+ */
 export function progression(
   call: Call,
   type: ElementType,
@@ -28,7 +31,7 @@ export function progression(
   const first = Number(start);
   const stride = Number(step);
   // Bigints are slow, so they serve only where numbers would round.
-  if (isFloat || Number.isSafeInteger(Math.abs(first) + count * Math.abs(stride)))
-    return tabulate(call, type, [count], (i) => first + i * stride);
-  return tabulate(call, type, [count], (i) => BigInt(start) + BigInt(i) * BigInt(step));
+  const isExact = isFloat || Number.isSafeInteger(Math.abs(first) + count * Math.abs(stride));
+  const termAt = (i: number): Scalar => (isExact ? first + i * stride : BigInt(start) + BigInt(i) * BigInt(step));
+  return toDevice(tabulate(call, type, [count], termAt));
 }

@@ -2,6 +2,9 @@
 import { checkInteger, checkNumber } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { showShape } from "../../core/shapes.js";
+import { mul } from "../../ops/elementwise/binary.js";
+import { unary } from "../../ops/elementwise/unary.js";
+import { concat } from "../../ops/shaping/concat.js";
 import { dft, stft } from "../../ops/signal/dft.js";
 import type { Tensor } from "../../runtime/tensor.js";
 import type { Call, Translation, Translations } from "../call.js";
@@ -64,6 +67,16 @@ function melWeights(call: Call): Operand {
   });
 }
 
+/**
+ * The first bin of a real signal is real. Where it is negative, PyTorch gives it the phase π, but the `atan2` that PyTorch
+ * exports gives −π unless the imaginary part is above zero. onnxruntime's rounding errors put it there, and vocoders such
+ * as Kokoro's count on that. So it is raised by far less than a rounding error.
+ */
+function withUpperPhase(spectra: Tensor): Tensor {
+  const first = spectra.slice(2, 0, 1).slice(3, 0, 1);
+  return concat([concat([first, mul(unary(first, "abs"), 2 ** -60)], { axis: 3 }), spectra.slice(2, 1)], { axis: 2 });
+}
+
 function shortTimeTransform(call: Call): Tensor {
   const given = call.tensor(0);
   // PyTorch's exporters leave out the last axis of a real signal, which onnxruntime lets pass.
@@ -75,8 +88,9 @@ function shortTimeTransform(call: Call): Tensor {
   const isHalved = call.flag("onesided", true);
   const isComplex = signal.shape[2] === 2;
   const spectra = stft(signal, { hop: integerOf(call, 1), window, frameLength, oneSided: isHalved && !isComplex });
+  if (!isComplex) return withUpperPhase(spectra);
   // The first bins of a complex signal are not all that there is to know, but they are what the attribute asks for.
-  return isHalved && isComplex ? spectra.slice(2, 0, Math.floor(spectra.shape[2] / 2) + 1) : spectra;
+  return isHalved ? spectra.slice(2, 0, Math.floor(spectra.shape[2] / 2) + 1) : spectra;
 }
 
 export const SIGNALS: Translations = {

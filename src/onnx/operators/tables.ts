@@ -1,15 +1,11 @@
 // One line for each file of translations.
 
-// arithmetic and shapes
 export { ARITHMETIC } from "./arithmetic.js";
 export { CASTS } from "./casts.js";
-// control flow
 export { CONTROL_FLOW } from "./control-flow.js";
-// layers
 export { CONVOLUTION } from "./convolution.js";
 export { ELEMENTWISE } from "./elementwise.js";
 export { GENERATORS } from "./generators.js";
-// indexing and signals
 export { GRIDS } from "./grids.js";
 export { INDEXING } from "./indexing.js";
 export { LOGIC } from "./logic.js";
@@ -18,7 +14,6 @@ export { NORMALIZATION } from "./normalization.js";
 export { PADDING } from "./padding.js";
 export { POOLING } from "./pooling.js";
 export { PRODUCTS } from "./products.js";
-// quantization
 export { BLOCK_GATHER } from "./quantization/block-gather.js";
 export { BLOCK_PRODUCTS } from "./quantization/block-products.js";
 export { QUANTIZING } from "./quantization/conversions.js";
@@ -36,7 +31,6 @@ export { SEQUENCES } from "./sequences.js";
 export { SHAPES } from "./shapes.js";
 export { SIGNALS } from "./signals.js";
 export { SLICES } from "./slices.js";
-// transformers
 export { ATTENTION } from "./transformers/attention.js";
 export { EXPERTS } from "./transformers/experts.js";
 export { FUSED } from "./transformers/fused.js";
