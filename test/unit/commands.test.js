@@ -147,7 +147,7 @@ test("a wrong command is refused in a line", () => {
 test("doctor without a driver says so, and checks the CPU", () => {
   const text = succeeds(["doctor", "--match", "softmax"], { WARPSMITH_CUDA_LIBRARY: join(folder, "absent") });
   assert.match(text, /Driver +no NVIDIA driver[\s\S]*Default +the CPU, since no NVIDIA[\s\S]*Every check passed/);
-  assert.deepEqual(text.match(/^\w+(?= +ok \()/gm), ["softmax", "softmaxBackward"]);
+  assert.deepEqual(text.match(/^\w+(?= +ok \()/gm), ["logSoftmax", "logSoftmaxBackward", "softmax", "softmaxBackward"]);
 });
 
 test("doctor tells a sound GPU from none, an old one and an old driver", { skip: buildTestDriver() }, () => {
@@ -155,7 +155,7 @@ test("doctor tells a sound GPU from none, an old one and an old driver", { skip:
     [{}, 0, /GPU 0 +Test driver.*sm_90a[\s\S]*softmax( +ok \(\S+\)){3} +row/],
     [{ count: 0 }, 0, /GPU +none[\s\S]*Default +the CPU, since/],
     [{ arch: 61 }, 0, /GPU 0 +passed over: .* capability 6\.1; 7\.5 or later/],
-    [{ newestIsa: 70 }, 1, /FAILED[\s\S]*update the driver[\s\S]*3 of the checks failed/],
+    [{ newestIsa: 70 }, 1, /FAILED[\s\S]*update the driver[\s\S]*6 of the checks failed/],
   ]) {
     const setUp = `import { installTestDriver } from "${urlOf("test/driver/index.js")}"; installTestDriver(${JSON.stringify(gpu)});`;
     const flags = ["--import", pathToFileURL(join(folder, save("driver.mjs", setUp))).href];
