@@ -95,6 +95,22 @@ test("a plan for a GPU takes the sizes that depend on data from the CPU", async 
   assert.match(modelText(report), /one run on the CPU[\s\S]*Segments/);
 });
 
+test("a loop's body counts as often as it runs", async () => {
+  const body = {
+    inputs: ["i", "go", "v"],
+    nodes: [node("Identity", ["go"], ["more"]), node("Softmax", ["v"], ["next"])],
+    outputs: ["more", "next"],
+  };
+  const inputs = { x: floats(2, 4), n: { type: "int64", dims: [] } };
+  const graph = { inputs, nodes: [node("Loop", ["n", "", "x"], ["y"], { body })], outputs: ["y"] };
+  const { segments } = (await inspect(graph, ["n=7"], "sm_80")).execution;
+  const softmaxes = segments.flatMap(({ steps, runs }) => steps.map((it) => (it.operator === "softmax" ? runs : 0)));
+  assert.equal(
+    softmaxes.reduce((a, b) => a + b),
+    7,
+  );
+});
+
 test("a decoder's axes are guessed to agree, whatever the exporter called them", () => {
   const inputs = [
     { name: "input_ids", type: "i64", shape: ["s0", "s1"] },
@@ -111,6 +127,7 @@ test("a decoder's axes are guessed to agree, whatever the exporter called them",
     ["4", /is not name=value/],
     ["input_ids=@4", /has the shape \["s0", "s1"\], got \[4\]/],
     ["input_ids=@1x4:f32", /is a contiguous i64/],
+    ["input_ids=1.5", /takes whole numbers/],
     ["input_ids=many", /takes a tensor/],
   ])
     assert.throws(() => shapes(word), { name: "WarpsmithError", message });

@@ -155,6 +155,8 @@ function attempt(inputs: readonly ValueInfo[], words: readonly string[], scale: 
       );
       return guess;
     };
+    if (!isFloat(dtypeOf(type)) && !(values ?? range ?? []).every(Number.isInteger))
+      fail("INVALID_ARGUMENT", `the input ${show(name)} takes whole numbers, got ${show(values ?? range)}`);
     const shape = checkShape(`the shape of ${show(name)}`, whole ?? input.shape?.map(sizeAt));
     return feedOf(type, shape, range ?? rangeOf(name, type, shape, size), values);
   });
