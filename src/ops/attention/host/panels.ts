@@ -25,7 +25,7 @@ export const SHORT_TILE = 4;
 export const panelWidth = (target: HostTarget, precision: Precision): number =>
   target.tile.vectors * lanesOf(target, precision);
 
-/** An accumulator's first value, given what the result holds. */
+/** What a product is added to, given what the result holds. It comes last, so that it does not swallow small terms. */
 export type Initial = (old: HostVector, vector: number) => HostVector;
 type RowAt = (row: HostInt) => Row;
 
@@ -139,7 +139,7 @@ export class Panels {
     const { matrix, steps, depth, panel, pitch = this.width, result, initial } = product;
     const origin = result.at(first.mul(this.width));
     const places = range(lines).map((line) => this.vectorsAt(origin, line));
-    const tile = places.map((line) => line.map((place, i) => new VectorVariable(initial?.(place.load(), i) ?? 0)));
+    const tile = places.map((line) => line.map(() => new VectorVariable(0)));
     const cursors = [matrix.at(first.mul(steps[0])), panel].map(({ address }) => new IntVariable(address));
     const [left, right] = cursors.map((cursor) => HostPointer.from(this.precision, cursor));
 
@@ -157,6 +157,7 @@ export class Panels {
       });
     advance(advance(0, this.target.unroll), 1);
     for (const [line, accumulators] of tile.entries())
-      for (const [i, sum] of accumulators.entries()) places[line][i].store(sum);
+      for (const [i, sum] of accumulators.entries())
+        places[line][i].store(initial ? initial(places[line][i].load(), i).add(sum) : sum);
   }
 }

@@ -86,17 +86,18 @@ export function softmaxStep(
       rowMax.set(upper.atLeast(lower).atLeast(rowMax));
     }
   });
-  const rowSums = rowMaxes.map((rowMax, i) => {
-    const correction = weightOf(unit, storedMaxes[i].load().sub(rowMax));
-    corrections[i].store(correction);
+  for (const [i, rowMax] of rowMaxes.entries()) {
+    corrections[i].store(weightOf(unit, storedMaxes[i].load().sub(rowMax)));
     storedMaxes[i].store(rowMax);
-    return new VectorVariable(storedSums[i].load().mul(correction));
-  });
+  }
+  // Each block is summed from zero. Added one by one, the many small weights would be lost beside a dominant key's.
+  const rowSums = rowMaxes.map(() => new VectorVariable(0));
   forEachPair((places) => {
     const differences = places.map((place, i) => place.load().sub(storedMaxes[i % length].load()));
     const weights = weightsOf(unit, differences);
     for (const [i, weight] of weights.entries()) places[i].store(weight);
     for (const [i, rowSum] of rowSums.entries()) rowSum.set(rowSum.add(weights[i].add(weights[i + length])));
   });
-  for (const [i, rowSum] of rowSums.entries()) storedSums[i].store(rowSum);
+  for (const [i, rowSum] of rowSums.entries())
+    storedSums[i].store(storedSums[i].load().fma(corrections[i].load(), rowSum));
 }
