@@ -7,7 +7,16 @@ import { basename, dirname, join, posix, relative } from "node:path";
 import { fileURLToPath } from "node:url";
 import { rolldown } from "rolldown";
 import { parseSync } from "rolldown/utils";
-import { COMMAND, FOUNDATIONS, LAZY, ON_DEMAND, PROGRAMS, PUBLIC, WITH_DEFAULT } from "./build/entries.js";
+import {
+  COMMAND,
+  FOUNDATIONS,
+  LAZY,
+  ON_DEMAND,
+  PROGRAMS,
+  PUBLIC,
+  TRANSFORMERS,
+  WITH_DEFAULT,
+} from "./build/entries.js";
 import { linesOnly } from "./build/source-map.js";
 
 const ROOT = fileURLToPath(new URL("..", import.meta.url));
@@ -136,7 +145,7 @@ function facadeOf(entry, families) {
 const familiesByEntry = Object.values(PUBLIC).map((entry) => [entry, split(entry)]);
 const shipped = Object.fromEntries([
   ...[...generated.keys()].map((name) => [name, GENERATED + name]),
-  ...[...ON_DEMAND, ...PROGRAMS].map((name) => [name, fileOf(name)]),
+  ...[...ON_DEMAND, ...PROGRAMS, TRANSFORMERS.installer].map((name) => [name, fileOf(name)]),
 ]);
 // These point into the same chunks, but have no say in how modules are grouped.
 const internal = Object.fromEntries(
@@ -153,3 +162,7 @@ for (const [file, { code, map, moduleIds }] of chunks) {
 }
 for (const [entry, families] of familiesByEntry) write(`${entry}.js`, facadeOf(entry, families));
 write(`${COMMAND}.js`, `#!/usr/bin/env node\nimport "./${basename(COMMAND)}.cjs";\n`, { mode: 0o755 });
+write(
+  `${TRANSFORMERS.entry}.js`,
+  `import installer from "./${basename(TRANSFORMERS.installer)}.cjs";\nawait installer.installForImport();\n`,
+);

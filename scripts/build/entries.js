@@ -27,8 +27,11 @@ export const ON_DEMAND = [
 
 export const COMMAND = "cli/main";
 
+/** `warpsmith/transformers`, which exports nothing. `import` has more to do than `require`, and calls the installer. */
+export const TRANSFORMERS = { entry: "transformers/index", installer: "transformers/install" };
+
 /** Loading one of these runs it, so each stays in a file of its own. */
-export const PROGRAMS = [COMMAND, "backends/cpu/worker", "backends/cuda/waiter-thread"];
+export const PROGRAMS = [COMMAND, TRANSFORMERS.entry, "backends/cpu/worker", "backends/cuda/waiter-thread"];
 
 /**
  * Chunks, by the entry that needs them. Each holds all that its entry needs and the earlier ones lack, since every file

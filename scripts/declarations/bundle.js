@@ -1,7 +1,7 @@
 // Writes the declarations that ship: one file with the public surface and nothing else, and one for each entry point.
 import { writeFileSync } from "node:fs";
 import { join, posix } from "node:path";
-import { WITH_DEFAULT } from "../build/entries.js";
+import { TRANSFORMERS, WITH_DEFAULT } from "../build/entries.js";
 import { DIST, readSurface } from "./surface.js";
 
 const { entries, declarations } = readSurface();
@@ -26,3 +26,4 @@ for (const { path, exports } of entries) {
     writeFileSync(join(DIST, `${path}.d.ts`), `import * as all ${from}\nexport * ${from}\nexport default all;\n`);
   }
 }
+writeFileSync(join(DIST, `${TRANSFORMERS.entry}.d.ts`), "export {};\n");

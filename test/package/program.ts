@@ -3,6 +3,7 @@ import { type ConvOptions, conv, type Device, openDevice, type Tensor, Warpsmith
 import { loadSafetensors, saveSafetensors } from "warpsmith/io";
 import { f32, input, kernel, output, thread } from "warpsmith/kernel";
 import ort, { type InferenceSession } from "warpsmith/onnx";
+import type {} from "warpsmith/transformers";
 
 // Exported with no annotation, so that its inferred type must be one that a library's declarations can name.
 export const double = kernel({ name: "twice", threads: 4, params: { x: input(f32), y: output(f32) } }, ({ x, y }) => {

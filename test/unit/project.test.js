@@ -34,6 +34,7 @@ const LAYERS = [
   "index.js",
   "io",
   "onnx",
+  "transformers",
   "inspect",
   "cli",
 ];
