@@ -77,6 +77,19 @@ function withUpperPhase(spectra: Tensor): Tensor {
   return concat([concat([first, mul(unary(first, "abs"), 2 ** -60)], { axis: 3 }), spectra.slice(2, 1)], { axis: 2 });
 }
 
+function transform(call: Call): Tensor {
+  const x = call.tensor(0);
+  const axis = optionalInteger(call, 2) ?? call.int("axis", call.opset < 20 ? 1 : -2);
+  // transformers.js 3 leaves out the last axis of a batch of real signals, which its onnxruntime lets pass.
+  const isBare = x.shape.length === 2 && Math.abs(axis) === 1;
+  return dft(isBare ? x.reshape([...x.shape, 1]) : x, {
+    axis: isBare ? 1 : axis,
+    length: optionalInteger(call, 1),
+    inverse: call.flag("inverse"),
+    oneSided: call.flag("onesided"),
+  });
+}
+
 function shortTimeTransform(call: Call): Tensor {
   const given = call.tensor(0);
   // PyTorch's exporters leave out the last axis of a real signal, which onnxruntime lets pass.
@@ -94,16 +107,7 @@ function shortTimeTransform(call: Call): Tensor {
 }
 
 export const SIGNALS: Translations = {
-  DFT: {
-    attributes: ["axis", "inverse", "onesided"],
-    lower: (call) =>
-      dft(call.tensor(0), {
-        axis: optionalInteger(call, 2) ?? call.int("axis", call.opset < 20 ? 1 : -2),
-        length: optionalInteger(call, 1),
-        inverse: call.flag("inverse"),
-        oneSided: call.flag("onesided"),
-      }),
-  },
+  DFT: { attributes: ["axis", "inverse", "onesided"], lower: transform },
   STFT: { attributes: ["onesided"], lower: shortTimeTransform },
   HannWindow: cosineWindow(() => [0.5, -0.5]),
   HammingWindow: cosineWindow(hammingCoefficients, ["alpha", "beta"]),
