@@ -1,4 +1,4 @@
-"""Writes ONNX's own node tests into a folder: python collect.py FOLDER. They belong to ONNX, and are never committed."""
+"""Writes ONNX's own node tests into a folder: python collect.py FOLDER. They are ONNX's, and are never committed."""
 
 import base64
 import json
