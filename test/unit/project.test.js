@@ -135,7 +135,7 @@ for (const page of PAGES) {
       assert.ok(existsSync(file) && (anchor === undefined || anchorsOf(file).includes(anchor)), link);
     }
     const { scripts } = JSON.parse(read(join(ROOT, "package.json")));
-    for (const [command, name] of read(page).matchAll(/npm run ([\w:]+)/g)) assert.ok(name in scripts, command);
+    for (const [command, name] of read(page).matchAll(/npm run ([\w:-]+)/g)) assert.ok(name in scripts, command);
     for (const { language, code } of blocksOf(page)) {
       if (language === "js") runModule(code, { WARPSMITH_DEVICE: "cpu" });
       else if (language === "json") JSON.parse(code);
