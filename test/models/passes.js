@@ -1,7 +1,7 @@
 // Random programs with all passes, without each, and with each alone. WARPSMITH_TEST_SEED draws others.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { openDevice } from "warpsmith";
+import { jit, matmul, openDevice, softmax } from "warpsmith";
 import { checkRandomProgram, fired, RULES } from "../support/passes.js";
 
 const FIRST = 10_000 * Number(process.env.WARPSMITH_TEST_SEED ?? 1);
@@ -27,3 +27,12 @@ test("on the CPU, until every rule has fired", () => {
 
 for (const target of ["sm_80", "sm_90a"])
   test(`on ${target}`, () => sweep(openDevice("emulator", { target }), 4, { stride: 36 }));
+
+test("attention stays written out where a GPU's kernel could not take its heads", () => {
+  const gpu = openDevice("emulator", { target: "sm_75" });
+  const attend = jit((x) => matmul(softmax(matmul(x, x.permute([1, 0]))), x));
+  assert.match(attend.explain(gpu.empty({ shape: [2, 16] })), /attention/);
+  assert.doesNotMatch(attend.explain(gpu.empty({ shape: [2, 2048] })), /attention/);
+  attend.dispose();
+  gpu.dispose();
+});

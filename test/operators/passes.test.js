@@ -44,15 +44,6 @@ describe("the passes", () => {
     assert.deepEqual(layouts, ["channels-last"]);
   });
 
-  test("attention stays written out where a GPU's kernel could not take its heads", () => {
-    const gpu = w.openDevice("emulator", { target: "sm_75" });
-    const attend = w.jit((x) => w.matmul(w.softmax(w.matmul(x, x.permute([1, 0]))), x));
-    assert.match(attend.explain(gpu.empty({ shape: [2, 16] })), /attention/);
-    assert.doesNotMatch(attend.explain(gpu.empty({ shape: [2, 2048] })), /attention/);
-    attend.dispose();
-    gpu.dispose();
-  });
-
   test("random programs give what their calls do", () => {
     const seeds = [1, 2, 3, 4, 5, 6];
     assert.ok(seeds.filter((seed) => checkRandomProgram(device, seed, { stride: 12, dtypes: ["f32"] })).length > 3);
