@@ -2,7 +2,9 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { jit, matmul, openDevice, softmax } from "warpsmith";
-import { checkRandomProgram, fired, RULES } from "../support/passes.js";
+import { ODD_FORMS } from "../support/motifs.js";
+import { checkRandomProgram, compare, fired, programOf, RULES } from "../support/passes.js";
+import { REAL_DTYPES } from "../support/tensors.js";
 
 const FIRST = 10_000 * Number(process.env.WARPSMITH_TEST_SEED ?? 1);
 const SCALE = Number(process.env.WARPSMITH_TEST_SCALE ?? 1);
@@ -35,4 +37,16 @@ test("attention stays written out where a GPU's kernel could not take its heads"
   assert.doesNotMatch(attend.explain(gpu.empty({ shape: [2, 2048] })), /attention/);
   attend.dispose();
   gpu.dispose();
+});
+
+test("forms at the edges of the rules, in every dtype", () => {
+  const device = openDevice("cpu", { threads: 1 });
+  const sizes = [
+    [1, 1],
+    [2, 3],
+    [2, 0],
+    [0, 4],
+  ];
+  for (const dtype of REAL_DTYPES) for (const motif of ODD_FORMS) compare(device, programOf(motif), { sizes, dtype });
+  device.dispose();
 });

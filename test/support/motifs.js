@@ -385,3 +385,39 @@ export const NEAR_MISSES = {
   ],
   "elementwise chain": [(w, b, x) => w.add(x, w.unary(b.input([WIDTH]), "exp"))],
 };
+
+/** The same motif with the length as its last axis, which may be 0 or 1 and is soon unknown. */
+const across = (motif) => (w, b, x, y) => swapped(motif(w, b, swapped(x), swapped(y)));
+const ofLength = (b, x) => b.input([x.shape[2]]);
+
+/** Forms at the edges of the rules, which need only give the right results. */
+export const ODD_FORMS = [
+  ...FORMS["x over its root mean square"].map(([, motif]) => across(motif)),
+  across(dividing(-1)),
+  across((w, b, x, y) => w.add(w.mul(w.layerNorm(w.add(x, y), { eps: 0.1 }), ofLength(b, x)), b.input([1]))),
+  across((w, _, x, y) => w.matmul(w.softmax(w.matmul(x, swapped(y))), y)),
+  across((w, b, x, y) => w.mul(w.add(w.matmul(x, b.input([x.shape[2], x.shape[2]])), ofLength(b, x)), y)),
+  // Products with a vector, and of two vectors.
+  (w, b, x) => w.add(x, w.add(w.matmul(vector(b), matrix(b)), vector(b))),
+  (w, b, x) => w.add(x, w.unary(w.add(w.matmul(b.input([WIDTH]), matrix(b)), vector(b)), "tanh")),
+  (w, b, x) => w.add(x, w.add(w.matmul(b.input([WIDTH, WIDTH]), vector(b)), vector(b))),
+  (w, b, x) => w.add(x, w.mul(w.add(w.matmul(b.input([WIDTH]), vector(b)), b.weight([])), b.input([]))),
+  (w, b, x) => w.add(x, w.matmul(w.softmax(w.matmul(b.input([WIDTH]), matrix(b))), matrix(b))),
+  // Keys that all of a batch shares, and attention over constants.
+  (w, b, x) => w.matmul(w.softmax(w.matmul(x, matrix(b))), matrix(b)),
+  (w, b, x) => w.add(x, w.matmul(w.softmax(w.matmul(matrix(b), matrix(b))), matrix(b)).slice(0, 0, 1)),
+  // Heads that are part of the batch, apart from where the mask is added.
+  (w, b, x, y) => {
+    const [batch, length] = x.shape;
+    const [q, k] = [x, y].map((it) => shaped(w, split(w, it), [2 * batch, length, 4]));
+    const scores = shaped(w, w.matmul(q, swapped(k)), [batch, 2, length, length]);
+    const masked = shaped(w, w.add(scores, b.input([batch, 1, 1, length])), [2 * batch, length, length]);
+    return joined(w, shaped(w, w.matmul(w.softmax(masked), k), [batch, 2, length, 4]));
+  },
+  (w, b, x) =>
+    w.mul(
+      x,
+      w.copy(w.binary(b.input(x.shape, "bool"), b.input([x.shape[1], 1], "bool"), "logicalAnd"), { dtype: x.dtype }),
+    ),
+  (w, b, x) => w.clamp(w.add(w.binary(b.input(x.shape, "i32"), 2, "floorDiv"), x), { min: b.input([]), max: 0.5 }),
+];

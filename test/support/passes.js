@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import * as warpsmith from "warpsmith";
 import { Compiler, PASSES, printNode, schedule } from "#internal/graph";
 import { countOf } from "./arrays.js";
-import { FORMS, NEAR_MISSES, WIDTH } from "./motifs.js";
+import { FORMS, NEAR_MISSES, ODD_FORMS, WIDTH } from "./motifs.js";
 import { REAL_DTYPES, randomSource, sampler } from "./tensors.js";
 
 const operators = { ...warpsmith };
@@ -153,6 +153,7 @@ export const programOf = (motif) => (builder, x, y) => {
 const MOTIFS = [
   ...Object.values(FORMS).flatMap((forms) => forms.map(([, motif]) => motif)),
   ...Object.values(NEAR_MISSES).flat(),
+  ...ODD_FORMS,
 ];
 const SWAPS = { add: "sub", sub: "add", mul: "add", layerNorm: "rmsNorm" };
 
