@@ -183,6 +183,29 @@ onEachDevice("recurrent layers", (device) => {
     assertClose(gruCell(x.tensor, tensors, options), new Dense([1, 3], want));
   });
 
+  testInTurn("an LSTM can round each hidden state to bytes for its product", () => {
+    const sample = sampler(device, 1);
+    const x = sample([3, 2], "f32");
+    const states = [
+      [-0.5, 0.3, 0.01],
+      [0.2, 0.9, 0.41],
+      [0, 0, 0],
+    ];
+    // The steps are 0.8/255 with zero at 159, and 0.9/255.
+    const rounded = [
+      [-159, 96, 3].map((it) => (it * 0.8) / 255),
+      [57, 255, 116].map((it) => (it * 0.9) / 255),
+      [0, 0, 0],
+    ];
+    const weights = { weight_ih: sample([12, 2], "f32"), weight_hh: sample([12, 3], "f32") };
+    const want = rounded.flatMap(
+      (state, i) => step((stem) => weights[stem]?.dense, rowOf(x.dense, i), [state, [0, 0, 0]])[0],
+    );
+    const tensors = new Map(Object.entries(weights).map(([name, { tensor }]) => [name, tensor]));
+    const options = { hidden: device.tensor(states.flat(), { shape: [3, 3] }), quantizeHidden: true };
+    assertClose(lstmCell(x.tensor, tensors, options).hidden, new Dense([3, 3], want));
+  });
+
   testInTurn("bad input is refused by name", () => {
     const zeros = (...shape) => device.zeros({ shape });
     const x = zeros(5, 2, 3);

@@ -233,7 +233,7 @@ function* layers() {
       undefined,
     ];
     const inputs = [floats([5, 2, 9]), weights(type, [2, 9, 24]), weights(type, [2, 6, 24]), ...given, ...parameters];
-    // onnxruntime also rounds the hidden state, by up to 1/510 of its range.
+    // onnxruntime rounds the hidden states of a batch with one step, and Warpsmith each with its own.
     yield [
       type,
       "com.microsoft.DynamicQuantizeLSTM",

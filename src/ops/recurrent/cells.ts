@@ -7,6 +7,7 @@ import { range } from "../../core/integers.js";
 import { applyActivation } from "../../engines/activation.js";
 import { denseOperand, planDenseGemm } from "../../engines/gemm/index.js";
 import { type MapFormula, planMap } from "../../engines/map/index.js";
+import { planRows, type RowFormula } from "../../engines/row/index.js";
 import type { Planner } from "../../runtime/plan/planner.js";
 import type { View } from "../../runtime/plan/view.js";
 import { type CellKind, GATES, type Layer } from "./weights.js";
@@ -65,6 +66,20 @@ const RESET: MapFormula = {
   apply: ([fromInput, fromHidden, hidden]) => sigmoid(fromInput.add(fromHidden)).mul(hidden),
 };
 
+/** The nearest of 256 even steps that span the row, and of which one is zero. */
+const TO_BYTES: RowFormula = {
+  name: "roundToBytes",
+  apply(row) {
+    const [x] = row.inputs;
+    const above = row.reduce("max", x).atLeast(0);
+    const below = row.reduce("max", (at) => x(at).neg()).atLeast(0);
+    const span = above.add(below);
+    const step = span.eq(0).select(span.constant(1), span.div(255));
+    const zero = below.div(step).round();
+    row.store(0, (at) => x(at).div(step).round().add(zero).atLeast(0).atMost(255).sub(zero).mul(step));
+  },
+};
+
 /**
  * The inputs are the input's part of each gate, the hidden state's part of each, and the old state. With lengths, the
  * sequence's length and the step's number follow. Without a `kind` there are no gates, and the first input is the new
@@ -111,6 +126,11 @@ function planFromHidden(planner: Planner, layer: Layer, fromInput: readonly View
     const all = planLinear(planner, x, rowsOf(hiddenWeight), hiddenBias && rowsOf(hiddenBias), allowTf32);
     return splitGates(all, size, to - from);
   };
+  if (layer.quantizeHidden) {
+    const rounded = planner.scratch({ shape: hidden.shape, dtype: hidden.dtype });
+    planRows(planner, TO_BYTES, 1, { outputs: [rounded], inputs: [hidden] });
+    return planGates(rounded, 0, GATES[kind]);
+  }
   if (layer.linearBeforeReset) return planGates(hidden, 0, GATES[kind]);
   const [reset, update] = planGates(hidden, 0, 2);
   const scaled = planner.scratch({ shape: hidden.shape, dtype: hiddenWeight.dtype });

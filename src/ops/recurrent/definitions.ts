@@ -25,7 +25,7 @@ import { type Progress, planLinear, planStep } from "./cells.js";
 import { type CellKind, checkLayers, checkNamed, type Layer, type Settings, sequenceSuffixes } from "./weights.js";
 
 const STATES = { lstm: ["hidden", "cell"], gru: ["hidden"] } as const;
-const OPTIONS = { lstm: STATES.lstm, gru: [...STATES.gru, "linearBeforeReset"] } as const;
+const OPTIONS = { lstm: [...STATES.lstm, "quantizeHidden"], gru: [...STATES.gru, "linearBeforeReset"] } as const;
 
 type ResultName = "output" | "hidden" | "cell";
 interface Options<T> extends PrecisionOption {
@@ -34,6 +34,7 @@ interface Options<T> extends PrecisionOption {
   readonly lengths?: T;
   readonly batchFirst?: boolean;
   readonly linearBeforeReset?: boolean;
+  readonly quantizeHidden?: boolean;
   readonly out?: { readonly [Name in ResultName]?: T };
 }
 
@@ -50,6 +51,7 @@ interface State {
 const checkSettings = (options: Options<View>): Settings => ({
   allowTf32: checkAllowsTf32(options),
   linearBeforeReset: checkBoolean("linearBeforeReset", options.linearBeforeReset ?? true),
+  quantizeHidden: checkBoolean("quantizeHidden", options.quantizeHidden ?? false),
 });
 
 /** `leading` are the states' axes before the features. `outName` replaces what errors call the last state. */

@@ -19,6 +19,11 @@ interface CellOption {
   readonly cell?: Tensor;
 }
 
+interface QuantizeOption {
+  /** Rounds each sequence's hidden state to 8 bits for its product, as a dynamically quantized model does. Default false. */
+  readonly quantizeHidden?: boolean;
+}
+
 interface ResetOption {
   /** Default true: the reset gate scales Wₕₙ h + bₕₙ, as in PyTorch. With false it scales h first, as by default in ONNX. */
   readonly linearBeforeReset?: boolean;
@@ -36,9 +41,9 @@ interface OutOptions<Results> {
   readonly out?: Partial<Results>;
 }
 
-export interface LstmOptions extends SequenceOptions, CellOption, OutOptions<LstmResults> {}
+export interface LstmOptions extends SequenceOptions, CellOption, QuantizeOption, OutOptions<LstmResults> {}
 export interface GruOptions extends SequenceOptions, ResetOption, OutOptions<GruResults> {}
-export interface LstmCellOptions extends HiddenOptions, CellOption, OutOptions<LstmState> {}
+export interface LstmCellOptions extends HiddenOptions, CellOption, QuantizeOption, OutOptions<LstmState> {}
 export interface GruCellOptions extends HiddenOptions, ResetOption, OutOption {}
 
 /**

@@ -19,6 +19,7 @@ export interface Settings {
   readonly allowTf32: boolean;
   /** Whether a GRU resets the hidden state's product, and not the state itself. */
   readonly linearBeforeReset: boolean;
+  readonly quantizeHidden: boolean;
 }
 
 /** One direction of one layer. */

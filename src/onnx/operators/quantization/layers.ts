@@ -4,13 +4,11 @@ import { checkSizes } from "../../../engines/checks.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Call, Outputs, Translations } from "../../call.js";
 import { Operand } from "../../operand.js";
-import { RECURRENT } from "../recurrent/recurrent.js";
+import { lowerRecurrent, RECURRENT } from "../recurrent/recurrent.js";
 import { attendProjected, MULTI_HEAD_ATTRIBUTES } from "../transformers/multi-head.js";
 import { moveAxis, reshape } from "../views.js";
 import { decode, encodeDynamically, scalingOf } from "./codes.js";
 import { factorAt, scaledProduct } from "./products.js";
-
-const lowerLstm = RECURRENT.LSTM.lower as (call: Call) => Outputs;
 
 /** The values of `[directions, in, gates]`, as LSTM takes them. A scale serves a direction, or one column of it. */
 function lstmWeights(call: Call, codes: number, scale: number): Tensor {
@@ -20,11 +18,15 @@ function lstmWeights(call: Call, codes: number, scale: number): Tensor {
   return moveAxis(decode(stored, scalingOf(call.input(scale), call.inputs[scale + 1], place)), 1, 2);
 }
 
-/** The input is rounded to bytes, as in onnxruntime. The hidden state, which that rounds at each step too, is not. */
+/** The input and the hidden state are rounded to bytes. A layer so unusual that it is unrolled keeps all of its state. */
 function dynamicLstm(call: Call): Outputs {
   const { codes, ...scaling } = encodeDynamically(call.tensor(0));
   const values = [decode(codes, scaling), lstmWeights(call, 1, 8), lstmWeights(call, 2, 10)];
-  return lowerLstm(call.withInputs([...values.map((it) => Operand.of(it)), ...call.inputs.slice(3, 8)]));
+  return lowerRecurrent(
+    call.withInputs([...values.map((it) => Operand.of(it)), ...call.inputs.slice(3, 8)]),
+    "LSTM",
+    true,
+  );
 }
 
 function quantizedAttention(call: Call): Outputs {

@@ -18,7 +18,7 @@ function weightsOf(layer: Layer, order: readonly number[], direction: number, su
   );
 }
 
-function byOperator(layer: Layer, kind: keyof typeof GATE_ORDERS): Results {
+function byOperator(layer: Layer, kind: keyof typeof GATE_ORDERS, quantizeHidden: boolean): Results {
   const { x, steps, batch, size, lengths, reversals, linearBeforeReset } = layer;
   // The operators run backward only as the second of two directions, so a lone reverse one is given as both.
   const sources = reversals[0] ? [0, 0] : [...reversals.keys()];
@@ -30,7 +30,7 @@ function byOperator(layer: Layer, kind: keyof typeof GATE_ORDERS): Results {
   const [hidden, cell] = layer.first.map((state) => state?.expand([sources.length, batch, size]));
   const { output, ...states } =
     kind === "LSTM"
-      ? lstm(x, weights, { hidden, cell, lengths })
+      ? lstm(x, weights, { hidden, cell, lengths, quantizeHidden })
       : gru(x, weights, { hidden, lengths, linearBeforeReset });
   return {
     output: wanted(moveAxis(reshape(output, [steps, batch, sources.length, size]), 2, 1), 1),
@@ -38,11 +38,11 @@ function byOperator(layer: Layer, kind: keyof typeof GATE_ORDERS): Results {
   };
 }
 
-function lowerRecurrent(call: Call, kind: Kind): Outputs {
+export function lowerRecurrent(call: Call, kind: Kind, quantizeHidden = false): Outputs {
   const layer = layerOf(call, kind);
   const { batch, lengths, first, isBatchFirst } = layer;
   const { output, states } =
-    kind !== "RNN" && layer.isUsual && !layer.peepholes ? byOperator(layer, kind) : unroll(call, layer);
+    kind !== "RNN" && layer.isUsual && !layer.peepholes ? byOperator(layer, kind, quantizeHidden) : unroll(call, layer);
   // As in onnxruntime, a sequence of no steps ends in zeros, and not in its first state.
   const last = states.map((state, i) =>
     lengths && first[i] ? select(compare(reshape(lengths, [batch, 1]), 0, "eq"), 0, state) : state,
