@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -28,13 +29,14 @@ def main(folder: Path) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         cases = collect_testcases(None)
+    subjects = {case.name: case.model.graph.node[-1].op_type for case in cases}
     for case in cases:
         inputs, outputs = ([describe(value) for value in values] for values in case.data_sets[0])
         if None in inputs + outputs:
             continue
         graph = case.model.graph
         record = {
-            "operators": sorted({node.op_type for node in graph.node}),
+            "subject": subjects.get(re.sub(r"_expanded.*", "", case.name), subjects[case.name]),
             "rtol": case.rtol,
             "atol": case.atol,
             "inputs": {info.name: value for info, value in zip(graph.input, inputs, strict=False)},
@@ -42,6 +44,7 @@ def main(folder: Path) -> None:
         }
         (folder / f"{case.name}.onnx").write_bytes(case.model.SerializeToString())
         (folder / f"{case.name}.json").write_text(json.dumps(record))
+    (folder / "version.txt").write_text(onnx.__version__)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { range } from "#internal/core";
 import { feed, picture, rowError, sentences, tokens } from "../support/onnx-models.js";
 import { ROOT } from "../support/tools.js";
-import { spectralError } from "./spectral-error.js";
+import { spectralError, unalignedError } from "./spectral-error.js";
 
 const FOLDER = join(ROOT, ".tools/onnx-models");
 
@@ -127,9 +127,11 @@ export const MODELS = Object.entries({
   "minilm-xenova-quantized": { ...text, errorOf: sentenceError, tolerance: 0.32 },
   "resnet-50-qdq": { ...imagesOfAnySize, tolerance: 0.12 },
   // All levels run this file alike. Changing its style by a thousandth draws the roundings anew, and gives 0.11.
-  "kokoro-quantized": { ...kokoro, errorOf: spectralError, tolerance: 0.22 },
-  // Speech magnifies f32's roundings. These allow five times what the levels differ by: 5e-5, 1.3e-2, 1e-3.
+  // Such noise can also move a phoneme's length by a frame.
+  "kokoro-quantized": { ...kokoro, errorOf: unalignedError, tolerance: 0.22 },
+  // Speech magnifies f32's roundings. These allow five times what the levels differ by: 5e-5 and 1.3e-2.
   piper: { ...piper, tolerance: 2.5e-4 },
   kokoro: { ...kokoro, errorOf: spectralError, tolerance: 6.5e-2 },
-  "kokoro-steady": { ...kokoro, tolerance: 5e-3 },
+  // It takes the sine of a running phase that passes 2^16 radians, where one step of f32 is 2^-7.
+  "kokoro-steady": { ...kokoro, tolerance: 2 ** -7 },
 }).map(([name, kind]) => ({ name, path: join(FOLDER, `${name}.onnx`), ...F32, ...kind }));

@@ -30,3 +30,19 @@ export function spectralError(got, want) {
   }
   return Math.sqrt(error / energy);
 }
+
+/** The root mean square of each bin over time. */
+function meanSpectrum({ data }) {
+  const starts = range(Math.ceil(data.length / (WINDOW / 2))).map((i) => (i * WINDOW) / 2);
+  return range(WINDOW / 2 + 1).map(
+    (bin) => Math.hypot(...starts.map((start) => magnitude(data, start, bin))) / Math.sqrt(starts.length),
+  );
+}
+
+/** Sounds whose lengths differ, by up to a twentieth, cannot be aligned. Only their mean spectra are compared then. */
+export function unalignedError(got, want) {
+  const ratio = got.data.length / want.data.length;
+  if (ratio === 1 || Math.abs(ratio - 1) > 0.05) return spectralError(got, want);
+  const [ours, wanted] = [got, want].map(meanSpectrum);
+  return Math.hypot(...ours.map((it, bin) => it - wanted[bin])) / Math.hypot(...wanted);
+}
