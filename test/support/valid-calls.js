@@ -31,6 +31,7 @@ const OTHERS = {
   openDevice: () => ["emulator", {}],
   planConv: convolution,
   ropeFrequencies: () => [{ rotaryDim: 6 }],
+  jit: () => [(x) => warpsmith.add(x, 1)],
   sgd: parameters,
   stft: (device) => [zeros(device, [2, 19, 1]), { hop: 3, window: zeros(device, [6]) }],
   trace: (device) => [(x) => warpsmith.add(x, 1), zeros(device, [3, 5])],

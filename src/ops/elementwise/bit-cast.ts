@@ -22,5 +22,5 @@ export const bitCast: (x: Tensor, options: { readonly dtype: DType }) => Tensor 
     if (count < sizeOf(result.dtype)) planMap(planner, COPY, result, [0]);
     planMap(planner, COPY, bytesOf(result, count), [bytesOf(x, count)]);
   },
-  examples: ["37x200 dtype=i32"],
+  examples: ["37x200:i8 dtype=i32"],
 });
