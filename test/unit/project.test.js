@@ -146,6 +146,11 @@ for (const page of PAGES) {
   });
 }
 
+test("the README's first program reads its digit", () => {
+  const { code } = blocksOf(PAGES[0]).find(({ language }) => language === "js");
+  assert.equal(runModule(code, { WARPSMITH_DEVICE: "cpu" }), "7\n");
+});
+
 test("the manual's warpsmith command lines run", (t) => {
   // Inside the package, where a module can import it by name.
   const cwd = mkdtempSync(join(ROOT, "build/manual-"));
