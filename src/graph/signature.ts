@@ -1,9 +1,11 @@
 // A compiled function is traced once for each signature: all that it could find out about its inputs.
 import { types } from "node:util";
 import { remember } from "../core/collections.js";
+import { sizeOf } from "../core/dtypes.js";
 import { fail, isPlainObject, show } from "../core/errors.js";
 import type { Device } from "../runtime/device.js";
 import { checkResident } from "../runtime/memory/resource.js";
+import { MAX_ALIGNMENT } from "../runtime/plan/view.js";
 import { Tensor } from "../runtime/tensor.js";
 import { keyOfPrimitive } from "./key.js";
 import { MAX_DEPTH } from "./tree.js";
@@ -25,7 +27,8 @@ export function signatureOf(inputs: readonly unknown[], found: Tensor[]): string
     if (tree instanceof Tensor) {
       found.push(tree);
       checkResident("an input", tree, found[0].device);
-      return tree.signature;
+      // The alignment of a view of it depends on more than its own.
+      return tree.signature + ((tree.offset * sizeOf(tree.dtype)) % MAX_ALIGNMENT);
     }
     if (typeof tree !== "object") return primitive(tree);
     if (depth > MAX_DEPTH) fail("INVALID_ARGUMENT", "the inputs are nested too deeply, or refer to themselves");

@@ -148,6 +148,16 @@ onEachDevice("jit", (device) => {
     assert.equal(device.memory().liveBytes, liveBytes);
   });
 
+  test("inputs that are equally aligned may still start at different places in a vector", () => {
+    const chain = (x) => Array.from({ length: 4 }).reduce((y) => w.cumsum(y), w.add(x.slice(0, 3), 1));
+    const compiled = w.jit(chain);
+    for (const start of [1, 1, 3, 3, 5]) {
+      const x = counting([20]).slice(0, start, start + 11);
+      assert.deepEqual(valuesOf(compiled(x)), valuesOf(chain(x)));
+    }
+    compiled.dispose();
+  });
+
   test("your own kernels and an optimizer's step keep their order", () => {
     const weight = tensorOf([1, 1, 1, 1]);
     const optimizer = w.sgd([weight], { learningRate: 0.5 });
@@ -209,6 +219,8 @@ onEachDevice("jit", (device) => {
     assertThrows(() => w.jit(5), "INVALID_ARGUMENT", /^jit: fn must be a function/);
     assertThrows(() => compiled(new Float32Array(1)), "INVALID_ARGUMENT", /^jit: an input is a Float32Array/);
     assertThrows(() => w.jit((it) => it.readSync())(x), "INVALID_ARGUMENT", /a read cannot be part of a trace/);
+    const cache = w.kvCache(device, { layers: 1, heads: 1, dim: 8, capacity: 4 });
+    assertThrows(() => w.jit(() => cache.extend(1))(), "INVALID_ARGUMENT", /KV cache.*use device.capture/);
     await assert.rejects(compiled.runAsync(x), { message: /^runAsync: inputs must be an array/ });
     await assert.rejects(compiled.runAsync([x], { signal: 1 }), { message: /signal must be an AbortSignal/ });
   });

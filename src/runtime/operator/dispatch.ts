@@ -45,9 +45,8 @@ export function dispatch(operation: Operation, args: readonly unknown[]): unknow
 
 export const isTracing = (): boolean => recorder !== undefined;
 
-export function checkNotTracing(what: string): void {
-  if (recorder)
-    fail("INVALID_ARGUMENT", `${what} cannot be part of a trace, whose fn only describes calls; move it out of fn`);
+export function checkNotTracing(what: string, advice = "move it out of fn"): void {
+  if (recorder) fail("INVALID_ARGUMENT", `${what} cannot be part of a trace, whose fn only describes calls; ${advice}`);
 }
 
 /** A trace runs nothing, so it must not free what exists outside it. */

@@ -26,6 +26,14 @@ export interface KvStep {
   append(layer: number, k: Tensor, v: Tensor): KvLayer;
 }
 
+/** The pages are handed out on the host, which a traced graph would not repeat. */
+function checkStepNotTraced(): void {
+  checkNotTracing(
+    "this change to a KV cache",
+    "use device.capture for a step, and jit for the parts between its appends",
+  );
+}
+
 /**
  * The keys and values of several sequences, in every layer of a model. Lengths advance on the device. The host keeps
  * count too, even of replays, so it hands out pages and refuses a step that does not fit without waiting for the device.
@@ -71,8 +79,7 @@ export class KvCache implements Disposable {
    */
   extend(tokens: number, options: { readonly sequences?: readonly [start: number, end: number] } = {}): KvStep {
     return this.#call("extend", () => {
-      // The pages are handed out on the host, which a traced graph would not repeat.
-      checkNotTracing("this change to a KV cache");
+      checkStepNotTraced();
       checkInteger("tokens", tokens, 0);
       const [start, end] = this.#checkRange(checkOptions("the options", options, ["sequences"]).sequences);
       const growth = this.#lengths.map((_, sequence) => (sequence >= start && sequence < end ? tokens : 0));
@@ -89,7 +96,7 @@ export class KvCache implements Disposable {
           this.#call("append", () => {
             refuseExtraArguments("append", 3, args);
             const [index, k, v] = args;
-            checkNotTracing("this change to a KV cache");
+            checkStepNotTraced();
             lease.checkFor(this.#device.kernels.capture);
             const layer = layers[checkInteger("layer", index, 0, layers.length - 1)];
             const { keys, values, blockTable, keyScale, valueScale } = layer;
