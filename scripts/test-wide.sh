@@ -15,6 +15,6 @@ WARPSMITH_TEST_DEVICES=emulator:sm_75,emulator:sm_90a node --test --test-reporte
 on_gpus=$!
 WARPSMITH_TEST_SCALE=2 WARPSMITH_TEST_DEVICES=cpu:avx512,cpu:avx2,cpu:wasm node --test --test-reporter=dot test/operators/registry.test.js
 wait "$on_gpus"
-WARPSMITH_TEST_SEED=2 WARPSMITH_TEST_SCALE=8 node --test --test-reporter=dot test/unit/fuzz-*.test.js
+WARPSMITH_TEST_SEED=2 WARPSMITH_TEST_SCALE=8 node --test --test-concurrency=2 --test-reporter=dot test/unit/fuzz-*.test.js test/unit/large.test.js
 node --test --test-concurrency=2 --test-reporter=spec test/models/*.js
 node test/assemble.js "$WARPSMITH_TEST_PTX"

@@ -2,11 +2,11 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { attention, attentionBackward } from "warpsmith";
 import { attentionCase, checkGradients } from "../support/attention.js";
-import { onEachDevice } from "../support/devices.js";
+import { onMostDevices } from "../support/devices.js";
 import { maybe } from "../support/epilogue.js";
 import { assertThrows, checkProperty, placed, placement } from "../support/tensors.js";
 
-onEachDevice("attentionBackward", (device) => {
+onMostDevices("attentionBackward", (device) => {
   test("any pattern, on any view", () => {
     checkProperty(device, 3, { ...attentionCase, gradient: placement, out: maybe(placement) }, (it) =>
       checkGradients(device, it),

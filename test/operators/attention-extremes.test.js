@@ -4,10 +4,10 @@ import { attention, attentionBackward, mergeAttention } from "warpsmith";
 import { Dense } from "../support/arrays.js";
 import { checkForward, checkGradients, makeAttention } from "../support/attention.js";
 import { hiddenKeys, largeScores, largeValues } from "../support/attention-extremes.js";
-import { onEachDevice } from "../support/devices.js";
+import { onMostDevices } from "../support/devices.js";
 import { assertClose, assertThrows } from "../support/tensors.js";
 
-onEachDevice("attention on extreme data", (device) => {
+onMostDevices("attention on extreme data", (device) => {
   const size = { dtype: "bf16", queries: 6, keys: 7 };
   const cases = { ...largeScores("bf16"), ...hiddenKeys(size.keys) };
 

@@ -3,7 +3,7 @@ import { test } from "node:test";
 import fc from "fast-check";
 import { adjustCapacities, expertCapacity, overflowMask } from "warpsmith";
 import { countOf } from "../support/arrays.js";
-import { onEachDevice } from "../support/devices.js";
+import { onMostDevices } from "../support/devices.js";
 import { maybe } from "../support/epilogue.js";
 import { assertThrows, checkProperty, randomSource, seed, size } from "../support/tensors.js";
 
@@ -59,7 +59,7 @@ test("expertCapacity refuses bad input by name", () => {
     assertThrows(() => expertCapacity({ tokens: 64, experts: 8, ...change }), "INVALID_ARGUMENT", pattern);
 });
 
-onEachDevice("capacity", (device) => {
+onMostDevices("capacity", (device) => {
   const integers = (values) => device.tensor(values, { shape: [values.length], dtype: "i32" });
   /** Every other element of a tensor twice as long. */
   const spaced = (values) => {

@@ -3,7 +3,7 @@ import { test } from "node:test";
 import fc from "fast-check";
 import { conv, convAlgorithms, openDevice } from "warpsmith";
 import { geometryOptions, outputSize, referenceConv, spatialAxes, squareAxes } from "../support/convolution.js";
-import { onEachDevice } from "../support/devices.js";
+import { onMostDevices } from "../support/devices.js";
 import { maybe, sampleStage, stage } from "../support/epilogue.js";
 import {
   assertClose,
@@ -62,7 +62,7 @@ const KINDS = [
   ["winograd", "3×3 filters", 2, { ...general, groups: few(1), axes: fc.tuple(plain3x3, plain3x3) }],
 ];
 
-onEachDevice("conv's algorithms", (device) => {
+onMostDevices("conv's algorithms", (device) => {
   // An emulated case takes several times as long. Each device draws its own, so together they still cover much.
   const share = device.kind === "cpu" ? 1 : 1 / 4;
   const places = { x: placement, weight: placement, residual: maybe(placement), out: maybe(placement) };

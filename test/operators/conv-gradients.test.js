@@ -5,7 +5,7 @@ import { conv, convBackwardData, convBackwardFilter, convTranspose, openDevice }
 import { Dense } from "../support/arrays.js";
 import { sampleLayer } from "../support/conv-gradients.js";
 import { spatialAxes, squareAxes } from "../support/convolution.js";
-import { onEachDevice } from "../support/devices.js";
+import { onMostDevices } from "../support/devices.js";
 import { maybe } from "../support/epilogue.js";
 import {
   assertClose,
@@ -43,7 +43,7 @@ const tilingAxes = fc.array(
 const plain = { dtype: "f32", images: 1, groups: 1 };
 const line = (input, taps, stride = 1) => [{ input, taps, stride, dilation: 1, before: 1, after: 1 }];
 
-onEachDevice("convolution gradients", (device) => {
+onMostDevices("convolution gradients", (device) => {
   const outFor = ({ out, dtype }, { shape }) => out && placed(device, shape, dtype, out);
   const checkBoth = (algorithm) => (layer) => {
     const { data, filter, gradX, gradWeight } = sampleLayer(device, layer);

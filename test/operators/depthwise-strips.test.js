@@ -6,7 +6,7 @@ import { conv } from "warpsmith";
 import { Dense } from "../support/arrays.js";
 import { sampleLayer } from "../support/conv-gradients.js";
 import { squareAxes } from "../support/convolution.js";
-import { onEachDevice, smallGpu } from "../support/devices.js";
+import { onMostDevices, smallGpu } from "../support/devices.js";
 import { checkDirect } from "../support/direct.js";
 import { maybe, stage } from "../support/epilogue.js";
 import { LAST } from "../support/separable.js";
@@ -47,7 +47,7 @@ function checkAnyStrips(device, runs) {
   checkProperty(device, runs, problem, (it) => checkStrips(device, it));
 }
 
-onEachDevice("depthwise strips", (device) => {
+onMostDevices("depthwise strips", (device) => {
   const skip = skipOn(device);
   test("any window, padding, view and fused options", { skip }, () => checkAnyStrips(device, 4));
 

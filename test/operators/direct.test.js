@@ -4,12 +4,12 @@ import fc from "fast-check";
 import { conv, convBackwardData } from "warpsmith";
 import { Dense } from "../support/arrays.js";
 import { referenceConv, spatialAxes, squareAxes } from "../support/convolution.js";
-import { onEachDevice } from "../support/devices.js";
+import { onMostDevices } from "../support/devices.js";
 import { checkDirect, PLAIN } from "../support/direct.js";
 import { maybe, stage } from "../support/epilogue.js";
 import { assertClose, checkProperty, placement, realDType, sampler, seed, size } from "../support/tensors.js";
 
-onEachDevice("direct convolution", (device) => {
+onMostDevices("direct convolution", (device) => {
   const common = {
     seed,
     dtype: realDType,

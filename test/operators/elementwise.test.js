@@ -3,7 +3,7 @@ import { test } from "node:test";
 import fc from "fast-check";
 import { activate, add, conv, copy, mul } from "warpsmith";
 import { Dense } from "../support/arrays.js";
-import { onEachDevice } from "../support/devices.js";
+import { onMostDevices } from "../support/devices.js";
 import { ACTIVATIONS, maybe } from "../support/epilogue.js";
 import {
   assertClose,
@@ -21,7 +21,7 @@ import {
 const shape = fc.oneof(fc.array(size(9), { maxLength: 4 }), fc.tuple(size(3), size(9000)));
 const FLOATS = [...REAL_DTYPES, "e4m3", "e5m2"];
 
-onEachDevice("elementwise", (device) => {
+onMostDevices("elementwise", (device) => {
   test("add and mul of any views, with broadcasting", () => {
     const drawn = {
       seed,

@@ -3,7 +3,7 @@ import { spawnSync } from "node:child_process";
 import { test } from "node:test";
 import { fileURLToPath } from "node:url";
 import { activate, activateBackward, binary, conv, formula, gatedLinear, linear, swiglu, unary } from "warpsmith";
-import { DEVICE_NAMES, onEachDevice } from "../support/devices.js";
+import { DEVICE_NAMES, onMostDevices } from "../support/devices.js";
 import { edgesOf, floorDivOf, LIMITS, remainderOf, spread } from "../support/extremes.js";
 import { assertEach, list, shareOf, tensorsOn } from "../support/training.js";
 
@@ -23,7 +23,7 @@ const TAILS = {
 };
 const signless = (tensor) => list(tensor).map((it) => it + 0);
 
-onEachDevice("extreme values", (device) => {
+onMostDevices("extreme values", (device) => {
   const t = tensorsOn(device);
 
   test("activations and their slopes reach their limits, and pass a NaN on", () => {

@@ -13,7 +13,7 @@ import {
   separableConv,
 } from "warpsmith";
 import { Dense } from "../support/arrays.js";
-import { onEachDevice } from "../support/devices.js";
+import { onMostDevices } from "../support/devices.js";
 import {
   assertClose,
   assertThrows,
@@ -34,7 +34,7 @@ const gated = formula((sum, gate) => sum.activate("silu").mul(gate));
 const gatedOf = (sum, gate) => (sum / (1 + Math.exp(-sum))) * gate;
 const denseOf = (tensor) => new Dense(tensor.shape, tensor.readSync());
 
-onEachDevice("formulas", (device) => {
+onMostDevices("formulas", (device) => {
   const t = tensorsOn(device);
 
   test("map takes any views and numbers, gives several results, and may work in place", () => {

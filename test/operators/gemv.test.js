@@ -4,7 +4,7 @@ import { test } from "node:test";
 import fc from "fast-check";
 import { gemv, linear, matmul, openDevice } from "warpsmith";
 import { Dense } from "../support/arrays.js";
-import { onEachDevice } from "../support/devices.js";
+import { onMostDevices } from "../support/devices.js";
 import { activated, activation, maybe } from "../support/epilogue.js";
 import { referenceProduct } from "../support/product.js";
 import {
@@ -29,7 +29,7 @@ function referenceGemv({ shape: [rows, columns], values }, x, transpose) {
 const skewed = (uniform) => uniform + 0.5;
 const isSkinny = ({ algorithm }) => /gemv|skinny/.test(algorithm);
 
-onEachDevice("gemv and skinny products", (device) => {
+onMostDevices("gemv and skinny products", (device) => {
   test("gemv of any views, in both orientations", () => {
     const places = { a: placement, x: placement, out: maybe(placement) };
     const drawn = { seed, dtype: realDType, rows: size(150), columns: size(150), transpose: fc.boolean(), ...places };

@@ -2,13 +2,13 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import * as W from "warpsmith";
-import { onEachDevice } from "../support/devices.js";
+import { onMostDevices } from "../support/devices.js";
 import { assertThrows } from "../support/tensors.js";
 
 /** Each has the low word of zero. */
 const SHIFTS = [2n ** 32n, -(2n ** 32n), 2n ** 62n, -(2n ** 63n)];
 
-onEachDevice("i64 indices", (device) => {
+onMostDevices("i64 indices", (device) => {
   const floats = (...shape) => {
     const values = Array.from({ length: shape.reduce((a, b) => a * b) }, (_, i) => Math.sin(i + 1));
     return device.tensor(values, { shape });

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import * as W from "warpsmith";
 import { DTYPES, range, sizeOf } from "#internal/core";
-import { onEachDevice } from "../support/devices.js";
+import { onMostDevices } from "../support/devices.js";
 import { assertRejects } from "../support/tensors.js";
 
 const INTEGERS = ["i64", "i32", "u32", "i8", "u8"];
@@ -61,7 +61,7 @@ const BINARY = {
 const COMPARISONS = { eq: (a, b) => a === b, lt: (a, b) => a < b, ge: (a, b) => a >= b };
 const UNARY = { neg: (a) => -a, abs: (a) => (a < 0n ? -a : a), sign: (a) => clamp(a, -1n, 1n), bitwiseNot: (a) => ~a };
 
-onEachDevice("integers", (device) => {
+onMostDevices("integers", (device) => {
   const tensorOf = (values, dtype, shape = [values.length]) => device.tensor(values, { shape, dtype });
   const valuesOf = (tensor) => Array.from(tensor.readSync(), isInteger(tensor.dtype) ? BigInt : Number);
   /** Every second element of a tensor that is twice as long. */

@@ -90,14 +90,14 @@ onEachDevice("jit", (device) => {
     };
     for (const length of [33, 34, 33]) check(length, 2);
     const { backend } = device;
+    const { load, loadHost } = backend;
     const refuse = () => assert.fail("a kernel was loaded");
     Object.assign(backend, { load: refuse, loadHost: refuse });
     try {
       for (const length of [35, 36, 37, 34]) check(length, 2);
       check(35, 3);
     } finally {
-      delete backend.load;
-      delete backend.loadHost;
+      Object.assign(backend, { load, loadHost });
     }
     assert.deepEqual(counts, { traces: 6, passes: 2 });
     compiled.dispose();

@@ -3,7 +3,7 @@ import { test } from "node:test";
 import fc from "fast-check";
 import { attention, attentionBackward, kvCache, openDevice } from "warpsmith";
 import { Dense } from "../support/arrays.js";
-import { onEachDevice } from "../support/devices.js";
+import { onMostDevices } from "../support/devices.js";
 import { assertClose, assertThrows, checkProperty, placement, realDType, sampler, seed } from "../support/tensors.js";
 
 const denseOf = (tensor) => new Dense(tensor.shape, tensor.readSync());
@@ -24,7 +24,7 @@ function contentsOf({ keys, values, kvLengths, blockTable }) {
   );
 }
 
-onEachDevice("KV caches", (device) => {
+onMostDevices("KV caches", (device) => {
   const SEQUENCES = 3;
   const CAPACITY = 12;
   const sequence = fc.nat(SEQUENCES - 1);

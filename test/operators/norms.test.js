@@ -3,7 +3,7 @@ import { test } from "node:test";
 import fc from "fast-check";
 import { add, addRmsNorm, copy, openDevice, rmsNorm } from "warpsmith";
 import { Dense, sumOver } from "../support/arrays.js";
-import { onEachDevice } from "../support/devices.js";
+import { onMostDevices } from "../support/devices.js";
 import { maybe } from "../support/epilogue.js";
 import {
   assertClose,
@@ -43,7 +43,7 @@ const problem = {
 const drawWeight = (sample, { shape, dtype, weight }) =>
   weight && sample(shape.slice(-1), weight.isF32 ? "f32" : dtype, weight.where);
 
-onEachDevice("norms", (device) => {
+onMostDevices("norms", (device) => {
   test("rmsNorm of any view, into any view or in place", () => {
     checkProperty(device, 16, { ...problem, out: fc.oneof(maybe(placement), fc.constant("x")) }, (it) => {
       const sample = sampler(device, it.seed);

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { before, test } from "node:test";
 import { embedding } from "warpsmith";
 import * as onnx from "warpsmith/onnx";
-import { onEachDevice } from "../support/devices.js";
+import { DEVICE_NAMES, onEachDevice } from "../support/devices.js";
 import { assertOutputsClose, FIXTURE_NAMES, feedsFor, readFixture } from "../support/onnx-models.js";
 
 /** Roundings in f32 add up to about 1e-6 in these. */
@@ -16,11 +16,13 @@ const TOLERANCES = {
   "llama-nbits": 5e-4,
 };
 
-/** Compiling takes the time, so under the default devices only native code runs them all. */
-const namesFor = ({ kind, info }) =>
-  process.env.WARPSMITH_TEST_DEVICES || (kind === "cpu" && info.emitter !== "wasm")
-    ? FIXTURE_NAMES
-    : ["bert-dynamo", "resnet-dynamo"];
+/** Compiling takes the time. So by default only native code runs them all, and of many targets only two do. */
+function namesFor({ kind, info }) {
+  const takesAll = process.env.WARPSMITH_TEST_DEVICES
+    ? kind !== "emulator" || DEVICE_NAMES.length <= 2 || ["sm_80", "sm_90a"].includes(info.target)
+    : kind === "cpu" && info.emitter !== "wasm";
+  return takesAll ? FIXTURE_NAMES : ["bert-dynamo", "resnet-dynamo"];
+}
 
 onEachDevice("ONNX models", (device) => {
   // The device allocates its flag for ids out of range on first use, and keeps it.

@@ -19,7 +19,7 @@ import {
   unary,
 } from "warpsmith";
 import { Dense } from "../support/arrays.js";
-import { onEachDevice } from "../support/devices.js";
+import { onMostDevices } from "../support/devices.js";
 import { remainderOf } from "../support/extremes.js";
 import {
   assertClose,
@@ -45,7 +45,7 @@ const ULP = { f32: 2 ** -23, f64: 2 ** -52 };
 const cases = (dtypes, names) => dtypes.flatMap((dtype) => names.map((name) => [dtype, name]));
 const typed = (tensor) => [tensor.dtype, ...list(tensor)];
 
-onEachDevice("pointwise", (device) => {
+onMostDevices("pointwise", (device) => {
   const t = tensorsOn(device);
 
   test("functions of floats treat zeros, infinities and NaN as PyTorch does", () => {

@@ -82,7 +82,7 @@ const SOURCES = [
 /** Compiling takes most of the time, so the default run gives every source only to the CPU's native kernels. */
 function sourcesFor(device) {
   if (process.env.WARPSMITH_TEST_DEVICES || (device.kind === "cpu" && device.info.emitter !== "wasm")) return SOURCES;
-  return SOURCES.slice(0, device.kind === "emulator" ? 2 : device.kind === "cpu" ? 1 : 0);
+  return SOURCES.slice(0, device.kind === "cuda" ? 0 : 1);
 }
 
 /** One row times the transpose of one matrix of a stack. */

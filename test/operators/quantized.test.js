@@ -7,7 +7,7 @@ import { DEQUANTIZING, describeLayer, formatOf, planPacked, tensorWeights, UNPAC
 import { defineOperator } from "#internal/runtime";
 import { Dense } from "../support/arrays.js";
 import { BLOCK_DTYPES, blockPlacement, blockSizeOf, quantized } from "../support/blocks.js";
-import { onEachDevice } from "../support/devices.js";
+import { onMostDevices } from "../support/devices.js";
 import {
   assertClose,
   assertThrows,
@@ -119,7 +119,7 @@ function weightsFor(device, shape, stored, from, seedValue) {
   return { tensor, dense: new Dense(shape, decodeBlocks(SEPARATE, planes)) };
 }
 
-onEachDevice("packed weights", (device) => {
+onMostDevices("packed weights", (device) => {
   const isHost = device.kind === "cpu";
   const halves = device.info.target === "sm_75" ? ["f16"] : ["f16", "bf16"];
 

@@ -4,7 +4,7 @@ import fc from "fast-check";
 import { dequantize, importWeight, linear, openDevice, quantize } from "warpsmith";
 import { DEQUANTIZING, UNPACKING_ALGORITHMS } from "#internal/ops";
 import { Dense } from "../support/arrays.js";
-import { onEachDevice } from "../support/devices.js";
+import { onMostDevices } from "../support/devices.js";
 import { CHECKPOINTS, fixture, sweeps, unpack, varied } from "../support/quantizers.js";
 import {
   assertClose,
@@ -53,7 +53,7 @@ const CALL = {
   seed,
 };
 
-onEachDevice("linear on quantized weights", (device) => {
+onMostDevices("linear on quantized weights", (device) => {
   for (const [index, name] of Object.keys(CHECKPOINTS).entries()) {
     test(`${name}, as its tool packed it`, () => {
       checkProperty(device, 1, varied(index, CALL), (call) => {

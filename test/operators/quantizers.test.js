@@ -12,7 +12,7 @@ import {
   scaledMatmul,
 } from "warpsmith";
 import { Dense } from "../support/arrays.js";
-import { onEachDevice } from "../support/devices.js";
+import { onMostDevices } from "../support/devices.js";
 import { fixture, isPacked, LEVELS, nibbles, sweeps, unpack, varied } from "../support/quantizers.js";
 import {
   assertClose,
@@ -56,7 +56,7 @@ function assertQuantizes(quantized, values, symmetric) {
   }
 }
 
-onEachDevice("quantizers", (device) => {
+onMostDevices("quantizers", (device) => {
   const one = (value, dtype = "f32") => device.tensor([value], { shape: [], dtype });
 
   for (const [index, format] of (sweeps(device) ? Object.keys(LEVELS) : []).entries()) {

@@ -3,7 +3,7 @@ import { test } from "node:test";
 import fc from "fast-check";
 import { concat, cumsum, gather, openDevice, pad, reduce } from "warpsmith";
 import { Dense, forEachIndex } from "../support/arrays.js";
-import { onEachDevice } from "../support/devices.js";
+import { onMostDevices } from "../support/devices.js";
 import {
   assertClose,
   assertThrows,
@@ -58,7 +58,7 @@ const shape = fc.oneof(
 );
 const NAN = Number.NaN;
 
-onEachDevice("reductions and shaping", (device) => {
+onMostDevices("reductions and shaping", (device) => {
   const t = tensorsOn(device);
   const typed = (tensor) => [tensor.dtype, ...list(tensor)];
 

@@ -4,7 +4,7 @@ import { after, test } from "node:test";
 import { copy, openDevice, trace } from "warpsmith";
 import { check, DEFINITIONS, parseProblem, resultsOf, worstError } from "#internal/cli";
 import { bindCall, inferCall, Tensor, View } from "#internal/runtime";
-import { DEVICE_NAMES, onEachDevice } from "../support/devices.js";
+import { DEVICE_NAMES, onMostDevices } from "../support/devices.js";
 import { Dice, scaled } from "../support/fuzz.js";
 import { assertThrows } from "../support/tensors.js";
 
@@ -72,7 +72,7 @@ function checkExpanded(device, call, dtype) {
 }
 
 let places = 0;
-onEachDevice("the examples", (device) => {
+onMostDevices("the examples", (device) => {
   const place = places++;
   for (const definition of DEFINITIONS) {
     const cases = casesOf(definition, place);

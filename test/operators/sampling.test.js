@@ -3,7 +3,7 @@ import { test } from "node:test";
 import fc from "fast-check";
 import { argmax, sample } from "warpsmith";
 import { Dense } from "../support/arrays.js";
-import { onEachDevice } from "../support/devices.js";
+import { onMostDevices } from "../support/devices.js";
 import { maybe } from "../support/epilogue.js";
 import {
   assertClose,
@@ -56,7 +56,7 @@ test("the reference generator gives Random123's known answer", () => {
   assert.equal(uniform(0, 0, 0) * 2 ** 32, 0x6627e8d5);
 });
 
-onEachDevice("argmax and sample", (device) => {
+onMostDevices("argmax and sample", (device) => {
   test("argmax along any axis of any view, with ties to the first", () => {
     const shape = fc.oneof(fc.array(size(12), { minLength: 1, maxLength: 4 }), fc.tuple(size(3), size(3000)));
     checkProperty(device, 6, { seed, shape, dtype: realDType, axis: fc.nat(), x: placement }, (it) => {

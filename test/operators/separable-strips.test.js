@@ -5,7 +5,7 @@ import fc from "fast-check";
 import { separableConv } from "warpsmith";
 import { Dense } from "../support/arrays.js";
 import { squareAxes } from "../support/convolution.js";
-import { onEachDevice, smallGpu } from "../support/devices.js";
+import { onMostDevices, smallGpu } from "../support/devices.js";
 import { maybe, stage } from "../support/epilogue.js";
 import { checkSeparable, LAST } from "../support/separable.js";
 import { axis, eights, launchesWith, PADDED, skipOn } from "../support/strips.js";
@@ -41,7 +41,7 @@ function checkAnyStrips(device, runs, mostChannels) {
   );
 }
 
-onEachDevice("separable strips", (device) => {
+onMostDevices("separable strips", (device) => {
   const skip = skipOn(device);
   test("any window, padding, view and fused options", { skip }, () => checkAnyStrips(device, 3, 64));
 

@@ -5,12 +5,12 @@ import { openDevice, separableConv } from "warpsmith";
 import { Dense } from "../support/arrays.js";
 import { prefer } from "../support/choices.js";
 import { spatialAxes, squareAxes } from "../support/convolution.js";
-import { onEachDevice, smallGpu } from "../support/devices.js";
+import { onMostDevices, smallGpu } from "../support/devices.js";
 import { maybe, stage } from "../support/epilogue.js";
 import { checkSeparable, LAST } from "../support/separable.js";
 import { assertClose, assertThrows, checkProperty, placement, realDType, seed, size } from "../support/tensors.js";
 
-onEachDevice("separableConv", (device) => {
+onMostDevices("separableConv", (device) => {
   test("any geometry, multiplier, layout and fused options", () => {
     const shapes = { axes: spatialAxes, images: size(2), channels: size(40), filters: size(40) };
     const places = {

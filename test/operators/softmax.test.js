@@ -3,7 +3,7 @@ import { test } from "node:test";
 import fc from "fast-check";
 import { softmax } from "warpsmith";
 import { Dense } from "../support/arrays.js";
-import { onEachDevice, smallGpu } from "../support/devices.js";
+import { onMostDevices, smallGpu } from "../support/devices.js";
 import { maybe } from "../support/epilogue.js";
 import {
   assertClose,
@@ -27,7 +27,7 @@ function reference(x, axis) {
   return x.map((value, index) => Math.exp(value) / totals.at(index));
 }
 
-onEachDevice("softmax", (device) => {
+onMostDevices("softmax", (device) => {
   test("along any axis of any view", () => {
     const shape = fc.oneof(fc.array(size(12), { minLength: 1, maxLength: 4 }), fc.tuple(size(5), size(3000)));
     checkProperty(

@@ -19,7 +19,7 @@ import {
 } from "warpsmith";
 import { range } from "#internal/core";
 import { Dense } from "../support/arrays.js";
-import { onEachDevice } from "../support/devices.js";
+import { onMostDevices } from "../support/devices.js";
 import { ACTIVATIONS } from "../support/epilogue.js";
 import {
   assertClose,
@@ -63,7 +63,7 @@ test("the reference generator gives Random123's known answer", () => {
   assert.deepEqual(philox([0, 0, 0, 0], [0, 0]), [0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8]);
 });
 
-onEachDevice("training", (device) => {
+onMostDevices("training", (device) => {
   const t = tensorsOn(device);
   const inputs = (prefix, dtype, ...names) => names.map((name) => upload(device, `${prefix}.${name}`, dtype));
 

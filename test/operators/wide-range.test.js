@@ -18,11 +18,11 @@ import {
   softmax,
   softmaxBackward,
 } from "warpsmith";
-import { onEachDevice } from "../support/devices.js";
+import { onMostDevices } from "../support/devices.js";
 import { sampler } from "../support/tensors.js";
 import { assertNear, checkNorm, extremeGroups, LARGEST, normalise, REDUCTIONS } from "../support/wide-range.js";
 
-onEachDevice("huge and tiny values", (device) => {
+onMostDevices("huge and tiny values", (device) => {
   const read = (tensor) => [...tensor.readSync()];
   const of = (values, dtype = "f32", shape = [values.length]) => device.tensor(values, { shape, dtype });
 

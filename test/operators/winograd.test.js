@@ -16,7 +16,7 @@ import {
 import { defineOperator, solve } from "#internal/runtime";
 import { Dense, sumOver } from "../support/arrays.js";
 import { outputSize, referenceConv, squareAxes } from "../support/convolution.js";
-import { onEachDevice } from "../support/devices.js";
+import { onMostDevices } from "../support/devices.js";
 import { maybe, sampleStage, stage } from "../support/epilogue.js";
 import {
   assertClose,
@@ -104,7 +104,7 @@ const problem = {
   out: placement,
 };
 
-onEachDevice("Winograd convolution", (device) => {
+onMostDevices("Winograd convolution", (device) => {
   const isCpu = device.kind === "cpu";
   const inputOf = (sample, { images, groups, inputs, axes, dtype, x }) =>
     sample([images, groups * inputs, ...axes.map(({ input }) => input)], dtype, x);

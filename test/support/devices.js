@@ -55,8 +55,8 @@ function open(name) {
 }
 
 /** Defines the tests of `suite` once for each device. */
-export function onEachDevice(title, suite) {
-  for (const name of DEVICE_NAMES) {
+export function onEachDevice(title, suite, names = DEVICE_NAMES) {
+  for (const name of names) {
     const { device, driver, skip } = open(name);
     describe(`${title} on ${name}`, { skip }, () => {
       after(() => {
@@ -66,4 +66,13 @@ export function onEachDevice(title, suite) {
       suite(device);
     });
   }
+}
+
+/**
+ * As `onEachDevice`, but the default list has sm_80 as its only GPU. It is for files of test/operators, which the wide
+ * suite runs on sm_90a, and the rehearsal of the GPU pack on the test driver.
+ */
+export function onMostDevices(title, suite) {
+  const isWanted = (name) => name !== "test-driver" || process.env.WARPSMITH_TEST_DEVICES;
+  onEachDevice(title, suite, DEVICE_NAMES.filter(isWanted));
 }

@@ -118,7 +118,7 @@ test("the command line takes sm_90 for sm_90a, and no other unknown target", () 
   assert.match(succeeds(["ptx", "softmax", "4x8", "--target", "sm_90"]), /^\.target sm_90a$/m);
   const report = succeeds(["inspect", "softmax", "4x8", "--target", "sm_90", "--blocks", "0", "--json"]);
   assert.equal(JSON.parse(report).target, "sm_90a");
-  assert.match(succeeds(["doctor", "--device", "emulator:sm_90", "--match", "softmax"]), /sm_90a/);
+  assert.match(succeeds(["doctor", "--device", "emulator:sm_90", "--match", "dropout"]), /sm_90a/);
   const { status, stderr } = warpsmith(["ptx", "softmax", "4x8", "--target", "sm_91"]);
   assert.equal(status, 1);
   assert.match(stderr, /target must be one of .*"sm_90a".*, got "sm_91"/);

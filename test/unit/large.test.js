@@ -8,6 +8,7 @@ import * as ws from "warpsmith";
 import { f32, input, kernel, output, thread } from "warpsmith/kernel";
 import { countOf } from "../support/arrays.js";
 import { whyNotEmitter } from "../support/emitters.js";
+import { scaled } from "../support/fuzz.js";
 import { assertThrows, assertValuesClose, randomSource } from "../support/tensors.js";
 
 const dtype = "f16";
@@ -129,7 +130,9 @@ for (const [name, device, span, reach] of [
     after(() => far.dispose());
     for (const [title, [shapes, call]] of Object.entries(FAR_CASES)) {
       test(title, () => {
-        for (const order of ORDERS.slice(0, shapes[0].length > 2 ? 3 : 2))
+        // Each order is another kernel to emulate, so only a sweep gives the emulator them all.
+        const count = device === emulator && scaled(1) === 1 ? 1 : shapes[0].length > 2 ? 3 : 2;
+        for (const order of ORDERS.slice(0, count))
           device.scope(() => assertMatchesCompact(shapes, call, (shape) => far.view(shape, orderFor(shape, order))));
       });
     }

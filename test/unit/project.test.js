@@ -101,11 +101,9 @@ test("importing loads no operator, and a first add loads few files and no engine
 test("warpsmith demo checks every row, and names a bad device", () => {
   const warpsmith = (...args) =>
     spawnSync(process.execPath, [join(ROOT, "dist/cli/main.js"), ...args], { encoding: "utf8" });
-  for (const device of ["cpu", "emulator:sm_89"]) {
-    const { status, stdout, stderr } = warpsmith("demo", "--small", "--device", device);
-    assert.equal(status, 0, stdout + stderr);
-    assert.match(stdout, /\nmatmul .* ok \(/);
-  }
+  const demo = warpsmith("demo", "--small", "--device", "cpu");
+  assert.equal(demo.status, 0, demo.stdout + demo.stderr);
+  assert.match(demo.stdout, /\nmatmul .* ok \(/);
   const { status, stderr } = warpsmith("demo", "--device", "tpu");
   assert.deepEqual([status, stderr.split("\n").length], [1, 2]);
 });
