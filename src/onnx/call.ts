@@ -112,9 +112,9 @@ export class Call extends Attributes {
     return this.interpreter.store.once(this.node, make);
   }
 
-  /** The same node, or one that is fused into it, with other inputs. It is for a translation that builds on another. */
-  withInputs(inputs: readonly (Operand | undefined)[], node = this.node): Call {
-    return new Call(node, inputs, this.scope, this.interpreter);
+  /** The same node with other inputs. It is for a translation that builds on another. */
+  withInputs(inputs: readonly (Operand | undefined)[]): Call {
+    return new Call(this.node, inputs, this.scope, this.interpreter);
   }
 
   subgraph(attribute: string): Interpreter {

@@ -34,9 +34,9 @@ export function cast(x: Tensor, dtype: DType): Tensor {
   return x.dtype === dtype ? x : copy(x, { dtype });
 }
 
-/** 0, 1, 2 and so on, in row-major order. */
-export function iota(device: Device, shape: Shape, dtype: DType): Tensor {
-  const values = new Float64Array(product(shape));
-  for (let i = 0; i < values.length; i++) values[i] = i;
+/** `first`, `first + step` and so on, in row-major order. */
+export function iota(device: Device, shape: Shape, dtype: DType, first = 0, step = 1): Tensor {
+  const values = new (dtype === "i32" ? Int32Array : Float64Array)(product(shape));
+  for (let i = 0; i < values.length; i++) values[i] = first + i * step;
   return device.tensor(values, { shape, dtype });
 }

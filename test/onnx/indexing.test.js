@@ -18,9 +18,25 @@ const matrix = floats([1, 2, 3, 4, 5, 6], [2, 3]);
 
 test("an index that is out of range on its own axis is refused, though the flat one is not", async () => {
   assert.deepEqual(await outputOf("GatherND", [matrix, integers([-1, -3], [1, 2])]), [[1], [4]]);
-  await assertRejects(runNode(device, "GatherND", [matrix, integers([0, 3], [1, 2])]), "INVALID_ARGUMENT", /indices/);
+  await assertRejects(runNode(device, "GatherND", [matrix, integers([0, 3], [1, 2])]), "INVALID_ARGUMENT", /got 3$/);
   const misfit = runNode(device, "ScatterND", [matrix, integers([0], [1, 1]), floats([1, 2, 3], [3, 1])]);
   await assertRejects(misfit, "INVALID_SHAPE", /updates must be \[1, 3\]/);
+});
+
+test("a bad index is reported as the model gave it", async () => {
+  for (const index of [2, -3, 2 ** 32]) {
+    const indices = integers([index], [1, 1]);
+    for (const [operator, ...updates] of [
+      ["Gather"],
+      ["GatherElements"],
+      ["GatherND"],
+      ["ScatterElements", floats([0], [1, 1])],
+      ["ScatterND", floats([0, 0, 0], [1, 3])],
+    ]) {
+      const run = runNode(device, operator, [matrix, indices, ...updates]);
+      await assertRejects(run, "INVALID_ARGUMENT", new RegExp(`from -2 to 1, got ${index}$`));
+    }
+  }
 });
 
 test("the mean of integers rounds down, and its sum does not overflow", async () => {

@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { after, test } from "node:test";
 import { openDevice } from "warpsmith";
 import { constant, float, runNode, tensor } from "../support/onnx.js";
+import { assertRejects } from "../support/tensors.js";
 
 const device = openDevice("cpu", { threads: 1 });
 after(() => device.dispose());
@@ -57,6 +58,13 @@ test("before opset 21, GroupNormalization has a scale and a bias for each group"
 test("an even LRN takes the odd channel from behind", async () => {
   const attributes = { size: 2, alpha: float(2), beta: float(1), bias: float(0) };
   await check(runNode(device, "LRN", [floats([1, 2, 4], [1, 3])], attributes), [1, 3], [1 / 5, 2 / 20, 4 / 16]);
+});
+
+test("FusedConv refuses an unknown auto_pad, and a parameter that its activation lacks", async () => {
+  const one = floats([1], [1, 1, 1]);
+  const run = (attributes) => runNode(device, "com.microsoft.FusedConv", [one, one], attributes);
+  await assertRejects(run({ auto_pad: "SAME" }), "UNSUPPORTED", /auto_pad/);
+  await assertRejects(run({ activation: "Elu", activation_params: float([1, 2]) }), "INVALID_FILE", /parameters/);
 });
 
 test("FusedConv adds its fourth input before the activation", async () => {

@@ -182,7 +182,7 @@ test("what cannot be run is refused by name", async () => {
     ["MultiHeadAttention", [x, x, x, _, tensor("int32", [1, 1, 1])], two, "INVALID_SHAPE", /a mask of \[3\]/],
     ["MultiHeadAttention", [x, x, x, _, _, _, _, _, _, x], two, "UNSUPPORTED", /cache_indirection/],
     ["GroupQueryAttention", [x], { k_quant_type: "PER_TENSOR" }, "UNSUPPORTED", /k_quant_type/],
-    ["FusedGemm", [x, x], { activation: "ScaledTanh" }, "UNSUPPORTED", /ScaledTanh/],
+    ["FusedGemm", [x, x], { activation: "ParametricSoftplus" }, "UNSUPPORTED", /ParametricSoftplus/],
   ])
     await assert.rejects(ms(name, inputs, attributes), { code, message });
 });

@@ -1,4 +1,5 @@
 // Arithmetic on two or more operands.
+
 import { lazy } from "../../core/collections.js";
 import { fail } from "../../core/errors.js";
 import { type Expression, formula } from "../../engines/formula/trace.js";
@@ -12,7 +13,7 @@ import type { ElementType } from "../element-types.js";
 import { Operand } from "../operand.js";
 import { converted } from "./casts.js";
 import { isOnHost, scalar } from "./host.js";
-import { allInputs, commonType, inputOf, isFloatType } from "./inputs.js";
+import { allInputs, checkOneElement, commonType, inputOf, isFloatType } from "./inputs.js";
 import { reshaped } from "./movement.js";
 import { asNumber, asTensor, combine, commutative, type Pairwise, pairwise } from "./pairwise.js";
 import { divideU64, isUnsigned, ordered, wrap } from "./widened.js";
@@ -58,16 +59,14 @@ export const DIV: Pairwise = {
   fromLeft: floatsFromLeft((a, b) => a.div(b)),
 };
 
-const floatFmod = lazy(() =>
-  formula((a, b) => a.abs().lt(b.abs()).select(a, a.abs().remainder(b.abs()).mul(a.sign()))),
-);
+const FLOAT_FMOD = formula((a, b) => a.abs().lt(b.abs()).select(a, a.abs().remainder(b.abs()).mul(a.sign())));
 
 /** The remainder with the sign of `a`. */
 const FMOD: Pairwise = {
   floats: (a, b) => a % b,
   integers: (a, b) => a % checkDivisor(b),
   tensors: (a, b, type) =>
-    isFloatType(type) ? map([a, b], floatFmod()) : sub(a, mul(truncatedQuotient(a, b, type), b)),
+    isFloatType(type) ? map([a, b], FLOAT_FMOD) : sub(a, mul(truncatedQuotient(a, b, type), b)),
 };
 
 /** The remainder with the sign of `b`. */
@@ -131,8 +130,7 @@ function boundOf(call: Call, name: string, index: number): Operand | undefined {
   const bound = call.inputs[index];
   if (!bound) return call.has(name) ? scalar(call, inputOf(call, 0, "floats").type, call.float(name)) : undefined;
   commonType(x, bound);
-  if (bound.count !== 1) fail("INVALID_SHAPE", `${name} must have one element, got ${bound.count}`);
-  return reshaped(call, bound, []);
+  return reshaped(call, checkOneElement(name, bound), []);
 }
 
 function clip(call: Call): Operand {
@@ -167,4 +165,5 @@ export const ARITHMETIC: Translations = {
       combine(call, DIV, fold(call, ADD), scalar(call, inputOf(call, 0, "floats").type, call.inputs.length)),
   },
   Clip: { attributes: ["min", "max"], takesWidened: true, lower: clip },
+  "com.microsoft.BiasAdd": { lower: (call) => add(add(call.tensor(0), call.tensor(1)), call.tensor(2)) },
 };

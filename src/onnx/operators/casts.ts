@@ -1,8 +1,10 @@
 // Conversions between element types.
+
 import { type DType, isReal } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { FLOAT_FORMATS } from "../../core/floats.js";
 import { clamp as clampNumber } from "../../core/integers.js";
+import { cast } from "../../ops/composite.js";
 import { binary, mul, sub } from "../../ops/elementwise/binary.js";
 import { bitCast } from "../../ops/elementwise/bit-cast.js";
 import { clamp, compare, select } from "../../ops/elementwise/compare.js";
@@ -14,7 +16,6 @@ import { dtypeOf, type ElementType, isWidened } from "../element-types.js";
 import { Operand } from "../operand.js";
 import { isOnHost, tabulate } from "./host.js";
 import { isFloatType, isIntegerType, typeAttribute } from "./inputs.js";
-import { cast } from "./views.js";
 import { bitsOf, halved, ordered, wrap } from "./widened.js";
 
 const isFp8 = (type: ElementType): type is "e4m3" | "e5m2" => type === "e4m3" || type === "e5m2";

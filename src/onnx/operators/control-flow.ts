@@ -1,4 +1,5 @@
 // If, Loop and Scan. A loop's body is traced once for each set of shapes, and the host steps through the iterations.
+
 import { setImmediate } from "node:timers/promises";
 import { checkAxis } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
@@ -10,20 +11,15 @@ import type { Call, Translations } from "../call.js";
 import { dtypeOf } from "../element-types.js";
 import type { Interpreter, Typed } from "../interpreter.js";
 import { disposeAll, Operand, share, toDevice } from "../operand.js";
-
-async function scalarOf(operand: Operand, what: string): Promise<number> {
-  if (operand.count !== 1) fail("INVALID_SHAPE", `${what} must have one element, got ${operand.count}`);
-  return Number((operand.values ?? (await operand.tensor.read()))[0]);
-}
+import { readNumber } from "./inputs.js";
+import { entryOf } from "./tensors.js";
 
 function checkCount(what: string, count: number, wanted: number): void {
   if (count !== wanted) fail("INVALID_FILE", `it has ${count} ${what}, and must have ${wanted}`);
 }
 
-/** A view without `axis`. */
-function sliceAt(x: Tensor, axis: number, index: number): Tensor {
-  return x.device.scope(() => x.slice(axis, index, index + 1).reshape(x.shape.toSpliced(axis, 1)));
-}
+/** Outside a trace, the view on the way to the entry must be disposed. */
+const sliceAt = (x: Tensor, axis: number, index: number): Tensor => x.device.scope(() => entryOf(x, axis, index));
 
 /** How a scan output is put together. */
 interface Stacking {
@@ -60,6 +56,7 @@ class Iterations {
     const end = leading + this.state.length;
     disposeAll(this.state);
     this.parts.push(results.slice(end));
+    // The state is owned before it is uploaded, so that it is disposed if an upload fails.
     this.state = results.slice(leading, end);
     this.state = this.state.map(toDevice);
     return results.slice(0, leading);
@@ -108,8 +105,8 @@ class Iterations {
 async function runLoop(call: Call, signal?: AbortSignal): Promise<Operand[]> {
   const body = call.subgraph("body");
   const [limit, condition] = call.inputs;
-  const trips = limit ? await scalarOf(limit, "the trip count") : Infinity;
-  let goesOn = !condition || (await scalarOf(condition, "the condition")) !== 0;
+  const trips = limit ? await readNumber("the trip count", limit) : Infinity;
+  let goesOn = !condition || (await readNumber("the condition", condition)) !== 0;
   const scalarFor = (input: number): Shape => (body.inputs[input].shape?.length === 1 ? [1] : []);
   const loop = new Iterations(call, body, signal);
   const leading = (): Operand[] => [
@@ -122,7 +119,7 @@ async function runLoop(call: Call, signal?: AbortSignal): Promise<Operand[]> {
       const passing = leading();
       try {
         passing.push(...(await loop.step([toDevice(passing[0]), passing[1], ...loop.state], 1)));
-        goesOn = (await scalarOf(passing[2], "the body's condition")) !== 0;
+        goesOn = (await readNumber("the body's condition", passing[2])) !== 0;
       } finally {
         disposeAll(passing);
       }
@@ -201,7 +198,7 @@ export const CONTROL_FLOW: Translations = {
     },
     lower: (call) => call.subgraph(BRANCHES[Number(call.number(0) !== 0)]).inline([], call.scope),
     async run(call, signal) {
-      const condition = await scalarOf(call.input(0), "the condition");
+      const condition = await readNumber("the condition", call.input(0));
       return call.subgraph(BRANCHES[Number(condition !== 0)]).run([], call.scope, signal);
     },
   },

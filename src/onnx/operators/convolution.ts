@@ -1,21 +1,22 @@
 import { fail, show } from "../../core/errors.js";
 import { product, range } from "../../core/integers.js";
 import { checkShape, showShape } from "../../core/shapes.js";
-import type { Activation } from "../../engines/activation.js";
+import { cast, reshape } from "../../ops/composite.js";
 import { conv } from "../../ops/conv/conv.js";
 import { deformConv } from "../../ops/conv/deformable/deformable.js";
 import { convTranspose } from "../../ops/conv/transpose.js";
 import { reduce } from "../../ops/reduce/reduce.js";
 import { gather } from "../../ops/shaping/gather.js";
 import type { Tensor } from "../../runtime/tensor.js";
-import type { Attributes } from "../attributes.js";
 import type { Call, Translations } from "../call.js";
+import { Operand } from "../operand.js";
+import { checkTableSize } from "./host.js";
 import { integersOf } from "./inputs.js";
-import { activationOf } from "./named-activations.js";
-import { cast, reshape } from "./views.js";
+import { fusedActivationOf, withFusedActivation } from "./named-activations.js";
+import { biased, moveAxis } from "./tensors.js";
 import {
   autoPadOf,
-  checkTableSize,
+  CONV_ATTRIBUTES,
   convGeometryOf,
   explicitPads,
   geometryOf,
@@ -23,20 +24,18 @@ import {
   spatialOf,
   splitPadding,
   tapsOf,
-  WINDOW_ATTRIBUTES,
 } from "./windows.js";
-
-const CONV_ATTRIBUTES = [...WINDOW_ATTRIBUTES, "group"];
 
 const optionsOf = (call: Call, bias = 2) => ({
   ...convGeometryOf(call, call.input(0).shape, call.input(1).shape),
   bias: call.optionalTensor(bias),
 });
 
-function fusedActivationOf(node: Attributes): Activation | undefined {
-  if (!node.has("activation")) return undefined;
-  const parameters = node.floats("activation_params", []);
-  return activationOf(node.string("activation"), parameters.slice(0, 1), parameters.slice(1));
+const lowerConv = (call: Call): Tensor => conv(call.tensor(0), call.tensor(1), optionsOf(call));
+
+function lowerChannelsLast(call: Call): Tensor {
+  const [x, weight] = [0, 1].map((i) => Operand.of(moveAxis(call.tensor(i), -1, 1)));
+  return moveAxis(lowerConv(call.withInputs([x, weight, call.inputs[2]])), 1, -1);
 }
 
 function lowerTranspose(call: Call): Tensor {
@@ -123,20 +122,12 @@ function lowerColumnsToImage(call: Call): Tensor {
 }
 
 export const CONVOLUTION: Translations = {
-  Conv: {
-    attributes: CONV_ATTRIBUTES,
-    check: autoPadOf,
-    lower: (call) => conv(call.tensor(0), call.tensor(1), optionsOf(call)),
-  },
+  Conv: { attributes: CONV_ATTRIBUTES, check: autoPadOf, lower: lowerConv },
+  "com.microsoft.NhwcConv": { attributes: CONV_ATTRIBUTES, check: autoPadOf, lower: lowerChannelsLast },
   "com.microsoft.FusedConv": {
     attributes: [...CONV_ATTRIBUTES, "activation", "activation_params"],
     check: (node) => [autoPadOf(node), fusedActivationOf(node)],
-    lower: (call) =>
-      conv(call.tensor(0), call.tensor(1), {
-        ...optionsOf(call),
-        residual: call.optionalTensor(3),
-        activation: call.once(() => fusedActivationOf(call)),
-      }),
+    lower: (call) => withFusedActivation(call, biased(lowerConv(call), call.optionalTensor(3))),
   },
   ConvTranspose: {
     attributes: [...CONV_ATTRIBUTES, "output_padding", "output_shape"],

@@ -1,4 +1,5 @@
 // Operators whose elements follow from their places.
+
 import { checkAxis, checkInteger } from "../../core/check.js";
 import { decodeValues } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
@@ -10,19 +11,25 @@ import { dtypeOf, type ElementType } from "../element-types.js";
 import { Operand } from "../operand.js";
 import { converted } from "./casts.js";
 import { scalar } from "./host.js";
-import { commonType, inputOf, integerOf, integersOf, typeAttribute } from "./inputs.js";
+import {
+  checkOneElement,
+  commonType,
+  forAnyType,
+  inputOf,
+  integersOf,
+  optionalInteger,
+  typeAttribute,
+} from "./inputs.js";
 import { AT_MOST, EQUAL, where } from "./logic.js";
 import { along, expanded, reshaped, sliced } from "./movement.js";
 import { combine } from "./pairwise.js";
 import { progression } from "./progression.js";
-import { forAnyType } from "./shapes.js";
-import { fromFront } from "./slices.js";
+import { fromFront } from "./tensors.js";
 
 function rangeOf(call: Call): Operand {
   const first = inputOf(call, 0, "numbers");
   const [start, limit, delta] = [0, 1, 2].map((index) => {
-    commonType(first, call.input(index));
-    call.number(index);
+    commonType(first, checkOneElement(`input ${index}`, call.input(index)));
     return call.values(index)[0];
   });
   if (Number(delta) === 0) fail("INVALID_ARGUMENT", "delta must not be 0");
@@ -62,7 +69,7 @@ function eyeLike(call: Call): Operand {
 
 function triangle(call: Call): Operand {
   const x = call.input(0);
-  const [diagonal, column] = diagonalAndColumn(call, x, call.inputs[1] ? integerOf(call, 1) : 0);
+  const [diagonal, column] = diagonalAndColumn(call, x, optionalInteger(call, 1) ?? 0);
   const isKept = call.flag("upper", true)
     ? combine(call, AT_MOST, diagonal, column)
     : combine(call, AT_MOST, column, diagonal);

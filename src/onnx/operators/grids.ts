@@ -1,7 +1,9 @@
 // Sampling an image at the points of a grid.
+
 import { precisionOf } from "../../core/dtypes.js";
 import { fail, show } from "../../core/errors.js";
 import { checkShape, sameShape, showShape } from "../../core/shapes.js";
+import { cast, reshape } from "../../ops/composite.js";
 import { add, mul } from "../../ops/elementwise/binary.js";
 import { gridSample } from "../../ops/vision/grid-sample.js";
 import type { Tensor } from "../../runtime/tensor.js";
@@ -10,7 +12,6 @@ import type { Call, Translations } from "../call.js";
 import { inputOf, integersOf, isFloatType } from "./inputs.js";
 import { along } from "./movement.js";
 import { progression } from "./progression.js";
-import { cast, reshape } from "./views.js";
 
 /** Opset 20 renamed the modes. */
 const MODES = {

@@ -1,5 +1,7 @@
 // Arithmetic on shapes. A small result whose inputs the host knows is computed here, and launches nothing.
+
 import { decodeValues, encodeValues, isFloat } from "../../core/dtypes.js";
+import { fail } from "../../core/errors.js";
 import { product } from "../../core/integers.js";
 import { broadcastStrides, denseStrides, type Shape, type Strided } from "../../core/shapes.js";
 import type { Scalar } from "../../ops/numeric.js";
@@ -60,4 +62,13 @@ export function broadcastReader({ shape: own, values }: HostOperand, shape: Shap
   if (values.length === product(shape)) return (index) => values[index];
   const view = { shape, strides: broadcastStrides({ shape: own, strides: denseStrides(own) }, shape) };
   return (index) => values[offsetOf(view, index)];
+}
+
+/** Rare layers gather by tables, which the host makes. */
+const MAX_TABLE = 2 ** 26;
+
+export function checkTableSize(entries: number): number {
+  return entries <= MAX_TABLE
+    ? entries
+    : fail("UNSUPPORTED", `it needs a table of ${entries} entries, and the limit is 2^26`);
 }

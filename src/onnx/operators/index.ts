@@ -4,7 +4,10 @@ import type { Translation } from "../call.js";
 import type { OnnxNode } from "../model.js";
 import * as tables from "./tables.js";
 
-export const TRANSLATIONS: ReadonlyMap<string, Translation> = new Map(Object.values(tables).flatMap(Object.entries));
+const ENTRIES = Object.values(tables).flatMap((table) => Object.entries(table));
+
+export const TRANSLATIONS: ReadonlyMap<string, Translation> = new Map(ENTRIES);
+if (TRANSLATIONS.size < ENTRIES.length) throw new RangeError("an ONNX operator is translated in two tables");
 
 export function translationOf({ operator }: OnnxNode): Translation {
   return TRANSLATIONS.get(operator) ?? fail("UNSUPPORTED", `the operator ${operator} is not supported`);

@@ -1,13 +1,16 @@
 // Reads and writes at places that a tensor names, and top-k.
+
 import { checkAxis } from "../../core/check.js";
-import { lazy } from "../../core/collections.js";
 import { fail } from "../../core/errors.js";
 import { product, range } from "../../core/integers.js";
 import { type Shape, sameShape, showShape } from "../../core/shapes.js";
+import { checkSizes } from "../../engines/checks.js";
 import { formula } from "../../engines/formula/trace.js";
+import { cast, reshape } from "../../ops/composite.js";
 import { add, binary, div } from "../../ops/elementwise/binary.js";
 import { map } from "../../ops/elementwise/map.js";
 import { gather } from "../../ops/shaping/gather.js";
+import { resolveIndices } from "../../ops/shaping/resolve-indices.js";
 import { scatter } from "../../ops/shaping/scatter.js";
 import { topK } from "../../ops/sort/sort.js";
 import type { Tensor } from "../../runtime/tensor.js";
@@ -18,25 +21,15 @@ import { scalar } from "./host.js";
 import { commonType, inputOf, integerOf, isFloatType } from "./inputs.js";
 import { along } from "./movement.js";
 import { progression } from "./progression.js";
-import { fromFront } from "./slices.js";
-import { cast, reshape } from "./views.js";
+import { RESOLVED } from "./tensors.js";
 import { ordered, wrap } from "./widened.js";
 
-/** Adds an axis to a flat index. After a place that is out of range it stays −1, so it cannot pass for another place. */
-const FLATTEN = lazy(() =>
-  formula((outer, index, size) => {
-    const place = index.lt(0).select(index.add(size), index);
-    return outer.ge(0).and(place.ge(0)).and(place.lt(size)).select(outer.mul(size).add(place), -1);
-  }),
-);
+/** Adds an axis to a flat index. */
+const FLATTEN = formula((outer, index, size) => outer.mul(size).add(index));
 
 const reductionOf = (node: Attributes) =>
   node.choice("reduction", ["none", "add", "mul", "min", "max", "mean"], "none");
 const modeOf = (node: Attributes) => node.choice("mode", ["linear", "circular"], "linear");
-
-function checkShapeOf(name: string, { shape }: Operand, wanted: Shape): void {
-  if (!sameShape(shape, wanted)) fail("INVALID_SHAPE", `${name} must be ${showShape(wanted)}, got ${showShape(shape)}`);
-}
 
 /** The places of GatherElements and ScatterElements. */
 function elementsOf(call: Call): { places: Tensor; axis: number } {
@@ -44,7 +37,7 @@ function elementsOf(call: Call): { places: Tensor; axis: number } {
   const indices = inputOf(call, 1, "integers");
   const axis = checkAxis("axis", call.int("axis", 0), rank);
   if (indices.rank !== rank) fail("INVALID_SHAPE", `indices must have ${rank} axes, got ${showShape(indices.shape)}`);
-  return { places: fromFront(indices.tensor, shape[axis]), axis };
+  return { places: resolveIndices(indices.tensor, { size: shape[axis] }), axis };
 }
 
 /** The data of GatherND and ScatterND as a matrix, and the rows that the indices name. `shape` is that of those slices. */
@@ -63,12 +56,13 @@ function slicesOf(call: Call, batchAxes: number): { matrix: Tensor; rows: Tensor
   const matrix = reshape(x.tensor, [product(x.shape.slice(0, batchAxes + depth)), product(inner)]);
   const batches = progression(call, "f64", product(batch)).tensor;
   const first = reshape(batches, [...batch, ...range(indices.rank - batchAxes).map(() => 1)]);
-  const flatten = (flat: Tensor, i: number): Tensor =>
-    map([flat, indices.tensor.slice(-1, i, i + 1), x.shape[batchAxes + i]], FLATTEN());
+  const sizes = x.shape.slice(batchAxes, batchAxes + depth);
+  const coordinates = sizes.map((size, i) => resolveIndices(indices.tensor.slice(-1, i, i + 1), { size }));
+  const flatten = (flat: Tensor, index: Tensor, i: number): Tensor => map([flat, index, sizes[i]], FLATTEN);
   const places =
     depth === 1 && batchAxes === 0
-      ? fromFront(indices.tensor, x.shape[0])
-      : cast(range(depth).reduce(flatten, first), "i32").expand([...outer, 1]);
+      ? coordinates[0]
+      : cast(coordinates.reduce(flatten, first), "i32").expand([...outer, 1]);
   return { matrix, rows: reshape(places, [product(outer)]), shape: [...outer, ...inner] };
 }
 
@@ -78,14 +72,10 @@ function scatterMean(call: Call, x: Tensor, places: Tensor, updates: Tensor, axi
     scatter(part(x), places, part(updates), { axis, reduction: "add" });
   const counts = sumOf(({ shape }) => scalar(call, "i64", 1).tensor.expand(shape));
   const { type } = inputOf(call, 0, "numbers");
-  if (isFloatType(type))
-    return cast(
-      div(
-        sumOf((values) => cast(values, "f64")),
-        counts,
-      ),
-      x.dtype,
-    );
+  if (isFloatType(type)) {
+    const sums = sumOf((values) => cast(values, "f64"));
+    return cast(div(sums, counts), x.dtype);
+  }
   const high = sumOf((values) => binary(cast(values, "i64"), 32, "shiftRight"));
   const low = sumOf((values) => binary(cast(values, "i64"), 2 ** 32 - 1, "bitwiseAnd"));
   const [quotient, carried] = (["floorDiv", "remainder"] as const).map((operation) =>
@@ -116,7 +106,7 @@ function scatterElements(call: Call): Tensor {
 
 function scatterSlices(call: Call): Tensor {
   const { matrix, rows, shape } = slicesOf(call, 0);
-  checkShapeOf("updates", call.input(2), shape);
+  checkSizes("updates", call.input(2), shape);
   const updates = reshape(call.tensor(2), [rows.shape[0], matrix.shape[1]]);
   return reshape(scattered(call, matrix, rows, updates, 0), call.input(0).shape);
 }
@@ -128,11 +118,11 @@ function updateCache(call: Call): Tensor {
   const axis = checkAxis("axis", call.int("axis", -2), cache.rank);
   if (axis === 0) fail("INVALID_ARGUMENT", "axis must not be the first, which is the batch");
   const capacity = cache.shape[axis];
-  checkShapeOf("update", update, cache.shape.with(axis, Math.min(update.shape[axis] ?? 0, capacity)));
+  checkSizes("update", update, cache.shape.with(axis, Math.min(update.shape[axis] ?? 0, capacity)));
   const steps = progression(call, "i64", update.shape[axis]);
   if (!call.inputs[2] || update.count === 0) return scatter(cache.tensor, steps.tensor, update.tensor, { axis });
   const starts = inputOf(call, 2, "integers");
-  checkShapeOf("write_indices", starts, [cache.shape[0]]);
+  checkSizes("write_indices", starts, [cache.shape[0]]);
   const places = add(along(call, starts, 0, cache.rank).tensor, along(call, steps, axis, cache.rank).tensor);
   const wrapped = modeOf(call) === "circular" ? binary(places, capacity, "remainder") : places;
   return scatter(cache.tensor, wrapped.expand(update.shape), update.tensor, { axis });
@@ -141,11 +131,11 @@ function updateCache(call: Call): Tensor {
 export const INDEXING: Translations = {
   GatherElements: moving(["axis"], (call) => {
     const { places, axis } = elementsOf(call);
-    return gather(call.tensor(0), places, { axis });
+    return gather(call.tensor(0), places, { axis, ...RESOLVED });
   }),
   GatherND: moving(["batch_dims"], (call) => {
     const { matrix, rows, shape } = slicesOf(call, call.int("batch_dims", 0));
-    return reshape(gather(matrix, rows), shape);
+    return reshape(gather(matrix, rows, RESOLVED), shape);
   }),
   Scatter: moving(["axis"], scatterElements),
   ScatterElements: { ...moving(["axis", "reduction"], scatterElements), check: reductionOf },

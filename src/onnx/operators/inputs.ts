@@ -1,12 +1,15 @@
-// Checks on a node's inputs. ONNX never promotes, so types that differ mean a malformed model.
+// Reads and checks a node's inputs and attributes. ONNX never promotes, so types that differ mean a malformed model.
+
 import { checkAxis } from "../../core/check.js";
+import { mapValues } from "../../core/collections.js";
+import type { DType } from "../../core/dtypes.js";
 import { isFloat, isReal } from "../../core/dtypes.js";
 import { fail, show } from "../../core/errors.js";
 import { broadcastShapes, type Shape, sameShape, showShape } from "../../core/shapes.js";
 import type { Attributes } from "../attributes.js";
-import type { Call } from "../call.js";
+import type { Call, Translation, Translations } from "../call.js";
 import { dtypeOf, type ElementType, TYPE_OF_CODE } from "../element-types.js";
-import type { Operand } from "../operand.js";
+import type { HostValues, Operand } from "../operand.js";
 
 export const isFloatType = (type: ElementType): boolean => isFloat(dtypeOf(type));
 export const isIntegerType = (type: ElementType): boolean => type !== "bool" && !isFloatType(type);
@@ -54,6 +57,20 @@ export function integerOf(call: Call, index: number): number {
   return call.number(index);
 }
 
+export const optionalInteger = (call: Call, index: number): number | undefined =>
+  call.inputs[index] && integerOf(call, index);
+
+export function checkOneElement(name: string, operand: Operand): Operand {
+  return operand.count === 1 ? operand : fail("INVALID_SHAPE", `${name} must have one element, got ${operand.count}`);
+}
+
+/** The elements, from the device if the host does not know them. Only a translation's `run` can wait for that. */
+export const readValues = async (operand: Operand): Promise<HostValues> =>
+  operand.values ?? (await operand.tensor.read<DType>());
+
+export const readNumber = async (name: string, operand: Operand): Promise<number> =>
+  Number((await readValues(checkOneElement(name, operand)))[0]);
+
 /** A list that old opsets give as an attribute, and new ones as an input. */
 export function optionalList(call: Call, attribute: string, index: number): readonly number[] | undefined {
   return call.inputs[index] ? integersOf(call, index) : call.has(attribute) ? call.ints(attribute) : undefined;
@@ -77,3 +94,12 @@ export function typeAttribute(node: Attributes, name: string, fallback?: Element
   const code = node.int(name);
   return TYPE_OF_CODE[code] ?? fail("UNSUPPORTED", `${name} is the data type ${code}, which is not supported`);
 }
+
+/** Refuses the features that these attributes turn on. */
+export function refuseFlags(node: Attributes, ...names: string[]): void {
+  for (const name of names) if (node.flag(name)) fail("UNSUPPORTED", `${name} is not supported`);
+}
+
+/** For operators that never look at an element, and so take every type. */
+export const forAnyType = (table: Translations): Translations =>
+  mapValues(table, (translation): Translation => ({ ...translation, takesWidened: true }));

@@ -1,4 +1,5 @@
 // Comparisons, choices, and operations on truth values and bits.
+
 import type { Comparison } from "../../engines/formula/functions.js";
 import { type BinaryOperation, binary } from "../../ops/elementwise/binary.js";
 import { compare, select } from "../../ops/elementwise/compare.js";
@@ -6,9 +7,10 @@ import { unary } from "../../ops/elementwise/unary.js";
 import type { Scalar } from "../../ops/numeric.js";
 import type { Tensor } from "../../runtime/tensor.js";
 import type { Attributes } from "../attributes.js";
-import type { Call, Translations } from "../call.js";
+import type { Call, Translation, Translations } from "../call.js";
 import { Operand } from "../operand.js";
 import { broadcastReader, fitsHost, isOnHost, tabulate } from "./host.js";
+import type { Kind } from "./inputs.js";
 import { commonShape, commonType, inputOf } from "./inputs.js";
 import { asNumber, asTensor, combine, commutative, type Pairwise, pairwise } from "./pairwise.js";
 import { ordered, shiftRightU64, wrap } from "./widened.js";
@@ -31,8 +33,8 @@ export const AT_MOST = comparison("le", "ge", (a, b) => a <= b);
 const GREATER = comparison("gt", "lt", (a, b) => a > b);
 const AT_LEAST = comparison("ge", "le", (a, b) => a >= b);
 
-const onBits = (operation: BinaryOperation, integers: Pairwise["integers"]): Pairwise =>
-  commutative({ integers, tensors: (a, b) => binary(a, b, operation) });
+const onBits = (kind: Kind, operation: BinaryOperation, integers: Pairwise["integers"]): Translation =>
+  pairwise(kind, commutative({ integers, tensors: (a, b) => binary(a, b, operation) }));
 
 const SHIFTS = {
   LEFT: { tensors: (a, b, type) => wrap(binary(a, b, "shiftLeft"), type) },
@@ -81,30 +83,12 @@ export const LOGIC: Translations = {
   IsInf: { attributes: ["detect_negative", "detect_positive"], lower: isInfinite },
   Where: { takesWidened: true, lower: (call) => where(call, inputOf(call, 0, "bool"), call.input(1), call.input(2)) },
   Not: { lower: not },
-  And: pairwise(
-    "bool",
-    onBits("logicalAnd", (a, b) => a & b),
-  ),
-  Or: pairwise(
-    "bool",
-    onBits("logicalOr", (a, b) => a | b),
-  ),
-  Xor: pairwise(
-    "bool",
-    onBits("logicalXor", (a, b) => a ^ b),
-  ),
-  BitwiseAnd: pairwise(
-    "integers",
-    onBits("bitwiseAnd", (a, b) => a & b),
-  ),
-  BitwiseOr: pairwise(
-    "integers",
-    onBits("bitwiseOr", (a, b) => a | b),
-  ),
-  BitwiseXor: pairwise(
-    "integers",
-    onBits("bitwiseXor", (a, b) => a ^ b),
-  ),
+  And: onBits("bool", "logicalAnd", (a, b) => a & b),
+  Or: onBits("bool", "logicalOr", (a, b) => a | b),
+  Xor: onBits("bool", "logicalXor", (a, b) => a ^ b),
+  BitwiseAnd: onBits("integers", "bitwiseAnd", (a, b) => a & b),
+  BitwiseOr: onBits("integers", "bitwiseOr", (a, b) => a | b),
+  BitwiseXor: onBits("integers", "bitwiseXor", (a, b) => a ^ b),
   BitwiseNot: {
     takesWidened: true,
     lower(call) {

@@ -1,6 +1,8 @@
 import { fail } from "../../core/errors.js";
 import { sameShape, showShape } from "../../core/shapes.js";
+import { checkSizes } from "../../engines/checks.js";
 import { formula } from "../../engines/formula/trace.js";
+import { cast, reshape } from "../../ops/composite.js";
 import { div, mul } from "../../ops/elementwise/binary.js";
 import { compare, select } from "../../ops/elementwise/compare.js";
 import { map } from "../../ops/elementwise/map.js";
@@ -12,7 +14,7 @@ import type { Attributes } from "../attributes.js";
 import type { Call, Outputs, Translations } from "../call.js";
 import { scalar } from "./host.js";
 import { inputOf } from "./inputs.js";
-import { cast, reshape, widen } from "./views.js";
+import { widen } from "./tensors.js";
 
 const reductionOf = (node: Attributes) => node.choice("reduction", ["mean", "sum", "none"], "mean");
 
@@ -23,8 +25,7 @@ function likelihoodLoss(call: Call, x: Tensor): Tensor {
   const weight = call.optionalTensor(2);
   if (x.shape.length < 2 || !sameShape(x.shape.toSpliced(1, 1), shape))
     fail("INVALID_SHAPE", `the targets must be like ${showShape(x.shape)} without axis 1, got ${showShape(shape)}`);
-  if (weight && !sameShape(weight.shape, [x.shape[1]]))
-    fail("INVALID_SHAPE", `the weight must be [${x.shape[1]}], got ${showShape(weight.shape)}`);
+  if (weight) checkSizes("the weight", weight, [x.shape[1]]);
   const targets = reshape(tensor, [count]);
   const isIgnored = call.has("ignore_index") ? compare(targets, call.int("ignore_index"), "eq") : undefined;
   const unlessIgnored = (values: Tensor): Tensor => (isIgnored ? select(isIgnored, 0, values) : values);

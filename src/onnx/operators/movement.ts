@@ -1,8 +1,9 @@
 // Moves elements without changing them: on the host if it knows them, and else with a view wherever one will do.
-import { checkAxis } from "../../core/check.js";
+import { checkAxis, checkInteger } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { product, range } from "../../core/integers.js";
 import { checkShape, denseStrides, MAX_RANK, type Shape, sameShape, showShape } from "../../core/shapes.js";
+import { reshape } from "../../ops/composite.js";
 import { concat } from "../../ops/shaping/concat.js";
 import { gather } from "../../ops/shaping/gather.js";
 import type { Call } from "../call.js";
@@ -10,7 +11,6 @@ import { Operand } from "../operand.js";
 import { broadcastReader, fitsHost, isOnHost, offsetOf, tabulate } from "./host.js";
 import { commonType } from "./inputs.js";
 import { progression } from "./progression.js";
-import { reshape } from "./views.js";
 
 /** `shape` holds as many elements as `x`. */
 export function reshaped(call: Call, x: Operand, shape: Shape): Operand {
@@ -103,4 +103,10 @@ export function joined(call: Call, all: readonly Operand[], givenAxis: number): 
 export function along(call: Call, list: Operand, axis: number, rank: number): Operand {
   const shape = range(rank).map((i) => (i === axis ? list.count : 1));
   return reshaped(call, list, shape);
+}
+
+/** The matrix whose rows start at an axis. */
+export function asMatrix(call: Call, x: Operand, axis: number): Operand {
+  checkInteger("axis", axis, -x.rank, x.rank);
+  return reshaped(call, x, [product(x.shape.slice(0, axis)), product(x.shape.slice(axis))]);
 }

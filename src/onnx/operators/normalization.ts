@@ -3,6 +3,7 @@ import { fail } from "../../core/errors.js";
 import { product, range } from "../../core/integers.js";
 import { type Shape, showShape } from "../../core/shapes.js";
 import { formula } from "../../engines/formula/trace.js";
+import { cast, reshape } from "../../ops/composite.js";
 import { add, mul } from "../../ops/elementwise/binary.js";
 import { map } from "../../ops/elementwise/map.js";
 import { unary } from "../../ops/elementwise/unary.js";
@@ -13,7 +14,7 @@ import { avgPool } from "../../ops/pool/average.js";
 import { reduce } from "../../ops/reduce/reduce.js";
 import type { Tensor } from "../../runtime/tensor.js";
 import type { Call, Outputs, Translation, Translations } from "../call.js";
-import { cast, reshape, widen } from "./views.js";
+import { widen } from "./tensors.js";
 
 const INVERSE_ROOT = formula((meanSquare, eps) => meanSquare.add(eps).rsqrt());
 const INVERSE_RMS = formula((norm, share, eps) => norm.square().mul(share).add(eps).rsqrt());
@@ -30,7 +31,7 @@ const parameterOf = (x: Tensor, parameter: Tensor): Tensor =>
     ? parameter
     : cast(parameter, x.dtype === "f64" ? "f64" : "f32");
 
-function moments(x: Tensor, axes: readonly number[], keepAxes: boolean): [mean: Tensor, variance: Tensor] {
+export function moments(x: Tensor, axes: readonly number[], keepAxes: boolean): [mean: Tensor, variance: Tensor] {
   const wide = widen(x);
   return [reduce(wide, "mean", { axes, keepAxes }), reduce(wide, "variance", { axes, keepAxes, correction: 0 })];
 }

@@ -1,4 +1,5 @@
 // Operators that add and remove cells at the ends of axes.
+
 import { checkInteger, MAX_INT32 } from "../../core/check.js";
 import { fail, show } from "../../core/errors.js";
 import { clamp, range } from "../../core/integers.js";
@@ -8,10 +9,9 @@ import type { Attributes } from "../attributes.js";
 import type { Call } from "../call.js";
 import { Operand } from "../operand.js";
 import { isOnHost, scalar } from "./host.js";
-import { checkAxes, commonType, integersOf, requiredList } from "./inputs.js";
+import { checkAxes, checkOneElement, commonType, forAnyType, integersOf, requiredList } from "./inputs.js";
 import { where } from "./logic.js";
 import { expanded, reshaped, sliced } from "./movement.js";
-import { forAnyType } from "./shapes.js";
 
 type Sides = readonly [before: number, after: number];
 
@@ -79,8 +79,7 @@ function padNode(call: Call): Operand {
   if (mode !== "constant") return continued(x, padding, mode);
   const value = call.inputs[2];
   if (!value?.count) return filled(x, padding, call.float("value", 0));
-  commonType(x, value);
-  if (value.count !== 1) fail("INVALID_SHAPE", `constant_value must have one element, got ${value.count}`);
+  commonType(x, checkOneElement("constant_value", value));
   if (isOnHost(value)) return filled(x, padding, value.values[0]);
   const isInside = filled(expanded(call, scalar(call, "bool", 1), x.shape), padding, 0);
   return where(call, isInside, filled(x, padding, 0), reshaped(call, value, []));

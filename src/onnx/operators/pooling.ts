@@ -1,8 +1,10 @@
 import { isReal } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { product } from "../../core/integers.js";
-import { checkShape, type Shape, sameShape, showShape } from "../../core/shapes.js";
+import { checkShape, type Shape } from "../../core/shapes.js";
+import { checkSizes } from "../../engines/checks.js";
 import { formula } from "../../engines/formula/trace.js";
+import { cast, reshape } from "../../ops/composite.js";
 import { add, mul } from "../../ops/elementwise/binary.js";
 import { map } from "../../ops/elementwise/map.js";
 import { adaptiveAvgPool, avgPool } from "../../ops/pool/average.js";
@@ -15,7 +17,7 @@ import type { Call, Outputs, Translations } from "../call.js";
 import { scalar } from "./host.js";
 import { inputOf, integersOf } from "./inputs.js";
 import { progression } from "./progression.js";
-import { cast, reshape, widen } from "./views.js";
+import { widen } from "./tensors.js";
 import { autoPadOf, explicitPads, geometryOf, listOf, spatialOf, WINDOW_ATTRIBUTES } from "./windows.js";
 
 const POOL_ATTRIBUTES = [...WINDOW_ATTRIBUTES, "ceil_mode"];
@@ -34,16 +36,11 @@ function windowsOf(call: Call) {
   return { size, ...geometryOf(call, sizes, size), ceilMode: call.flag("ceil_mode") };
 }
 
-/** The input of a global pooling, which may have any number of spatial axes, has at most three in `pool`. */
+/** A global pooling takes any number of spatial axes, and `pool` at most three. */
 function globally(x: Tensor, pool: (x: Tensor, options: { outputSize: 1 }) => Tensor): Tensor {
   const { shape } = x;
-  const pooled = pool(shape.length > 5 ? reshape(x, [...shape.slice(0, 2), product(shape.slice(2))]) : x, {
-    outputSize: 1,
-  });
-  return reshape(
-    pooled,
-    shape.map((size, axis) => (axis < 2 ? size : 1)),
-  );
+  const input = shape.length > 5 ? reshape(x, [...shape.slice(0, 2), product(shape.slice(2))]) : x;
+  return reshape(pool(input, { outputSize: 1 }), [...shape].fill(1, 2));
 }
 
 /** Turns places within a channel, in row-major order, into places in column-major order. */
@@ -62,11 +59,7 @@ function lowerMaxPool(call: Call): Outputs {
   const { output, indices } = maxPool(x, { ...windowsOf(call), returnIndices: true });
   const sizes = shape.slice(2);
   // ONNX counts through the whole tensor, and not through one channel.
-  const planes = reshape(progression(call, "i64", shape[0] * shape[1]).tensor, [
-    shape[0],
-    shape[1],
-    ...sizes.map(() => 1),
-  ]);
+  const planes = reshape(progression(call, "i64", shape[0] * shape[1]).tensor, [...shape].fill(1, 2));
   const within = call.flag("storage_order") ? inColumnOrder(call, indices, sizes) : indices;
   return [cast(output, dtype), add(within, mul(planes, product(sizes)))];
 }
@@ -113,9 +106,7 @@ function unpooledShape(call: Call): Shape {
 
 function lowerUnpool(call: Call): Tensor {
   const x = inputOf(call, 0, "floats");
-  const indices = inputOf(call, 1, "integers");
-  if (!sameShape(x.shape, indices.shape))
-    fail("INVALID_SHAPE", `the indices must be ${showShape(x.shape)}, like the input, got ${showShape(indices.shape)}`);
+  const indices = checkSizes("the indices", inputOf(call, 1, "integers"), x.shape, ", like the input");
   const shape = checkShape("the result", unpooledShape(call));
   const zeros = scalar(call, x.type, 0).tensor.expand([product(shape)]);
   return reshape(scatter(zeros, reshape(indices.tensor, [x.count]), reshape(x.tensor, [x.count])), shape);

@@ -1,9 +1,10 @@
 // Matrix products and determinants.
-import { lazy } from "../../core/collections.js";
+
 import { fail } from "../../core/errors.js";
 import { product, range } from "../../core/integers.js";
 import { sameShape, showShape } from "../../core/shapes.js";
 import { formula } from "../../engines/formula/trace.js";
+import { cast, reshape } from "../../ops/composite.js";
 import { einsum } from "../../ops/einsum/einsum.js";
 import { add, binary } from "../../ops/elementwise/binary.js";
 import { compare, select } from "../../ops/elementwise/compare.js";
@@ -20,9 +21,10 @@ import { converted } from "./casts.js";
 import { scalar } from "./host.js";
 import { allInputs, commonType, inputOf, isFloatType } from "./inputs.js";
 import { along, expanded, permuted } from "./movement.js";
+import { ACTIVATION_PARAMETERS, fusedActivationOf, withFusedActivation } from "./named-activations.js";
 import { combine } from "./pairwise.js";
 import { progression } from "./progression.js";
-import { cast, reshape } from "./views.js";
+import { moveAxis } from "./tensors.js";
 import { bitsOf } from "./widened.js";
 
 /** Products of two digits have 32 bits, so f64 sums this many of them exactly. */
@@ -59,7 +61,16 @@ function transposed(call: Call, x: Operand, attribute: string): Operand {
   return call.flag(attribute) && rank > 1 ? permuted(call, x, range(rank - 2).concat(rank - 1, rank - 2)) : x;
 }
 
-function gemm(call: Call): Output {
+/** An operand of FusedMatMul. With `transBatch`, its first axis is that of its rows. */
+function fusedOperandOf(call: Call, index: number, side: "A" | "B"): Tensor {
+  const stored = call.tensor(index);
+  const x = call.flag(`transBatch${side}`) && stored.shape.length > 1 ? moveAxis(stored, 0, -2) : stored;
+  return transposed(call, Operand.of(x), `trans${side}`).tensor;
+}
+
+const GEMM_ATTRIBUTES = ["alpha", "beta", "transA", "transB"];
+
+function gemm(call: Call): Operand {
   const a = transposed(call, inputOf(call, 0, "numbers"), "transA");
   const b = transposed(call, call.input(1), "transB");
   if (b.rank !== 2) fail("INVALID_SHAPE", `B must be a matrix, got ${showShape(b.shape)}`);
@@ -77,21 +88,21 @@ function gemm(call: Call): Output {
     return c ? combine(call, ADD, scaled, expanded(call, times(c, beta), scaled.shape)) : scaled;
   }
   const scale = alpha === 1 ? {} : { alpha };
-  if (!c) return matmul(a.tensor, b.tensor, scale);
+  if (!c) return Operand.of(matmul(a.tensor, b.tensor, scale));
   const columns = b.shape[1];
   const isBias = beta === 1 && (sameShape(c.shape, [columns]) || (a.rank > 1 && sameShape(c.shape, [1, columns])));
   const added = isBias ? { bias: reshape(c.tensor, [columns]) } : { addend: c.tensor, beta };
-  return matmul(a.tensor, b.tensor, { ...scale, ...added });
+  return Operand.of(matmul(a.tensor, b.tensor, { ...scale, ...added }));
 }
 
 /** Each row adds a dozen nodes to the graph. */
 const MAX_ORDER = 1024;
 
 /** A pivot of zero has only zeros below it, and so leaves the other rows as they are. */
-const eliminate = lazy(() =>
-  formula((entry, leading, above, pivot) => entry.sub(pivot.eq(0).select(0, leading.div(pivot)).mul(above))),
+const ELIMINATE = formula((entry, leading, above, pivot) =>
+  entry.sub(pivot.eq(0).select(0, leading.div(pivot)).mul(above)),
 );
-const accumulate = lazy(() => formula((total, pivot, place) => total.mul(place.eq(0).select(pivot, pivot.neg()))));
+const TIMES_PIVOT = formula((total, pivot, place) => total.mul(place.eq(0).select(pivot, pivot.neg())));
 
 /** Gaussian elimination with partial pivoting, on all the matrices at once. In f64, the running product has room. */
 function determinant(call: Call): Tensor {
@@ -108,10 +119,10 @@ function determinant(call: Call): Tensor {
     const place = reshape(argmax(unary(rest.slice(2, 0, 1), "abs"), { axis: 1 }), [batch, 1, 1]);
     const row = gather(rest, place.expand([batch, 1, size]), { axis: 1 });
     const pivot = row.slice(2, 0, 1);
-    total = map([total, pivot, place], accumulate());
+    total = map([total, pivot, place], TIMES_PIVOT);
     // The first row takes the place of the pivot's.
     const others = select(compare(rowNumbers.slice(1, 1, size), place, "eq"), rest.slice(1, 0, 1), rest.slice(1, 1));
-    rest = map([others.slice(2, 1), others.slice(2, 0, 1), row.slice(2, 1), pivot], eliminate());
+    rest = map([others.slice(2, 1), others.slice(2, 0, 1), row.slice(2, 1), pivot], ELIMINATE);
   }
   return reshape(cast(total, tensor.dtype), shape.slice(0, -2));
 }
@@ -125,6 +136,19 @@ export const PRODUCTS: Translations = {
     },
   },
   MatMul: { takesWidened: true, lower: matrixProduct },
-  Gemm: { attributes: ["alpha", "beta", "transA", "transB"], takesWidened: true, lower: gemm },
+  Gemm: { attributes: GEMM_ATTRIBUTES, takesWidened: true, lower: gemm },
+  "com.microsoft.GemmFastGelu": {
+    lower: (call) => matmul(call.tensor(0), call.tensor(1), { bias: call.optionalTensor(2), activation: "gelu-tanh" }),
+  },
+  "com.microsoft.FusedMatMul": {
+    attributes: ["alpha", "transA", "transB", "transBatchA", "transBatchB"],
+    lower: (call) =>
+      matmul(fusedOperandOf(call, 0, "A"), fusedOperandOf(call, 1, "B"), { alpha: call.float("alpha", 1) }),
+  },
+  "com.microsoft.FusedGemm": {
+    attributes: [...GEMM_ATTRIBUTES, "activation", ...ACTIVATION_PARAMETERS],
+    check: fusedActivationOf,
+    lower: (call) => withFusedActivation(call, gemm(call).tensor),
+  },
   Det: { lower: determinant },
 };

@@ -1,4 +1,5 @@
 // Evenly spaced numbers: positions, and the indices of a backward slice.
+import { cast } from "../../ops/composite.js";
 import { add, mul, sub } from "../../ops/elementwise/binary.js";
 import type { Scalar } from "../../ops/numeric.js";
 import { cumsum } from "../../ops/scan/cumsum.js";
@@ -7,7 +8,6 @@ import { dtypeOf, type ElementType } from "../element-types.js";
 import { Operand, toDevice } from "../operand.js";
 import { scalar, tabulate } from "./host.js";
 import { isFloatType } from "./inputs.js";
-import { cast } from "./views.js";
 
 /** The host writes a progression of up to this length sooner than the device could plan one. */
 const MAX_TABULATED = 2 ** 14;

@@ -1,12 +1,14 @@
 // Random numbers. Each node counts its draws on the device, so one compiled graph gives new numbers at every run.
+
 import { randomInt } from "node:crypto";
 import { checkInteger } from "../../core/check.js";
-import { lazy } from "../../core/collections.js";
 import { fail } from "../../core/errors.js";
 import { f32ToBits } from "../../core/floats.js";
 import { product } from "../../core/integers.js";
-import { checkShape, type Shape, showShape } from "../../core/shapes.js";
+import { checkShape, type Shape } from "../../core/shapes.js";
+import { checkSizes } from "../../engines/checks.js";
 import { formula } from "../../engines/formula/trace.js";
+import { cast, reshape } from "../../ops/composite.js";
 import { add } from "../../ops/elementwise/binary.js";
 import { compare } from "../../ops/elementwise/compare.js";
 import { map } from "../../ops/elementwise/map.js";
@@ -19,7 +21,6 @@ import type { ElementType } from "../element-types.js";
 import { Operand } from "../operand.js";
 import { converted } from "./casts.js";
 import { inputOf, isFloatType, typeAttribute } from "./inputs.js";
-import { cast, reshape } from "./views.js";
 
 /** Uniform in [0, 1). A node calls it once. */
 function draw(call: Call, shape: Shape): Tensor {
@@ -35,23 +36,21 @@ function draw(call: Call, shape: Shape): Tensor {
 /** `dtype` is what the distribution computes in. */
 type Distribution = (call: Call, shape: Shape, dtype: "f32" | "f64") => Tensor;
 
-const stretch = lazy(() => formula((u, low, high) => high.sub(low).mul(u).add(low)));
+const RESCALE = formula((u, low, high) => high.sub(low).mul(u).add(low));
 
 const drawUniform: Distribution = (call, shape, dtype) =>
-  map([cast(draw(call, shape), dtype), call.float("low", 0), call.float("high", 1)], stretch());
+  map([cast(draw(call, shape), dtype), call.float("low", 0), call.float("high", 1)], RESCALE);
 
-const boxMuller = lazy(() =>
-  formula((u, v, mean, scale) => {
-    const radius = u.neg().log1p().mul(-2).sqrt();
-    const cosine = v.mul(2 * Math.PI).cos();
-    return radius.mul(cosine).mul(scale).add(mean);
-  }),
-);
+const BOX_MULLER = formula((u, v, mean, scale) => {
+  const radius = u.neg().log1p().mul(-2).sqrt();
+  const cosine = v.mul(2 * Math.PI).cos();
+  return radius.mul(cosine).mul(scale).add(mean);
+});
 
 const drawNormal: Distribution = (call, shape, dtype) => {
   const draws = cast(draw(call, [2, product(shape)]), dtype);
   const inputs = [draws.slice(0, 0, 1), draws.slice(0, 1, 2), call.float("mean", 0), call.float("scale", 1)];
-  return reshape(map(inputs, boxMuller()), shape);
+  return reshape(map(inputs, BOX_MULLER), shape);
 };
 
 const checkType = (node: Attributes): ElementType => typeAttribute(node, "dtype", "f32");
@@ -79,14 +78,13 @@ function bernoulli(call: Call): Operand {
 }
 
 /** With this noise added, each logit is the largest as often as its softmax says. */
-const addGumbel = lazy(() => formula((logit, u) => logit.sub(u.log().neg().log())));
+const ADD_GUMBEL = formula((logit, u) => logit.sub(u.log().neg().log()));
 
 function multinomial(call: Call): Operand {
-  const { tensor, shape } = inputOf(call, 0, "floats");
-  if (shape.length !== 2) fail("INVALID_SHAPE", `the input must be [batch, classes], got ${showShape(shape)}`);
+  const { tensor, shape } = checkSizes("the input", inputOf(call, 0, "floats"), ["batch", "classes"]);
   const [batch, classes] = shape;
   const samples = checkInteger("sample_size", call.int("sample_size", 1), 0);
-  const scores = map([reshape(tensor, [batch, 1, classes]), draw(call, [batch, samples, classes])], addGumbel());
+  const scores = map([reshape(tensor, [batch, 1, classes]), draw(call, [batch, samples, classes])], ADD_GUMBEL);
   return converted(call, Operand.of(argmax(scores)), typeAttribute(call, "dtype", "i32"));
 }
 

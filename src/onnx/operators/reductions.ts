@@ -1,7 +1,9 @@
 // Reductions, and the operators that search or normalise along an axis.
+
 import { checkAxis } from "../../core/check.js";
 import { product, range } from "../../core/integers.js";
 import { denseStrides } from "../../core/shapes.js";
+import { cast, reshape } from "../../ops/composite.js";
 import { sub } from "../../ops/elementwise/binary.js";
 import { compare } from "../../ops/elementwise/compare.js";
 import { unary } from "../../ops/elementwise/unary.js";
@@ -17,11 +19,9 @@ import { ADD, DIV, MAX, MIN, MUL } from "./arithmetic.js";
 import { converted } from "./casts.js";
 import { isOnHost, offsetOf, scalar, tabulate } from "./host.js";
 import { checkAxes, inputOf, isFloatType, optionalList } from "./inputs.js";
-import { along, expanded, flipped, reshaped } from "./movement.js";
+import { along, asMatrix, expanded, flipped, reshaped } from "./movement.js";
 import { combine, onHost, type Pairwise } from "./pairwise.js";
 import { progression } from "./progression.js";
-import { asMatrix } from "./shapes.js";
-import { cast, reshape } from "./views.js";
 import { bitsOf, isUnsigned, ordered } from "./widened.js";
 
 /** Reduces an operand over the node's axes. The result keeps the operand's type. */

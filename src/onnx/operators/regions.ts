@@ -1,18 +1,21 @@
 // Pooling over regions of interest. How many samples a bin takes depends on the boxes, so the host reads them, and
 // each round gathers one sample for all bins.
+
 import { checkInteger } from "../../core/check.js";
 import { precisionOf } from "../../core/dtypes.js";
 import { fail, show } from "../../core/errors.js";
 import { clamp, range } from "../../core/integers.js";
 import { showShape } from "../../core/shapes.js";
+import { cast, reshape } from "../../ops/composite.js";
 import { binary, mul } from "../../ops/elementwise/binary.js";
 import { gather } from "../../ops/shaping/gather.js";
 import type { Tensor } from "../../runtime/tensor.js";
 import type { Attributes } from "../attributes.js";
 import type { Call, Translations } from "../call.js";
-import { inputOf } from "./inputs.js";
-import { cast, moveAxis, reshape, widen } from "./views.js";
-import { checkTableSize, listOf } from "./windows.js";
+import { checkTableSize } from "./host.js";
+import { inputOf, readValues } from "./inputs.js";
+import { moveAxis, widen } from "./tensors.js";
+import { listOf } from "./windows.js";
 
 /** A cell and its weight. A cell of −1 reads as zero. */
 type Tap = readonly [cell: number, weight: number];
@@ -114,10 +117,10 @@ function poolRegions(call: Call, { boxes, bins, sample, combine }: Pooling): Ten
 }
 
 async function readRows(call: Call, index: number, columns: number): Promise<number[][]> {
-  const { shape, count, values, tensor } = call.input(index);
+  const { shape, count } = call.input(index);
   if (count !== shape[0] * columns || count !== call.input(1).shape[0] * columns)
     fail("INVALID_SHAPE", `input ${index} must hold ${columns} number(s) for each box, got ${showShape(shape)}`);
-  const all = Array.from<number | bigint, number>(values ?? (await tensor.read()), Number);
+  const all = Array.from<number | bigint, number>(await readValues(call.input(index)), Number);
   return range(shape[0]).map((row) => all.slice(row * columns, (row + 1) * columns));
 }
 

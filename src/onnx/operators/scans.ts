@@ -1,7 +1,8 @@
 // Running totals along an axis.
+
 import { checkAxis } from "../../core/check.js";
-import { lazy } from "../../core/collections.js";
 import { formula } from "../../engines/formula/trace.js";
+import { cast } from "../../ops/composite.js";
 import { mul } from "../../ops/elementwise/binary.js";
 import { map } from "../../ops/elementwise/map.js";
 import { cumsum } from "../../ops/scan/cumsum.js";
@@ -13,7 +14,6 @@ import { converted } from "./casts.js";
 import { inputOf, integerOf } from "./inputs.js";
 import { flipped } from "./movement.js";
 import { summedType } from "./reductions.js";
-import { cast } from "./views.js";
 
 /** Moves the elements `distance` places along an axis, and fills the gap. */
 function shifted(x: Tensor, axis: number, distance: number, value: number): Tensor {
@@ -47,13 +47,11 @@ function cumulative(identity: number, inclusive: (x: Tensor, axis: number) => Te
 }
 
 /** Equal operands are set apart, since the difference of two infinities is NaN. */
-const logAddExp = lazy(() =>
-  formula((a, b) => a.eq(b).select(0, a.sub(b).abs().neg()).exp().log1p().add(a.maximum(b))),
-);
+const LOG_ADD_EXP = formula((a, b) => a.eq(b).select(0, a.sub(b).abs().neg()).exp().log1p().add(a.maximum(b)));
 
 function logCumSumExp(call: Call): Tensor {
   const { tensor, rank } = inputOf(call, 0, "floats");
-  return scan(tensor, checkAxis("axis", call.int("axis", 0), rank), -Infinity, (a, b) => map([a, b], logAddExp()));
+  return scan(tensor, checkAxis("axis", call.int("axis", 0), rank), -Infinity, (a, b) => map([a, b], LOG_ADD_EXP));
 }
 
 export const SCANS: Translations = {

@@ -1,18 +1,19 @@
 // Operators whose results' shapes depend on data. The host reads what decides, and the device moves the elements.
 // Results go back as tensors, since values on the host would make each new content trace the next segment again.
+
 import { checkAxis, MAX_INT32 } from "../../core/check.js";
-import type { DType, NumericArray } from "../../core/dtypes.js";
+import type { NumericArray } from "../../core/dtypes.js";
 import { fail } from "../../core/errors.js";
 import { product, range } from "../../core/integers.js";
 import { denseStrides, type Shape, sameShape, showShape } from "../../core/shapes.js";
 import { checkFraction } from "../../engines/checks.js";
+import { reshape } from "../../ops/composite.js";
 import { gather } from "../../ops/shaping/gather.js";
 import { suppress } from "../../ops/vision/suppression.js";
 import type { Tensor } from "../../runtime/tensor.js";
 import type { Call, Outputs, Translations } from "../call.js";
 import { type HostValues, Operand } from "../operand.js";
-import { inputOf } from "./inputs.js";
-import { reshape } from "./views.js";
+import { inputOf, readNumber, readValues } from "./inputs.js";
 
 /** Unique keeps an object for each slice, and more would not fit the JavaScript heap. */
 const MAX_UNIQUE_SLICES = 2 ** 24;
@@ -20,12 +21,8 @@ const MAX_UNIQUE_SLICES = 2 ** 24;
 const checkCount = (count: number, most: number): number =>
   count <= most ? count : fail("UNSUPPORTED", `up to ${most} elements can be searched, got ${count}`);
 
-const read = async (operand: Operand): Promise<HostValues> => operand.values ?? (await operand.tensor.read<DType>());
-
-async function optionalNumber(call: Call, index: number): Promise<number | undefined> {
-  const input = call.inputs[index];
-  if (input && input.count !== 1) fail("INVALID_SHAPE", `input ${index} must have one element, got ${input.count}`);
-  return input && Number((await read(input))[0]);
+async function optionalNumber({ inputs }: Call, index: number): Promise<number | undefined> {
+  return inputs[index] && readNumber(`input ${index}`, inputs[index]);
 }
 
 /** An i64 tensor of numbers below 2³¹, written as words because a bigint for each is slow. */
@@ -58,7 +55,7 @@ function selected(call: Call, places: ArrayLike<number>): Operand {
 
 async function nonZero(call: Call): Promise<Tensor> {
   const x = call.input(0);
-  const places = placesOfNonZero(await read(x));
+  const places = placesOfNonZero(await readValues(x));
   const shape = x.rank > 0 ? x.shape : [1];
   const coordinates = new Int32Array(shape.length * places.length);
   for (const [axis, stride] of denseStrides(shape).entries())
@@ -69,7 +66,7 @@ async function nonZero(call: Call): Promise<Tensor> {
 
 async function compress(call: Call): Promise<Operand> {
   const { shape, axis } = axisOf(call);
-  const condition = await read(inputOf(call, 1, "bool"));
+  const condition = await readValues(inputOf(call, 1, "bool"));
   return selected(call, placesOfNonZero(condition.subarray(0, shape[axis])));
 }
 
@@ -79,7 +76,7 @@ const compareElements = (a: number | bigint, b: number | bigint): number =>
 
 async function unique(call: Call): Promise<Outputs> {
   const { shape, axis } = axisOf(call);
-  const stored = await read(call.input(0));
+  const stored = await readValues(call.input(0));
   const values = call.input(0).type === "u64" ? BigUint64Array.from(stored as BigInt64Array) : stored;
   const inner = product(shape.slice(axis + 1));
   const stride = shape[axis] * inner;
@@ -125,7 +122,7 @@ async function nonMaxSuppression(call: Call): Promise<Tensor> {
     iouThreshold: checkFraction("iou_threshold", (await optionalNumber(call, 3)) ?? 0),
     scoreThreshold: await optionalNumber(call, 4),
   };
-  const [given, allScores] = (await Promise.all([boxes, scores].map(read))) as NumericArray[];
+  const [given, allScores] = (await Promise.all([boxes, scores].map(readValues))) as NumericArray[];
   const corners = call.flag("center_point_box") ? toCorners(given) : given;
   const triples: number[] = [];
   for (let row = 0; row * count < allScores.length; row++) {

@@ -1,13 +1,15 @@
 // Lists of tensors inside a model, which exporters write for Python's lists. They exist only on the host.
+
 import { checkAxis } from "../../core/check.js";
 import { fail, show } from "../../core/errors.js";
 import { ceilDiv, range } from "../../core/integers.js";
+import { reshape } from "../../ops/composite.js";
 import { concat } from "../../ops/shaping/concat.js";
 import type { Attributes } from "../attributes.js";
-import type { Call, Translations } from "../call.js";
-import { TYPE_OF_CODE } from "../element-types.js";
+import type { Call } from "../call.js";
 import { Operand, Sequence } from "../operand.js";
-import { reshape } from "./views.js";
+import { forAnyType, typeAttribute } from "./inputs.js";
+import { stack } from "./tensors.js";
 
 /** Each item is a node of the trace. */
 const MAX_ITEMS = 2 ** 16;
@@ -64,19 +66,15 @@ function join(call: Call): Operand {
   if (items.length === 0) fail("INVALID_SHAPE", "the sequence is empty");
   const isNew = call.flag("new_axis");
   const axis = checkAxis("axis", call.int("axis"), items[0].rank + Number(isNew));
-  const parts = items.map(({ tensor, shape }) => (isNew ? reshape(tensor, shape.toSpliced(axis, 0, 1)) : tensor));
-  return Operand.of(concat(parts, { axis }), type);
+  const parts = items.map(({ tensor }) => tensor);
+  return Operand.of(isNew ? stack(parts, axis) : concat(parts, { axis }), type);
 }
 
-function empty(node: Attributes): Sequence {
-  const code = node.int("dtype", 1);
-  return new Sequence(TYPE_OF_CODE[code] ?? fail("UNSUPPORTED", `the element type ${code} is not supported`), []);
-}
+const empty = (node: Attributes): Sequence => new Sequence(typeAttribute(node, "dtype", "f32"), []);
 
-export const SEQUENCES: Translations = {
+export const SEQUENCES = forAnyType({
   SequenceEmpty: { attributes: ["dtype"], check: empty, lower: empty },
   SequenceConstruct: {
-    takesWidened: true,
     lower(call) {
       const { type } = call.input(0);
       const items = call.inputs.map((_, i) => itemOf(call, i, type));
@@ -84,7 +82,6 @@ export const SEQUENCES: Translations = {
     },
   },
   SequenceInsert: {
-    takesWidened: true,
     lower(call) {
       const { type, items } = sequenceOf(call);
       // PyTorch's exporter starts every list as one of floats.
@@ -93,20 +90,18 @@ export const SEQUENCES: Translations = {
     },
   },
   SequenceErase: {
-    takesWidened: true,
     lower(call) {
       const { type, items } = sequenceOf(call);
       return new Sequence(type, items.toSpliced(positionOf(call, 1, items.length - 1), 1));
     },
   },
   SequenceAt: {
-    takesWidened: true,
     lower(call) {
       const { items } = sequenceOf(call);
       return items[positionOf(call, 1, items.length - 1, true)];
     },
   },
-  SequenceLength: { takesWidened: true, lower: (call) => call.onHost("i64", [], [sequenceOf(call).count]) },
-  SplitToSequence: { attributes: ["axis", "keepdims"], takesWidened: true, lower: split },
-  ConcatFromSequence: { attributes: ["axis", "new_axis"], takesWidened: true, lower: join },
-};
+  SequenceLength: { lower: (call) => call.onHost("i64", [], [sequenceOf(call).count]) },
+  SplitToSequence: { attributes: ["axis", "keepdims"], lower: split },
+  ConcatFromSequence: { attributes: ["axis", "new_axis"], lower: join },
+});

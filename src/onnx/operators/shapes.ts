@@ -1,19 +1,15 @@
 // Operators that read a shape, or show the same elements in another.
+
 import { checkInteger } from "../../core/check.js";
-import { mapValues } from "../../core/collections.js";
 import { fail, show } from "../../core/errors.js";
 import { clamp, product, range } from "../../core/integers.js";
 import { checkShape, type Shape, showShape } from "../../core/shapes.js";
 import type { Attributes } from "../attributes.js";
-import type { Call, Translation, Translations } from "../call.js";
+import type { Call } from "../call.js";
 import type { Operand } from "../operand.js";
 import { scalar, tabulate } from "./host.js";
-import { checkAxes, commonShape, integersOf, optionalList, requiredList } from "./inputs.js";
-import { expanded, permuted, reshaped } from "./movement.js";
-
-/** For operators that never look at an element, and so take every type. */
-export const forAnyType = (table: Translations): Translations =>
-  mapValues(table, (translation): Translation => ({ ...translation, takesWidened: true }));
+import { checkAxes, commonShape, forAnyType, integersOf, optionalList, requiredList } from "./inputs.js";
+import { asMatrix, expanded, permuted, reshaped } from "./movement.js";
 
 function shapeOf(call: Call): Operand {
   const { shape, rank } = call.input(0);
@@ -35,23 +31,14 @@ function reshape(call: Call): Operand {
   return reshaped(call, x, checkShape("the shape", shape));
 }
 
-/** The matrix whose rows start at an axis. */
-export function asMatrix(call: Call, x: Operand, axis: number): Operand {
-  checkInteger("axis", axis, -x.rank, x.rank);
-  return reshaped(call, x, [product(x.shape.slice(0, axis)), product(x.shape.slice(axis))]);
-}
-
 function squeeze(call: Call): Operand {
   const x = call.input(0);
   const listed = optionalList(call, "axes", 1) ?? [];
   const axes = listed.length > 0 ? checkAxes(listed, x.rank) : range(x.rank).filter((axis) => x.shape[axis] === 1);
   if (axes.some((axis) => x.shape[axis] !== 1))
     fail("INVALID_SHAPE", `the axes ${show(listed)} of ${showShape(x.shape)} must have a size of 1`);
-  return reshaped(
-    call,
-    x,
-    x.shape.filter((_, axis) => !axes.includes(axis)),
-  );
+  const shape = x.shape.filter((_, axis) => !axes.includes(axis));
+  return reshaped(call, x, shape);
 }
 
 function unsqueeze(call: Call): Operand {

@@ -1,4 +1,5 @@
 // Fourier transforms, and the tables that go with them.
+
 import { checkInteger, checkNumber } from "../../core/check.js";
 import { fail } from "../../core/errors.js";
 import { showShape } from "../../core/shapes.js";
@@ -11,12 +12,10 @@ import type { Call, Translation, Translations } from "../call.js";
 import type { Operand } from "../operand.js";
 import { converted } from "./casts.js";
 import { tabulate } from "./host.js";
-import { integerOf, typeAttribute } from "./inputs.js";
+import { integerOf, optionalInteger, typeAttribute } from "./inputs.js";
 
 /** The host writes tables element by element, so a file must not be able to ask for a vast one. */
 const MAX_TABLE_ELEMENTS = 2 ** 24;
-
-const optionalInteger = (call: Call, index: number): number | undefined => call.inputs[index] && integerOf(call, index);
 
 /** A translation that fills a tensor of `output_datatype` on the host. */
 function tabulating(attributes: readonly string[], make: (call: Call) => Operand): Translation {

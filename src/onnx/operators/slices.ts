@@ -1,22 +1,23 @@
 // Operators that cut, join and pick along an axis.
+
 import { checkAxis, checkInteger } from "../../core/check.js";
 import { isReal } from "../../core/dtypes.js";
 import { fail, show } from "../../core/errors.js";
 import { ceilDiv, clamp, range } from "../../core/integers.js";
 import { showShape } from "../../core/shapes.js";
-import { add, sub } from "../../ops/elementwise/binary.js";
+import { reshape } from "../../ops/composite.js";
+import { sub } from "../../ops/elementwise/binary.js";
 import { compare, select } from "../../ops/elementwise/compare.js";
 import { embedding } from "../../ops/embedding/embedding.js";
 import { gather } from "../../ops/shaping/gather.js";
-import type { Tensor } from "../../runtime/tensor.js";
+import { resolveIndices } from "../../ops/shaping/resolve-indices.js";
 import type { Call } from "../call.js";
 import { Operand } from "../operand.js";
 import { isOnHost } from "./host.js";
-import { allInputs, checkAxes, inputOf, integersOf, optionalList, requiredList } from "./inputs.js";
+import { allInputs, checkAxes, forAnyType, inputOf, integersOf, optionalList, requiredList } from "./inputs.js";
 import { along, joined, reshaped, sliced, taken } from "./movement.js";
 import { progression } from "./progression.js";
-import { forAnyType } from "./shapes.js";
-import { reshape } from "./views.js";
+import { RESOLVED } from "./tensors.js";
 
 function slice(call: Call): Operand {
   let x = call.input(0);
@@ -56,11 +57,6 @@ function split(call: Call): Operand[] {
   });
 }
 
-/** Indices from the front of an axis. Those that are out of range stay so, for the operator that takes them to refuse. */
-export function fromFront(indices: Tensor, size: number): Tensor {
-  return select(compare(indices, 0, "lt"), add(indices, size), indices);
-}
-
 function gatherSlices(call: Call): Operand {
   const x = call.input(0);
   const indices = inputOf(call, 1, "integers");
@@ -74,9 +70,10 @@ function gatherSlices(call: Call): Operand {
     const picked = length === 1 ? sliced(call, x, axis, placeOf(0), 1) : taken(call, x, axis, length, placeOf);
     return reshaped(call, picked, shape);
   }
-  const places = fromFront(indices.tensor, size);
-  if (x.rank === 2 && axis === 0 && isReal(x.tensor.dtype)) return Operand.of(embedding(x.tensor, places));
-  return Operand.of(reshape(gather(x.tensor, reshape(places, [indices.count]), { axis }), shape), x.type);
+  const places = resolveIndices(indices.tensor, { size });
+  if (x.rank === 2 && axis === 0 && isReal(x.tensor.dtype)) return Operand.of(embedding(x.tensor, places, RESOLVED));
+  const picked = gather(x.tensor, reshape(places, [indices.count]), { axis, ...RESOLVED });
+  return Operand.of(reshape(picked, shape), x.type);
 }
 
 function reverseSequence(call: Call): Operand {

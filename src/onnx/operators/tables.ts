@@ -1,5 +1,6 @@
 // One line for each file of translations.
 
+export { ACTIVATIONS } from "./activations.js";
 export { ARITHMETIC } from "./arithmetic.js";
 export { CASTS } from "./casts.js";
 export { CONTROL_FLOW } from "./control-flow.js";
@@ -33,7 +34,6 @@ export { SIGNALS } from "./signals.js";
 export { SLICES } from "./slices.js";
 export { ATTENTION } from "./transformers/attention.js";
 export { EXPERTS } from "./transformers/experts.js";
-export { FUSED } from "./transformers/fused.js";
 export { GROUP_QUERY } from "./transformers/group-query.js";
 export { MULTI_HEAD } from "./transformers/multi-head.js";
 export { ROTARY } from "./transformers/rotary.js";

@@ -4,9 +4,10 @@ import { ceilDiv } from "../../core/integers.js";
 import { type Shape, showShape } from "../../core/shapes.js";
 import type { Attributes } from "../attributes.js";
 
-export type Pads = [before: number, after: number][];
+type Pads = [before: number, after: number][];
 
 export const WINDOW_ATTRIBUTES = ["auto_pad", "dilations", "kernel_shape", "pads", "strides"] as const;
+export const CONV_ATTRIBUTES = [...WINDOW_ATTRIBUTES, "group"];
 
 export const autoPadOf = (node: Attributes) =>
   node.has("auto_pad") && node.string("auto_pad") === ""
@@ -67,13 +68,4 @@ export function tapsOf(node: Attributes, input: Shape, weight: Shape): Shape {
 /** The options of `conv` that the attributes of a Conv node, or of one like it, stand for. */
 export function convGeometryOf(node: Attributes, input: Shape, weight: Shape) {
   return { ...geometryOf(node, spatialOf(input), tapsOf(node, input, weight)), groups: node.int("group", 1) };
-}
-
-/** Rare layers gather by tables, which the host makes. */
-const MAX_TABLE = 2 ** 26;
-
-export function checkTableSize(entries: number): number {
-  return entries <= MAX_TABLE
-    ? entries
-    : fail("UNSUPPORTED", `it needs a table of ${entries} entries, and the limit is 2^26`);
 }

@@ -1,24 +1,26 @@
 // Gathers from a table in quantized blocks. Only the slices that the indices name are unpacked.
+
 import { checkAxis, checkInteger } from "../../../core/check.js";
 import { lastOf } from "../../../core/collections.js";
 import { fail } from "../../../core/errors.js";
 import { ceilDiv } from "../../../core/integers.js";
-import { add, binary } from "../../../ops/elementwise/binary.js";
+import { cast, reshape } from "../../../ops/composite.js";
+import { binary } from "../../../ops/elementwise/binary.js";
 import { compare, select } from "../../../ops/elementwise/compare.js";
 import { gather } from "../../../ops/shaping/gather.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Call, Translations } from "../../call.js";
 import { inputOf } from "../inputs.js";
-import { cast, reshape } from "../views.js";
-import { decode, overBlocks, widen } from "./codes.js";
-import { bitsOf, unpack } from "./packing.js";
+import { fromFront } from "../tensors.js";
+import { decode, floatsToF32, overBlocks } from "./codes.js";
+import { codeBitsOf, unpack } from "./packing.js";
 
 function gatherBlockQuantized(call: Call): Tensor {
   const data = call.input(0);
   const ids = inputOf(call, 1, "integers");
   const scales = inputOf(call, 2, "floats").tensor;
   const zeros = call.optionalTensor(3);
-  const bits = bitsOf(call);
+  const bits = codeBitsOf(call);
   const isPacked = data.type === "u8";
   const axis = checkAxis("gather_axis", call.int("gather_axis", 0), data.rank);
   const blockAxis = checkAxis("quantize_axis", call.int("quantize_axis", 1), data.rank);
@@ -28,8 +30,7 @@ function gatherBlockQuantized(call: Call): Tensor {
   const block = checkInteger("block_size", call.int("block_size", 128), 0) || Math.max(shape[blockAxis], 1);
   const counts = shape.with(blockAxis, ceilDiv(shape[blockAxis], block));
 
-  const flat = reshape(ids.tensor, [ids.count]);
-  const indices = select(compare(flat, 0, "lt"), add(flat, shape[axis]), flat);
+  const indices = fromFront(reshape(ids.tensor, [ids.count]), shape[axis]);
   // An index out of range picks a scale of zero. One just past the end must not pick the last block, if that is short.
   const blocks =
     axis === blockAxis ? select(compare(indices, shape[axis], "lt"), binary(indices, block, "floorDiv"), -1) : indices;
@@ -38,8 +39,8 @@ function gatherBlockQuantized(call: Call): Tensor {
   const codes = unpacked(pick(data.tensor, indices));
   const spread = (picked: Tensor): Tensor =>
     axis === blockAxis
-      ? widen(picked)
-      : overBlocks(widen(picked).slice(blockAxis, 0, counts[blockAxis]), codes.shape, blockAxis, block);
+      ? floatsToF32(picked)
+      : overBlocks(floatsToF32(picked).slice(blockAxis, 0, counts[blockAxis]), codes.shape, blockAxis, block);
 
   const middle = isPacked ? 2 ** (bits - 1) : 0;
   const scale = spread(pick(scales.expand(counts), blocks));
@@ -51,7 +52,7 @@ export const BLOCK_GATHER: Translations = {
   "com.microsoft.GatherBlockQuantized": {
     attributes: ["bits", "block_size", "gather_axis", "quantize_axis"],
     takesWidened: true,
-    check: bitsOf,
+    check: codeBitsOf,
     lower: gatherBlockQuantized,
   },
 };

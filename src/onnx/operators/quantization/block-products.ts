@@ -1,9 +1,11 @@
 // Weights of a few bits, with a scale for each block. They stay packed wherever `linear` has a format for them.
+
 import { checkInteger } from "../../../core/check.js";
 import { fail } from "../../../core/errors.js";
 import { ceilDiv, product, range, roundUp } from "../../../core/integers.js";
 import { type Shape, showShape } from "../../../core/shapes.js";
 import { formula } from "../../../engines/formula/trace.js";
+import { cast, reshape } from "../../../ops/composite.js";
 import { add, binary, mul } from "../../../ops/elementwise/binary.js";
 import { map } from "../../../ops/elementwise/map.js";
 import { linear } from "../../../ops/matmul/linear.js";
@@ -14,10 +16,11 @@ import { pad } from "../../../ops/shaping/pad.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Attributes } from "../../attributes.js";
 import type { Call, Translations } from "../../call.js";
-import { cast, moveAxis, reshape } from "../views.js";
-import { decode, overBlocks, widen } from "./codes.js";
+import { refuseFlags } from "../inputs.js";
+import { moveAxis } from "../tensors.js";
+import { decode, floatsToF32, overBlocks } from "./codes.js";
 import { onceIfConstant } from "./constants.js";
-import { bitsOf, unpack } from "./packing.js";
+import { codeBitsOf, unpack } from "./packing.js";
 
 /** The kernels unpack rows that are a multiple of this long. */
 const DEPTH_STEP = 32;
@@ -50,7 +53,7 @@ function orderOf(groups: readonly number[], block: number): number[] | undefined
 
 /** The weight of a MatMulNBits node. Its rows may be longer than K. */
 function nbitsWeight(call: Call): Tensor | Quantized {
-  const bits = bitsOf(call);
+  const bits = codeBitsOf(call);
   const k = sizeIn(call, "K", 1);
   const n = sizeIn(call, "N", 1);
   const block = sizeIn(call, "block_size", 16);
@@ -68,7 +71,9 @@ function nbitsWeight(call: Call): Tensor | Quantized {
   // No format has fractions for zero points, or groups of unequal size.
   if (hasFloatZeros || (groups && !sorted)) {
     const spread = (it: Tensor): Tensor =>
-      groups ? gather(widen(it), groups.tensor.slice(0, 0, k), { axis: 1 }) : overBlocks(widen(it), [n, k], 1, block);
+      groups
+        ? gather(floatsToF32(it), groups.tensor.slice(0, 0, k), { axis: 1 })
+        : overBlocks(floatsToF32(it), [n, k], 1, block);
     const values = decode(unpack(bytes, bits).slice(1, 0, k), {
       scale: spread(scale),
       zeroPoint: zeros ? spread(zeros) : middle,
@@ -121,9 +126,9 @@ export const BLOCK_PRODUCTS: Translations = {
   "com.microsoft.MatMulNBits": {
     attributes: ["K", "N", "accuracy_level", "bits", "block_size", "weight_prepacked"],
     check(node) {
-      bitsOf(node);
+      codeBitsOf(node);
       checkInteger("accuracy_level", node.int("accuracy_level", 0), 0, PRECISIONS.length - 1);
-      if (node.flag("weight_prepacked")) fail("UNSUPPORTED", "weight_prepacked is not supported");
+      refuseFlags(node, "weight_prepacked");
     },
     lower: matmulNBits,
   },

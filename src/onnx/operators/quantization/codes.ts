@@ -1,18 +1,19 @@
 // Linear quantization: a value is scale × (code − zero point). The arithmetic is onnxruntime's, step for step, since a
 // last bit decides which way a tie rounds. `quantize` follows PyTorch, which multiplies by the scale's inverse.
+
 import { checkAxis } from "../../../core/check.js";
 import { isFloat, isReal } from "../../../core/dtypes.js";
 import { fail } from "../../../core/errors.js";
 import { ceilDiv, product } from "../../../core/integers.js";
 import { type Shape, sameShape, showShape } from "../../../core/shapes.js";
 import { type Expression, formula } from "../../../engines/formula/trace.js";
+import { cast, reshape } from "../../../ops/composite.js";
 import { map } from "../../../ops/elementwise/map.js";
 import { CODECS } from "../../../ops/quant/schemes/codecs.js";
 import { reduce } from "../../../ops/reduce/reduce.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import { dtypeOf, type ElementType } from "../../element-types.js";
 import { Operand } from "../../operand.js";
-import { cast, reshape } from "../views.js";
 
 /** Both broadcast to the codes. The scale is f32. */
 export interface Scaling {
@@ -57,25 +58,25 @@ const FIT_BYTES = formula((min, max) => {
 });
 
 /** Formulas take no fp8, and would give their result in a narrow float. */
-export const widen = (x: Tensor): Tensor => (isFloat(x.dtype) ? cast(x, "f32") : x);
+export const floatsToF32 = (x: Tensor): Tensor => (isFloat(x.dtype) ? cast(x, "f32") : x);
 
 /** The values, in f32. */
 export function decode(codes: Tensor, { scale, zeroPoint }: Scaling): Tensor {
-  return map([widen(codes), scale, zeroPoint], DECODE);
+  return map([floatsToF32(codes), scale, zeroPoint], DECODE);
 }
 
 /** Only fp8 can overflow in place of saturating. */
 export function encode(x: Tensor, { scale, zeroPoint }: Scaling, type: ElementType, saturates = true): Operand {
   const dtype = dtypeOf(type);
   const range = isFloat(dtype) && !saturates ? [-Infinity, Infinity] : rangeOf(type);
-  const codes = map([widen(x), scale, zeroPoint, ...range], isFloat(dtype) ? TO_FLOAT8 : TO_INTEGER);
+  const codes = map([floatsToF32(x), scale, zeroPoint, ...range], isFloat(dtype) ? TO_FLOAT8 : TO_INTEGER);
   return Operand.of(cast(codes, dtype), type);
 }
 
 /** u8 codes that span the values of `x`, and zero. */
 export function encodeDynamically(x: Tensor): { codes: Tensor; scale: Tensor; zeroPoint: Tensor } {
   if (!isReal(x.dtype)) fail("INVALID_FILE", `only floats can be quantized, got ${x.dtype}`);
-  const ends = (["min", "max"] as const).map((end) => widen(reduce(x, product(x.shape) > 0 ? end : "sum")));
+  const ends = (["min", "max"] as const).map((end) => floatsToF32(reduce(x, product(x.shape) > 0 ? end : "sum")));
   const [scale, zeroPoint] = map(ends, FIT_BYTES);
   return { codes: encode(x, { scale, zeroPoint }, "u8").tensor, scale, zeroPoint: cast(zeroPoint, "u8") };
 }
@@ -109,7 +110,7 @@ export function overBlocks(parameter: Tensor, shape: Shape, axis: number, blockS
 
 /** `place` makes each of the two broadcast to the codes. */
 export function scalingOf(scale: Operand, zeroPoint: Operand | undefined, place: (it: Tensor) => Tensor): Scaling {
-  return { scale: place(cast(scale.tensor, "f32")), zeroPoint: zeroPoint ? place(widen(zeroPoint.tensor)) : 0 };
+  return { scale: place(cast(scale.tensor, "f32")), zeroPoint: zeroPoint ? place(floatsToF32(zeroPoint.tensor)) : 0 };
 }
 
 /** The only element of a scale or a zero point, as a tensor of no axes. */

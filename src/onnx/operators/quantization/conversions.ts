@@ -1,13 +1,14 @@
 // Between values and codes.
+
 import { checkInteger } from "../../../core/check.js";
 import { isReal, type RealDType } from "../../../core/dtypes.js";
 import { fail } from "../../../core/errors.js";
+import { cast } from "../../../ops/composite.js";
 import { div } from "../../../ops/elementwise/binary.js";
 import type { Attributes } from "../../attributes.js";
 import type { Call, Translation, Translations } from "../../call.js";
 import type { ElementType } from "../../element-types.js";
 import { typeAttribute } from "../inputs.js";
-import { cast } from "../views.js";
 import { alongAxis, decode, encode, encodeDynamically, overBlocks, rangeOf, type Scaling, scalingOf } from "./codes.js";
 
 const GRANULARITY = ["axis", "block_size"];

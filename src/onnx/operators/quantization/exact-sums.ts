@@ -1,9 +1,11 @@
 // Exact products of 8-bit integers on the float kernels. A code less its zero point fits f16 and tf32, and an f32
 // accumulator is exact up to 2²⁴. A sum that could pass that is split along its depth, and the parts are added in i32.
+
 import { fail } from "../../../core/errors.js";
 import { ceilDiv, product, range } from "../../../core/integers.js";
 import { showShape } from "../../../core/shapes.js";
 import { formula } from "../../../engines/formula/trace.js";
+import { cast, reshape } from "../../../ops/composite.js";
 import { conv } from "../../../ops/conv/conv.js";
 import { add } from "../../../ops/elementwise/binary.js";
 import { copy } from "../../../ops/elementwise/copy.js";
@@ -14,7 +16,7 @@ import { reduce } from "../../../ops/reduce/reduce.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Call } from "../../call.js";
 import type { Operand } from "../../operand.js";
-import { cast, moveAxis, reshape } from "../views.js";
+import { moveAxis } from "../tensors.js";
 import { convGeometryOf } from "../windows.js";
 import { alongAxis, perTensor } from "./codes.js";
 import { onceIfConstant } from "./constants.js";

@@ -1,12 +1,14 @@
 // The layers that onnxruntime's dynamic quantizer rewrites whole.
-import { fail } from "../../../core/errors.js";
+
 import { checkSizes } from "../../../engines/checks.js";
+import { reshape } from "../../../ops/composite.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Call, Outputs, Translations } from "../../call.js";
 import { Operand } from "../../operand.js";
+import { refuseFlags } from "../inputs.js";
 import { lowerRecurrent, RECURRENT } from "../recurrent/recurrent.js";
+import { moveAxis } from "../tensors.js";
 import { attendProjected, MULTI_HEAD_ATTRIBUTES } from "../transformers/multi-head.js";
-import { moveAxis, reshape } from "../views.js";
 import { decode, encodeDynamically, scalingOf } from "./codes.js";
 import { factorAt, scaledProduct } from "./products.js";
 
@@ -18,15 +20,12 @@ function lstmWeights(call: Call, codes: number, scale: number): Tensor {
   return moveAxis(decode(stored, scalingOf(call.input(scale), call.inputs[scale + 1], place)), 1, 2);
 }
 
-/** The input and the hidden state are rounded to bytes. A layer so unusual that it is unrolled keeps all of its state. */
+/** The input and the hidden state are rounded to bytes. An unrolled layer's state is not. */
 function dynamicLstm(call: Call): Outputs {
   const { codes, ...scaling } = encodeDynamically(call.tensor(0));
   const values = [decode(codes, scaling), lstmWeights(call, 1, 8), lstmWeights(call, 2, 10)];
-  return lowerRecurrent(
-    call.withInputs([...values.map((it) => Operand.of(it)), ...call.inputs.slice(3, 8)]),
-    "LSTM",
-    true,
-  );
+  const inputs = [...values.map((it) => Operand.of(it)), ...call.inputs.slice(3, 8)];
+  return lowerRecurrent(call.withInputs(inputs), "LSTM", true);
 }
 
 function quantizedAttention(call: Call): Outputs {
@@ -40,9 +39,7 @@ export const QUANTIZED_LAYERS: Translations = {
   "com.microsoft.DynamicQuantizeLSTM": { ...RECURRENT.LSTM, lower: dynamicLstm },
   "com.microsoft.QAttention": {
     attributes: [...MULTI_HEAD_ATTRIBUTES, "do_rotary", "past_present_share_buffer"],
-    check(node) {
-      if (node.flag("past_present_share_buffer")) fail("UNSUPPORTED", "past_present_share_buffer is not supported");
-    },
+    check: (node) => refuseFlags(node, "past_present_share_buffer"),
     lower: quantizedAttention,
   },
 };

@@ -1,14 +1,15 @@
 // Several codes in one byte, as the operators of com.microsoft store them.
+
 import { lastOf } from "../../../core/collections.js";
 import { fail } from "../../../core/errors.js";
 import { product, range } from "../../../core/integers.js";
+import { reshape } from "../../../ops/composite.js";
 import { binary } from "../../../ops/elementwise/binary.js";
 import { concat } from "../../../ops/shaping/concat.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Attributes } from "../../attributes.js";
-import { reshape } from "../views.js";
 
-export function bitsOf(node: Attributes): number {
+export function codeBitsOf(node: Attributes): number {
   const bits = node.int("bits", 4);
   return [2, 4, 8].includes(bits) ? bits : fail("UNSUPPORTED", `bits is ${bits}, and only 2, 4 and 8 are supported`);
 }

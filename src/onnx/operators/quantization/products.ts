@@ -1,18 +1,18 @@
 // Products of 8-bit codes. Their exact sums are given as they are, scaled to floats, or requantized.
+
 import { isReal } from "../../../core/dtypes.js";
 import { fail } from "../../../core/errors.js";
 import { showShape } from "../../../core/shapes.js";
 import { formula } from "../../../engines/formula/trace.js";
+import { cast } from "../../../ops/composite.js";
 import { map } from "../../../ops/elementwise/map.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Call, Translations } from "../../call.js";
 import { Operand } from "../../operand.js";
-import { cast, moveAxis } from "../views.js";
-import { autoPadOf, WINDOW_ATTRIBUTES } from "../windows.js";
-import { alongAxis, encodeDynamically, nearestCode, perTensor, rangeOf, scalingOf, widen } from "./codes.js";
+import { moveAxis } from "../tensors.js";
+import { autoPadOf, CONV_ATTRIBUTES } from "../windows.js";
+import { alongAxis, encodeDynamically, floatsToF32, nearestCode, perTensor, rangeOf, scalingOf } from "./codes.js";
 import { exactConv, exactMatmul, type Factor, perLine } from "./exact-sums.js";
-
-const CONV_ATTRIBUTES = [...WINDOW_ATTRIBUTES, "group"];
 
 // The scales are combined first, and in this order, as onnxruntime does.
 const SCALE = formula((sum, scaleA, scaleB, bias) => sum.mul(scaleA.mul(scaleB)).add(bias));
@@ -37,8 +37,8 @@ function requantize(call: Call, sums: Sums, index: number): Tensor {
 
 /** The scales of the rows of `a` and of the columns of `b`, placed to broadcast to their product. */
 function lineScales(a: Factor, scaleA: Tensor, b: Factor, scaleB: Tensor): [Tensor, Tensor] {
-  const rows = perLine(widen(scaleA), a.codes, -2);
-  const columns = perLine(widen(scaleB), b.codes, -1);
+  const rows = perLine(floatsToF32(scaleA), a.codes, -2);
+  const columns = perLine(floatsToF32(scaleB), b.codes, -1);
   // A product with a vector lacks that vector's axis.
   const without = (scale: Tensor, axis: number): Tensor =>
     scale.shape.length < 2 ? scale : scale.reshape(scale.shape.toSpliced(axis, 1));
@@ -49,7 +49,7 @@ function lineScales(a: Factor, scaleA: Tensor, b: Factor, scaleB: Tensor): [Tens
 export function scaledProduct(call: Call, a: Factor, scaleA: Tensor, b: Factor, scaleB: Tensor, bias?: Tensor): Tensor {
   if (!isReal(scaleB.dtype)) fail("INVALID_FILE", `the scales must be floats, got ${scaleB.dtype}`);
   const sum = exactMatmul(call, a, b);
-  const shift = bias ? widen(bias).expand(sum.shape) : 0;
+  const shift = bias ? floatsToF32(bias).expand(sum.shape) : 0;
   return cast(map([sum, ...lineScales(a, scaleA, b, scaleB), shift], SCALE), scaleB.dtype);
 }
 
@@ -64,9 +64,9 @@ function qlinearConv(call: Call): Tensor {
   const isChannelsLast = call.flag("channels_last");
   const x = factorAt(call, 0, 2);
   const sum = exactConv(call, isChannelsLast ? { ...x, codes: moved(x.codes, -1, 1) } : x, factorAt(call, 3, 5));
-  const perChannel = (parameter: Tensor): Tensor => alongAxis(widen(parameter), sum.shape, 1);
+  const perChannel = (parameter: Tensor): Tensor => alongAxis(floatsToF32(parameter), sum.shape, 1);
   const bias = call.optionalTensor(8);
-  const scales = [perTensor(widen(call.tensor(1))), perChannel(call.tensor(4))] as const;
+  const scales = [perTensor(floatsToF32(call.tensor(1))), perChannel(call.tensor(4))] as const;
   const y = requantize(call, [sum, bias ? perChannel(bias) : 0, 1, ...scales], 6);
   return isChannelsLast ? moveAxis(y, 1, -1) : y;
 }
@@ -107,15 +107,10 @@ export const INTEGER_PRODUCTS: Translations = {
   },
   "com.microsoft.QGemm": { attributes: ["alpha", "transA", "transB"], lower: qgemm },
   "com.microsoft.MatMulIntegerToFloat": {
-    lower: (call) =>
-      scaledProduct(
-        call,
-        factorAt(call, 0, 4),
-        call.tensor(2),
-        factorAt(call, 1, 5),
-        call.tensor(3),
-        call.optionalTensor(6),
-      ),
+    lower(call) {
+      const a = factorAt(call, 0, 4);
+      return scaledProduct(call, a, call.tensor(2), factorAt(call, 1, 5), call.tensor(3), call.optionalTensor(6));
+    },
   },
   "com.microsoft.DynamicQuantizeMatMul": {
     lower(call) {

@@ -1,7 +1,9 @@
 // Float operators between a dequantization and a quantization, as onnxruntime's quantizer fuses them.
+
 import { checkAxis } from "../../../core/check.js";
 import { product, range } from "../../../core/integers.js";
 import { formula } from "../../../engines/formula/trace.js";
+import { reshape } from "../../../ops/composite.js";
 import { add, mul } from "../../../ops/elementwise/binary.js";
 import { select } from "../../../ops/elementwise/compare.js";
 import { map } from "../../../ops/elementwise/map.js";
@@ -12,7 +14,7 @@ import type { Tensor } from "../../../runtime/tensor.js";
 import type { Call, Translation, Translations } from "../../call.js";
 import { Operand } from "../../operand.js";
 import { POOLING } from "../pooling.js";
-import { moveAxis, reshape } from "../views.js";
+import { moveAxis } from "../tensors.js";
 import { decode, encode, perTensor, scalingOf } from "./codes.js";
 
 const LEAKY_RELU = formula((x, alpha) => x.lt(0).select(x.mul(alpha), x));

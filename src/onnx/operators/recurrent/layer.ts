@@ -1,13 +1,15 @@
 // The attributes and inputs of RNN, GRU and LSTM, checked, with time and directions first whatever the layout.
+
 import { fail } from "../../../core/errors.js";
-import { type Shape, sameShape, showShape } from "../../../core/shapes.js";
+import { type Shape, showShape } from "../../../core/shapes.js";
 import type { Activation } from "../../../engines/activation.js";
+import { checkSizes } from "../../../engines/checks.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Attributes } from "../../attributes.js";
 import type { Call } from "../../call.js";
 import { inputOf } from "../inputs.js";
 import { activationOf } from "../named-activations.js";
-import { moveAxis, reshape } from "../views.js";
+import { entryOf, moveAxis } from "../tensors.js";
 
 export const KINDS = {
   RNN: { gates: 1, states: 1, activations: ["tanh"] },
@@ -35,8 +37,9 @@ export function settingsOf(node: Attributes, kind: Kind) {
   );
   if (names.length < reversals.length * usual.length)
     fail("INVALID_FILE", `activations must name ${usual.length} for each direction, got ${names.length} in all`);
-  const [alphas, betas] = ["activation_alpha", "activation_beta"].map((name) => [...node.floats(name, [])]);
-  const all = names.map((name) => activationOf(name, alphas, betas));
+  // Each activation takes its first parameter from the front of one list, and its second from the other.
+  const lists = ["activation_alpha", "activation_beta"].map((name) => [...node.floats(name, [])]);
+  const all = names.map((name) => activationOf(name, (_, i) => lists[i].shift()));
   const activations: Activation[][] = reversals.map((_, i) => all.slice(i * usual.length, (i + 1) * usual.length));
   const clip = node.float("clip", Infinity);
   if (!(clip > 0)) fail("INVALID_FILE", `clip must be positive, got ${clip}`);
@@ -63,11 +66,7 @@ export function layerOf(call: Call, kind: Kind) {
   const size = call.int("hidden_size", call.input(2).shape.at(-1));
   const directions = settings.reversals.length;
   const rows = KINDS[kind].gates * size;
-  const required = (name: string, index: number, shape: Shape): Tensor => {
-    const input = call.input(index);
-    if (sameShape(input.shape, shape)) return input.tensor;
-    return fail("INVALID_SHAPE", `${name} must be ${showShape(shape)}, got ${showShape(input.shape)}`);
-  };
+  const required = (name: string, index: number, shape: Shape): Tensor => checkSizes(name, call.tensor(index), shape);
   const optional = (name: string, index: number, shape: Shape) => call.inputs[index] && required(name, index, shape);
   const stateShape = settings.isBatchFirst ? [batch, directions, size] : [directions, batch, size];
   return {
@@ -89,21 +88,18 @@ export function layerOf(call: Call, kind: Kind) {
   };
 }
 
-/** One entry of the first axis, without that axis. */
-export const entryOf = (x: Tensor, index: number): Tensor => reshape(x.slice(0, index, index + 1), x.shape.slice(1));
-
 /** One of the equal parts that lie side by side along an axis. */
 export const partOf = (x: Tensor, axis: number, size: number, index: number): Tensor =>
   x.slice(axis, index * size, (index + 1) * size);
 
 /** The parameters of one direction. */
 export function parametersOf({ inputWeights, hiddenWeights, biases, peepholes }: Layer, direction: number) {
-  const biasOf = (index: number) => biases && partOf(entryOf(biases, direction), 0, inputWeights.shape[1], index);
+  const biasOf = (index: number) => biases && partOf(entryOf(biases, 0, direction), 0, inputWeights.shape[1], index);
   return {
-    inputWeight: entryOf(inputWeights, direction),
-    hiddenWeight: entryOf(hiddenWeights, direction),
+    inputWeight: entryOf(inputWeights, 0, direction),
+    hiddenWeight: entryOf(hiddenWeights, 0, direction),
     inputBias: biasOf(0),
     hiddenBias: biasOf(1),
-    peepholes: peepholes && entryOf(peepholes, direction),
+    peepholes: peepholes && entryOf(peepholes, 0, direction),
   };
 }

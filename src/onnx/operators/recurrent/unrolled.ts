@@ -1,18 +1,19 @@
 // The layers that `lstm` and `gru` do not cover, with a few operators for each step.
+
 import { fail } from "../../../core/errors.js";
 import { range } from "../../../core/integers.js";
+import { reshape } from "../../../ops/composite.js";
 import { activate } from "../../../ops/elementwise/activate.js";
 import { add, mul, sub } from "../../../ops/elementwise/binary.js";
 import { clamp, compare, select } from "../../../ops/elementwise/compare.js";
 import { linear } from "../../../ops/matmul/linear.js";
-import { concat } from "../../../ops/shaping/concat.js";
 import { gather } from "../../../ops/shaping/gather.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Call } from "../../call.js";
 import { scalar } from "../host.js";
 import { progression } from "../progression.js";
-import { reshape } from "../views.js";
-import { entryOf, type Layer, parametersOf, partOf, type Results } from "./layer.js";
+import { entryOf, stack } from "../tensors.js";
+import { type Layer, parametersOf, partOf, type Results } from "./layer.js";
 
 /** The graph grows with the sequence. */
 const MAX_STEPS = 4096;
@@ -51,12 +52,6 @@ function cellOf(layer: Layer, direction: number): Cell {
   return cells[layer.kind];
 }
 
-const stack = (tensors: readonly Tensor[], axis: number): Tensor =>
-  concat(
-    tensors.map((it) => reshape(it, it.shape.toSpliced(axis, 0, 1))),
-    { axis },
-  );
-
 export function unroll(call: Call, layer: Layer): Results {
   const { x, steps, batch, size } = layer;
   if (steps > MAX_STEPS)
@@ -73,25 +68,15 @@ export function unroll(call: Call, layer: Layer): Results {
     const fromInput = linear(x, inputWeight, { bias: inputBias });
     const cell = cellOf(layer, direction);
     const outputs: Tensor[] = [];
-    let state = layer.first.map((first) => (first ? entryOf(first, direction) : zeros));
+    let state = layer.first.map((first) => (first ? entryOf(first, 0, direction) : zeros));
     for (const time of isReversed ? range(steps).reverse() : range(steps)) {
-      const next = cell(entryOf(fromInput, time), state);
+      const next = cell(entryOf(fromInput, 0, time), state);
       const goesOn = lengths && compare(lengths, time, "gt");
       outputs[time] = goesOn ? select(goesOn, next[0], 0) : next[0];
       state = goesOn ? state.map((old, i) => select(goesOn, next[i], old)) : next;
     }
-    return { output: steps > 0 ? stack(outputs, 0) : zeros.expand([0, batch, size]), state };
+    return { output: steps > 0 ? stack(outputs) : zeros.expand([0, batch, size]), state };
   });
-  return {
-    output: stack(
-      passes.map(({ output }) => output),
-      1,
-    ),
-    states: layer.first.map((_, i) =>
-      stack(
-        passes.map(({ state }) => state[i]),
-        0,
-      ),
-    ),
-  };
+  const outputs = passes.map(({ output }) => output);
+  return { output: stack(outputs, 1), states: layer.first.map((_, i) => stack(passes.map(({ state }) => state[i]))) };
 }

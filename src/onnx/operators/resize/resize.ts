@@ -1,6 +1,8 @@
 // Resize and Upsample: by `resize` where that samples the same places, and else by gathers, one axis at a time.
+
 import { type DType, isReal, precisionOf } from "../../../core/dtypes.js";
 import { fail } from "../../../core/errors.js";
+import { cast, reshape } from "../../../ops/composite.js";
 import { mul } from "../../../ops/elementwise/binary.js";
 import { clamp, select } from "../../../ops/elementwise/compare.js";
 import { unary } from "../../../ops/elementwise/unary.js";
@@ -12,7 +14,7 @@ import { gather } from "../../../ops/shaping/gather.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Call, Translations } from "../../call.js";
 import { scalar } from "../host.js";
-import { cast, moveAxis, reshape, widen } from "../views.js";
+import { moveAxis, widen } from "../tensors.js";
 import { type Axis, axesOf, isUnchanged, type Settings, settingsOf } from "./settings.js";
 import { blendingTaps, nearestCells, outsiders } from "./taps.js";
 

@@ -1,7 +1,8 @@
 // Which cells each position of a resized axis reads, and with what weights.
+
 import { clamp } from "../../../core/integers.js";
 import { cubicOf } from "../../../ops/resize/formulas.js";
-import { checkTableSize } from "../windows.js";
+import { checkTableSize } from "../host.js";
 import type { Axis, Settings } from "./settings.js";
 
 /** Where a position lies among the cells. `round` is applied after each step. */

@@ -1,17 +1,30 @@
 // What every attention node comes down to: one call of `attention`, or its steps one by one where that cannot serve.
-import { precisionOf, type RealDType, sizeOf } from "../../../core/dtypes.js";
+
+import { sizeOf } from "../../../core/dtypes.js";
 import { fail } from "../../../core/errors.js";
 import { checkSizes } from "../../../engines/checks.js";
 import { formula } from "../../../engines/formula/trace.js";
 import { attention } from "../../../ops/attention/attention.js";
+import { cast, iota, reshape } from "../../../ops/composite.js";
 import { compare, select } from "../../../ops/elementwise/compare.js";
 import { map } from "../../../ops/elementwise/map.js";
 import { matmul } from "../../../ops/matmul/matmul.js";
 import { reduce } from "../../../ops/reduce/reduce.js";
 import { softmax } from "../../../ops/softmax/softmax.js";
 import type { Tensor } from "../../../runtime/tensor.js";
-import { cast, reshape } from "../views.js";
-import { countUp, type Heads } from "./heads.js";
+import type { Attributes } from "../../attributes.js";
+import type { Call } from "../../call.js";
+import { widen } from "../tensors.js";
+import type { Heads } from "./heads.js";
+
+/** A cap of zero stands for none. */
+export function softcapOf(node: Attributes): number | undefined {
+  const softcap = node.float("softcap", 0);
+  return softcap > 0 ? softcap : undefined;
+}
+
+/** A scale of zero stands for the default. */
+export const scaleOf = (call: Call): number | undefined => call.float("scale", 0) || undefined;
 
 /** The stages of the scores, in the order that `qk_matmul_output_mode` numbers them. */
 export const STAGES = ["scaled", "capped", "masked", "weights"] as const;
@@ -74,13 +87,11 @@ function biasOf([q, k]: Heads, pattern: Pattern): Tensor {
   const [batch, , queries] = q.shape;
   const keys = k.shape[2];
   const bias = mask?.dtype === "bool" ? select(mask, 0, -Infinity) : mask;
-  const places = [countUp(q, queries).reshape([queries, 1]), countUp(q, keys)];
+  const places = [iota(q.device, [queries, 1], "i32"), iota(q.device, [keys], "i32")];
   const diagonal = offset === undefined ? [-queries, 1] : [offset, 0];
   const length = lengths ? reshape(lengths, [batch, 1, 1, 1]) : keys;
   return map([bias ? widen(bias) : 0, ...places, length, ...diagonal, left, right, hidden], BAND_BIAS);
 }
-
-const widen = (x: Tensor): Tensor => cast(x, precisionOf(x.dtype as RealDType));
 
 function shareWithSink(x: Tensor, logSumExp: Tensor, sink: Tensor | number): Tensor {
   const perHead = typeof sink === "number" ? sink : reshape(sink, [x.shape[1], 1, 1]);
@@ -112,7 +123,7 @@ function attendInSteps(heads: Heads, pattern: Pattern): Attended {
   const shares = map([softmax(masked), bias], UNLESS_HIDDEN);
   const weights = sink === undefined ? shares : shareWithSink(shares, reduce(masked, "logSumExp", { axes: 3 }), sink);
   // A slot past the length may hold NaN, which a weight of zero would not remove.
-  const isUsed = lengths && compare(countUp(q, keys).reshape([keys, 1]), reshape(lengths, [batch, 1, 1, 1]), "lt");
+  const isUsed = lengths && compare(iota(q.device, [keys, 1], "i32"), reshape(lengths, [batch, 1, 1, 1]), "lt");
   const output = matmul(cast(grouped(weights), v.dtype), isUsed ? select(isUsed, v, 0) : v);
   return {
     output: reshape(output, shape.with(3, valueDim)),

@@ -1,23 +1,18 @@
 // ONNX's own Attention.
+
 import { isFloat } from "../../../core/dtypes.js";
 import { fail } from "../../../core/errors.js";
 import { checkSizes } from "../../../engines/checks.js";
+import { cast } from "../../../ops/composite.js";
 import { pad } from "../../../ops/shaping/pad.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Attributes } from "../../attributes.js";
 import type { Call, Outputs, Translations } from "../../call.js";
-import { cast } from "../views.js";
-import { attend, type Pattern, STAGES } from "./attend.js";
+import { attend, type Pattern, STAGES, softcapOf } from "./attend.js";
 import { appendTo, mergeHeads, splitHeads } from "./heads.js";
 
 /** ONNX's code for f64. */
 const DOUBLE = 11;
-
-/** A cap of zero stands for none. */
-export function softcapOf(node: Attributes): number | undefined {
-  const softcap = node.float("softcap", 0);
-  return softcap > 0 ? softcap : undefined;
-}
 
 function sideOf(node: Attributes, name: string): number {
   const size = node.int(name, -1);

@@ -1,8 +1,10 @@
 // onnxruntime's MoE, in the steps that `moe` takes.
+
 import { fail } from "../../../core/errors.js";
 import { product } from "../../../core/integers.js";
 import { checkSizes } from "../../../engines/checks.js";
 import { formula } from "../../../engines/formula/trace.js";
+import { iota, reshape } from "../../../ops/composite.js";
 import { activate } from "../../../ops/elementwise/activate.js";
 import { mul } from "../../../ops/elementwise/binary.js";
 import { compare } from "../../../ops/elementwise/compare.js";
@@ -17,9 +19,8 @@ import { softmax } from "../../../ops/softmax/softmax.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Attributes } from "../../attributes.js";
 import type { Call, Translations } from "../../call.js";
-import { reshape } from "../views.js";
-import { biased } from "./fused.js";
-import { countUp, splitSizes } from "./heads.js";
+import { refuseFlags } from "../inputs.js";
+import { biased, splitSizes } from "../tensors.js";
 
 const SWIGLU = formula((gate, up, alpha, beta, limit) => {
   const capped = gate.minimum(limit);
@@ -27,8 +28,7 @@ const SWIGLU = formula((gate, up, alpha, beta, limit) => {
 });
 
 function activationOf(node: Attributes) {
-  for (const name of ["use_sparse_mixer", "swiglu_limit_after_activation"])
-    if (node.flag(name)) fail("UNSUPPORTED", `${name} is not supported`);
+  refuseFlags(node, "use_sparse_mixer", "swiglu_limit_after_activation");
   return node.choice("activation_type", ["relu", "gelu", "silu", "swiglu", "identity"], "relu");
 }
 
@@ -67,9 +67,8 @@ function lowerExperts(call: Call): Tensor {
   const x = reshape(call.tensor(0), [tokens, shape.at(-1) ?? 1]);
   const { rows, ends, slots } = permuteTokens(x, routes.experts, { experts: logits.shape[1] });
   // A row's expert is the number of groups that end before it.
-  const expertOfRow = reduce(compare(reshape(ends, [logits.shape[1], 1]), countUp(x, rows.shape[0]), "le"), "sum", {
-    axes: 0,
-  });
+  const hasEnded = compare(reshape(ends, [logits.shape[1], 1]), iota(x.device, [rows.shape[0]], "i32"), "le");
+  const expertOfRow = reduce(hasEnded, "sum", { axes: 0 });
   const layer = (from: Tensor, index: number): Tensor => {
     const bias = call.optionalTensor(index + 1);
     const y = groupedMatmul(from, call.tensor(index), ends, { transpose: true });

@@ -1,8 +1,10 @@
 // onnxruntime's GroupQueryAttention. Each sequence has a length of its own, which only the device knows.
+
 import { remember } from "../../../core/collections.js";
 import { fail } from "../../../core/errors.js";
 import { checkSizes } from "../../../engines/checks.js";
 import { formula } from "../../../engines/formula/trace.js";
+import { cast, iota, reshape } from "../../../ops/composite.js";
 import { add } from "../../../ops/elementwise/binary.js";
 import { map } from "../../../ops/elementwise/map.js";
 import { embedding } from "../../../ops/embedding/embedding.js";
@@ -11,11 +13,10 @@ import { pad } from "../../../ops/shaping/pad.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Attributes } from "../../attributes.js";
 import type { Call, Outputs, Translations } from "../../call.js";
-import { cast, reshape } from "../views.js";
-import { attend, type Pattern } from "./attend.js";
-import { softcapOf } from "./attention.js";
-import { appendTo, countUp, mergeHeads, splitHeads, splitSizes } from "./heads.js";
-import { scaleOf } from "./multi-head.js";
+import { refuseFlags } from "../inputs.js";
+import { splitSizes } from "../tensors.js";
+import { attend, type Pattern, scaleOf, softcapOf } from "./attend.js";
+import { appendTo, mergeHeads, splitHeads } from "./heads.js";
 import { anglesAt, rotate } from "./rotary.js";
 
 const REFUSED_INPUTS = { k_scale: 12, v_scale: 13, query_seqlens: 16 } as const;
@@ -49,8 +50,8 @@ function headsOf(call: Call): Tensor[] {
 function positionsOf(call: Call, q: Tensor, lengths: Tensor, isPrompt: boolean): Tensor {
   const [batch, , fresh] = q.shape;
   const ids = call.optionalTensor(9);
-  if (!isPrompt) return ids ?? add(reshape(lengths, [batch, 1]), countUp(q, fresh, -fresh));
-  const steps = countUp(q, fresh).reshape([1, fresh]);
+  if (!isPrompt) return ids ?? add(reshape(lengths, [batch, 1]), iota(q.device, [fresh], "i32", -fresh));
+  const steps = iota(q.device, [1, fresh], "i32");
   return ids ? add(steps, checkSizes("position_ids", ids, ["batch", "length"]).slice(0, 0, 1).slice(1, 0, 1)) : steps;
 }
 
@@ -74,8 +75,8 @@ function prepare(call: Call, heads: readonly Tensor[], lengths: Tensor, isPrompt
 /** For each slot of the presents, its row in the pasts with the new keys or values appended. */
 function sourceRows(fresh: Tensor, lengths: Tensor, pastSlots: number, slots: number): Tensor {
   const [batch, heads, count] = fresh.shape;
-  const source = map([countUp(fresh, slots), reshape(lengths, [batch, 1, 1]), count, pastSlots], SOURCE);
-  const firstRows = countUp(fresh, batch * heads, 0, pastSlots + count).reshape([batch, heads, 1]);
+  const source = map([iota(fresh.device, [slots], "i32"), reshape(lengths, [batch, 1, 1]), count, pastSlots], SOURCE);
+  const firstRows = iota(fresh.device, [batch, heads, 1], "i32", 0, pastSlots + count);
   return add(cast(source, "i32"), firstRows);
 }
 
@@ -136,8 +137,7 @@ function lowerGroupQuery(call: Call): Outputs {
 
 function checkGroupQuery(node: Attributes): void {
   for (const name of ["k_quant_type", "v_quant_type"]) node.choice(name, ["NONE"], "NONE");
-  for (const name of ["kv_cache_bit_width", "sliding_window_cache"])
-    if (node.flag(name)) fail("UNSUPPORTED", `${name} is not supported`);
+  refuseFlags(node, "kv_cache_bit_width", "sliding_window_cache");
   if (node.int("local_window_size", -1) === 0) fail("UNSUPPORTED", "a local_window_size of 0 is not supported");
   stageOf(node);
 }

@@ -1,9 +1,10 @@
 // Moves between ONNX's `[batch, length, hidden]` and our `[batch, heads, length, dim]`.
+
 import { fail } from "../../../core/errors.js";
 import { checkSizes } from "../../../engines/checks.js";
+import { cast, reshape } from "../../../ops/composite.js";
 import { concat } from "../../../ops/shaping/concat.js";
 import type { Tensor } from "../../../runtime/tensor.js";
-import { cast, reshape } from "../views.js";
 
 /** Queries, keys and values. */
 export type Heads = readonly [q: Tensor, k: Tensor, v: Tensor];
@@ -20,25 +21,9 @@ export function mergeHeads(x: Tensor): Tensor {
   return reshape(x.permute([0, 2, 1, 3]), [batch, length, heads * dim]);
 }
 
-/** Cuts an axis into neighbouring parts of these sizes. */
-export function splitSizes(name: string, x: Tensor, axis: number, sizes: readonly number[]): Tensor[] {
-  const starts = [0];
-  for (const [i, size] of sizes.entries()) starts.push(starts[i] + size);
-  if (starts.at(-1) !== x.shape.at(axis) || !sizes.every((size) => Number.isInteger(size) && size >= 0))
-    fail("INVALID_SHAPE", `${name} has ${x.shape.at(axis)} elements, which do not split into ${sizes.join(" + ")}`);
-  return sizes.map((_, i) => x.slice(axis, starts[i], starts[i + 1]));
-}
-
 /** The keys or values of the past, if there is one, and then the new ones. */
 export function appendTo(past: Tensor | undefined, fresh: Tensor): Tensor {
   if (!past) return fresh;
   checkSizes("the past", past, [fresh.shape[0], fresh.shape[1], "length", fresh.shape[3]]);
   return concat([past, cast(fresh, past.dtype)], { axis: 2 });
-}
-
-/** i32 `[count]`: `first`, `first + step` and so on. */
-export function countUp({ device }: Tensor, count: number, first = 0, step = 1): Tensor {
-  const values = new Int32Array(count);
-  for (let i = 0; i < count; i++) values[i] = first + i * step;
-  return device.tensor(values, { shape: [count], dtype: "i32" });
 }

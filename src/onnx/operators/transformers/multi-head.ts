@@ -1,19 +1,22 @@
 // onnxruntime's Attention and MultiHeadAttention.
+
 import { fail } from "../../../core/errors.js";
 import { LOWEST } from "../../../core/floats.js";
+import { range } from "../../../core/integers.js";
 import { showShape } from "../../../core/shapes.js";
 import { checkSizes } from "../../../engines/checks.js";
 import { formula } from "../../../engines/formula/trace.js";
 import { rope } from "../../../ops/attention/rope/rope.js";
+import { cast, iota, reshape } from "../../../ops/composite.js";
 import { add } from "../../../ops/elementwise/binary.js";
 import { map } from "../../../ops/elementwise/map.js";
 import { linear } from "../../../ops/matmul/linear.js";
 import { concat } from "../../../ops/shaping/concat.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Call, Outputs, Translations } from "../../call.js";
-import { cast, reshape } from "../views.js";
-import { attend, type Pattern } from "./attend.js";
-import { appendTo, countUp, type Heads, mergeHeads, splitHeads, splitSizes } from "./heads.js";
+import { entryOf, splitSizes, stack } from "../tensors.js";
+import { attend, type Pattern, scaleOf } from "./attend.js";
+import { appendTo, type Heads, mergeHeads, splitHeads } from "./heads.js";
 
 const RAW_MASK = formula((entry, filter) => entry.gt(0).select(0, filter));
 const SPAN_MASK = formula((key, start, end, filter) => key.ge(start).and(key.lt(end)).select(0, filter));
@@ -34,7 +37,7 @@ function paddingOf(mask: Tensor, [batch, queries, keys]: readonly number[], filt
     if (![batch, 2 * batch, 3 * batch + 2].includes(shape[0]))
       fail("INVALID_SHAPE", `a mask of ${showShape(shape)} does not go with a batch of ${batch}`);
     const part = (index: number): Tensor => mask.slice(0, index * batch, (index + 1) * batch).reshape([batch, 1, 1, 1]);
-    return map([countUp(mask, keys), shape[0] === 2 * batch ? part(1) : 0, part(0), filter], SPAN_MASK);
+    return map([iota(mask.device, [keys], "i32"), shape[0] === 2 * batch ? part(1) : 0, part(0), filter], SPAN_MASK);
   }
   if (shape.length === 4) {
     const rows = checkSizes("the mask", mask, [batch, 1, "length", shape[2]]).slice(2, keys - queries, keys);
@@ -45,9 +48,6 @@ function paddingOf(mask: Tensor, [batch, queries, keys]: readonly number[], filt
   if (shape.length !== 2) checkSizes("the mask", mask, [batch, queries, keys]);
   return map([reshape(mask, sizes), filter], RAW_MASK);
 }
-
-/** A scale of zero stands for the default. */
-export const scaleOf = (call: Call): number | undefined => call.float("scale", 0) || undefined;
 
 function patternOf(call: Call, [q, k]: Heads, offset: number, { mask, attentionBias }: Context): Pattern {
   const filter = call.float("mask_filter_value", -10000);
@@ -91,16 +91,16 @@ export function attendProjected(call: Call, projected: Tensor, context: Context 
     splitHeads("the projection", x, call.int("num_heads")),
   );
   const past = context.past && checkSizes("past", context.past, [2, "batch", "heads", "length", "dim"]);
-  const [pastKey, pastValue] = [0, 1].map((i) => past && reshape(past.slice(0, i, i + 1), past.shape.slice(1)));
+  const [pastKey, pastValue] = [0, 1].map((i) => past && entryOf(past, 0, i));
   const offset = past ? (context.pastLength ?? past.shape[3]) : 0;
   const rotaryDim = call.int("rotary_embedding_dim", 0) || undefined;
   const rotate = (x: Tensor): Tensor =>
-    call.flag("do_rotary") ? rope(x, countUp(x, x.shape[2], offset), { rotaryDim }) : x;
+    call.flag("do_rotary") ? rope(x, iota(x.device, [x.shape[2]], "i32", offset), { rotaryDim }) : x;
   const [k, v] = [extend(pastKey, rotate(key), context.pastLength), extend(pastValue, value, context.pastLength)];
   const heads: Heads = [rotate(query), k.used, v.used];
   const output = mergeHeads(attend(heads, patternOf(call, heads, offset, context)).output);
   if (!call.wants(1)) return output;
-  return [output, concat([k, v].map(({ present }) => reshape(present, [1, ...present.shape])))];
+  return [output, stack([k.present, v.present])];
 }
 
 function lowerAttention(call: Call): Outputs {
@@ -113,9 +113,8 @@ function lowerAttention(call: Call): Outputs {
 
 /** The parts of `[batch, length, heads, parts, dim]`. */
 function unpack(name: string, packed: Tensor, heads: number, parts: number): Tensor[] {
-  const { shape } = checkSizes(name, packed, ["batch", "length", heads, parts, "dim"]);
-  const ones = new Array<number>(parts).fill(1);
-  return splitSizes(name, packed, 3, ones).map((x) => reshape(x, shape.toSpliced(3, 1)).permute([0, 2, 1, 3]));
+  checkSizes(name, packed, ["batch", "length", heads, parts, "dim"]);
+  return range(parts).map((i) => entryOf(packed, 3, i).permute([0, 2, 1, 3]));
 }
 
 function headsOf(call: Call, heads: number): Tensor[] {

@@ -1,14 +1,16 @@
 // RotaryEmbedding, both ONNX's and onnxruntime's.
+
 import { fail } from "../../../core/errors.js";
 import { checkSizes } from "../../../engines/checks.js";
 import { applyRotary } from "../../../ops/attention/rope/apply-rotary.js";
+import { iota, reshape } from "../../../ops/composite.js";
 import { add } from "../../../ops/elementwise/binary.js";
 import { embedding } from "../../../ops/embedding/embedding.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Attributes } from "../../attributes.js";
 import type { Call, Translations } from "../../call.js";
-import { reshape } from "../views.js";
-import { countUp, splitHeads } from "./heads.js";
+import { refuseFlags } from "../inputs.js";
+import { splitHeads } from "./heads.js";
 
 const ATTRIBUTES = ["interleaved", "num_heads", "rotary_embedding_dim"];
 
@@ -54,14 +56,13 @@ function lowerMicrosoft(call: Call): Tensor {
     call.int("rotary_embedding_dim", 0) ? call.int("num_heads") : call.input(0).shape[2] / (2 * caches[0].shape[1]),
   );
   const ids = call.tensor(1);
-  const length = x.shape[2];
   // A single id is the position of the first token.
-  const positions = ids.shape.length < 2 ? add(countUp(x, length).reshape([1, length]), reshape(ids, [1])) : ids;
+  const positions = ids.shape.length < 2 ? add(iota(x.device, [1, x.shape[2]], "i32"), reshape(ids, [1])) : ids;
   return rotateInput(call, x, anglesAt(caches, positions));
 }
 
 function checkMicrosoft(node: Attributes): void {
-  if (node.flag("is_packed_batching")) fail("UNSUPPORTED", "is_packed_batching is not supported");
+  refuseFlags(node, "is_packed_batching");
   if (node.float("scale", 1) !== 1) fail("UNSUPPORTED", "a scale other than 1 is not supported");
 }
 

@@ -1,8 +1,9 @@
 // onnxruntime's norms, with the sums before them.
-import { precisionOf, type RealDType } from "../../../core/dtypes.js";
+
 import { fail } from "../../../core/errors.js";
 import { checkSizes } from "../../../engines/checks.js";
 import { formula } from "../../../engines/formula/trace.js";
+import { cast, iota, reshape } from "../../../ops/composite.js";
 import { add } from "../../../ops/elementwise/binary.js";
 import { compare } from "../../../ops/elementwise/compare.js";
 import { map } from "../../../ops/elementwise/map.js";
@@ -13,9 +14,8 @@ import { reduce } from "../../../ops/reduce/reduce.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Attributes } from "../../attributes.js";
 import type { Call, Outputs, Translations } from "../../call.js";
-import { cast, moveAxis, reshape } from "../views.js";
-import { biased } from "./fused.js";
-import { countUp } from "./heads.js";
+import { moments } from "../normalization.js";
+import { biased, moveAxis } from "../tensors.js";
 
 const INVERSE_DEVIATION = formula((variance, mean, eps) => mean.square().add(variance).add(eps).rsqrt());
 
@@ -24,9 +24,7 @@ const epsOf = (call: Call): number => call.float("epsilon", 1e-12);
 /** The mean and the inverse deviation, if the node asks for either. An RMS norm takes the mean as zero. */
 function statisticsOf(call: Call, sum: Tensor, isCentred: boolean): (Tensor | undefined)[] {
   if (!call.wants(1) && !call.wants(2)) return [undefined, undefined];
-  const wide = cast(sum, precisionOf(sum.dtype as RealDType));
-  const mean = reduce(wide, "mean", { axes: -1, keepAxes: true });
-  const variance = reduce(wide, "variance", { axes: -1, keepAxes: true, correction: 0 });
+  const [mean, variance] = moments(sum, [-1], true);
   const inverse = map([variance, isCentred ? 0 : mean, epsOf(call)], INVERSE_DEVIATION);
   return [isCentred ? mean : call.device.zeros({ shape: mean.shape }), inverse].map((it) => cast(it, "f32"));
 }
@@ -46,7 +44,7 @@ function lowerEmbedNorm(call: Call): Outputs {
   const [batch, length] = ids.shape;
   if (!call.inputs[1] !== !call.inputs[4]) fail("INVALID_FILE", "segment_ids and segment_embedding go together");
   const words = embedding(call.tensor(2), ids);
-  const positions = embedding(call.tensor(3), call.optionalTensor(8) ?? countUp(ids, length));
+  const positions = embedding(call.tensor(3), call.optionalTensor(8) ?? iota(ids.device, [length], "i32"));
   const [x, last] = call.inputs[1]
     ? [add(words, positions), embedding(call.tensor(4), call.tensor(1))]
     : [words, positions];
