@@ -1,6 +1,6 @@
 // A function that is traced for each signature of its inputs, optimised for each structure, and then only run.
 import { fail } from "../core/errors.js";
-import { inBackground } from "../runtime/background.js";
+import { inBackground, uninterrupted } from "../runtime/background.js";
 import { Device } from "../runtime/device.js";
 import { checkNotTracing, isTracing } from "../runtime/operator/dispatch.js";
 import { Tensor } from "../runtime/tensor.js";
@@ -82,28 +82,34 @@ export class CompiledFunction<Inputs extends unknown[], Result> {
     return withTensors(result, tensors) as Result;
   }
 
-  /** The work is enqueued before this returns, in order with all other calls. An abort rejects with the signal's reason. */
-  async runAsync(inputs: Inputs, signal?: AbortSignal): Promise<Result> {
+  /**
+   * The work is enqueued before this returns, in order with all other calls. An abort rejects with the signal's reason.
+   * Work that writes to the caller's tensors does not stop halfway, unless `mayLoseWrites`.
+   */
+  async runAsync(inputs: Inputs, signal?: AbortSignal, mayLoseWrites = false): Promise<Result> {
     checkNotTracing("runAsync");
     signal?.throwIfAborted();
     const call = this.prepare(inputs);
     if (!("specialization" in call)) return call.result;
     const { device, variant, result } = call.specialization;
-    const { graph } = variant;
+    const { graph, constants } = variant;
     device.checkNotCapturing("runAsync");
+    const given = [...graph.inputs.map((value, i) => [value, call.inputs[i]] as const), ...graph.closedOver];
+    const writes = given.filter(([value]) => graph.written.has(value)).map(([, { storage }]) => storage);
+    const reads = given.map(([, { storage }]) => storage);
+    // On this thread, folding would wait for all the runs that are under way.
+    const fold = (): unknown => uninterrupted(device, () => constants.current());
+    const folding = constants.isStale ? inBackground(device, fold, { reads, writes: [] }) : undefined;
     const launch = writesSharedMemory(call)
       ? () => leavesOf(device.scope(() => this.fn(...inputs))).filter((leaf) => leaf instanceof Tensor)
       : this.launcher(call);
-    const given = [...graph.inputs.map((value, i) => [value, call.inputs[i]] as const), ...graph.closedOver];
-    const writes = given.filter(([value]) => graph.written.has(value)).map(([, { storage }]) => storage);
     const { result: tensors, done } = inBackground(device, () => device.unscoped(launch), {
-      reads: given.map(([, { storage }]) => storage),
+      reads,
       writes,
-      // Work that writes to the caller's tensors must not stop halfway.
-      signal: writes.length === 0 ? signal : undefined,
+      signal: writes.length === 0 || mayLoseWrites ? signal : undefined,
     });
     try {
-      await done;
+      await Promise.all([folding?.done, done]);
       return withTensors(result, tensors) as Result;
     } catch (error) {
       for (const tensor of this.madeAmong(tensors, call)) tensor.dispose();

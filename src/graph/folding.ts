@@ -63,10 +63,14 @@ export class Constants {
     this.sources = [...new Set(inputs.flatMap((input) => graph.closedOver.get(input) ?? []))];
   }
 
+  get isStale(): boolean {
+    const { versions, sources } = this;
+    return !versions || sources.some(({ storage }, i) => storage.version !== versions[i]);
+  }
+
   /** The closed-over and the folded tensors, by id. It is the same array until one of the sources is written. */
   current(): readonly Tensor[] {
-    const { versions, sources } = this;
-    if (!versions || sources.some(({ storage }, i) => storage.version !== versions[i])) this.fold();
+    if (this.isStale) this.fold();
     return this.tensors;
   }
 

@@ -152,7 +152,8 @@ export class Interpreter {
         carried.set(name, carry(operand, values));
       }
       try {
-        const outcome = await compiled.runAsync([carried], signal);
+        // All that a model writes is its counts of random draws.
+        const outcome = await compiled.runAsync([carried], signal, true);
         for (const [name, it] of outcome.made) frame.values.set(name, frame.adopt(unload(device, it)));
         return outcome;
       } catch (error) {

@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { createRequire } from "node:module";
 import { test } from "node:test";
+import { setImmediate } from "node:timers/promises";
 import { mul, openDevice } from "warpsmith";
 import ort, { InferenceSession, Tensor } from "warpsmith/onnx";
 import { encodeModel, node, runNode, tensor } from "../support/onnx.js";
@@ -148,6 +149,24 @@ test("an aborted run rejects with the signal's reason", () =>
     for (const run of [running, start()]) await assert.rejects(run, (reason) => reason === "enough");
     await assert.rejects(session.run({ x: rows(1, 2) }, { terminate: true }), { message: /terminated/ });
   }));
+
+test("a run that draws random numbers stops at an abort too", () => {
+  const model = encodeModel({ inputs: { x: ROWS }, nodes: [node("RandomUniformLike", ["x"], ["y"])], outputs: ["y"] });
+  return withSession(model, {}, async (session) => {
+    const { pool } = device.backend;
+    const lists = [];
+    const controller = new AbortController();
+    // The device gets no work until the run has rejected.
+    pool.send = (list) => lists.push(list);
+    const running = session.run({ x: rows(1, 2) }, { signal: controller.signal }).catch((reason) => reason);
+    controller.abort("enough");
+    const outcome = await Promise.race([running, setImmediate("still running")]);
+    delete pool.send;
+    for (const list of lists) pool.send(list);
+    await device.synchronize();
+    assert.equal(outcome, "enough");
+  });
+});
 
 test("outputs stay on the device, with memory of their own", () =>
   withSession(MODEL, { preferredOutputLocation: "gpu-buffer" }, async (session) => {

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import { after, describe, test } from "node:test";
 import { setImmediate } from "node:timers/promises";
-import { add, embedding, linear, openDevice } from "warpsmith";
+import { add, embedding, jit, linear, openDevice } from "warpsmith";
 import { inBackground, prepareBackground, uninterrupted } from "#internal/runtime";
 import { onEachDevice } from "../support/devices.js";
 import { runModule } from "../support/process.js";
@@ -108,6 +108,21 @@ onEachDevice("background work", (device) => {
     assert.deepEqual([settled, held.hasBlocked], [0, false]);
     x.write([9, 9]);
     assert.deepEqual([held.hasBlocked, (await waits[1])[0]], [true, 5]);
+  });
+
+  test("a compiled function folds its constants behind a pending run, even if it is aborted", async () => {
+    const x = filled(device, 1);
+    const compiled = jit((y) => add(y, add(x, x)));
+    const controller = new AbortController();
+    const held = hold(device);
+    run(device, () => add(x, x), { reads: [x] });
+    const runs = [controller.signal, undefined].map((signal) => compiled.runAsync([x], { signal }));
+    controller.abort("stop");
+    await assert.rejects(runs[0], (reason) => reason === "stop");
+    assert.equal(held.hasBlocked, false);
+    held.release();
+    assert.equal(first(await runs[1]), 3);
+    compiled.dispose();
   });
 
   test("freed memory serves later steps, and the host only when they are done", async () => {
