@@ -31,10 +31,24 @@ function spell(value, depth = 0) {
   return Array.isArray(value) ? `[${items}]` : `{${items}}`;
 }
 
+/** The errors, if any, of the calls that gave a promise. */
+const outcomes = [];
+
+function invoke(name, args) {
+  const result = FUNCTIONS.get(name)(...args);
+  if (result instanceof Promise)
+    outcomes.push(
+      result.then(
+        () => undefined,
+        (error) => error,
+      ),
+    );
+}
+
 /** A function lists its options when it meets one that it does not know. */
 function optionsOf(name, args) {
   try {
-    FUNCTIONS.get(name)(...args.slice(0, -1), { ...args.at(-1), "?": 1 });
+    invoke(name, [...args.slice(0, -1), { ...args.at(-1), "?": 1 }]);
   } catch (error) {
     return /it takes (\w+(?:, \w+)*)$/.exec(error.message)?.[1].split(", ") ?? [];
   }
@@ -45,7 +59,7 @@ function optionsOf(name, args) {
 function attempt(name, makeArguments, describeCall) {
   if (process.env.WARPSMITH_TEST_VERBOSE) announce(describeCall());
   try {
-    FUNCTIONS.get(name)(...makeArguments());
+    invoke(name, makeArguments());
   } catch (error) {
     assertOwnError(error, describeCall());
     assert.notEqual(error.code, "KERNEL_FAULT", describeCall());
@@ -133,14 +147,14 @@ function fuzzOn(device, rounds) {
   });
 
   for (const name of FUNCTIONS.keys()) {
-    test(name, () => {
+    test(name, async () => {
       const dice = new Dice(name);
       for (let round = 0; round < rounds; round++) {
         device.scope(() => {
           const dtype = ["f32", "f16", "f64", "bf16"][round % 4];
           const { call = name, args } = validCall(name, device, dice, dtype);
           announce(`${call} --dtype ${dtype}`);
-          assert.doesNotThrow(() => FUNCTIONS.get(name)(...args), call);
+          assert.doesNotThrow(() => invoke(name, args), call);
           if (call !== name) {
             const resized = resize(call, dice);
             attempt(
@@ -167,6 +181,11 @@ function fuzzOn(device, rounds) {
             );
           }
         });
+      }
+      // A device that only plans has no data to give, so there even a valid call is rejected.
+      for (const error of (await Promise.all(outcomes.splice(0))).filter(Boolean)) {
+        assertOwnError(error, name);
+        assert.notEqual(error.code, "KERNEL_FAULT", name);
       }
     });
   }
