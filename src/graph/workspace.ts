@@ -19,6 +19,7 @@ export class Workspace {
     if (this.storage && bytes <= (held as number)) return this.storage;
     this.dispose();
     this.storage = new Storage(this.device.backend, Math.max(bytes, Math.ceil(GROWTH * (held ?? 0))));
+    this.storage.keepsDerived = false;
     this.storage.retain();
     return this.storage;
   }

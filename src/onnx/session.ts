@@ -2,7 +2,7 @@
 import { fileURLToPath } from "node:url";
 import { types } from "node:util";
 import { checkInteger } from "../core/check.js";
-import { blame, fail, isPlainObject, show, withinAsync } from "../core/errors.js";
+import { blame, fail, isPlainObject, messageOf, show, withinAsync } from "../core/errors.js";
 import { prepareBackground } from "../runtime/background.js";
 import type { Device } from "../runtime/device.js";
 import { deviceFor, retain } from "./devices.js";
@@ -57,10 +57,18 @@ function metadataOf(name: string, { type, shape = [] }: ValueInfo): InferenceSes
     : { name, isTensor: false };
 }
 
+function pathOf(url: URL): string {
+  try {
+    return fileURLToPath(url);
+  } catch (error) {
+    return fail("INVALID_ARGUMENT", `${url} names no file: ${messageOf(error)}`);
+  }
+}
+
 /** The source and the options, from any form of `create`'s arguments. */
 function sourceOf([source, ...rest]: readonly unknown[]): [string | Uint8Array, unknown] {
   if (typeof source === "string") return [source, rest[0]];
-  if (source instanceof URL && source.protocol === "file:") return [fileURLToPath(source), rest[0]];
+  if (source instanceof URL) return [pathOf(source), rest[0]];
   if (types.isUint8Array(source)) return [bytesOf(source), rest[0]];
   if (!types.isAnyArrayBuffer(source))
     fail("INVALID_ARGUMENT", `the model must be a path, a Uint8Array or an ArrayBuffer, got ${show(source)}`);

@@ -87,6 +87,12 @@ test("a model comes from part of an ArrayBuffer", async () => {
   await assert.rejects(InferenceSession.create(buffer, 3, MODEL.length), { message: /byteLength/ });
 });
 
+test("a URL that names no file is refused", () =>
+  assert.rejects(InferenceSession.create(new URL("file:///a%2Fb.onnx")), {
+    code: "INVALID_ARGUMENT",
+    message: /no file/,
+  }));
+
 test("fetches choose the outputs, and may be written into", () =>
   withSession(MODEL, {}, async (session) => {
     const x = rows(1, 2);

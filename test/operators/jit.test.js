@@ -148,6 +148,18 @@ onEachDevice("jit", (device) => {
     assert.equal(device.memory().liveBytes, liveBytes);
   });
 
+  if (device.kind === "cpu")
+    test("temporaries that were packed as weights do not pile up over the sizes", () => {
+      const compiled = w.jit((x) => w.linear(x, w.cumsum(x)));
+      const liveAfter = (rows) => {
+        device.scope(() => void compiled(counting([rows, 64])));
+        return device.memory().liveBytes;
+      };
+      const [first, ...later] = [96, 80, 64, 48].map(liveAfter);
+      assert.ok(Math.max(...later) <= first);
+      compiled.dispose();
+    });
+
   test("inputs that are equally aligned may still start at different places in a vector", () => {
     const chain = (x) => Array.from({ length: 4 }).reduce((y) => w.cumsum(y), w.add(x.slice(0, 3), 1));
     const compiled = w.jit(chain);

@@ -44,6 +44,8 @@ export class Storage {
   version = 0;
   /** While it has this version, it is a graph's result that no replay has filled. */
   unfilledVersion = -1;
+  /** False for memory that is written so often that what was derived from it is never used twice. */
+  keepsDerived = true;
   private references = 0;
   private derivatives: Map<string, Derived> | undefined;
   private readonly holdings: Holdings;
@@ -97,7 +99,8 @@ export class Storage {
   trimDerived(inUse: number): void {
     const { derivatives, holdings } = this;
     if (!derivatives || derivatives.size <= inUse) return;
-    let excess = -Math.max(DERIVED_BUDGET.factor * this.allocation.bytes, DERIVED_BUDGET.bytes);
+    const budget = Math.max(DERIVED_BUDGET.factor * this.allocation.bytes, DERIVED_BUDGET.bytes);
+    let excess = this.keepsDerived ? -budget : 0;
     for (const { allocation } of derivatives.values()) excess += allocation.bytes;
     for (const [key, { allocation, pins }] of [...derivatives].slice(0, derivatives.size - inUse)) {
       if (excess <= 0) return;
