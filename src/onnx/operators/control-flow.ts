@@ -11,8 +11,8 @@ import type { Call, Translations } from "../call.js";
 import { dtypeOf } from "../element-types.js";
 import type { Interpreter, Typed } from "../interpreter.js";
 import { disposeAll, Operand, share, toDevice } from "../operand.js";
-import { readNumber } from "./inputs.js";
-import { entryOf } from "./tensors.js";
+import { readNumber } from "./common/inputs.js";
+import { entryOf } from "./common/tensors.js";
 
 function checkCount(what: string, count: number, wanted: number): void {
   if (count !== wanted) fail("INVALID_FILE", `it has ${count} ${what}, and must have ${wanted}`);
@@ -106,7 +106,7 @@ async function runLoop(call: Call, signal?: AbortSignal): Promise<Operand[]> {
   const body = call.subgraph("body");
   const [limit, condition] = call.inputs;
   const trips = limit ? await readNumber("the trip count", limit) : Infinity;
-  let goesOn = !condition || (await readNumber("the condition", condition)) !== 0;
+  let keepsGoing = !condition || (await readNumber("the condition", condition)) !== 0;
   const scalarFor = (input: number): Shape => (body.inputs[input].shape?.length === 1 ? [1] : []);
   const loop = new Iterations(call, body, signal);
   const leading = (): Operand[] => [
@@ -115,11 +115,11 @@ async function runLoop(call: Call, signal?: AbortSignal): Promise<Operand[]> {
   ];
   try {
     loop.start(call.inputs.slice(2).map((_, i) => call.input(2 + i)));
-    while (goesOn && loop.count < trips) {
+    while (keepsGoing && loop.count < trips) {
       const passing = leading();
       try {
         passing.push(...(await loop.step([toDevice(passing[0]), passing[1], ...loop.state], 1)));
-        goesOn = (await readNumber("the body's condition", passing[2])) !== 0;
+        keepsGoing = (await readNumber("the body's condition", passing[2])) !== 0;
       } finally {
         disposeAll(passing);
       }

@@ -10,8 +10,8 @@ import { compare, select } from "../../../ops/elementwise/compare.js";
 import { gather } from "../../../ops/shaping/gather.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Call, Translations } from "../../call.js";
-import { inputOf } from "../inputs.js";
-import { fromFront } from "../tensors.js";
+import { inputOf } from "../common/inputs.js";
+import { fromFront } from "../common/tensors.js";
 import { decode, floatsToF32, overBlocks } from "./codes.js";
 import { codeBitsOf, unpack } from "./packing.js";
 

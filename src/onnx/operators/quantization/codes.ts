@@ -57,7 +57,7 @@ const FIT_BYTES = formula((min, max) => {
   return [scale, nearestCode(below.div(scale), 0, 0, 255)];
 });
 
-/** Formulas take no fp8, and would give their result in a narrow float. */
+/** Integers stay as they are. A formula takes no fp8, and would round its result to an f16 input's dtype. */
 export const floatsToF32 = (x: Tensor): Tensor => (isFloat(x.dtype) ? cast(x, "f32") : x);
 
 /** The values, in f32. */

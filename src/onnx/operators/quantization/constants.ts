@@ -1,3 +1,4 @@
+// Prepares a constant weight once, and not in each trace.
 import type { Call } from "../../call.js";
 import type { Operand } from "../../operand.js";
 

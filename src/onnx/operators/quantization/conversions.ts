@@ -8,7 +8,7 @@ import { div } from "../../../ops/elementwise/binary.js";
 import type { Attributes } from "../../attributes.js";
 import type { Call, Translation, Translations } from "../../call.js";
 import type { ElementType } from "../../element-types.js";
-import { typeAttribute } from "../inputs.js";
+import { typeAttribute } from "../common/inputs.js";
 import { alongAxis, decode, encode, encodeDynamically, overBlocks, rangeOf, type Scaling, scalingOf } from "./codes.js";
 
 const GRANULARITY = ["axis", "block_size"];

@@ -16,8 +16,8 @@ import { reduce } from "../../../ops/reduce/reduce.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Call } from "../../call.js";
 import type { Operand } from "../../operand.js";
-import { moveAxis } from "../tensors.js";
-import { convGeometryOf } from "../windows.js";
+import { moveAxis } from "../common/tensors.js";
+import { convGeometryOf } from "../layers/windows.js";
 import { alongAxis, perTensor } from "./codes.js";
 import { onceIfConstant } from "./constants.js";
 
@@ -45,7 +45,7 @@ function centred({ codes, zeroPoint }: Factor, place: (it: Tensor) => Tensor): T
   return map([codes.tensor, zeroPoint ? place(zeroPoint.tensor).expand(codes.shape) : 0], DIFFERENCE);
 }
 
-/** Places a value for each row (`axis` −2) or each column (−1) of some matrices. Those of a batch come placed. */
+/** Makes a value for each row (`axis` −2) or column (−1) broadcast to matrices. One with batch axes does so already. */
 export function perLine(parameter: Tensor, { shape }: Operand, axis: -1 | -2): Tensor {
   if (shape.length < 2) return perTensor(parameter);
   if (parameter.shape.length < 2) return alongAxis(parameter, shape, axis);

@@ -9,8 +9,8 @@ import { map } from "../../../ops/elementwise/map.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Call, Translations } from "../../call.js";
 import { Operand } from "../../operand.js";
-import { moveAxis } from "../tensors.js";
-import { autoPadOf, CONV_ATTRIBUTES } from "../windows.js";
+import { moveAxis } from "../common/tensors.js";
+import { autoPadOf, CONV_ATTRIBUTES } from "../layers/windows.js";
 import { alongAxis, encodeDynamically, floatsToF32, nearestCode, perTensor, rangeOf, scalingOf } from "./codes.js";
 import { exactConv, exactMatmul, type Factor, perLine } from "./exact-sums.js";
 

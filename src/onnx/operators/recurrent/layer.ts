@@ -7,9 +7,9 @@ import { checkSizes } from "../../../engines/checks.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Attributes } from "../../attributes.js";
 import type { Call } from "../../call.js";
-import { inputOf } from "../inputs.js";
-import { activationOf } from "../named-activations.js";
-import { entryOf, moveAxis } from "../tensors.js";
+import { inputOf } from "../common/inputs.js";
+import { entryOf, moveAxis } from "../common/tensors.js";
+import { activationOf } from "../layers/named-activations.js";
 
 export const KINDS = {
   RNN: { gates: 1, states: 1, activations: ["tanh"] },

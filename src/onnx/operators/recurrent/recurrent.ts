@@ -1,10 +1,11 @@
+// RNN, GRU and LSTM: by `gru` and `lstm` where those cover the layer, and else unrolled.
 import { reshape } from "../../../ops/composite.js";
 import { compare, select } from "../../../ops/elementwise/compare.js";
 import { gru, lstm } from "../../../ops/recurrent/recurrent.js";
 import { concat } from "../../../ops/shaping/concat.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Call, Outputs, Translation, Translations } from "../../call.js";
-import { moveAxis } from "../tensors.js";
+import { moveAxis } from "../common/tensors.js";
 import { type Kind, type Layer, layerOf, parametersOf, partOf, type Results, settingsOf } from "./layer.js";
 import { unroll } from "./unrolled.js";
 

@@ -10,9 +10,9 @@ import { linear } from "../../../ops/matmul/linear.js";
 import { gather } from "../../../ops/shaping/gather.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Call } from "../../call.js";
-import { scalar } from "../host.js";
-import { progression } from "../progression.js";
-import { entryOf, stack } from "../tensors.js";
+import { arange } from "../common/arange.js";
+import { scalar } from "../common/host.js";
+import { entryOf, stack } from "../common/tensors.js";
 import { type Layer, parametersOf, partOf, type Results } from "./layer.js";
 
 /** The graph grows with the sequence. */
@@ -25,28 +25,28 @@ function cellOf(layer: Layer, direction: number): Cell {
   const { size, clip } = layer;
   const { hiddenWeight, hiddenBias, peepholes } = parametersOf(layer, direction);
   const [f, g, h] = layer.activations[direction];
-  const bounded = (x: Tensor): Tensor => (clip < Infinity ? clamp(x, { min: -clip, max: clip }) : x);
+  const clipped = (x: Tensor): Tensor => (clip < Infinity ? clamp(x, { min: -clip, max: clip }) : x);
   const gate = (all: Tensor, index: number): Tensor => partOf(all, 1, size, index);
   const fromHidden = (hidden: Tensor): Tensor => linear(hidden, hiddenWeight, { bias: hiddenBias });
   const cells: Record<Layer["kind"], Cell> = {
-    RNN: (fromInput, [hidden]) => [activate(bounded(add(fromInput, fromHidden(hidden))), f)],
+    RNN: (fromInput, [hidden]) => [activate(clipped(add(fromInput, fromHidden(hidden))), f)],
     GRU(fromInput, [hidden]) {
       const own = fromHidden(hidden);
-      const [update, reset] = range(2).map((i) => activate(bounded(add(gate(fromInput, i), gate(own, i))), f));
-      const recalled = layer.linearBeforeReset ? mul(reset, gate(own, 2)) : gate(fromHidden(mul(reset, hidden)), 2);
-      const candidate = activate(bounded(add(gate(fromInput, 2), recalled)), g);
+      const [update, reset] = range(2).map((i) => activate(clipped(add(gate(fromInput, i), gate(own, i))), f));
+      const resetHidden = layer.linearBeforeReset ? mul(reset, gate(own, 2)) : gate(fromHidden(mul(reset, hidden)), 2);
+      const candidate = activate(clipped(add(gate(fromInput, 2), resetHidden)), g);
       return [add(candidate, mul(update, sub(hidden, candidate)))];
     },
     LSTM(fromInput, [hidden, cell]) {
       const sums = add(fromInput, fromHidden(hidden));
-      const peeping = (index: number, seen: Tensor): Tensor => {
+      const peepholeGate = (index: number, seen: Tensor): Tensor => {
         const sum = gate(sums, index);
-        return activate(bounded(peepholes ? add(sum, mul(seen, partOf(peepholes, 0, size, index))) : sum), f);
+        return activate(clipped(peepholes ? add(sum, mul(seen, partOf(peepholes, 0, size, index))) : sum), f);
       };
-      const input = peeping(0, cell);
-      const kept = layer.couplesGates ? sub(cell, mul(input, cell)) : mul(peeping(2, cell), cell);
-      const next = add(kept, mul(input, activate(bounded(gate(sums, 3)), g)));
-      return [mul(peeping(1, next), activate(next, h)), next];
+      const input = peepholeGate(0, cell);
+      const kept = layer.couplesGates ? sub(cell, mul(input, cell)) : mul(peepholeGate(2, cell), cell);
+      const next = add(kept, mul(input, activate(clipped(gate(sums, 3)), g)));
+      return [mul(peepholeGate(1, next), activate(next, h)), next];
     },
   };
   return cells[layer.kind];
@@ -61,8 +61,7 @@ export function unroll(call: Call, layer: Layer): Results {
     );
   const zeros = scalar(call, call.input(0).type, 0).tensor.expand([batch, size]);
   // `gather` refuses a length that is out of range.
-  const lengths =
-    layer.lengths && reshape(gather(progression(call, "i32", steps + 1).tensor, layer.lengths), [batch, 1]);
+  const lengths = layer.lengths && reshape(gather(arange(call, "i32", steps + 1).tensor, layer.lengths), [batch, 1]);
   const passes = layer.reversals.map((isReversed, direction) => {
     const { inputWeight, inputBias } = parametersOf(layer, direction);
     const fromInput = linear(x, inputWeight, { bias: inputBias });
@@ -71,9 +70,9 @@ export function unroll(call: Call, layer: Layer): Results {
     let state = layer.first.map((first) => (first ? entryOf(first, 0, direction) : zeros));
     for (const time of isReversed ? range(steps).reverse() : range(steps)) {
       const next = cell(entryOf(fromInput, 0, time), state);
-      const goesOn = lengths && compare(lengths, time, "gt");
-      outputs[time] = goesOn ? select(goesOn, next[0], 0) : next[0];
-      state = goesOn ? state.map((old, i) => select(goesOn, next[i], old)) : next;
+      const isActive = lengths && compare(lengths, time, "gt");
+      outputs[time] = isActive ? select(isActive, next[0], 0) : next[0];
+      state = isActive ? state.map((old, i) => select(isActive, next[i], old)) : next;
     }
     return { output: steps > 0 ? stack(outputs) : zeros.expand([0, batch, size]), state };
   });

@@ -13,10 +13,10 @@ import { nearestPicker } from "../../../ops/resize/windows.js";
 import { gather } from "../../../ops/shaping/gather.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Call, Translations } from "../../call.js";
-import { scalar } from "../host.js";
-import { moveAxis, widen } from "../tensors.js";
+import { scalar } from "../common/host.js";
+import { moveAxis, widen } from "../common/tensors.js";
 import { type Axis, axesOf, isUnchanged, type Settings, settingsOf } from "./settings.js";
-import { blendingTaps, nearestCells, outsiders } from "./taps.js";
+import { blendingTaps, nearestCells, outsideMask } from "./taps.js";
 
 /** Whether `resize` would make as many positions of this scale, and would not take it for one. */
 const scaleFits = ({ size, positions, scale }: Axis): boolean =>
@@ -93,7 +93,7 @@ function resample(call: Call, x: Tensor, settings: Settings, axes: readonly Axis
   if (settings.transform !== "tf_crop_and_resize") return resampled;
   const filler = cast(scalar(call, "f64", settings.extrapolation).tensor, resampled.dtype);
   return changed.reduce((y, [along, axis]) => {
-    const isOutside = call.onHost("bool", [axis.positions, ...trailing(y, along)], outsiders(settings, axis));
+    const isOutside = call.onHost("bool", [axis.positions, ...trailing(y, along)], outsideMask(settings, axis));
     return select(isOutside.tensor, filler, y);
   }, resampled);
 }

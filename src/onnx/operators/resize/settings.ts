@@ -4,7 +4,7 @@ import { range } from "../../../core/integers.js";
 import { checkShape } from "../../../core/shapes.js";
 import type { Attributes } from "../../attributes.js";
 import type { Call } from "../../call.js";
-import { checkAxes } from "../inputs.js";
+import { checkAxes } from "../common/inputs.js";
 
 const TRANSFORMS = [
   "half_pixel",

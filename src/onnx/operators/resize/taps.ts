@@ -2,7 +2,7 @@
 
 import { clamp } from "../../../core/integers.js";
 import { cubicOf } from "../../../ops/resize/formulas.js";
-import { checkTableSize } from "../host.js";
+import { checkTableSize } from "../common/host.js";
 import type { Axis, Settings } from "./settings.js";
 
 /** Where a position lies among the cells. `round` is applied after each step. */
@@ -31,7 +31,7 @@ function placeOf({ transform }: Settings, axis: Axis, position: number, round = 
 }
 
 /** onnxruntime places the positions in f32, which decides the ties. */
-const singlePlaceOf = (settings: Settings, axis: Axis, position: number): number =>
+const placeInF32 = (settings: Settings, axis: Axis, position: number): number =>
   placeOf(settings, axis, position, Math.fround);
 
 const ROUNDINGS: Record<Settings["rounding"], (place: number, scale: number) => number> = {
@@ -45,14 +45,14 @@ const ROUNDINGS: Record<Settings["rounding"], (place: number, scale: number) => 
 export function nearestCells(settings: Settings, axis: Axis): Int32Array {
   const round = ROUNDINGS[settings.rounding];
   return new Int32Array(checkTableSize(axis.positions)).map((_, position) =>
-    clamp(round(singlePlaceOf(settings, axis, position), axis.scale), 0, axis.size - 1),
+    clamp(round(placeInF32(settings, axis, position), axis.scale), 0, axis.size - 1),
   );
 }
 
 /** Marks the positions that lie outside the axis. */
-export function outsiders(settings: Settings, axis: Axis): Uint8Array {
+export function outsideMask(settings: Settings, axis: Axis): Uint8Array {
   return new Uint8Array(axis.positions).map((_, position) => {
-    const place = singlePlaceOf(settings, axis, position);
+    const place = placeInF32(settings, axis, position);
     return Number(place < 0 || place > axis.size - 1);
   });
 }

@@ -14,7 +14,7 @@ import { softmax } from "../../../ops/softmax/softmax.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Attributes } from "../../attributes.js";
 import type { Call } from "../../call.js";
-import { widen } from "../tensors.js";
+import { widen } from "../common/tensors.js";
 import type { Heads } from "./heads.js";
 
 /** A cap of zero stands for none. */
@@ -60,15 +60,17 @@ type Band = { readonly causal?: boolean | "top-left"; readonly window?: readonly
 /** Every GPU takes heads up to this size. */
 const MAX_GPU_DIM = 256;
 
-const BAND_BIAS = formula((bias, query, key, length, shift, endShare, left, right, hidden) => {
-  const distance = key.sub(length.mul(endShare).add(query).add(shift));
+/** A query's diagonal is the key at `query + shift`, counted from the sequence's end if `isEndAligned` is 1. */
+const BAND_BIAS = formula((bias, query, key, length, shift, isEndAligned, left, right, hidden) => {
+  const distance = key.sub(length.mul(isEndAligned).add(query).add(shift));
   return distance.le(right).and(distance.neg().le(left)).and(key.lt(length)).select(bias, hidden);
 });
 const CAP = formula((score, cap) => score.div(cap).tanh().mul(cap));
 const ADD_BIAS = formula((score, bias) => bias.eq(-Infinity).select(bias, score.add(bias)));
 /** The softmax of a query that sees no key is NaN. */
 const UNLESS_HIDDEN = formula((weight, bias) => bias.eq(-Infinity).select(0, weight));
-const SHARE_WITH_SINK = formula((x, logSumExp, sink) => x.mul(logSumExp.sub(sink).sigmoid()));
+/** A sink adds exp(sink) to the softmax's denominator, which scales a whole row. */
+const RESCALE_FOR_SINK = formula((x, logSumExp, sink) => x.mul(logSumExp.sub(sink).sigmoid()));
 
 /** The pattern's band as options of `attention`, unless only a mask can say it. */
 function bandOf([q, k]: Heads, pattern: Pattern): Band | undefined {
@@ -93,9 +95,9 @@ function biasOf([q, k]: Heads, pattern: Pattern): Tensor {
   return map([bias ? widen(bias) : 0, ...places, length, ...diagonal, left, right, hidden], BAND_BIAS);
 }
 
-function shareWithSink(x: Tensor, logSumExp: Tensor, sink: Tensor | number): Tensor {
+function rescaleForSink(x: Tensor, logSumExp: Tensor, sink: Tensor | number): Tensor {
   const perHead = typeof sink === "number" ? sink : reshape(sink, [x.shape[1], 1, 1]);
-  return map([x, reshape(logSumExp, x.shape.with(3, 1)), perHead], SHARE_WITH_SINK);
+  return map([x, reshape(logSumExp, x.shape.with(3, 1)), perHead], RESCALE_FOR_SINK);
 }
 
 function attendFused(heads: Heads, pattern: Pattern): Tensor {
@@ -104,7 +106,7 @@ function attendFused(heads: Heads, pattern: Pattern): Tensor {
   const options = { scale, softcap, kvLengths: lengths, mask: band ? mask : biasOf(heads, pattern), ...band };
   if (sink === undefined) return attention(...heads, options);
   const { output, logSumExp } = attention(...heads, { ...options, returnLogSumExp: true });
-  return shareWithSink(output, logSumExp, sink);
+  return rescaleForSink(output, logSumExp, sink);
 }
 
 function attendInSteps(heads: Heads, pattern: Pattern): Attended {
@@ -120,8 +122,9 @@ function attendInSteps(heads: Heads, pattern: Pattern): Attended {
   const scaled = reshape(matmul(grouped(q), k.permute([0, 1, 3, 2]), { alpha: scale }), shape);
   const capped = softcap === undefined ? scaled : map([scaled, softcap], CAP);
   const masked = map([capped, bias], ADD_BIAS);
-  const shares = map([softmax(masked), bias], UNLESS_HIDDEN);
-  const weights = sink === undefined ? shares : shareWithSink(shares, reduce(masked, "logSumExp", { axes: 3 }), sink);
+  const probabilities = map([softmax(masked), bias], UNLESS_HIDDEN);
+  const weights =
+    sink === undefined ? probabilities : rescaleForSink(probabilities, reduce(masked, "logSumExp", { axes: 3 }), sink);
   // A slot past the length may hold NaN, which a weight of zero would not remove.
   const isUsed = lengths && compare(iota(q.device, [keys, 1], "i32"), reshape(lengths, [batch, 1, 1, 1]), "lt");
   const output = matmul(cast(grouped(weights), v.dtype), isUsed ? select(isUsed, v, 0) : v);

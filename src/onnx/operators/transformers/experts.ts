@@ -19,8 +19,8 @@ import { softmax } from "../../../ops/softmax/softmax.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Attributes } from "../../attributes.js";
 import type { Call, Translations } from "../../call.js";
-import { refuseFlags } from "../inputs.js";
-import { biased, splitSizes } from "../tensors.js";
+import { refuseFlags } from "../common/inputs.js";
+import { biased, splitSizes } from "../common/tensors.js";
 
 const SWIGLU = formula((gate, up, alpha, beta, limit) => {
   const capped = gate.minimum(limit);

@@ -14,7 +14,7 @@ import { linear } from "../../../ops/matmul/linear.js";
 import { concat } from "../../../ops/shaping/concat.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Call, Outputs, Translations } from "../../call.js";
-import { entryOf, splitSizes, stack } from "../tensors.js";
+import { entryOf, splitSizes, stack } from "../common/tensors.js";
 import { attend, type Pattern, scaleOf } from "./attend.js";
 import { appendTo, type Heads, mergeHeads, splitHeads } from "./heads.js";
 

@@ -9,7 +9,7 @@ import { embedding } from "../../../ops/embedding/embedding.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Attributes } from "../../attributes.js";
 import type { Call, Translations } from "../../call.js";
-import { refuseFlags } from "../inputs.js";
+import { refuseFlags } from "../common/inputs.js";
 import { splitHeads } from "./heads.js";
 
 const ATTRIBUTES = ["interleaved", "num_heads", "rotary_embedding_dim"];
