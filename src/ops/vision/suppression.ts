@@ -20,18 +20,35 @@ export function suppress(boxes: NumericArray, scores: NumericArray, options: Sup
     if (least === undefined ? !Number.isNaN(scores[i]) : scores[i] > least) candidates.push(i);
   candidates.sort((a, b) => scores[b] - scores[a] || a - b);
 
-  const overlapAlong = (a: number, b: number): number =>
-    Math.min(Math.max(boxes[a], boxes[a + 2]), Math.max(boxes[b], boxes[b + 2])) -
-    Math.max(Math.min(boxes[a], boxes[a + 2]), Math.min(boxes[b], boxes[b + 2]));
-  const areaOf = (a: number): number => Math.abs((boxes[a + 2] - boxes[a]) * (boxes[a + 3] - boxes[a + 1]));
-  const overlaps = (a: number, b: number): boolean => {
-    const shared = Math.max(overlapAlong(a, b), 0) * Math.max(overlapAlong(a + 1, b + 1), 0);
-    return shared > 0 && round(shared / (areaOf(a) + areaOf(b) - shared)) > most;
-  };
   const kept: number[] = [];
+  // A detector may compare millions of pairs, so the kept boxes lie side by side, each with its low corner first.
+  const corners = new Float64Array(4 * candidates.length);
   for (const candidate of candidates) {
     if (kept.length >= options.limit) break;
-    if (!kept.some((index) => overlaps(4 * index, 4 * candidate))) kept.push(candidate);
+    const place = 4 * kept.length;
+    for (let axis = 0; axis < 2; axis++) {
+      const from = 4 * candidate + axis;
+      corners[place + axis] = Math.min(boxes[from], boxes[from + 2]);
+      corners[place + axis + 2] = Math.max(boxes[from], boxes[from + 2]);
+    }
+    if (!overlapsEarlier(corners, place, most, round)) kept.push(candidate);
   }
   return kept;
+}
+
+/** Whether the box at `place` has an intersection over union of more than `most` with a box before it. */
+function overlapsEarlier(corners: Float64Array, place: number, most: number, round: (x: number) => number): boolean {
+  const left = corners[place];
+  const top = corners[place + 1];
+  const right = corners[place + 2];
+  const bottom = corners[place + 3];
+  const area = (right - left) * (bottom - top);
+  for (let i = 0; i < place; i += 4) {
+    if (corners[i] >= right || corners[i + 2] <= left || corners[i + 1] >= bottom || corners[i + 3] <= top) continue;
+    const width = Math.min(right, corners[i + 2]) - Math.max(left, corners[i]);
+    const shared = width * (Math.min(bottom, corners[i + 3]) - Math.max(top, corners[i + 1]));
+    const other = (corners[i + 2] - corners[i]) * (corners[i + 3] - corners[i + 1]);
+    if (shared > 0 && round(shared / (other + area - shared)) > most) return true;
+  }
+  return false;
 }
