@@ -88,6 +88,19 @@ test("a layer of no steps keeps its first state, and no boxes give no bins", asy
   await check(runNode(device, "RoiAlign", [zeros(1, 2, 3, 3), zeros(0, 4), tensor("int64", [])]), [0, 2, 1, 1], []);
 });
 
+test("RoiAlign weighs a cell once for each sample that shares it, and counts the samples outside", async () => {
+  const inputs = [
+    floats([0, 8, 16, 24], [1, 1, 1, 4]),
+    floats([0, 0, 4, 1, 2, 0, 6, 1], [2, 4]),
+    tensor("int64", [0, 0]),
+  ];
+  await check(
+    runNode(device, "RoiAlign", inputs, { sampling_ratio: 8 }),
+    [2, 1, 1, 1],
+    [12, (14 + 18 + 22 + 24 + 24) / 8],
+  );
+});
+
 test("malformed and unsupported layers are refused by name", async () => {
   const x = zeros(1, 1, 4);
   const run = (...call) => runNode(device, ...call);

@@ -8,6 +8,7 @@ import { clamp, range } from "../../../core/integers.js";
 import { showShape } from "../../../core/shapes.js";
 import { cast, reshape } from "../../../ops/composite.js";
 import { binary, mul } from "../../../ops/elementwise/binary.js";
+import { copy } from "../../../ops/elementwise/copy.js";
 import { gather } from "../../../ops/shaping/gather.js";
 import type { Tensor } from "../../../runtime/tensor.js";
 import type { Attributes } from "../../attributes.js";
@@ -36,6 +37,13 @@ interface Pooling {
 const MAX_SAMPLES = 256;
 const { fround } = Math;
 
+/** Neighbouring samples share cells, and a sum need take each only once. */
+function merged(taps: readonly Tap[]): Tap[] {
+  const weights = new Map<number, number>();
+  for (const [cell, weight] of taps) weights.set(cell, (weights.get(cell) ?? 0) + weight);
+  return [...weights];
+}
+
 function aligningSampler(node: Attributes): Sampler {
   const isMean = node.choice("mode", ["avg", "max"], "avg") === "avg";
   const transforms = ["half_pixel", "output_half_pixel"] as const;
@@ -50,7 +58,7 @@ function aligningSampler(node: Attributes): Sampler {
     if (samples > MAX_SAMPLES)
       fail("UNSUPPORTED", `a bin may take ${MAX_SAMPLES} samples along an axis, and one takes ${samples}`);
     const share = isMean ? 1 / samples : 1;
-    return range(samples).flatMap((sample): Tap[] => {
+    const taps = range(samples).flatMap((sample): Tap[] => {
       const place = start + (bin + (sample + 0.5) / samples) * width;
       if (place < -1 || place > size) return [NOTHING];
       const inside = clamp(place, 0, size - 1);
@@ -60,6 +68,7 @@ function aligningSampler(node: Attributes): Sampler {
         [Math.min(cell + 1, size - 1), (inside - cell) * share],
       ];
     });
+    return isMean ? merged(taps) : taps;
   };
 }
 
@@ -93,7 +102,9 @@ function poolRegions(call: Call, { boxes, bins, sample, combine }: Pooling): Ten
     };
   });
   const rounds = regions.reduce((most, { down, across }) => Math.max(most, longest(down) * longest(across)), 1);
-  const pixels = reshape(widen(moveAxis(x, 1, 3)), [images * height * width, channels]);
+  // A view would do for one image, but then each channel of a pixel would be a cache miss in every round.
+  const channelsLast = copy(moveAxis(x, 1, 3), { layout: "contiguous" });
+  const pixels = reshape(widen(channelsLast), [images * height * width, channels]);
   const termOf = (round: number): Tensor => {
     const cells: number[] = [];
     const weights: number[] = [];
