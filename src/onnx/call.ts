@@ -84,10 +84,6 @@ export class Call extends Attributes {
     return numbers;
   }
 
-  optionalNumbers(index: number): number[] | undefined {
-    return this.inputs[index] && this.numbers(index);
-  }
-
   /** The only element of an input, on the host. */
   number(index: number): number {
     const { count } = this.input(index);

@@ -48,10 +48,8 @@ function lowerBatchNorm(call: Call): Outputs {
   );
   const isTraining = call.flag("training_mode");
   const [mean, variance] = isTraining ? moments(x, range(x.shape.length).toSpliced(1, 1), false) : running;
-  const y = reshape(
-    batchNorm(x, { mean: parameterOf(x, mean), variance: parameterOf(x, variance), weight, bias, eps: epsOf(call) }),
-    shape,
-  );
+  const statistics = { mean: parameterOf(x, mean), variance: parameterOf(x, variance) };
+  const y = reshape(batchNorm(x, { ...statistics, weight, bias, eps: epsOf(call) }), shape);
   if (!isTraining) return y;
   const momentum = call.float("momentum", 0.9);
   const updated = [mean, variance].map((it, i) =>

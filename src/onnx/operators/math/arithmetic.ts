@@ -29,7 +29,7 @@ export const ADD = commutative({
   tensors: (a, b, type) => wrap(add(a, b), type),
 });
 
-export const SUB: Pairwise = {
+const SUB: Pairwise = {
   floats: (a, b) => a - b,
   integers: (a, b) => a - b,
   tensors: (a, b, type) => wrap(sub(a, b), type),

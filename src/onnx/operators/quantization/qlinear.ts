@@ -1,10 +1,8 @@
 // Float operators between a dequantization and a quantization, as onnxruntime's quantizer fuses them.
 
 import { range } from "../../../core/integers.js";
-import { formula } from "../../../engines/formula/trace.js";
 import { add, mul } from "../../../ops/elementwise/binary.js";
 import { select } from "../../../ops/elementwise/compare.js";
-import { map } from "../../../ops/elementwise/map.js";
 import { unary } from "../../../ops/elementwise/unary.js";
 import { concat } from "../../../ops/shaping/concat.js";
 import { softmax } from "../../../ops/softmax/softmax.js";
@@ -12,11 +10,10 @@ import type { Tensor } from "../../../runtime/tensor.js";
 import type { Call, Translation, Translations } from "../../call.js";
 import { Operand } from "../../operand.js";
 import { moveAxis } from "../common/tensors.js";
+import { ACTIVATIONS } from "../layers/activations.js";
 import { POOLING } from "../layers/pooling.js";
 import { alongRows } from "../layers/softmax.js";
 import { decode, encode, perTensor, scalingOf } from "./codes.js";
-
-const LEAKY_RELU = formula((x, alpha) => x.lt(0).select(x.mul(alpha), x));
 
 const scalingAt = (call: Call, index: number) => scalingOf(call.input(index), call.inputs[index + 1], perTensor);
 
@@ -32,8 +29,13 @@ function ofTwo(compute: (a: Tensor, b: Tensor) => Tensor): Translation["lower"] 
   return (call) => encode(compute(valuesAt(call, 0), valuesAt(call, 3)), scalingAt(call, 6), call.input(0).type);
 }
 
+/** A float operator's translation, applied to the values in place of the node's inputs. */
+function onValues(lower: Translation["lower"]): (x: Tensor, call: Call) => Tensor {
+  return (x, call) => lower?.(call.withInputs([Operand.of(x)])) as Tensor;
+}
+
 function pooled({ attributes = [], check, lower }: Translation): Translation {
-  const pool = (x: Tensor, call: Call): Tensor => lower?.(call.withInputs([Operand.of(x)])) as Tensor;
+  const pool = onValues(lower);
   return {
     attributes: [...attributes, "channels_last"],
     check,
@@ -50,10 +52,7 @@ export const QLINEAR: Translations = {
   "com.microsoft.QLinearAdd": { lower: ofTwo(add) },
   "com.microsoft.QLinearMul": { lower: ofTwo(mul) },
   "com.microsoft.QLinearSigmoid": { lower: ofOne((x) => unary(x, "sigmoid")) },
-  "com.microsoft.QLinearLeakyRelu": {
-    attributes: ["alpha"],
-    lower: ofOne((x, call) => map([x, call.float("alpha", 0.01)], LEAKY_RELU)),
-  },
+  "com.microsoft.QLinearLeakyRelu": { attributes: ["alpha"], lower: ofOne(onValues(ACTIVATIONS.LeakyRelu.lower)) },
   "com.microsoft.QLinearSoftmax": { attributes: ["axis", "opset"], lower: ofOne(softmaxOf) },
   "com.microsoft.QLinearAveragePool": pooled(POOLING.AveragePool),
   "com.microsoft.QLinearGlobalAveragePool": pooled(POOLING.GlobalAveragePool),

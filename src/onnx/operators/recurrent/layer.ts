@@ -31,10 +31,8 @@ export function settingsOf(node: Attributes, kind: Kind) {
   const direction = node.choice("direction", ["forward", "reverse", "bidirectional"], "forward");
   const reversals = direction === "bidirectional" ? [false, true] : [direction === "reverse"];
   const usual = KINDS[kind].activations;
-  const names = node.strings(
-    "activations",
-    reversals.flatMap(() => usual),
-  );
+  const defaults = reversals.flatMap(() => usual);
+  const names = node.strings("activations", defaults);
   if (names.length < reversals.length * usual.length)
     fail("INVALID_FILE", `activations must name ${usual.length} for each direction, got ${names.length} in all`);
   // Each activation takes its first parameter from the front of one list, and its second from the other.

@@ -1,11 +1,12 @@
 // Resize and Upsample: by `resize` where that samples the same places, and else by gathers, one axis at a time.
 
-import { type DType, isReal, precisionOf } from "../../../core/dtypes.js";
+import { isReal, precisionOf } from "../../../core/dtypes.js";
 import { fail } from "../../../core/errors.js";
 import { cast, reshape } from "../../../ops/composite.js";
 import { mul } from "../../../ops/elementwise/binary.js";
 import { clamp, select } from "../../../ops/elementwise/compare.js";
 import { unary } from "../../../ops/elementwise/unary.js";
+import { INTEGER_RANGES } from "../../../ops/numeric.js";
 import { reduce } from "../../../ops/reduce/reduce.js";
 import { CUBIC_PARAMETERS } from "../../../ops/resize/formulas.js";
 import { type ResizeOptions, resize } from "../../../ops/resize/resize.js";
@@ -60,10 +61,8 @@ function blendingOptions(settings: Settings, axes: readonly Axis[]): ResizeOptio
 function byWindows(x: Tensor, settings: Settings, axes: readonly Axis[]): Tensor | undefined {
   const channels = [1, axes.length - 1].find((axis) => axes.length > 2 && isUnchanged(axes[axis]));
   if (!channels || axes.length > 5 || !isUnchanged(axes[0]) || !isReal(x.dtype)) return undefined;
-  const options = (settings.mode === "nearest" ? nearestOptions : blendingOptions)(
-    settings,
-    axes.toSpliced(channels, 1).slice(1),
-  );
+  const spatial = axes.toSpliced(channels, 1).slice(1);
+  const options = settings.mode === "nearest" ? nearestOptions(settings, spatial) : blendingOptions(settings, spatial);
   return options && moveAxis(resize(moveAxis(x, channels, 1), options), 1, channels);
 }
 
@@ -75,10 +74,8 @@ function byTable(call: Call, x: Tensor, settings: Settings, axis: Axis, along: n
   if (settings.mode === "nearest")
     return gather(x, call.onHost("i32", [positions], nearestCells(settings, axis)).tensor, { axis: along });
   const { taps, cells, weights } = blendingTaps(settings, axis);
-  const picked = gather(widen(x), call.onHost("i32", [cells.length], cells).tensor, {
-    axis: along,
-    outOfRange: "zero",
-  });
+  const indices = call.onHost("i32", [cells.length], cells).tensor;
+  const picked = gather(widen(x), indices, { axis: along, outOfRange: "zero" });
   const factors = call.onHost(precisionOf(x.dtype), [taps, positions, ...trailing(x, along)], weights).tensor;
   return reduce(mul(reshape(picked, x.shape.toSpliced(along, 1, taps, positions)), factors), "sum", { axes: along });
 }
@@ -98,12 +95,6 @@ function resample(call: Call, x: Tensor, settings: Settings, axes: readonly Axis
   }, resampled);
 }
 
-const INTEGER_RANGES: Partial<Record<DType, { min: number; max: number }>> = {
-  u8: { min: 0, max: 255 },
-  i8: { min: -128, max: 127 },
-  i32: { min: -(2 ** 31), max: 2 ** 31 - 1 },
-};
-
 function lowerResize(call: Call): Tensor {
   const { tensor: x, type } = call.input(0);
   const settings = settingsOf(call);
@@ -113,11 +104,12 @@ function lowerResize(call: Call): Tensor {
   // As in onnxruntime, scales too small to add a cell change nothing.
   if (axes.every((axis) => isUnchanged({ ...axis, scale: 1 }))) return x;
   if (isReal(x.dtype) || settings.mode === "nearest") return cast(resample(call, x, settings, axes), x.dtype);
-  const bounds = INTEGER_RANGES[x.dtype] ?? fail("UNSUPPORTED", `inputs of ${type} are only for the mode "nearest"`);
+  const bounds = ["u8", "i8", "i32"].includes(x.dtype) ? INTEGER_RANGES[x.dtype] : undefined;
+  const [min, max] = bounds ?? fail("UNSUPPORTED", `inputs of ${type} are only for the mode "nearest"`);
   const blended = resample(call, cast(x, x.dtype === "i32" ? "f64" : "f32"), settings, axes);
   // onnxruntime truncates a plain linear blend, and rounds the others.
   const whole = unary(blended, settings.mode === "linear" && !settings.antialias ? "trunc" : "round");
-  return cast(clamp(whole, bounds), x.dtype);
+  return cast(clamp(whole, { min, max }), x.dtype);
 }
 
 export const RESIZING: Translations = {

@@ -82,15 +82,10 @@ export function axesOf(call: Call, settings: Settings): Axis[] {
   const { shape, rank } = call.input(0);
   const listed = call.ints("axes", []);
   const named = listed.length > 0 ? checkAxes(listed, rank) : range(rank);
-  const extents = extentsOf(
-    call,
-    settings,
-    named.map((axis) => shape[axis]),
-  );
-  checkShape(
-    "the result",
-    extents.map(({ positions }) => positions),
-  );
+  const sizes = named.map((axis) => shape[axis]);
+  const extents = extentsOf(call, settings, sizes);
+  const resized = extents.map(({ positions }) => positions);
+  checkShape("the result", resized);
   const isCropped = settings.transform === "tf_crop_and_resize";
   const region = isCropped && call.inputs[1]?.count ? checkLength("roi", listAt(call, 1), 2 * named.length) : undefined;
   return shape.map((size, axis) => {

@@ -1,7 +1,7 @@
 // Lists of tensors inside a model, which exporters write for Python's lists. They exist only on the host.
 
 import { checkAxis } from "../../../core/check.js";
-import { fail, show } from "../../../core/errors.js";
+import { fail } from "../../../core/errors.js";
 import { ceilDiv, range } from "../../../core/integers.js";
 import { reshape } from "../../../ops/composite.js";
 import { concat } from "../../../ops/shaping/concat.js";
@@ -9,7 +9,7 @@ import type { Attributes } from "../../attributes.js";
 import type { Call } from "../../call.js";
 import { Operand, Sequence } from "../../operand.js";
 import { forAnyType, typeAttribute } from "../common/inputs.js";
-import { stack } from "../common/tensors.js";
+import { splitSizes, stack } from "../common/tensors.js";
 
 /** Each item is a node of the trace. */
 const MAX_ITEMS = 2 ** 16;
@@ -37,11 +37,7 @@ function positionOf(call: Call, input: number, last: number, isRequired = false)
 }
 
 function sizesOf(call: Call, length: number): number[] {
-  if (call.inputs[1]?.rank) {
-    const sizes = call.numbers(1);
-    if (sizes.every((size) => size >= 0) && sizes.reduce((a, b) => a + b, 0) === length) return sizes;
-    return fail("INVALID_SHAPE", `the sizes ${show(sizes)} must add up to ${length}`);
-  }
+  if (call.inputs[1]?.rank) return call.numbers(1);
   const size = call.inputs[1] ? call.number(1) : 1;
   if (!(size >= 1)) fail("INVALID_ARGUMENT", `split must be at least 1, got ${size}`);
   if (length / size > MAX_ITEMS) fail("UNSUPPORTED", `sequences of more than ${MAX_ITEMS} tensors are not supported`);
@@ -52,12 +48,8 @@ function split(call: Call): Sequence {
   const { type, shape, tensor } = call.input(0);
   const axis = checkAxis("axis", call.int("axis", 0), shape.length);
   const dropsAxis = !call.inputs[1] && !call.flag("keepdims", true);
-  let end = 0;
-  const items = sizesOf(call, shape[axis]).map((size) => {
-    end += size;
-    const part = tensor.slice(axis, end - size, end);
-    return Operand.of(dropsAxis ? reshape(part, shape.toSpliced(axis, 1)) : part, type);
-  });
+  const parts = splitSizes("the input", tensor, axis, sizesOf(call, shape[axis]));
+  const items = parts.map((part) => Operand.of(dropsAxis ? reshape(part, shape.toSpliced(axis, 1)) : part, type));
   return new Sequence(type, items);
 }
 

@@ -67,10 +67,8 @@ function tile(call: Call): Operand {
   const x = call.input(0);
   const repeats = checkShape("repeats", integersOf(call, 1));
   if (repeats.length !== x.rank) fail("INVALID_SHAPE", `repeats must have ${x.rank} entries, got ${show(repeats)}`);
-  const whole = checkShape(
-    "the result",
-    x.shape.map((size, axis) => size * repeats[axis]),
-  );
+  const whole = x.shape.map((size, axis) => size * repeats[axis]);
+  checkShape("the result", whole);
   let tiled = x;
   for (let axis = x.rank - 1; axis >= 0; axis--) {
     const { shape } = tiled;

@@ -151,10 +151,8 @@ function lowerMultiHead(call: Call): Outputs {
   const [k, v] = [extend(pastKey, key, pastLength), extend(pastValue, value, pastLength)];
   const heads: Heads = [q, k.used, v.used];
   const pattern = patternOf(call, heads, k.used.shape[2] - key.shape[2], { mask, attentionBias });
-  const { output, scores } = attend(
-    heads,
-    call.wants(3) ? { ...pattern, stage: "masked", hidden: LOWEST.f32 } : pattern,
-  );
+  const withScores: Pattern = { ...pattern, stage: "masked", hidden: LOWEST.f32 };
+  const { output, scores } = attend(heads, call.wants(3) ? withScores : pattern);
   return [mergeHeads(output), k.present, v.present, scores];
 }
 
