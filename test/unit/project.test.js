@@ -146,7 +146,7 @@ for (const page of PAGES) {
 
 test("the README's first program reads its digit", () => {
   const { code } = blocksOf(PAGES[0]).find(({ language }) => language === "js");
-  assert.equal(runModule(code, { WARPSMITH_DEVICE: "cpu" }), "7\n");
+  assert.equal(runModule(code, { WARPSMITH_DEVICE: "cpu" }), "7");
 });
 
 test("the manual's warpsmith command lines run", (t) => {

@@ -96,7 +96,9 @@ const windowKernel = memoize((spec: WindowSpec, { layout, lanes, widths, unrolle
     asIndex: widen,
   };
   const params = { ...windowParams(spec), sizes: sizeParams(rank) };
-  return kernel({ name: formula.name, threads: THREADS, params }, (p) => {
+  // Left to itself ptxas would rather spill a mean over three axes than give up a block.
+  const minBlocks = formula.isMean && rank > 4 ? 1 : undefined;
+  return kernel({ name: formula.name, threads: THREADS, minBlocks, params }, (p) => {
     const item = threadItem(THREADS, p.items);
     const order = axisOrder(rank, layout);
     const coordinatesOf = (index: U32): U32[] => {
