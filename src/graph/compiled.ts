@@ -42,13 +42,19 @@ function withTensors(result: unknown, tensors: readonly Tensor[]): unknown {
   return mapLeaves(result, (leaf) => (leaf instanceof Value ? tensors[next++] : leaf));
 }
 
+/** The call's inputs and then the closed-over tensors, each with its value. */
+function externalsOf({ specialization, inputs }: Call): (readonly [Value, Tensor])[] {
+  const { graph } = specialization.variant;
+  return [...graph.inputs.map((value, i) => [value, inputs[i]] as const), ...graph.closedOver];
+}
+
 /** The passes took each input for memory of its own, which matters once any of it is written. */
-function writesSharedMemory({ specialization, inputs }: Call): boolean {
+function writesSharedMemory(call: Call): boolean {
+  const { specialization, inputs } = call;
   const { graph } = specialization.variant;
   if (graph.written.size === 0) return false;
-  const given = [...graph.inputs.map((value, i) => [value, inputs[i]] as const), ...graph.closedOver];
   const holders = new Map<unknown, Value>();
-  return given.some(([value, { storage }], i) => {
+  return externalsOf(call).some(([value, { storage }], i) => {
     const other = holders.get(storage);
     if (i < inputs.length && (!other || graph.written.has(value))) holders.set(storage, value);
     return other !== undefined && (graph.written.has(value) || graph.written.has(other));
@@ -94,7 +100,7 @@ export class CompiledFunction<Inputs extends unknown[], Result> {
     const { device, variant, result } = call.specialization;
     const { graph, constants } = variant;
     device.checkNotCapturing("runAsync");
-    const given = [...graph.inputs.map((value, i) => [value, call.inputs[i]] as const), ...graph.closedOver];
+    const given = externalsOf(call);
     const writes = given.filter(([value]) => graph.written.has(value)).map(([, { storage }]) => storage);
     const reads = given.map(([, { storage }]) => storage);
     // On this thread, folding would wait for all the runs that are under way.

@@ -1,6 +1,6 @@
 // Runs nodes by making their calls again, in order. That gives the same bits as the function that was traced.
 import { dispatch } from "../runtime/operator/dispatch.js";
-import { Tensor } from "../runtime/tensor.js";
+import type { Tensor } from "../runtime/tensor.js";
 import { type Node, TracedStrides, Unknown, Value } from "./ir.js";
 import { leavesOf, mapLeaves, valuesIn } from "./tree.js";
 
@@ -25,7 +25,7 @@ export function resolve(tree: unknown, tensors: readonly Tensor[], bindings: Bin
 
 /** Gives a node's outputs the tensors that its call returned. */
 export function assign({ outputs }: Pick<Node, "outputs">, returned: unknown, tensors: Tensor[]): void {
-  const leaves = returned instanceof Tensor ? [returned] : leavesOf(returned);
+  const leaves = leavesOf(returned);
   for (const { value, leaf } of outputs) tensors[value.id] = leaves[leaf] as Tensor;
 }
 

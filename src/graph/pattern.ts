@@ -4,6 +4,7 @@ import { types } from "node:util";
 import { remember } from "../core/collections.js";
 import { isPlainObject } from "../core/errors.js";
 import { type Dataflow, type Size, Unknown, Value } from "./ir.js";
+import { keyOf } from "./key.js";
 import { mapLeaves, valuesIn } from "./tree.js";
 
 export interface Pattern {
@@ -79,14 +80,10 @@ export function match(general: Pattern, { leaves }: Pattern): unknown[] | undefi
 /** The narrowest pattern that both fit (their anti-unification). Leaves that changed alike share an unknown. */
 export function generalize(known: Pattern, { structure, leaves }: Pattern): Pattern {
   const unknowns = new Map<string, Unknown>();
-  const textOf = (leaf: unknown): string =>
-    leaf instanceof Uint8Array
-      ? Buffer.from(leaf).toString("base64")
-      : `${typeof leaf} ${Object.is(leaf, -0) ? "-0" : leaf}`;
   const merge = (leaf: unknown, i: number): unknown =>
     isSame(leaf, known.leaves[i])
       ? leaf
-      : remember(unknowns, `${textOf(known.leaves[i])} ${textOf(leaf)}`, () => new Unknown(unknowns.size));
+      : remember(unknowns, keyOf([known.leaves[i], leaf], String), () => new Unknown(unknowns.size));
   return { structure, leaves: leaves.map(merge) };
 }
 

@@ -91,8 +91,6 @@ export class Rewriter {
   /** Makes the users of `value` use `replacement`, which has its type and elements and must not be computed from them. */
   replace(value: Value, replacement: Value): void {
     for (const user of this.users(value) as Editable[]) {
-      // The replacement may be a wrapper around the value itself.
-      if (user === this.producers.get(replacement)) continue;
       user.args = mapLeaves(user.args, (leaf) => (leaf === value ? replacement : leaf)) as unknown[];
       user.inputs = user.inputs.map((input) => (input === value ? replacement : input));
       this.uses.get(value)?.delete(user);

@@ -68,12 +68,18 @@ export interface Schedule {
   readonly results: readonly Place[];
 }
 
+/** A placeholder's block, and the tensor that was made with it. */
+interface Owner {
+  readonly block: Block;
+  readonly first: Tensor;
+}
+
 /** Makes the graph's calls on placeholders, and writes down what they would do. */
 class Scheduler implements Recorder {
   readonly steps: (PlanStep | CallStep)[] = [];
   readonly blocks: Block[] = [];
   node!: Node;
-  private readonly owners = new Map<Storage, { block: Block; first: Tensor; offset: number }>();
+  private readonly owners = new Map<Storage, Owner>();
   private readonly places = new Map<Tensor, Place>();
 
   constructor(private readonly device: Device) {}
@@ -86,17 +92,17 @@ class Scheduler implements Recorder {
   add(kind: Block["kind"], like: Parameters<typeof placeholderFor>[1], signature?: string, value?: Value): Tensor {
     const tensor = placeholderFor(this.device, like, signature);
     const block = this.addBlock(kind, tensor.dtype, spanOf(tensor) * sizeOf(tensor.dtype), value);
-    this.owners.set(tensor.storage, { block, first: tensor, offset: tensor.offset });
+    this.owners.set(tensor.storage, { block, first: tensor });
     return tensor;
   }
 
   /** Notes that the next step uses a tensor. */
   use(tensor: Tensor): Place {
-    const { block, first, offset } = this.ownerOf(tensor);
+    const { block, first } = this.ownerOf(tensor);
     block.last = this.steps.length;
     let place = this.places.get(tensor);
     if (!place) {
-      const placed = { shape: tensor.shape, strides: tensor.strides, offset: tensor.offset - offset };
+      const placed = { shape: tensor.shape, strides: tensor.strides, offset: tensor.offset - first.offset };
       place = new Place(
         this.places.size,
         block,
@@ -149,8 +155,8 @@ class Scheduler implements Recorder {
     return restored;
   }
 
-  private ownerOf({ storage }: Tensor): { block: Block; first: Tensor; offset: number } {
-    return this.owners.get(storage) as { block: Block; first: Tensor; offset: number };
+  private ownerOf({ storage }: Tensor): Owner {
+    return this.owners.get(storage) as Owner;
   }
 
   private addBlock(kind: Block["kind"], dtype: DType, bytes: number, value?: Value): Block {

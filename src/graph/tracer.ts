@@ -65,12 +65,9 @@ class Tracer implements Recorder {
       return ArrayBuffer.isView(leaf) ? new Uint8Array(checkBytes("bytes", leaf)) : leaf;
     }) as unknown[];
     const written = effects.written.filter((it) => it instanceof Tensor).map((it) => this.valueFor(it));
-    const outputs: Node["outputs"][number][] = [];
-    let leaf = 0;
-    mapLeaves(effects.result, (tensor) => {
-      if (tensor instanceof Tensor && !this.known.has(tensor)) outputs.push({ value: this.define(tensor), leaf });
-      leaf++;
-    });
+    const outputs = leavesOf(effects.result).flatMap((tensor, leaf) =>
+      tensor instanceof Tensor && !this.known.has(tensor) ? [{ value: this.define(tensor), leaf }] : [],
+    );
     this.nodes.push({ operation, args, inputs, written, outputs, origin });
     return effects.result;
   }
@@ -115,7 +112,8 @@ export function traceFunction(
     const parameters = within(call, () => mapTree(placeholders, "inputs", toValue)) as unknown[];
     const before = leavesOf(placeholders);
     const returned = recording(tracer, () => callSynchronous(call, fn, placeholders));
-    const after = leavesOf(placeholders);
+    // `fn` may have made a cycle of them, which only `mapTree` refuses.
+    const after = leavesOf(mapTree(placeholders, "", (leaf) => leaf));
     if (after.length !== before.length || after.some((leaf, i) => !Object.is(leaf, before[i])))
       fail(
         "INVALID_ARGUMENT",

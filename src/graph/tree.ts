@@ -21,12 +21,6 @@ export function mapTree(
   return isPlainObject(tree) ? mapValues(tree, (item, key) => inner(item, `.${key}`)) : map(tree, path);
 }
 
-export function leavesOf(tree: unknown): unknown[] {
-  const leaves: unknown[] = [];
-  mapTree(tree, "", (leaf) => leaves.push(leaf));
-  return leaves;
-}
-
 /** Like `mapTree`, and much quicker, for a tree that has been checked. */
 export function mapLeaves(tree: unknown, map: (leaf: unknown) => unknown): unknown {
   if (typeof tree !== "object" || tree === null) return map(tree);
@@ -39,9 +33,11 @@ export function mapLeaves(tree: unknown, map: (leaf: unknown) => unknown): unkno
   return copy;
 }
 
-/** The values in a node's arguments, in order. */
-export function valuesIn(tree: unknown): Value[] {
-  const values: Value[] = [];
-  mapLeaves(tree, (leaf) => leaf instanceof Value && values.push(leaf));
-  return values;
+/** The leaves of a tree that has been checked, in order. */
+export function leavesOf(tree: unknown): unknown[] {
+  const leaves: unknown[] = [];
+  mapLeaves(tree, (leaf) => leaves.push(leaf));
+  return leaves;
 }
+
+export const valuesIn = (tree: unknown): Value[] => leavesOf(tree).filter((leaf) => leaf instanceof Value);

@@ -253,6 +253,7 @@ export class Device implements Disposable {
     if (this.disposed) return;
     this.disposed = true;
     this.plans.clear();
+    this.inferences.clear();
     this.backend.dispose();
   }
 

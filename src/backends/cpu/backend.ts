@@ -45,9 +45,6 @@ function bufferToRead(length: number): Uint8Array {
 /** Each kernel is compiled once for all the devices of a process. */
 const compiled = new WeakMap<HostKernel, { kernel: PortableKernel; scratchBytes: number }>();
 
-/** Asking the system takes a read for each core, and `device.info` is read while graphs are traced. */
-let processorName: string | undefined;
-
 export class CpuBackend extends SynchronousBackend implements Backend {
   readonly kind = "cpu";
   readonly hardware: Hardware;
@@ -91,8 +88,7 @@ export class CpuBackend extends SynchronousBackend implements Backend {
   }
 
   get name(): string {
-    processorName ??= cpus()[0]?.model.trim() || process.arch;
-    return processorName;
+    return cpus()[0]?.model.trim() || process.arch;
   }
 
   get details(): Backend["details"] {

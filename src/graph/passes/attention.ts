@@ -1,6 +1,7 @@
 // Recognises softmax(scale·q·kᵀ + mask)·v, so that the scores are never stored.
 import { isReal } from "../../core/dtypes.js";
 import { attention } from "../../ops/attention/attention.js";
+import { MAX_GPU_HEAD_SIZE } from "../../ops/attention/options.js";
 import { add } from "../../ops/elementwise/binary.js";
 import { select } from "../../ops/elementwise/compare.js";
 import { copy } from "../../ops/elementwise/copy.js";
@@ -31,9 +32,6 @@ const ABSORBING = -1e30;
 
 /** Exporters put a few calls between a product and its softmax. The search goes no further back than this. */
 const MAX_DEPTH = 8;
-
-/** A larger head may not fit a GPU's shared memory. */
-const MAX_GPU_HEAD_SIZE = 256;
 
 /** The way from the product of queries and keys to a value. */
 interface Scores {

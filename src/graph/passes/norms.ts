@@ -6,13 +6,13 @@ import type { Rewriter } from "../rewriter.js";
 import { eitherWay, type Operand, operandsOf, termOf } from "./elementwise.js";
 import { type Rule, rewriting } from "./pass.js";
 import {
-  callOf,
   hasOnly,
   isLastAxis,
   isNumber,
   isPerChannel,
   optionsOf,
   redo,
+  reductionOf,
   reshape,
   resultOf,
   sameType,
@@ -24,13 +24,8 @@ const NORMS = ["layerNorm", "rmsNorm"];
 
 /** The tensor whose rows `value` is this reduction of. */
 function reduced(graph: Rewriter, value: unknown, reduction: string): Value | undefined {
-  const node = callOf(graph, value, "reduce");
-  if (node?.args[1] !== reduction) return undefined;
-  const x = node.args[0] as Value;
-  const { axes, keepAxes, correction } = optionsOf(node);
-  const [axis, ...others] = [axes].flat();
-  const isPlain = keepAxes === true && correction === (reduction === "variance" ? 0 : undefined) && isReal(x.dtype);
-  return isPlain && others.length === 0 && isLastAxis(axis, x) ? x : undefined;
+  const found = reductionOf(graph, value, reduction);
+  return found && isReal(found.x.dtype) && isLastAxis(found.axis, found.x) ? found.x : undefined;
 }
 
 /** The x of x − mean(x). */

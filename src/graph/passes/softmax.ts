@@ -4,17 +4,12 @@ import { Value } from "../ir.js";
 import type { Rewriter } from "../rewriter.js";
 import { operandsOf } from "./elementwise.js";
 import { type Rule, rewriting } from "./pass.js";
-import { axisOf, callOf, optionsOf, resultOf } from "./values.js";
+import { axisOf, callOf, optionsOf, reductionOf, resultOf } from "./values.js";
 
 /** The one axis along which `value` is this reduction of `x`. */
 function axisOfReduction(graph: Rewriter, value: unknown, reduction: string, x: unknown): number | undefined {
-  const node = callOf(graph, value, "reduce");
-  if (!node || node.args[0] !== x || node.args[1] !== reduction) return undefined;
-  const { axes, keepAxes } = optionsOf(node);
-  const [axis, ...others] = [axes].flat();
-  return keepAxes === true && others.length === 0 && (x as Value).shape.length > 0
-    ? axisOf(axis, x as Value)
-    : undefined;
+  const found = reductionOf(graph, value, reduction);
+  return found && found.x === x ? found.axis : undefined;
 }
 
 /** The x and the axis, if `total` is Σ exp(shifted) and `shifted` is x − max(x). */

@@ -52,6 +52,22 @@ export const axisOf = (axis: unknown, { shape }: Type): number | undefined =>
 
 export const isLastAxis = (axis: unknown, type: Type): boolean => axisOf(axis, type) === type.shape.length - 1;
 
+/** The tensor and the one axis, which is kept, that `value` is this reduction of. A variance must divide by the count. */
+export function reductionOf(
+  graph: Rewriter,
+  value: unknown,
+  reduction: string,
+): { x: Value; axis: number } | undefined {
+  const node = callOf(graph, value, "reduce");
+  if (node?.args[1] !== reduction) return undefined;
+  const x = node.args[0] as Value;
+  const { axes, keepAxes, correction } = optionsOf(node);
+  const [first, ...others] = [axes].flat();
+  const axis = x.shape.length > 0 && others.length === 0 ? axisOf(first, x) : undefined;
+  const isPlain = keepAxes === true && correction === (reduction === "variance" ? 0 : undefined);
+  return isPlain && axis !== undefined ? { x, axis } : undefined;
+}
+
 /** The axes of a `permute`, if they are known. */
 export function orderOf(node: Node | undefined): number[] | undefined {
   const axes = node && (node.args[1] as unknown[]).map((axis) => axisOf(axis, resultOf(node)));

@@ -52,6 +52,9 @@ export const PATTERN_OPTIONS = [
 
 type Options = Planned<AttentionPattern & { readonly blockTable?: Tensor }>;
 
+/** Every GPU takes heads up to this size. A larger one may not fit its shared memory. */
+export const MAX_GPU_HEAD_SIZE = 256;
+
 /** Kernels add a few lengths together in 32 bits. */
 const MAX_LENGTH = 2 ** 29;
 const DEFAULT_BLOCK_SIZE = 128;

@@ -71,7 +71,7 @@ function exactParts(call: Call, factor: Factor, depth: number, taps: number, wei
   const worst = splitDepth(depth, ([start, end]) => (end - start) * taps * SPAN);
   if (!weights || worst?.length === 1 || factor.codes.count === 0) return worst;
   // A device that only plans has no weights to measure, and shows the usual case.
-  if (call.device.info.execute === false) return splitDepth(depth, () => 0);
+  if (call.device.backend.details.execute === false) return splitDepth(depth, () => 0);
   const measure = (): Part[] | undefined => {
     const signed = map([weights()], BY_SIGN);
     const axes = range(signed[0].shape.length).slice(1);

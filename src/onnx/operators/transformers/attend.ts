@@ -5,6 +5,7 @@ import { fail } from "../../../core/errors.js";
 import { checkSizes } from "../../../engines/checks.js";
 import { formula } from "../../../engines/formula/trace.js";
 import { attention } from "../../../ops/attention/attention.js";
+import { MAX_GPU_HEAD_SIZE } from "../../../ops/attention/options.js";
 import { cast, iota, reshape } from "../../../ops/composite.js";
 import { compare, select } from "../../../ops/elementwise/compare.js";
 import { map } from "../../../ops/elementwise/map.js";
@@ -56,9 +57,6 @@ export interface Attended {
 }
 
 type Band = { readonly causal?: boolean | "top-left"; readonly window?: readonly [number, number] };
-
-/** Every GPU takes heads up to this size. */
-const MAX_GPU_DIM = 256;
 
 /** A query's diagonal is the key at `query + shift`, counted from the sequence's end if `isEndAligned` is 1. */
 const BAND_BIAS = formula((bias, query, key, length, shift, isEndAligned, left, right, hidden) => {
@@ -141,7 +139,7 @@ export function attend([q, key, value]: Heads, pattern: Pattern): Attended {
   checkSizes("the value", value, [batch, keyHeads, keys, "dim"]);
   if (queryHeads % keyHeads !== 0) fail("INVALID_SHAPE", `${queryHeads} heads cannot share ${keyHeads} heads of keys`);
   const [k, v] = [key, value].map((x) => (sizeOf(x.dtype) < sizeOf(q.dtype) ? x : cast(x, q.dtype)));
-  const fits = dim <= MAX_GPU_DIM || q.device.kind === "cpu";
+  const fits = dim <= MAX_GPU_HEAD_SIZE || q.device.kind === "cpu";
   if (fits && !pattern.stage) return { output: cast(attendFused([q, k, v], pattern), q.dtype) };
   const { output, scores } = attendInSteps([q, cast(k, q.dtype), cast(v, q.dtype)], pattern);
   return { output: cast(output, q.dtype), scores: scores && cast(scores, q.dtype) };
